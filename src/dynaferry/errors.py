@@ -1,0 +1,57 @@
+"""What can go wrong, and what each kind means for the exit status."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class DynaferryError(Exception):
+    """A failure that says where, what, and what to do next.
+
+    Code that cannot know whether anything was written raises this. The command turns it into
+    one of the two subclasses, which add the state that things are in.
+    """
+
+    exit_status = 3
+
+
+class RefusedError(DynaferryError):
+    """The job did not start: nothing was written."""
+
+    exit_status = 2
+
+
+class StoppedError(DynaferryError):
+    """The job ended part-way."""
+
+
+class BadRecordError(ValueError):
+    """One record cannot be stored. The message is its reason in the rejects file."""
+
+
+def explain(error: BaseException) -> str:
+    """The error as a sentence for users."""
+    if isinstance(error, OSError) and error.strerror:
+        where = f"{error.filename}: " if error.filename else ""
+        return f"{where}{error.strerror}."
+    if isinstance(error, DynaferryError):
+        return str(error)
+    if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+        return f"The job's state could not be written: {error}. Free some space, or set DYNAFERRY_STATE_DIR."
+    return f"Unexpected {type(error).__name__}: {error}. Set DYNAFERRY_DEBUG=1 to see where."
+
+
+@contextmanager
+def before_writing() -> Iterator[None]:
+    """Turn any failure in the block into a refusal."""
+    try:
+        yield
+    except (RefusedError, StoppedError):
+        raise
+    except (DynaferryError, OSError) as error:
+        raise RefusedError(f"{explain(error)} Nothing was written.") from error
+
+
+def quoted(text: object, most: int = 60) -> str:
+    """Users' text inside a message: quoted, escaped and cut short."""
+    shown = str(text)
+    return repr(shown if len(shown) <= most else shown[:most] + "…")

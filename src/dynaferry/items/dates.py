@@ -1,0 +1,50 @@
+"""Dates and times as TTL seconds, and durations as text."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+from dynaferry.errors import BadRecordError, quoted
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_YEAR_FIRST = re.compile(r"([0-9]{4})[/.-]([0-9]{1,2})[/.-]([0-9]{1,2})\b(.*)")
+_YEAR_LAST = re.compile(r"([0-9]{1,2})[/.-]([0-9]{1,2})[/.-]([0-9]{4})\b(.*)")
+
+
+def epoch_seconds(text: str, date_format: str | None = None) -> str:
+    """Whole seconds since 1970. A time with no zone is in UTC."""
+    # Eight digits are a date: as seconds they would be in the early 1970s.
+    if date_format is None and re.fullmatch(r"[0-9]+(\.[0-9]+)?", text) and len(text) != 8:
+        seconds = text.partition(".")[0].lstrip("0") or "0"
+        if len(seconds) > 11:
+            raise BadRecordError(f"{quoted(text)} is too large for epoch seconds; it may be milliseconds")
+        return seconds
+    try:
+        moment = datetime.strptime(text, date_format) if date_format else datetime.fromisoformat(_iso(text))
+    except BadRecordError:
+        raise
+    except (ValueError, re.error):
+        wanted = f"a date like {date_format}" if date_format else "an ISO 8601 date; give --date-format"
+        raise BadRecordError(f"{quoted(text)} is not {wanted}") from None
+    return str((moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(seconds=1))
+
+
+def _iso(text: str) -> str:
+    if match := _YEAR_FIRST.fullmatch(text):
+        year, month, day, rest = match.groups()
+    elif match := _YEAR_LAST.fullmatch(text):
+        first, second, year, rest = match.groups()
+        month, day = sorted((first, second), key=int)
+        if int(day) <= 12 and int(day) != int(month):
+            raise BadRecordError(
+                f"in {quoted(text)} the day and the month could swap; "
+                "give --date-format, such as '%d/%m/%Y' or '%m/%d/%Y'"
+            )
+    else:
+        return text
+    return f"{year}-{month:0>2}-{day:0>2}{rest.removesuffix(' UTC')}"
+
+
+def iso_duration(span: timedelta) -> str:
+    minutes, rest = divmod(abs(span), timedelta(minutes=1))
+    seconds = f"{rest.seconds}.{rest.microseconds:06}".rstrip("0").rstrip(".")
+    return f"{'-' if span < timedelta(0) else ''}PT{minutes // 60}H{minutes % 60}M{seconds}S"

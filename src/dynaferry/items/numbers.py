@@ -1,0 +1,50 @@
+"""DynamoDB numbers, kept as text so that no digit is lost."""
+
+import re
+from decimal import Decimal
+
+from dynaferry.errors import BadRecordError, quoted
+
+MAX_DIGITS = 38
+PLAIN = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
+_WHOLE = re.compile(r"[1-9][0-9]{0,37}")
+_ANY = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,9})?")
+
+
+def number(text: str) -> str:
+    """The text as a number that DynamoDB and JSON both accept, unchanged where it is one already."""
+    if len(text) <= MAX_DIGITS and PLAIN.fullmatch(text):
+        return text
+    return canonical(text)
+
+
+def canonical(text: str) -> str:
+    """The one spelling of this value, as DynamoDB returns it: no exponent and no spare zeros."""
+    if _WHOLE.fullmatch(text):
+        return text
+    if not _ANY.fullmatch(text):
+        raise BadRecordError(f"{quoted(text)} is not a number")
+    value = Decimal(text)
+    if not value:
+        return "0"
+    if not -130 <= value.adjusted() <= 125:
+        raise BadRecordError(f"{quoted(text)} is outside DynamoDB's range of 1E-130 to 9.99E+125")
+    plain = format(value, "f")
+    if "." in plain:
+        plain = plain.rstrip("0").rstrip(".")
+    digits = len(plain.replace(".", "").strip("-0"))
+    if digits > MAX_DIGITS:
+        raise BadRecordError(f"{quoted(text)} has {digits} digits, and DynamoDB keeps {MAX_DIGITS}")
+    return plain
+
+
+def stored_size(text: str) -> int:
+    """Bytes that the number takes: DynamoDB stores pairs of digits, counted from the decimal point."""
+    plain = canonical(text)
+    if plain == "0":
+        return 1
+    whole, _, fraction = plain.lstrip("-").partition(".")
+    digits = "0" * (len(whole) % 2) + whole + fraction + "0" * (len(fraction) % 2)
+    first = (len(digits) - len(digits.lstrip("0"))) // 2
+    last = (len(digits.rstrip("0")) + 1) // 2
+    return 1 + last - first + plain.startswith("-")

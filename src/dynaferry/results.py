@@ -1,0 +1,115 @@
+"""What the library calls return."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from dynaferry.items.values import Item
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`expected` is the shaped source item and `actual` the target's, both in DynamoDB JSON."""
+
+    kind: Literal["different", "missing", "extra"]
+    key: Item
+    attributes: list[str]
+    expected: Item | None
+    actual: Item | None
+
+
+@dataclass
+class Comparison:
+    same: int = 0
+    different: int = 0
+    missing: int = 0
+    extra: int = 0
+    repaired: int = 0
+    # Source records that could not be compared, and source items that share a key in the target.
+    rejected: int = 0
+    collisions: int = 0
+    # Items that only the target has, and that a one-way comparison passed over.
+    ignored: int = 0
+    first_differences: list[Difference] = field(default_factory=list)
+    first_rejects: list[dict[str, Any]] = field(default_factory=list)
+    rejects_file: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        """Whether the two ends match now."""
+        return self.different + self.missing + self.extra == self.repaired and not self.rejected and not self.collisions
+
+
+@dataclass
+class Estimate:
+    """What a dry run expects of the real one."""
+
+    items: int
+    from_sample: bool
+    read_units: int
+    write_units: int
+    seconds: float | None
+    dollars: float
+    prices_of: str
+    hottest_keys: list[tuple[str, int]]
+    first_items: list[Item]
+    advice: list[str]
+
+
+@dataclass
+class Summary:
+    """Totals for a whole job, in source records: `read = written + deleted + skipped + rejected`."""
+
+    read: int
+    written: int
+    deleted: int
+    skipped: int
+    rejected: int
+    repeated_keys: int
+    rejects_file: str | None
+    seconds: float
+    # The repeated keys come from a source with no order, so it is chance which item won.
+    collided: bool = False
+    first_rejects: list[dict[str, Any]] = field(default_factory=list)
+    formulas_guarded: int | None = None
+    athena_ddl: str | None = None
+    comparison: Comparison | None = None
+    estimate: Estimate | None = None
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing was lost."""
+        return not self.rejected and not self.collided and (self.comparison is None or self.comparison.ok)
+
+
+@dataclass(frozen=True)
+class ExportStatus:
+    arn: str
+    status: str
+    # The export's own folder once it is complete, and its prefix before.
+    location: str
+    items: int | None
+    since: str | None
+    time: str | None
+
+
+@dataclass(frozen=True)
+class ImportSummary:
+    """The service's own counts."""
+
+    arn: str
+    status: str
+    processed: int
+    imported: int
+    errors: int
+    errors_at: str | None
+
+    @property
+    def ok(self) -> bool:
+        return not self.errors and self.status == "COMPLETED" and self.processed > 0
+
+
+@dataclass(frozen=True)
+class Cutover:
+    safe: bool
+    reason: str
+    comparison: Comparison | None = None
