@@ -1,0 +1,1 @@
+"""Talking to AWS: credentials, the DynamoDB client and table definitions."""

@@ -1,0 +1,165 @@
+"""The DynamoDB client: signed, pre-encoded JSON, and the one place that decides what is retried."""
+
+import asyncio
+import random
+import time
+import zlib
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import msgspec
+from pyreqwest.exceptions import ConnectError, ConnectTimeoutError, RequestError
+
+from dynaferry.aws.errors import AwsError, ThrottledError
+from dynaferry.aws.session import Session, is_loopback
+from dynaferry.aws.signing import Signer
+from dynaferry.aws.transport import http_client
+from dynaferry.errors import DynaferryError
+
+_TARGETS = {"dynamodb": "DynamoDB_20120810.", "dynamodbstreams": "DynamoDBStreams_20120810."}
+_THROTTLED = {"ProvisionedThroughputExceededException", "ThrottlingException", "RequestLimitExceeded"}
+_EXPIRED = {"ExpiredTokenException", "ExpiredToken"}
+_BUSY = {"TransactionConflictException", "ReplicatedWriteConflictException"}
+_MAY_HAVE_APPLIED = {"RequestTimeout", "InternalServerError", "TransactionInProgressException"}
+
+# A wrong endpoint should be reported at once, where an outage in mid-job is worth waiting out.
+_FIRST_CONTACT_SECONDS = 3.0
+# botocore renews temporary keys at least ten minutes early, so asking this often is enough.
+_KEY_CHECK_SECONDS = 30.0
+
+
+def backoff(attempt: int, base: float = 0.025, most: float = 5.0) -> float:
+    return random.uniform(0.5, 1) * min(most, base * 2.0 ** min(attempt, 20))
+
+
+class UnreachableError(DynaferryError):
+    """No usable reply came."""
+
+
+class DynamoDB:
+    """A client for one side's tables, or for their streams."""
+
+    def __init__(self, session: Session, service: str = "dynamodb") -> None:
+        session.keys()
+        meta = session.client(service).meta
+        self.session = session
+        self.url: str = meta.endpoint_url
+        self.region: str = meta.region_name
+        self.loopback = is_loopback(self.url)
+        self.patience = session.connection.retry_for
+        self._service = service
+        self._target = _TARGETS[service]
+        self._http = http_client(self.url, session.connection.timeout, session.setting("ca_bundle"))
+        self._signer = self._new_signer(afresh=False)
+        self._signer_made = time.monotonic()
+        self._renewing = asyncio.Lock()
+        self._answered = False
+
+    async def call(self, operation: str, where: str, request: dict[str, Any]) -> dict[str, Any]:
+        reply: dict[str, Any] = msgspec.json.decode(
+            await self.send(operation, where, msgspec.json.encode(request)) or b"{}"
+        )
+        return reply
+
+    async def send(
+        self,
+        operation: str,
+        where: str,
+        body: bytes,
+        *,
+        on_doubt: Callable[[], None] | None = None,
+        on_throttle: Callable[[ThrottledError], None] | None = None,
+        deadline: float | None = None,
+    ) -> bytes:
+        """Send until it succeeds, is refused for good, or patience runs out. `where` is for messages.
+
+        `on_doubt` is called after each attempt that may have been applied, or may yet be.
+        `on_throttle` may raise, to take the retry over. Nothing is resent after the wall-clock `deadline`.
+        """
+        started, attempt, renewals = time.monotonic(), 0, 0
+        while True:
+            if time.monotonic() - self._signer_made > _KEY_CHECK_SECONDS:
+                # An outage of the credentials' source matters only once the keys in hand expire.
+                with suppress(DynaferryError):
+                    await self._renew(self._signer, afresh=False)
+            signer, failure = self._signer, None
+            try:
+                request = self._http.post(self.url).headers(signer.headers(self._target + operation, body))
+                response = await request.body_bytes(body).build().send()
+                reply = (await response.bytes()).to_bytes()
+            except RequestError as error:
+                failure = self._unreachable(error)
+                in_doubt = not isinstance(error, ConnectError | ConnectTimeoutError)
+            else:
+                checksum = response.get_header("x-amz-crc32")
+                intact = checksum is None or checksum == str(zlib.crc32(reply))
+                if intact and response.status == 200:
+                    self._answered = True
+                    return reply
+                in_doubt = True
+            if failure is None and not intact:
+                failure = UnreachableError(f"Replies from {self.url} fail their checksum. Check the network.")
+            elif failure is None:
+                self._answered = True
+                failure = refusal = self._refusal(operation, where, response.status, reply)
+                in_doubt = response.status >= 500 or refusal.code in _MAY_HAVE_APPLIED
+                if isinstance(refusal, ThrottledError):
+                    if on_throttle:
+                        on_throttle(refusal)
+                elif refusal.code in _EXPIRED and renewals < 3:
+                    renewals += 1
+                    await self._renew(signer, afresh=True)
+                elif not in_doubt and refusal.code not in _BUSY:
+                    raise refusal
+            if in_doubt and on_doubt:
+                on_doubt()
+            attempt += 1
+            pause = backoff(attempt, 0.1 if isinstance(failure, ThrottledError) else 0.0125)
+            patience = self.patience if self._answered else min(self.patience, _FIRST_CONTACT_SECONDS)
+            if time.monotonic() + pause - started > patience:
+                raise failure
+            await asyncio.sleep(pause)
+            if deadline is not None and time.time() > deadline:
+                raise failure
+
+    def _refusal(self, operation: str, where: str, status: int, reply: bytes) -> AwsError:
+        try:
+            body = msgspec.json.decode(reply, type=dict[str, Any])
+        except msgspec.DecodeError:
+            body = {"message": f"{self.url} does not answer as DynamoDB does; check --endpoint-url"}
+        code = str(body.get("__type", f"HTTP {status}")).rpartition("#")[2]
+        throttled = (
+            code in _THROTTLED
+            or status == 429
+            or (code == "LimitExceededException" and self._service == "dynamodbstreams")
+        )
+        message = str(body.get("message") or body.get("Message") or "")
+        return (ThrottledError if throttled else AwsError)(f"dynamodb:{operation}", where, code, message, body)
+
+    def _unreachable(self, error: RequestError) -> DynaferryError:
+        causes = (error.details or {}).get("causes") or [{"message": error.message}]
+        return UnreachableError(
+            f"No reply from {self.url}: {causes[-1]['message']}. Check --endpoint-url, --region and the network."
+        )
+
+    async def _renew(self, used: Signer, afresh: bool) -> None:
+        async with self._renewing:
+            if self._signer is used and (afresh or time.monotonic() - self._signer_made > _KEY_CHECK_SECONDS):
+                try:
+                    self._signer = await asyncio.to_thread(self._new_signer, afresh)
+                finally:
+                    self._signer_made = time.monotonic()
+
+    def _new_signer(self, afresh: bool) -> Signer:
+        keys = self.session.keys(afresh)
+        return Signer(self.url, self.region, keys.access_key, keys.secret_key, keys.token)
+
+
+@asynccontextmanager
+async def connect(session: Session, service: str = "dynamodb") -> AsyncIterator[DynamoDB]:
+    client = await asyncio.to_thread(DynamoDB, session, service)
+    try:
+        yield client
+    finally:
+        await client._http.close()

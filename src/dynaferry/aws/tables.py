@@ -1,0 +1,123 @@
+"""A table that exists: its description, and the calls made on it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+from dynaferry.aws.client import DynamoDB, backoff, connect
+from dynaferry.aws.errors import AwsError
+from dynaferry.aws.session import Session
+from dynaferry.ends import TableAddress
+from dynaferry.errors import DynaferryError
+from dynaferry.items.keys import Key, KeySchema
+from dynaferry.items.values import Item
+
+Description = dict[str, Any]
+# Units a second by resource: "table", "index:NAME", or "total" for all of them together.
+Units = dict[str, float]
+
+
+class MissingTableError(DynaferryError):
+    pass
+
+
+class Table:
+    def __init__(self, client: DynamoDB, reference: str, description: Description) -> None:
+        self.client = client
+        # The name or ARN to put in requests.
+        self.reference = reference
+        self.description = description
+        self.name: str = description["TableName"]
+        self.keys = KeySchema.of(description)
+
+    def __str__(self) -> str:
+        return f"ddb://{self.name}"
+
+    @property
+    def address(self) -> TableAddress:
+        return TableAddress(self.reference, self.client.session.connection)
+
+    @property
+    def arn(self) -> str:
+        return str(self.description["TableArn"])
+
+    @property
+    def id(self) -> str:
+        """Differs for a table that was re-created under the same name."""
+        return str(self.description.get("TableId") or f"{self.arn}@{self.description['CreationDateTime']}")
+
+    def provisioned(self, kind: str) -> Units:
+        """The "Read" or "Write" capacity of the table and its global indexes. Empty if it is on demand."""
+        if on_demand(self.description):
+            return {}
+        holders = {"table": self.description} | {
+            f"index:{index['IndexName']}": index for index in self.description.get("GlobalSecondaryIndexes", ())
+        }
+        return {name: held["ProvisionedThroughput"][f"{kind}CapacityUnits"] for name, held in holders.items()}
+
+    async def call(self, operation: str, **request: Any) -> dict[str, Any]:
+        return await self.client.call(operation, str(self), {"TableName": self.reference, **request})
+
+    async def wait_until(self, settled: Callable[[Description], bool] = lambda _: True) -> None:
+        """Describe the table again until it and its indexes are active, and `settled` agrees."""
+        for attempt in range(2000):
+            self.description = (await self.call("DescribeTable"))["Table"]
+            indexes = self.description.get("GlobalSecondaryIndexes", ())
+            statuses = {self.description["TableStatus"], *(i.get("IndexStatus", "ACTIVE") for i in indexes)}
+            if statuses == {"ACTIVE"} and settled(self.description):
+                return
+            await asyncio.sleep(backoff(attempt, 0.05, 3))
+        raise DynaferryError(f"{self} has been changing for over an hour. Run this again once it is active.")
+
+    async def time_to_live(self) -> str | None:
+        """The TTL attribute, if TTL is on."""
+        described = (await self.call("DescribeTimeToLive")).get("TimeToLiveDescription", {})
+        on = described.get("TimeToLiveStatus") in ("ENABLED", "ENABLING")
+        return described["AttributeName"] if on else None
+
+    async def get(self, keys: Sequence[Key]) -> dict[Key, Item]:
+        """Read items consistently. A key that is not in the result is not in the table."""
+        found: dict[Key, Item] = {}
+        distinct = list(dict.fromkeys(keys))
+        for start in range(0, len(distinct), 100):
+            left, stalls = [self.keys.key_item(key) for key in distinct[start : start + 100]], 0
+            while left:
+                request = {"RequestItems": {self.reference: {"Keys": left, "ConsistentRead": True}}}
+                reply = await self.client.call("BatchGetItem", str(self), request)
+                for items in reply.get("Responses", {}).values():
+                    found.update((self.keys.key(item), item) for item in items)
+                before = len(left)
+                left = [k for rest in (reply.get("UnprocessedKeys") or {}).values() for k in rest["Keys"]]
+                stalls = stalls + 1 if len(left) == before else 0
+                if stalls * 2.5 > max(self.client.patience, 25):
+                    raise DynaferryError(f"{self} keeps leaving reads unprocessed. Give it more read capacity.")
+                if left:
+                    await asyncio.sleep(backoff(stalls))
+        return found
+
+
+def on_demand(description: Description) -> bool:
+    mode = description.get("BillingModeSummary", {}).get("BillingMode")
+    return mode == "PAY_PER_REQUEST" or not description.get("ProvisionedThroughput", {}).get("WriteCapacityUnits")
+
+
+async def describe(client: DynamoDB, reference: str) -> Table:
+    where = f"ddb://{reference.rpartition('/')[2]}"
+    try:
+        reply = await client.call("DescribeTable", where, {"TableName": reference})
+    except AwsError as error:
+        if error.code != "ResourceNotFoundException":
+            raise
+        raise MissingTableError(
+            f"There is no table {where} in {client.region} at {client.url}. Check its name, --region and --profile."
+        ) from None
+    except ValueError:
+        raise DynaferryError(f"{client.url} does not answer as DynamoDB does. Check --endpoint-url.") from None
+    return Table(client, reference, reply["Table"])
+
+
+@asynccontextmanager
+async def open_table(address: TableAddress) -> AsyncIterator[Table]:
+    async with connect(Session(address.connection)) as client:
+        yield await describe(client, address.reference)

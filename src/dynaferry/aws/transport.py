@@ -1,0 +1,38 @@
+"""The pooled HTTP connection, set up as botocore would set up its own."""
+
+import os
+import re
+from datetime import timedelta
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from botocore.utils import get_environ_proxies
+from pyreqwest.client import Client, ClientBuilder
+from pyreqwest.proxy import ProxyBuilder
+
+CONNECT_SECONDS = 4
+
+
+def http_client(url: str, timeout: float, ca_bundle: str | None) -> Client:
+    builder = (
+        ClientBuilder()
+        .user_agent("dynaferry")
+        .http1_only()
+        .follow_redirects(False)
+        # The CRC covers the body as sent, so nothing may unpack it first.
+        .gzip(False)
+        .brotli(False)
+        .zstd(False)
+        .deflate(False)
+        .connect_timeout(timedelta(seconds=CONNECT_SECONDS))
+        .timeout(timedelta(seconds=timeout))
+    )
+    scheme = urlsplit(url).scheme
+    if proxy := get_environ_proxies(url).get(scheme):
+        builder = builder.proxy(ProxyBuilder.all(proxy if "://" in proxy else f"http://{proxy}"))
+    else:
+        builder = builder.no_proxy()
+    if scheme == "https" and (bundle := ca_bundle or os.environ.get("REQUESTS_CA_BUNDLE")):
+        for pem in re.findall(rb"-----BEGIN CERT[^-]*-----[^-]+-----END[^-]*-----", Path(bundle).read_bytes()):
+            builder = builder.add_root_certificate_pem(pem)
+    return builder.build()

@@ -1,0 +1,1 @@
+"""Where bytes live: local files, S3 objects and pipes."""

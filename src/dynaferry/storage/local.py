@@ -1,0 +1,79 @@
+"""Files on this machine, and standard input."""
+
+import glob
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from dynaferry.errors import DynaferryError
+from dynaferry.storage.base import File
+
+
+class LocalStore:
+    def absolute(self, path: str) -> str:
+        return path if path == "-" else Path(path).resolve().as_posix()
+
+    def find(self, path: str) -> File | None:
+        if path == "-":
+            return File(path, None)
+        try:
+            status = Path(path).stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        if stat.S_ISDIR(status.st_mode):
+            return None
+        size = status.st_size if stat.S_ISREG(status.st_mode) else None
+        return File(Path(path).as_posix(), size, str(status.st_mtime_ns))
+
+    def under(self, folder: str) -> Iterator[File]:
+        if not Path(folder).is_dir():
+            return
+        # A folder that cannot be listed must not pass for an empty one.
+        for parent, _, names in os.walk(folder, onerror=_raise, followlinks=True):
+            yield from filter(None, (self.find(str(Path(parent, name))) for name in names))
+
+    def matching(self, pattern: str) -> Iterator[File]:
+        return filter(None, map(self.find, glob.iglob(pattern, recursive=True)))  # noqa: PTH207
+
+    def open(self, file: File) -> BinaryIO:
+        return os.fdopen(os.dup(sys.stdin.fileno()), "rb") if file.path == "-" else Path(file.path).open("rb")
+
+    def check_writable(self, path: str) -> None:
+        target = Path(path).resolve()
+        if target.exists() and not target.is_file():
+            raise DynaferryError(f"{path} is not a regular file. Use - for a pipe, or end a folder with /.")
+        folder = next(parent for parent in target.parents if parent.exists())
+        if not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise DynaferryError(f"{folder} is not a folder that you can write to. Choose another target.")
+
+    @contextmanager
+    def create(self, path: str, writer: str) -> Iterator[BinaryIO]:
+        target = Path(path).resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".dynaferry-{writer}.partial")
+        try:
+            with partial.open("wb") as stream:
+                if target.exists():
+                    shutil.copymode(target, partial)
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            partial.replace(target)
+        except OSError as error:
+            raise DynaferryError(
+                f"{path} could not be written: {error.strerror}. Free some space, or check the folder."
+            ) from error
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def delete(self, path: str) -> None:
+        Path(path).unlink(missing_ok=True)
+
+
+def _raise(error: OSError) -> None:
+    raise error
