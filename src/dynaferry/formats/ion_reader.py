@@ -1,0 +1,81 @@
+"""Reading DynamoDB's dialect of Ion: text, with one item on each line."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+from amazon.ion import simpleion
+from amazon.ion.core import IonType
+from amazon.ion.exceptions import IonException
+from amazon.ion.symbols import SymbolToken
+
+from dynaferry.errors import BadRecordError
+from dynaferry.formats.reading import Input, empty_input, metered_text
+from dynaferry.items.numbers import canonical
+from dynaferry.items.shaper import Edit
+from dynaferry.items.values import Item, Value, from_plain
+from dynaferry.records import BATCH_BYTES, BATCH_RECORDS, Batch, Record, Unreadable
+
+_MODEL = simpleion.IonPyValueModel.MAY_BE_BARE | simpleion.IonPyValueModel.STRUCT_AS_STD_DICT
+_SETS = {f"$dynamodb_{tag}": tag for tag in ("SS", "NS", "BS")}
+
+
+def read_ion(source: Input) -> Iterator[Batch]:
+    with metered_text(source, newline=None) as (text, meter):
+        records: list[Record] = []
+        lines: list[int] = []
+        seen = False
+        for number, line in enumerate(text, 1):
+            seen |= bool(line.strip())
+            if line.strip() in ("", "$ion_1_0"):
+                continue
+            records.append(parse_line(line.rstrip().encode()))
+            lines.append(number)
+            if len(records) >= BATCH_RECORDS or meter.pending > BATCH_BYTES:
+                yield Batch(records, origin=source.name, lines=lines)
+                records, lines, meter.pending = [], [], 0
+        if not seen:
+            raise empty_input(source)
+        yield Batch(records, origin=source.name, lines=lines)
+
+
+def parse_line(line: bytes) -> Record:
+    try:
+        values = simpleion.loads(line, single_value=False, value_model=_MODEL, text_buffer_size_limit=len(line) + 512)
+        match values:
+            case [{"Item": dict(item)}]:
+                return _item(item)
+            case [{"Record": {"Keys": dict(keys)} as change}]:
+                new, old = (_item(change[name]) if name in change else None for name in ("NewImage", "OldImage"))
+                return Edit(_item(keys), new, old)
+        raise BadRecordError("a line must hold one {Item:{...}}")
+    except (IonException, ArithmeticError, UnicodeError) as error:
+        return Unreadable(f"it is not valid Ion ({str(error).strip()})", "ion", line)
+    except (BadRecordError, RecursionError, AttributeError) as error:
+        return Unreadable(str(error), "ion", line)
+
+
+def _item(struct: dict[str, Any]) -> Item:
+    return {name: _value(value) for name, value in struct.items()}
+
+
+def _value(value: Any) -> Value:
+    if type(value) is str:
+        return {"S": value}
+    if isinstance(value, Decimal):
+        return {"N": canonical(str(Decimal(value)))}
+    if isinstance(value, dict):
+        return {"M": _item(value)}
+    if isinstance(value, SymbolToken):
+        return {"S": value.text}
+    if isinstance(value, list):
+        members = [_value(inner) for inner in value]
+        for annotation in getattr(value, "ion_annotations", ()):
+            if tag := _SETS.get(annotation.text):
+                if not all(tag[0] in member for member in members):
+                    raise BadRecordError(f"a {annotation.text} holds a member of another type")
+                return {tag: [member[tag[0]] for member in members]}
+        return {"L": members}
+    if type(value).__name__ == "IonPyNull":
+        return {"NULL": True}
+    return from_plain(bool(value) if getattr(value, "ion_type", None) is IonType.BOOL else value)

@@ -1,0 +1,137 @@
+"""Reading JSON: lines, arrays, and the documents that AWS's tools write."""
+
+import io
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import TextIO
+
+from dynaferry.errors import DynaferryError, quoted
+from dynaferry.formats import workbench
+from dynaferry.formats.json_cursor import Cursor
+from dynaferry.formats.json_records import is_typed, parse_record
+from dynaferry.formats.reading import Input, empty_input, metered_text, wrong_encoding
+from dynaferry.formats.rejects import is_rejects_file, read_rejects
+from dynaferry.records import BATCH_BYTES, BATCH_RECORDS, Batch
+
+# The line on which a record starts, and its text.
+Texts = Iterator[tuple[int, str]]
+
+_NAME = r'"(?:[^"\\]|\\.)*"\s*:\s*'
+_SCAN_FIELDS = ("Count", "ScannedCount", "ConsumedCapacity", "LastEvaluatedKey", "NextToken")
+_SCAN_FIELD = rf'"(?:{"|".join(_SCAN_FIELDS)})"\s*:'
+_SCAN_OUTPUT = re.compile(
+    rf'\{{\s*(?:{_SCAN_FIELD}(?:[^{{}},]|\{{(?:[^{{}}]|\{{[^{{}}]*\}})*\}})*,\s*)*"Items"\s*:\s*\[\s*'
+    rf'(?:\]\s*(?:,\s*{_SCAN_FIELD}|\}})|\{{\s*{_NAME}\{{\s*"(?:[SNB]S?|BOOL|NULL|M|L)"\s*:)'
+)
+_REQUEST_FILE = re.compile(rf'\{{\s*("RequestItems"\s*:\s*\{{\s*)?{_NAME}\[\s*\{{\s*"(?:Put|Delete)Request"')
+_MODEL = re.compile(r'\{\s*(?:"ModelName"\s*:\s*"[^"]*"\s*,\s*"ModelMetadata"|"DataModel"\s*:\s*\[)')
+
+
+def read_json(source: Input) -> Iterator[Batch]:
+    typed = {"json": False, "dynamodb-json": True}.get(source.format.from_format or "")
+    with metered_text(source, newline=None) as (text, meter):
+        head = text.read(1 << 16)
+        if is_rejects_file(head):
+            yield from read_rejects(source, _lines(head, text), meter)
+            return
+        lines: list[int] = []
+        texts: list[bytes] = []
+        size, yielded = 0, False
+
+        def batch() -> Batch:
+            nonlocal typed
+            # Decided once for the file, so that a damaged item is a reject and not a plain record.
+            if typed is None:
+                typed = sum(map(is_typed, texts[:100])) * 2 >= len(texts[:100])
+            records = [parse_record(one, typed) for one in texts]
+            return Batch(records, origin=source.name, lines=lines, texts=() if typed else texts)
+
+        for line, record in _records(source, head, text):
+            lines.append(line)
+            texts.append(record.encode())
+            size += len(record)
+            meter.pending = 0
+            if len(texts) >= BATCH_RECORDS or size > BATCH_BYTES:
+                yield batch()
+                lines, texts, size, yielded = [], [], 0, True
+        if texts or not yielded:
+            yield batch()
+
+
+def _records(source: Input, head: str, text: TextIO) -> Texts:
+    if "\0" in head[:4]:
+        raise wrong_encoding(source)
+    cursor, start = Cursor(source.name, head, text), head.lstrip()
+    if _SCAN_OUTPUT.match(start):
+        return _scan_output(cursor, source)
+    if request := _REQUEST_FILE.match(start):
+        return _requests(cursor, source, wrapped=bool(request[1]))
+    if _MODEL.match(start):
+        return workbench.items(cursor, source)
+    first_line = start.partition("\n")[0].rstrip()
+    if start.startswith("[") or not start or (not first_line.endswith("}") and not re.search(r"\n\{.", start)):
+        return _values(cursor, source)
+    return _lines(head, text)
+
+
+def _lines(head: str, text: TextIO) -> Texts:
+    for number, line in enumerate(chain(io.StringIO(head + text.readline()), text), 1):
+        if record := line.strip(" \t\r\n\ufeff"):
+            yield number, record
+
+
+def _array(cursor: Cursor) -> Texts:
+    for _ in cursor.elements():
+        yield cursor.line, cursor.text()
+
+
+def _values(cursor: Cursor, source: Input) -> Texts:
+    """Arrays of records, or records that each span several lines."""
+    if not cursor.peek():
+        raise empty_input(source)
+    while start := cursor.peek():
+        if start == "[":
+            yield from _array(cursor)
+        else:
+            yield cursor.line, cursor.text()
+
+
+def _scan_output(cursor: Cursor, source: Input) -> Texts:
+    more = False
+    while cursor.peek():
+        more = False
+        for name in cursor.members():
+            if name == "Items":
+                yield from _array(cursor)
+            elif name in (*_SCAN_FIELDS, "ResponseMetadata"):
+                more |= bool(cursor.value()) and name in ("LastEvaluatedKey", "NextToken")
+            else:
+                raise DynaferryError(
+                    f"{source.name} starts like the output of `aws dynamodb scan`, but also has {quoted(name)}. "
+                    "Put its records in an array, or one on each line."
+                )
+    if more:
+        source.notes.append(f"{source.name} is one page of a longer scan.")
+
+
+def _requests(cursor: Cursor, source: Input, wrapped: bool) -> Texts:
+    tables: dict[str, None] = {}
+    while cursor.peek():
+        for outer in cursor.members() if wrapped else ["RequestItems"]:
+            if outer != "RequestItems":
+                cursor.text()
+                continue
+            for table in cursor.members():
+                tables[table] = None
+                if source.table is None and len(tables) > 1:
+                    raise _choose(source, tables)
+                yield from (record for record in _array(cursor) if source.table in (None, table))
+    if source.table is not None and source.table not in tables:
+        raise _choose(source, tables)
+
+
+def _choose(source: Input, tables: dict[str, None]) -> DynaferryError:
+    return DynaferryError(
+        f"{source.name} has requests for the tables {', '.join(map(quoted, tables))}. Choose one with --table."
+    )

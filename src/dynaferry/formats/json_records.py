@@ -1,0 +1,68 @@
+"""One JSON text as a record."""
+
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import msgspec
+
+from dynaferry.errors import BadRecordError
+from dynaferry.items.limits import check_values
+from dynaferry.items.shaper import Edit
+from dynaferry.items.values import TOO_DEEP, item_from_plain, looks_typed
+from dynaferry.records import Record, Unreadable
+
+_decode = msgspec.json.Decoder(float_hook=Decimal).decode
+
+
+def decode(text: bytes) -> Any:
+    try:
+        return _decode(text)
+    except RecursionError:
+        raise BadRecordError(f"it {TOO_DEEP}") from None
+    except (msgspec.DecodeError, InvalidOperation, UnicodeError) as error:
+        raise BadRecordError(f"it is not valid JSON ({error})") from None
+
+
+def is_typed(text: bytes) -> bool:
+    try:
+        document = _unwrapped(decode(text))
+    except BadRecordError:
+        return False
+    return isinstance(document, Edit) or looks_typed(document)
+
+
+def parse_record(text: bytes, typed: bool) -> Record:
+    document: dict[str, Any] | Edit
+    try:
+        if not typed:
+            return item_from_plain(decode(text))
+        document = _unwrapped(decode(text))
+        if isinstance(document, Edit):
+            for item in (document.keys, document.new, document.old):
+                check_values(item or {})
+        elif isinstance(document, dict):
+            check_values(document)
+        else:
+            raise BadRecordError("a record must be an object")
+        return document
+    except BadRecordError as error:
+        return Unreadable(str(error), "dynamodb-json" if typed else "json", text)
+
+
+def _unwrapped(document: Any) -> Any:
+    """The item or the change inside the wrappers that AWS's tools write."""
+    match document:
+        case {"Item": dict(item)} if len(document) == 1 and not looks_typed(document):
+            return item
+        case {"PutRequest": {"Item": dict(item)}} if len(document) == 1:
+            return item
+        case {"DeleteRequest": {"Key": dict(key)}} if len(document) == 1:
+            return Edit(key)
+        case {"Keys": dict(keys)} if looks_typed(keys) and document.keys() <= _CHANGE_FIELDS:
+            images = document.get("NewImage"), document.get("OldImage")
+            if all(image is None or isinstance(image, dict) for image in images):
+                return Edit(keys, *images)
+    return document
+
+
+_CHANGE_FIELDS = {"Keys", "Metadata", "NewImage", "OldImage"}

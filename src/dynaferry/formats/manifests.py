@@ -1,0 +1,81 @@
+"""The layout of DynamoDB's Export to S3, which is also the layout of our backups."""
+
+import base64
+import hashlib
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from dynaferry.aws.definitions import Definition
+from dynaferry.errors import DynaferryError
+
+ROOT = "AWSDynamoDB"
+SUMMARY = "manifest-summary.json"
+FILES = "manifest-files.json"
+STARTED = "_started"
+# Only in our backups.
+DEFINITION = "table-definition.json"
+VERSION = 1
+
+
+class Summary(msgspec.Struct, rename="camel", kw_only=True, omit_defaults=True):
+    version: str = ""
+    export_arn: str = ""
+    start_time: datetime | None = None
+    end_time: datetime | None = None
+    table_arn: str = ""
+    table_id: str = ""
+    export_time: datetime | None = None
+    export_from_time: datetime | None = None
+    export_to_time: datetime | None = None
+    s3_bucket: str | None = None
+    s3_prefix: str | None = None
+    manifest_files_s3_key: str = ""
+    billed_size_bytes: int | None = None
+    item_count: int
+    output_format: str
+    export_type: str = "FULL_EXPORT"
+
+    @property
+    def incremental(self) -> bool:
+        return self.export_type == "INCREMENTAL_EXPORT"
+
+    @property
+    def begins(self) -> datetime:
+        return self.export_from_time or self.reaches
+
+    @property
+    def reaches(self) -> datetime:
+        """The moment of the table that it shows."""
+        moment = self.export_to_time if self.incremental else self.export_time
+        return moment or self.start_time or datetime.min.replace(tzinfo=UTC)
+
+
+class DataFile(msgspec.Struct, rename="camel", kw_only=True):
+    item_count: int
+    md5_checksum: str
+    etag: str = ""
+    data_file_s3_key: str
+
+
+def checksum(digest: bytes) -> str:
+    return base64.b64encode(digest).decode()
+
+
+def new_md5(data: bytes = b"") -> Any:
+    return hashlib.md5(data, usedforsecurity=False)
+
+
+def encode_definition(definition: Definition | None) -> bytes:
+    return msgspec.json.format(
+        msgspec.json.encode({"version": VERSION, "definition": definition and asdict(definition)})
+    )
+
+
+def decode_definition(content: bytes, path: str) -> Definition | None:
+    document = msgspec.json.decode(content)
+    if document["version"] > VERSION:
+        raise DynaferryError(f"{path} was written by a newer dynaferry. Upgrade to read it.")
+    return Definition(**document["definition"]) if document["definition"] else None

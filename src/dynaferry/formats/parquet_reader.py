@@ -1,0 +1,129 @@
+"""Reading Parquet: our own files exactly, and others by their column types."""
+
+import re
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from dynaferry.errors import BadRecordError, DynaferryError
+from dynaferry.extras import needs_extra
+from dynaferry.formats.headers import column_names
+from dynaferry.formats.parquet_columns import METADATA_KEY, OVERFLOW, VERSION, Column
+from dynaferry.formats.reading import Input
+from dynaferry.items.dates import iso_duration
+from dynaferry.items.limits import check_values
+from dynaferry.items.values import Item, from_plain, in_attribute
+from dynaferry.records import BATCH_BYTES, BATCH_RECORDS, Batch, Record, Unreadable
+
+with needs_extra("parquet", "Reading Parquet"):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+# A page is unpacked whole, and only its column chunk's size is known beforehand.
+_MAX_CHUNK_BYTES = 2 << 30
+
+
+def read_parquet(source: Input) -> Iterator[Batch]:
+    try:
+        file = pq.ParquetFile(source.stream, buffer_size=1 << 20, pre_buffer=False)
+        schema = file.schema_arrow
+        column_names(schema.names, 1, source)
+        ours = _our_columns(schema, source)
+        convert: Callable[[dict[str, Any]], Record] = partial(_our_item, ours) if ours is not None else _row
+        columns = None if ours is not None else tuple(schema.names)
+        readable = pa.schema([field.with_type(_through_text(field.type)) for field in schema])
+        line = 1
+        for part in file.iter_batches(_batch_size(file.metadata, source), use_threads=False):
+            rows = part.cast(readable).to_pylist(maps_as_pydicts="strict")
+            if readable != schema.remove_metadata():
+                rows = [_from_text(row, pa.struct(schema)) for row in rows]
+            yield Batch(
+                [convert(row) for row in rows], origin=source.name, lines=range(line, line + len(rows)), columns=columns
+            )
+            line += len(rows)
+        if line == 1:
+            yield Batch([], origin=source.name, columns=columns)
+    except (pa.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
+        raise DynaferryError(f"{source.name} cannot be read as Parquet: {error}. Fetch or write it again.") from None
+
+
+def _batch_size(metadata: Any, source: Input) -> int:
+    widest = 1
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        widest = max(widest, group.total_byte_size // max(1, group.num_rows))
+        chunk = max((group.column(i).total_uncompressed_size for i in range(group.num_columns)), default=0)
+        if chunk > _MAX_CHUNK_BYTES or widest > 16 << 20:
+            raise DynaferryError(
+                f"{source.name} has rows of over 16 MB or a column chunk of over 2 GB, which are the limits. "
+                "Write it with smaller row groups."
+            )
+    return max(1, min(BATCH_RECORDS, BATCH_BYTES // widest))
+
+
+def _our_columns(schema: Any, source: Input) -> list[Column] | None:
+    if METADATA_KEY not in (schema.metadata or {}):
+        return None
+    layout = msgspec.json.decode(schema.metadata[METADATA_KEY])
+    if layout["version"] > VERSION:
+        raise DynaferryError(f"{source.name} was written by a newer dynaferry. Upgrade to read it.")
+    columns = [Column(**column) for column in layout["columns"]]
+    # Arrow keeps the metadata when someone adds a column, and that column must not vanish.
+    return columns if [column.name for column in columns] + [OVERFLOW] == schema.names else None
+
+
+def _our_item(columns: list[Column], row: dict[str, Any]) -> Item:
+    item = {c.attribute: c.value(row[c.name]) for c in columns if row[c.name] is not None}
+    return item | _overflow(row[OVERFLOW])
+
+
+def _overflow(cell: str | None) -> Item:
+    item = msgspec.json.decode(cell, type=Item) if cell else {}
+    check_values(item)
+    return item
+
+
+def _row(row: dict[str, Any]) -> Record:
+    cells: dict[str, Any] = {}
+    for name, cell in row.items():
+        try:
+            plain = iso_duration(cell) if isinstance(cell, timedelta) else cell
+            cells[name] = None if cell is None else from_plain(plain)
+        except BadRecordError as error:
+            return Unreadable(str(in_attribute(name, error)), "json", row)
+    if OVERFLOW in row:
+        del cells[OVERFLOW]
+        cells |= _overflow(row[OVERFLOW])
+    return cells
+
+
+def _is_lossy(kind: Any) -> bool:
+    """Python would widen 0.1 as a 32-bit float to 0.10000000149, and has no nanoseconds."""
+    return bool(pa.types.is_float32(kind) or getattr(kind, "unit", None) == "ns") and not pa.types.is_duration(kind)
+
+
+def _through_text(kind: Any) -> Any:
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_through_text(field.type)) for field in kind])
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        inner = _through_text(kind.value_type)
+        return kind if inner == kind.value_type else pa.large_list(inner)
+    return pa.string() if _is_lossy(kind) else kind
+
+
+def _from_text(cell: Any, kind: Any) -> Any:
+    if cell is None:
+        return None
+    if pa.types.is_struct(kind):
+        return {field.name: _from_text(cell[field.name], field.type) for field in kind}
+    if isinstance(cell, list):
+        return [_from_text(inner, kind.value_type) for inner in cell]
+    if not _is_lossy(kind):
+        return cell
+    if pa.types.is_float32(kind):
+        return Decimal(cell)
+    text = re.sub(r"(?:\.0{9}|(?<=\.[0-9]{6})000)(?![0-9])", "", cell.replace(" ", "T"))
+    return re.sub(r"([+-][0-9]{2})([0-9]{2})$", r"\1:\2", text.replace("Z", "+0000"))

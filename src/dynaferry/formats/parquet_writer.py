@@ -1,0 +1,96 @@
+"""Writing Parquet, and the Athena table that matches it."""
+
+import re
+from dataclasses import asdict
+from typing import Any, BinaryIO
+
+import msgspec
+
+from dynaferry.extras import needs_extra
+from dynaferry.formats.parquet_columns import METADATA_KEY, OVERFLOW, VERSION, Column, choose_columns
+from dynaferry.formats.writing import Blocks, Output, decoded
+
+with needs_extra("parquet", "Writing Parquet"):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+_ROW_GROUP_BYTES = 32 << 20
+
+
+def write_parquet(blocks: Blocks, stream: BinaryIO, output: Output) -> None:
+    columns = choose_columns(decoded(blocks), output.leading)
+    layout = {"version": VERSION, "columns": [asdict(column) for column in columns]}
+    fields = [(column.name, _arrow_type(column)) for column in columns] + [(OVERFLOW, pa.string())]
+    schema = pa.schema(fields, metadata={METADATA_KEY: msgspec.json.encode(layout)})
+    overflowed = 0
+    with pq.ParquetWriter(pa.PythonFile(stream, "w"), schema, compression="zstd") as writer:
+        group: list[Any] = []
+        size = 0
+        for block in blocks():
+            group.append(batch := _record_batch(block, columns, schema))
+            overflowed += len(batch) - batch[OVERFLOW].null_count
+            if (size := size + batch.nbytes) > _ROW_GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(group))
+                group, size = [], 0
+        if group:
+            writer.write_table(pa.Table.from_batches(group))
+    if overflowed:
+        output.note(f"{overflowed:,} items have values that fit no column. Those are in {OVERFLOW}.")
+    if output.format.athena_ddl:
+        output.athena_ddl = _athena_ddl(schema, output)
+
+
+def _record_batch(block: list[bytes], columns: list[Column], schema: Any) -> Any:
+    items = [msgspec.json.decode(item) for item in block]
+    arrays = []
+    for column in columns:
+        attribute, cells = column.attribute, []
+        for item in items:
+            cell = column.cell(item[attribute]) if attribute in item else None
+            if cell is not None:
+                del item[attribute]
+            cells.append(cell)
+        arrays.append(cells)
+    arrays.append([msgspec.json.encode(rest).decode() if rest else None for rest in items])
+    return pa.record_batch([pa.array(a, field.type) for a, field in zip(arrays, schema, strict=True)], schema=schema)
+
+
+def _arrow_type(column: Column) -> Any:
+    number = pa.int64() if column.scale is None else pa.decimal128(38, column.scale)
+    scalars = {"S": pa.string(), "JSON": pa.string(), "N": number, "B": pa.binary(), "BOOL": pa.bool_()}
+    return scalars.get(column.kind) or pa.list_(scalars[column.kind.removeprefix("L")[0]])
+
+
+def _athena_type(kind: Any) -> str:
+    if pa.types.is_list(kind):
+        return f"array<{_athena_type(kind.value_type)}>"
+    if pa.types.is_decimal(kind):
+        return f"decimal({kind.precision},{kind.scale})"
+    return {"int64": "bigint", "bool": "boolean"}.get(str(kind), str(kind))
+
+
+def _athena_ddl(schema: Any, output: Output) -> str:
+    folder, _, file = output.name.rpartition("/")
+    if not folder.startswith("s3://"):
+        folder = "s3://BUCKET/FOLDER"
+    output.note(f"Athena reads every file under {folder}/, so keep other files out of it.")
+
+    def safe(name: str) -> str:
+        return re.sub(r"[^a-z0-9_]", "_", name.lower())
+
+    # Columns are matched by position, so a name that Athena cannot take may be changed.
+    taken = {field.name.lower() for field in schema}
+    lines = []
+    for field in schema:
+        name = safe(field.name)
+        while name != field.name.lower() and name in taken:
+            name += "_"
+        taken.add(name)
+        lines.append(f"  `{name}` {_athena_type(field.type)}")
+    location = folder.replace("\\", "\\\\").replace("'", "\\'")
+    return (
+        f"CREATE EXTERNAL TABLE `{safe(file.partition('.')[0]) or 'items'}` (\n" + ",\n".join(lines) + "\n)\n"
+        "ROW FORMAT SERDE 'org.apache.hadoop.hive.ql.io.parquet.serde.ParquetHiveSerDe'\n"
+        "WITH SERDEPROPERTIES ('parquet.column.index.access' = 'true')\n"
+        f"STORED AS PARQUET\nLOCATION '{location}/';"
+    )

@@ -1,0 +1,118 @@
+"""Reading Excel workbooks, with their cell types."""
+
+import warnings
+import zipfile
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from itertools import chain, islice
+from typing import Any
+
+from dynaferry.errors import BadRecordError, DynaferryError, quoted
+from dynaferry.extras import needs_extra
+from dynaferry.formats.headers import HEAD_ROWS, column_names, filled, find_header, misfit
+from dynaferry.formats.reading import Input, empty_input
+from dynaferry.items.dates import iso_duration
+from dynaferry.items.values import Value, from_plain
+from dynaferry.records import BATCH_RECORDS, Batch, Record, Unreadable
+
+with needs_extra("excel", "Reading .xlsx"):
+    import openpyxl
+    from openpyxl.styles.numbers import is_datetime
+    from openpyxl.utils.escape import unescape
+
+# Sheets are streamed, but every other part, the shared text above all, is held in memory.
+_MAX_HELD_BYTES = 256 << 20
+_MAX_EXPANSION = 200
+_MAX_ROWS = 1_048_576
+
+
+def read_xlsx(source: Input) -> Iterator[Batch]:
+    try:
+        _check_size(source)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            workbook = openpyxl.load_workbook(source.stream, read_only=True, data_only=True)
+        yield from _batches(_choose_sheet(workbook, source), source)
+    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, EOFError, IndexError) as error:
+        raise DynaferryError(
+            f"{source.name} is not a whole .xlsx workbook ({error}). Save it again as .xlsx, with no password."
+        ) from None
+
+
+def _check_size(source: Input) -> None:
+    parts = zipfile.ZipFile(source.stream).infolist()
+    held = sum(
+        part.file_size for part in parts if "/worksheets/" not in part.filename and "/media/" not in part.filename
+    )
+    unpacked, packed = sum(part.file_size for part in parts), sum(part.compress_size for part in parts)
+    if held > _MAX_HELD_BYTES or unpacked > max(32 << 20, packed * _MAX_EXPANSION):
+        raise DynaferryError(
+            f"{source.name} unpacks to {unpacked >> 20:,} MB. The limits are {_MAX_HELD_BYTES >> 20} MB of text "
+            f"and {_MAX_EXPANSION} times the file's size. Save the sheet as CSV."
+        )
+
+
+def _rows(sheet: Any, source: Input) -> Iterator[tuple[int, tuple[Any, ...]]]:
+    # The size that a sheet declares is often wrong, and would cut rows off.
+    sheet.reset_dimensions()
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        if number > _MAX_ROWS:
+            raise DynaferryError(f"{source.name} has rows past Excel's limit of {_MAX_ROWS:,}. Save it again.")
+        yield number, row
+
+
+def _choose_sheet(workbook: Any, source: Input) -> Any:
+    sheets = {sheet.title: sheet for sheet in workbook.worksheets}
+    if source.format.sheet in sheets:
+        return sheets[source.format.sheet]
+    used = [name for name, sheet in sheets.items() if any(filled(_texts(row)) for _, row in _rows(sheet, source))]
+    if not used:
+        raise empty_input(source)
+    if len(used) > 1 or source.format.sheet is not None:
+        raise DynaferryError(f"{source.name} has the sheets {', '.join(map(quoted, used))}. Choose one with --sheet.")
+    return sheets[used[0]]
+
+
+def _texts(row: tuple[Any, ...]) -> list[str]:
+    return ["" if cell.value is None else unescape(str(cell.value)) for cell in row]
+
+
+def _batches(sheet: Any, source: Input) -> Iterator[Batch]:
+    rows = islice(_rows(sheet, source), source.format.skip_rows or 0, None)
+    head = list(islice(rows, HEAD_ROWS))
+    header = find_header([_texts(row) for _, row in head], source)
+    names = column_names(_texts(head[header][1]), head[header][0], source)
+    columns = tuple(filter(None, names))
+    used = ((number, row) for number, row in chain(head[header + 1 :], rows) if filled(_texts(row)))
+    while True:
+        some = list(islice(used, BATCH_RECORDS))
+        records = [_record(row, names) for _, row in some]
+        yield Batch(records, origin=source.name, lines=[number for number, _ in some], columns=columns)
+        if len(some) < BATCH_RECORDS:
+            return
+
+
+def _record(row: tuple[Any, ...], names: tuple[str, ...]) -> Record:
+    texts = _texts(row) + [""] * (len(names) - len(row))
+    try:
+        if reason := misfit(texts, names):
+            raise BadRecordError(reason)
+        cells: dict[str, Value | None] = dict.fromkeys(filter(None, names))
+        return cells | {name: _value(cell) for name, cell in zip(names, row, strict=False) if name}
+    except BadRecordError as error:
+        return Unreadable(str(error), "cells", {"columns": names, "cells": texts})
+
+
+def _value(cell: Any) -> Value | None:
+    value = cell.value
+    if value is None or value == "":
+        return None
+    if cell.data_type == "e":
+        raise BadRecordError(f"the cell {cell.coordinate} holds the error {value}")
+    if isinstance(value, str):
+        return {"S": unescape(value)}
+    if isinstance(value, timedelta):
+        return {"S": iso_duration(value)}
+    if isinstance(value, datetime) and value.time() == datetime.min.time():
+        value = value.date() if is_datetime(cell.number_format.lower()) == "date" else value
+    return from_plain(int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e15 else value)

@@ -1,0 +1,36 @@
+"""A file that grows with a job, and is cut back to the last checkpoint on a resume."""
+
+import os
+from pathlib import Path
+
+from dynaferry.errors import DynaferryError
+from dynaferry.state.folder import open_private
+
+
+class GrowingFile:
+    def __init__(self, path: Path, length: int) -> None:
+        self.path = path
+        self.length = self._synced = length
+        if length and (not path.exists() or path.stat().st_size < length):
+            raise DynaferryError(f"{path} has been removed or shortened since the job stopped. Use --restart.")
+        self._file = open_private(path, "ab")
+        self._file.truncate(length)
+
+    def append(self, data: bytes) -> None:
+        """`length` moves only if all of it is written."""
+        try:
+            rest = memoryview(data)
+            while rest:
+                rest = rest[os.write(self._file.fileno(), rest) :]
+        except OSError as error:
+            raise DynaferryError(f"{self.path} could not be written: {error.strerror}. Free some space.") from error
+        self.length += len(data)
+
+    def sync(self) -> int:
+        if self._synced != self.length:
+            os.fsync(self._file.fileno())
+            self._synced = self.length
+        return self.length
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,88 @@
+"""The state folder. Only its owner can enter it."""
+
+import hashlib
+import json
+import os
+import sqlite3
+import tempfile
+from pathlib import Path
+from typing import IO, Any, BinaryIO, cast
+
+from filelock import BaseFileLock, FileLock, Timeout
+from platformdirs import user_state_dir
+
+from dynaferry.errors import DynaferryError
+
+VERSION = 1
+
+
+def state_folder(name: str) -> Path:
+    root = Path(os.environ.get("DYNAFERRY_STATE_DIR") or user_state_dir("dynaferry"))
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (root / name).mkdir(mode=0o700, exist_ok=True)
+    return root / name
+
+
+def scratch_file() -> BinaryIO:
+    """A nameless file that goes when it is closed. Not in /tmp, which may be held in memory."""
+    return cast(BinaryIO, tempfile.TemporaryFile(dir=state_folder("scratch")))
+
+
+def digest_of(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def try_lock(name: str, wait: float = 0) -> BaseFileLock | None:
+    """The lock, or `None` if another process holds it. The system frees it when its holder dies."""
+    lock = FileLock(state_folder("locks") / name, thread_local=False, mode=0o600)
+    try:
+        lock.acquire(timeout=wait)
+    except Timeout:
+        return None
+    return lock
+
+
+def is_locked(name: str) -> bool:
+    if lock := try_lock(name):
+        lock.release()
+    return lock is None
+
+
+def open_private(path: Path | str, mode: str) -> IO[bytes]:
+    return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+def write_json(path: Path, content: dict[str, Any], durable: bool = False) -> None:
+    partial = path.with_suffix(f".{os.getpid()}")
+    with open_private(partial, "wb") as file:
+        file.write(json.dumps({"version": VERSION, **content}).encode())
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Empty if the file is not there."""
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+    _check_version(content.pop("version"), path)
+    return content
+
+
+def open_database(path: Path, schema: str, durable: bool = True) -> sqlite3.Connection:
+    path.touch(mode=0o600)
+    database = sqlite3.connect(path, check_same_thread=False)
+    _check_version(database.execute("PRAGMA user_version").fetchone()[0], path)
+    safety = (
+        "journal_mode = WAL; PRAGMA secure_delete = FAST" if durable else "journal_mode = OFF; PRAGMA synchronous = OFF"
+    )
+    database.executescript(f"PRAGMA auto_vacuum = FULL; PRAGMA {safety}; PRAGMA user_version = {VERSION}; {schema}")
+    return database
+
+
+def _check_version(version: int, path: Path) -> None:
+    if version > VERSION:
+        raise DynaferryError(f"{path} was written by a newer dynaferry. Upgrade to continue that job.")
