@@ -1,0 +1,1 @@
+"""The one pipeline: plan, prepare, write, acknowledge, save."""

@@ -1,0 +1,159 @@
+"""From a batch of records to the changes that a sink stores."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from xxhash import xxh3_128_digest
+
+from dynaferry.engine.plan import Digests, Plan
+from dynaferry.engine.row_template import RowTemplate
+from dynaferry.errors import BadRecordError
+from dynaferry.items.keys import SURELY_SHORT, Key, KeySchema
+from dynaferry.items.limits import MAX_ITEM_BYTES, check_size
+from dynaferry.items.numbers import canonical
+from dynaferry.items.shaper import Edit, Shaper, checked
+from dynaferry.items.values import Item, normalised_item
+from dynaferry.records import Batch, Changes, Deletion, Unreadable, cells_of, decoded_item
+
+DIGEST_BYTES = 16
+_encode = msgspec.json.Encoder().encode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+class Preparer:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.shaper = Shaper(plan.shape, plan.keys)
+        self._simple = plan.mode.name != "delete" and not plan.mode.newer_by and not plan.mode.update
+        self._template: tuple[tuple[str, ...] | None, RowTemplate | None] = (None, None)
+        self._keys_of = _key_reader(plan.keys)
+
+    def prepare(self, batch: Batch) -> Changes:
+        changes = self._quickly(batch) if self._simple and batch.records else None
+        if changes is None:
+            owners: list[int] = []
+            changes = Changes(batch, [], [], owners)
+            for index, record in enumerate(batch.records):
+                for key, item in self._changes_of(record, index, changes):
+                    changes.keys.append(key)
+                    changes.items.append(item)
+                    owners.append(index)
+        return _digested(changes, self.plan.digests) if self.plan.digests else changes
+
+    def _quickly(self, batch: Batch) -> Changes | None:
+        records, kinds = batch.records, set(map(type, batch.records))
+        if kinds == {bytes} and self.shaper.changes_nothing:
+            keys = self._keys_of(records)
+            return None if keys is None else Changes(batch, records, keys, range(len(records)))
+        if list not in kinds or not batch.columns:
+            return None
+        if self._template[0] != batch.columns:
+            self._template = batch.columns, RowTemplate.compile(self.shaper, batch.columns)
+        if (template := self._template[1]) is None:
+            return None
+        blank = [""] * len(batch.columns)
+        rows = records if kinds == {list} else [r if type(r) is list else blank for r in records]
+        try:
+            items, keys, odd = template.fill(rows)
+        except UnicodeError:
+            return None
+        changes = Changes(batch, items, keys, range(len(records)))
+        if kinds != {list}:
+            odd.update(index for index, row in enumerate(rows) if row is blank)
+        for index in odd:
+            if shaped := self._changes_of(records[index], index, changes):
+                ((keys[index], items[index]),) = shaped
+        if changes.rejected:
+            changes.owners = [index for index in changes.owners if index not in changes.rejected]
+            changes.items, changes.keys = ([items[i] for i in changes.owners], [keys[i] for i in changes.owners])
+        return changes
+
+    def _changes_of(self, record: Any, index: int, changes: Changes) -> list[tuple[Key, bytes]]:
+        """All of the record's changes, or none of them and a reject."""
+        try:
+            return self.shape_record(record, changes.batch.columns)
+        except BadRecordError as error:
+            changes.rejected[index] = str(error)
+        except UnicodeError:
+            changes.rejected[index] = "it holds half of a Unicode surrogate pair, which is not text"
+        return []
+
+    def shape_record(self, record: Any, columns: tuple[str, ...] | None = None) -> list[tuple[Key, bytes]]:
+        if isinstance(record, Unreadable):
+            raise BadRecordError(record.reason)
+        if not isinstance(record, Edit):
+            return [self._put(item) for item in self.shaper.items(cells_of(record, columns), columns is not None)]
+        puts, deleted = self.shaper.edit(record)
+        keys = self.plan.keys
+        deletions = [(key, Deletion(_encode(keys.key_item(key)))) for key in deleted] if keys else []
+        return [*map(self._put, puts), *deletions]
+
+    def _put(self, item: Item) -> tuple[Key, bytes]:
+        keys, mode = self.plan.keys, self.plan.mode
+        if not self._simple:
+            mode.check(item)
+        if keys and mode.name == "delete":
+            item = {name: value for name, value in item.items() if name in keys.names or name == mode.newer_by}
+            return checked(item, keys), Deletion(_encode(item))
+        key, encoded = checked(item, keys), _encode(item)
+        # An item never weighs more than its JSON, so few need weighing.
+        if len(encoded) > MAX_ITEM_BYTES:
+            check_size(item)
+        if not item:
+            raise BadRecordError("it has no attributes")
+        return key, encoded
+
+
+def _key_reader(keys: KeySchema | None) -> Callable[[list[bytes]], list[Key] | None]:
+    """Reads only the keys of encoded items. Gives `None` if any needs a closer look."""
+    if keys is None:
+        return lambda items: [()] * len(items)
+
+    def value_type(kind: str) -> Any:
+        return msgspec.defstruct("Value", [("text", str)], rename={"text": kind}, gc=False)
+
+    types = keys.types
+    fields = {name: f"a{number}" for number, name in enumerate(types)}
+    optional = [(fields[n], value_type(types[n]), None) for n in types if n not in keys.names]
+    required = [(fields[name], value_type(types[name])) for name in keys.names]
+    struct = msgspec.defstruct("Keys", [*required, *optional], rename={v: k for k, v in fields.items()}, gc=False)
+    decode = msgspec.json.Decoder(struct).decode_lines
+
+    def keys_of(items: list[bytes]) -> list[Key] | None:
+        try:
+            decoded = decode(b"\n".join(items))
+        except msgspec.DecodeError:
+            return None
+        columns = []
+        for name, field in fields.items():
+            texts = [value.text for item in decoded if (value := getattr(item, field)) is not None]
+            if texts and (not all(texts) or max(map(len, texts)) > SURELY_SHORT):
+                return None
+            columns.append(list(map(canonical, texts)) if types[name] == "N" else texts)
+        return list(zip(*columns[: len(keys.names)], strict=True))
+
+    return keys_of
+
+
+def comparable(item: Item, ignored: tuple[str, ...]) -> Item:
+    return normalised_item({name: value for name, value in item.items() if name not in ignored} if ignored else item)
+
+
+def _digested(changes: Changes, digests: Digests) -> Changes:
+    """Each item becomes its digest, followed by its source key or by itself."""
+    items: list[bytes] = []
+    for item, owner in zip(changes.items, changes.owners, strict=True):
+        if isinstance(item, Deletion):
+            items.append(Deletion())
+            continue
+        decoded, kept = msgspec.json.decode(item), item if digests.keep_items else b""
+        if digests.source_keys:
+            record = changes.batch.records[owner]
+            kept = _encode(digests.source_keys.key(decoded if record is item else decoded_item(record)))
+        items.append(xxh3_128_digest(_encode_sorted(comparable(decoded, digests.ignored))) + kept)
+    changes.items = items
+    if not changes.rejected:
+        # The records are needed no more, and need not travel from a worker.
+        changes.batch.records = [None] * len(changes.batch.records)
+    return changes
