@@ -1,0 +1,172 @@
+"""The stream follower as a Lambda function. It needs only `dynaferry.items` and the runtime's boto3.
+
+Environment: `TARGET_TABLE`; optionally `TARGET_REGION`, `TARGET_ROLE_ARN`, `TARGET_ENDPOINT_URL`,
+`SHAPE` (the shape options as JSON) and `MARK_ATTRIBUTE` (stripped whatever it holds).
+"""
+
+import json
+import logging
+import os
+import time
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import boto3
+from botocore.exceptions import BotoCoreError, ClientError
+
+from dynaferry.errors import BadRecordError
+from dynaferry.items.keys import Key, KeySchema
+from dynaferry.items.limits import check_size
+from dynaferry.items.marks import without_marks
+from dynaferry.items.shaper import Edit, Shaper, checked
+from dynaferry.items.values import Item, Value, from_base64, to_base64
+from dynaferry.options import Shape
+
+_SETTINGS = ("TARGET_TABLE", "TARGET_REGION", "TARGET_ROLE_ARN", "TARGET_ENDPOINT_URL", "SHAPE", "MARK_ATTRIBUTE")
+_BATCH = 25
+_RESENDS = 8
+
+log = logging.getLogger("dynaferry")
+log.setLevel(logging.INFO)
+
+Record = dict[str, Any]
+Writes = dict[Key, dict[str, Any]]
+
+
+class _UnprocessedError(Exception):
+    pass
+
+
+_FAILURES = (BadRecordError, BotoCoreError, ClientError, _UnprocessedError)
+
+
+def handler(event: dict[str, Any], context: object = None) -> dict[str, Any]:
+    """Apply the records in order. Lambda sends again from the first one that failed."""
+    records: list[Record] = event.get("Records", [event])
+    # An assumed role lasts an hour, so the client is made anew every quarter.
+    applier = _applier(tuple(os.environ.get(name) for name in _SETTINGS), int(time.time() // 900))
+    applied = 0
+    while applied < len(records):
+        count = applier.apply_group(records[applied : applied + _BATCH])
+        if not count:
+            break
+        applied += count
+    log.info("applied %d of %d records", applied, len(records))
+    failed = [record["dynamodb"].get("SequenceNumber", "") for record in records[applied : applied + 1]]
+    return {"batchItemFailures": [{"itemIdentifier": sequence} for sequence in failed]}
+
+
+class _Applier:
+    def __init__(self, settings: dict[str, str]) -> None:
+        if "TARGET_TABLE" not in settings:
+            raise RuntimeError("Set the environment variable TARGET_TABLE to the table to write to.")
+        self._table, self._mark = settings["TARGET_TABLE"], settings.get("MARK_ATTRIBUTE")
+        reach: dict[str, Any] = {
+            "region_name": settings.get("TARGET_REGION"),
+            "endpoint_url": settings.get("TARGET_ENDPOINT_URL"),
+        }
+        if role := settings.get("TARGET_ROLE_ARN"):
+            keys = boto3.client("sts", **reach).assume_role(RoleArn=role, RoleSessionName="dynaferry")["Credentials"]
+            reach |= {
+                "aws_access_key_id": keys["AccessKeyId"],
+                "aws_secret_access_key": keys["SecretAccessKey"],
+                "aws_session_token": keys["SessionToken"],
+            }
+        self._client = boto3.client("dynamodb", **reach)
+        self._source: Any = None
+        self._keys = KeySchema.of(self._client.describe_table(TableName=self._table)["Table"])
+        self._shaper = Shaper(Shape(**json.loads(settings.get("SHAPE", "{}"))), self._keys)
+
+    def apply_group(self, records: list[Record]) -> int:
+        """Apply the first records whose keys differ, together. Returns how many were applied."""
+        group: list[Writes] = []
+        together: Writes = {}
+        for record in records:
+            try:
+                writes = self._writes(record)
+            except _FAILURES as error:
+                if not group:
+                    _log_failure(record, error)
+                break
+            if together.keys() & writes.keys():
+                break
+            group.append(writes)
+            together |= writes
+        try:
+            self._send(together)
+        except _FAILURES:
+            # One at a time shows which record is the first to fail.
+            for count, (record, writes) in enumerate(zip(records, group, strict=False)):
+                try:
+                    self._send(writes)
+                except _FAILURES as error:
+                    _log_failure(record, error)
+                    return count
+        return len(group)
+
+    def _writes(self, record: Record) -> Writes:
+        change = record["dynamodb"]
+        new, old = change.get("NewImage"), change.get("OldImage")
+        if record["eventName"] == "REMOVE":
+            new = None
+        elif new is None:
+            new = self._read_again(record)
+        new, old = (image and without_marks(image, self._mark) for image in (new, old))
+        puts, deleted = self._shaper.edit(Edit(change["Keys"], new, old))
+        writes: Writes = {
+            key: {"DeleteRequest": {"Key": _binary(self._keys.key_item(key), from_base64)}} for key in deleted
+        }
+        for item in puts:
+            key = checked(item, self._keys)
+            check_size(item)
+            writes[key] = {"PutRequest": {"Item": _binary(item, from_base64)}}
+        return writes
+
+    def _read_again(self, record: Record) -> Item | None:
+        self._source = self._source or boto3.client("dynamodb")
+        table = record["eventSourceARN"].split("/")[1]
+        key = _binary(record["dynamodb"]["Keys"], from_base64)
+        item = self._source.get_item(TableName=table, Key=key, ConsistentRead=True).get("Item")
+        return _binary(item, to_base64) if item else None
+
+    def _send(self, writes: Writes) -> None:
+        entries = list(writes.values())
+        for start in range(0, len(entries), _BATCH):
+            left = {self._table: entries[start : start + _BATCH]}
+            for attempt in range(_RESENDS):
+                if not (left := self._client.batch_write_item(RequestItems=left).get("UnprocessedItems") or {}):
+                    break
+                time.sleep(0.02 * 2**attempt)
+            else:
+                raise _UnprocessedError
+
+
+@lru_cache(maxsize=1)
+def _applier(values: tuple[str | None, ...], period: int) -> _Applier:
+    return _Applier({name: value for name, value in zip(_SETTINGS, values, strict=True) if value})
+
+
+def _log_failure(record: Record, error: Exception) -> None:
+    # Only the kind of error: its message may quote the item.
+    kind = error.response["Error"].get("Code") if isinstance(error, ClientError) else type(error).__name__
+    log.error("stopped at the key %s: %s", json.dumps(record["dynamodb"]["Keys"]), kind)
+
+
+def _binary(item: Item, convert: Callable[[Any], Any]) -> Item:
+    """Events carry binary as base64 text, and boto3 as bytes."""
+
+    def converted(value: Value) -> Value:
+        ((tag, content),) = value.items()
+        match tag:
+            case "B":
+                return {tag: convert(content)}
+            case "BS":
+                return {tag: list(map(convert, content))}
+            case "L":
+                return {tag: list(map(converted, content))}
+            case "M":
+                return {tag: _binary(content, convert)}
+        return value
+
+    return {name: converted(value) for name, value in item.items()}

@@ -1,0 +1,1 @@
+"""Embulk job files, translated into a copy."""

@@ -1,0 +1,180 @@
+"""The `in:` of a job, as one of our sources."""
+
+import asyncio
+import glob
+import re
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from dynaferry.embulk.auth import Auth, credentials_for
+from dynaferry.embulk.job_file import choice, section
+from dynaferry.embulk.parsers import Parser
+from dynaferry.embulk.values import sql_value, zone
+from dynaferry.errors import BadRecordError, DynaferryError
+from dynaferry.options import Connection, Read
+from dynaferry.sources.base import Source, SourceRequest
+from dynaferry.sources.files import open_files
+from dynaferry.sources.listing import Listing
+from dynaferry.sources.sql import open_sql
+from dynaferry.state.folder import digest_of
+from dynaferry.storage.base import File, Store
+from dynaferry.storage.local import LocalStore
+from dynaferry.storage.s3 import S3Store
+
+
+class _Files(Auth, kw_only=True):
+    type: str
+    path_prefix: str | None = None
+    last_path: str | None = None
+    path_match_pattern: str = ""
+    follow_symlinks: bool = True
+    decoders: list[dict[str, Any]] = []
+    parser: Any
+    bucket: str | None = None
+    path: str | None = None
+    endpoint: str | None = None
+    region: str | None = None
+
+
+class _Sql(msgspec.Struct, kw_only=True):
+    type: str
+    host: str
+    port: int | None = None
+    user: str
+    password: str = ""
+    database: str
+    schema: str | None = None
+    query: str | None = None
+    table: str | None = None
+    select: str = "*"
+    where: str | None = None
+    order_by: str | None = None
+    ssl: str | None = None
+    default_timezone: str = "UTC"
+    # These tune the Java driver, and change nothing here.
+    fetch_rows: int = 0
+    connect_timeout: int = 0
+    socket_timeout: int = 0
+    driver_path: str | None = None
+    application_name: str | None = None
+
+
+def endpoint_url(endpoint: str | None) -> str | None:
+    return endpoint if not endpoint or "://" in endpoint else f"https://{endpoint}"
+
+
+@dataclass
+class Input:
+    """Opens the source. `identity` is what the job file says about it, without secrets."""
+
+    options: _Files | _Sql
+    identity: str
+    properties: Sequence[str]
+    # Whether the filters may name columns that are not there.
+    lenient: bool
+
+    @classmethod
+    def of(cls, given: Any, properties: Sequence[str], lenient: bool) -> "Input":
+        kind = choice(
+            given.get("type") if isinstance(given, dict) else given,
+            ("file", "s3", "postgresql", "mysql"),
+            "The input plugin",
+        )
+        options: Any = section(_Files if kind in ("file", "s3") else _Sql, given, "in")
+        secrets = ("password", "access_key_id", "secret_access_key", "session_token")
+        return cls(
+            options,
+            digest_of({name: value for name, value in given.items() if name not in secrets}),
+            properties,
+            lenient,
+        )
+
+    @property
+    def stops_on_invalid_record(self) -> bool:
+        return isinstance(self.options, _Files) and Parser(self.options.parser).options.stop_on_invalid_record
+
+    @asynccontextmanager
+    async def open_source(self, request: SourceRequest) -> AsyncIterator[Source]:
+        if isinstance(self.options, _Sql):
+            opened: Any = _open_sql(self.options, request.read)
+        else:
+            for decoder in self.options.decoders:
+                choice(decoder.get("type"), ("gzip",), "The decoder")
+            store, prefix = self._store(self.options, request.connection)
+            files = await asyncio.to_thread(_files_under, store, prefix, self.options)
+            opened = open_files(store, Listing(prefix, "file", files), request, Parser(self.options.parser))
+        async with opened as source:
+            source.info.identity = [source.info.identity, self.identity]
+            source.info.lenient = self.lenient
+            yield source
+
+    def _store(self, options: _Files, connection: Connection) -> tuple[Store, str]:
+        prefix = options.path or options.path_prefix
+        if prefix is None or (options.type == "s3") != bool(options.bucket):
+            raise DynaferryError("`in` needs `path_prefix`, and for `type: s3` a `bucket` too.")
+        if options.type == "file":
+            return LocalStore(), prefix
+        own = Connection(
+            region=options.region,
+            endpoint_url=endpoint_url(options.endpoint),
+            credentials=credentials_for(options, self.properties),
+        )
+        return S3Store(own.overlaid(connection)), f"s3://{options.bucket}/{prefix}"
+
+
+def _files_under(store: Store, prefix: str, options: _Files) -> list[File]:
+    """A prefix is matched as plain text, so `data/a` takes `data/a1.csv` and everything in `data/all/`."""
+    if isinstance(store, S3Store):
+        files = list(store.starting_with(prefix))
+    else:
+        starts = [prefix] if Path(prefix).is_dir() else glob.glob(glob.escape(prefix) + "*")  # noqa: PTH207
+        files = [file for start in starts for file in (store.find(start), *store.under(start)) if file]
+    root = f"s3://{options.bucket}/"
+    last = options.last_path and (options.last_path if options.bucket else Path(options.last_path).as_posix())
+    files = [
+        file
+        for file in files
+        if (key := file.path.removeprefix(root)) > (last or "")
+        and re.search(options.path_match_pattern, key)
+        and (key == options.path or not options.path)
+        and not key.endswith(".rejects.jsonl")
+    ]
+    if not files:
+        raise DynaferryError(
+            f"No file starts with {prefix}{f' and comes after {last}' if last else ''}. Check `path_prefix`."
+        )
+    return sorted(files, key=lambda file: file.path)
+
+
+def _open_sql(options: _Sql, read: Read) -> Any:
+    postgresql = options.type == "postgresql"
+    if bool(options.query) == bool(options.table):
+        raise DynaferryError("`in` needs either `query` or `table`.")
+    settings = []
+    if postgresql and options.schema:
+        settings.append("options=" + quote(f'-csearch_path="{options.schema}",public'.replace(" ", "\\ "), safe=""))
+    if (options.ssl or "false").lower() not in ("false", "disable"):
+        if not postgresql:
+            raise DynaferryError("For MySQL over TLS, leave out `in:` and give a mysql:// URL with ssl_ca as SOURCE.")
+        settings.append("sslmode=require")
+    login = f"{quote(options.user, safe='')}:{quote(options.password, safe='')}".removesuffix(":")
+    port = options.port or (5432 if postgresql else 3306)
+    url = f"{options.type}://{login}@{options.host}:{port}/{quote(options.database, safe='')}"
+    mark = '"' if postgresql else "`"
+    query = options.query or (
+        f"SELECT {options.select} FROM {mark}{(options.table or '').replace(mark, mark * 2)}{mark}"
+        + (f" WHERE {options.where}" if options.where else "")
+        + (f" ORDER BY {options.order_by}" if options.order_by else "")
+    )
+    try:
+        convert = partial(sql_value, zone(options.default_timezone))
+    except BadRecordError as error:
+        raise DynaferryError(f"In `in`: {error}. Correct it.") from None
+    return open_sql(url + ("?" + "&".join(settings) if settings else ""), replace(read, query=query), convert)

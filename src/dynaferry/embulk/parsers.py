@@ -1,0 +1,161 @@
+"""Embulk's `csv` and `json` parsers. Its CSV has an escape character and tells `""` from nothing."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any, TextIO
+
+import msgspec
+
+from dynaferry.embulk.job_file import choice, section
+from dynaferry.embulk.values import DEFAULT_FORMAT, Column, converter
+from dynaferry.errors import BadRecordError, DynaferryError
+from dynaferry.formats.json_reader import read_json
+from dynaferry.formats.reading import Input, metered_text
+from dynaferry.items.values import Value, in_attribute
+from dynaferry.options import Format
+from dynaferry.records import BATCH_BYTES, BATCH_RECORDS, Batch, Record, Unreadable
+from dynaferry.storage.compression import decompressed
+
+
+class _Common(msgspec.Struct, kw_only=True):
+    type: str
+    charset: str = "utf-8"
+    newline: str = "CRLF"
+    columns: list[Any] = []
+    default_timezone: str = "UTC"
+    default_timestamp_format: str = DEFAULT_FORMAT
+    stop_on_invalid_record: bool = False
+
+
+class _Csv(_Common, kw_only=True):
+    delimiter: str = ","
+    quote: str | None = '"'
+    escape: str | None = "\\"
+    null_string: str | None = None
+    header_line: bool = False
+    skip_header_lines: int = 0
+    trim_if_not_quoted: bool = False
+    allow_extra_columns: bool = False
+    allow_optional_columns: bool = False
+    comment_line_marker: str | None = None
+    max_quoted_size_limit: int = 0
+
+
+class Parser:
+    def __init__(self, given: Any) -> None:
+        kind = choice(given.get("type") if isinstance(given, dict) else given, ("csv", "json"), "The parser")
+        self.options = options = section(_Csv if kind == "csv" else _Common, given, "parser")
+        columns = [section(Column, column, "columns") for column in options.columns]
+        self._converters = {
+            c.name: converter(c, options.default_timestamp_format, options.default_timezone) for c in columns
+        }
+        if len(self._converters) != len(columns) or (kind == "csv" and not columns):
+            raise DynaferryError("In `parser`, `columns` must list the columns, each name once.")
+        if isinstance(options, _Csv) and (
+            not options.delimiter or max(len(options.quote or ""), len(options.escape or "")) > 1
+        ):
+            raise DynaferryError(
+                "In `parser`, `delimiter` must not be empty, and `quote` and `escape` are one character."
+            )
+        self._names = tuple(self._converters)
+
+    def __call__(self, source: Input) -> Iterator[Batch]:
+        with decompressed(source.stream, source.name) as stream:
+            source = replace(source, stream=stream, format=Format(from_format="json", encoding=self.options.charset))
+            yield from (self._csv(source, self.options) if isinstance(self.options, _Csv) else self._json(source))
+
+    def _typed(self, cells: dict[str, Value | None]) -> Record:
+        typed: dict[str, Value | None] = {}
+        failure = None
+        for name, convert in self._converters.items():
+            value = cells.get(name)
+            try:
+                typed[name] = None if value is None or "NULL" in value else convert(value)
+            except BadRecordError as error:
+                failure = failure or in_attribute(name, error)
+                # Under a tag that is none of DynamoDB's, so that it is refused again unless someone mends it.
+                typed[name] = {"unreadable": value}
+        return Unreadable(str(failure), "typed-row", typed) if failure else typed
+
+    def _json(self, source: Input) -> Iterator[Batch]:
+        for batch in read_json(source):
+            if self._names:
+                records = [self._typed(record) if isinstance(record, dict) else record for record in batch.records]
+                batch = replace(batch, records=records, texts=(), columns=self._names)
+            yield batch
+
+    def _csv(self, source: Input, options: _Csv) -> Iterator[Batch]:
+        records: list[Record] = []
+        lines: list[int] = []
+        with metered_text(source, newline=None) as (text, meter):
+            for line, cells in _rows(text, options, source.name):
+                records.append(self._row(cells, options))
+                lines.append(line)
+                if len(records) >= BATCH_RECORDS or meter.pending > BATCH_BYTES:
+                    yield Batch(records, origin=source.name, lines=lines, columns=self._names)
+                    records, lines, meter.pending = [], [], 0
+        yield Batch(records, origin=source.name, lines=lines, columns=self._names)
+
+    def _row(self, cells: list[str | None] | str, options: _Csv) -> Record:
+        if isinstance(cells, str):
+            content = {"columns": self._names, "delimiter": options.delimiter, "text": cells}
+            return Unreadable("text follows a closing quote", "csv", content)
+        extra = len(cells) - len(self._names)
+        if (extra > 0 and not options.allow_extra_columns) or (extra < 0 and not options.allow_optional_columns):
+            reason = f"the row has {len(cells)} cells and the job lists {len(self._names)} columns"
+            return Unreadable(reason, "cells", {"columns": self._names, "cells": [cell or "" for cell in cells]})
+        return self._typed(
+            {name: None if cell is None else {"S": cell} for name, cell in zip(self._names, cells, strict=False)}
+        )
+
+
+def _rows(text: TextIO, options: _Csv, name: str) -> Iterator[tuple[int, list[str | None] | str]]:
+    """Each row's first line and its cells, or its text if it is malformed."""
+    lines = islice(enumerate(text, 1), max(options.skip_header_lines, options.header_line), None)
+    split = _splitter(options)
+    for number, line in lines:
+        if line.strip("\n") and not (options.comment_line_marker and line.startswith(options.comment_line_marker)):
+            try:
+                yield number, split(line, lambda: next(lines)[1])
+            except StopIteration:
+                raise DynaferryError(f"{name}, line {number}: a quote opens here and never closes. Close it.") from None
+
+
+def _splitter(options: _Csv) -> Callable[[str, Callable[[], str]], list[str | None] | str]:
+    delimiter, quote = options.delimiter, options.quote
+    q, e = re.escape(quote or "\0"), re.escape(options.escape or quote or "\0")
+    escapes = re.compile(f"{q}({q})" if e == q else f"{q}({q})|{e}([{q}{e}])")
+    inside = re.compile(f"(?:[^{q}{e}]++|{q}{q}" + (")*+" if e == q else f"|{e}[{q}{e}]?)*+"))
+    opening = re.compile(" *" * options.trim_if_not_quoted + q)
+
+    def cell(text: str, quoted: bool) -> str | None:
+        text = text.strip(" ") if options.trim_if_not_quoted and not quoted else text
+        is_null = (not text and not quoted) if options.null_string is None else text == options.null_string
+        return None if is_null else text
+
+    def split(line: str, next_line: Callable[[], str]) -> list[str | None] | str:
+        first, cells, at = line.rstrip("\n"), [], 0
+        while True:
+            if quote and (opened := opening.match(line, at)):
+                pieces, at = [], opened.end()
+                while (end := inside.match(line, at).end()) == len(line):  # type: ignore[union-attr]
+                    pieces.append(line[at:])
+                    line, at = next_line(), 0
+                cells.append(cell(escapes.sub(lambda m: m[m.lastindex or 1], "".join(pieces) + line[at:end]), True))
+                at = end + 1
+                while line.startswith(" ", at) and delimiter != " ":
+                    at += 1
+                if at == len(line) or line[at] == "\n":
+                    return cells
+                if not line.startswith(delimiter, at):
+                    return first
+            else:
+                end = line.find(delimiter, at)
+                cells.append(cell(line[at:].rstrip("\n") if end < 0 else line[at:end], False))
+                if (at := end) < 0:
+                    return cells
+            at += len(delimiter)
+
+    return split

@@ -1,0 +1,1 @@
+"""Packaging and deploying the Lambda function in `dynaferry.aws_lambda`."""

@@ -1,0 +1,45 @@
+"""The function's zip file."""
+
+import io
+import json
+import zipfile
+from dataclasses import fields
+from pathlib import Path
+
+from dynaferry.errors import DynaferryError
+from dynaferry.items.transforms import Script
+from dynaferry.options import Shape
+
+_PACKAGE = Path(__file__).parent.parent
+_MODULES = ("__init__.py", "aws_lambda.py", "errors.py", "options.py", "items/*.py")
+_TRANSFORM = "transform.py"
+
+
+def bundle(shape: Shape) -> bytes:
+    files = {
+        f"dynaferry/{path.relative_to(_PACKAGE).as_posix()}": path.read_bytes()
+        for pattern in _MODULES
+        for path in sorted(_PACKAGE.glob(pattern))
+    }
+    if isinstance(shape.transform, Script):
+        files[_TRANSFORM] = shape.transform.text
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in files.items():
+            # No dates, so that equal code gives equal bytes.
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = 0o100644 << 16
+            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
+
+
+def shape_setting(shape: Shape) -> str:
+    """The value of the function's `SHAPE` variable."""
+    if shape.limit is not None or shape.infer or not isinstance(shape.transform, Script | None):
+        raise DynaferryError("A Lambda function takes no --limit or --infer, and a transform only as FILE.py:FUNC.")
+    given = {
+        f.name: getattr(shape, f.name) for f in fields(shape) if getattr(shape, f.name) != getattr(Shape(), f.name)
+    }
+    if isinstance(shape.transform, Script):
+        given["transform"] = f"{_TRANSFORM}:{shape.transform.function}"
+    return json.dumps(given, default=dict)

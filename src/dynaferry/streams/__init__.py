@@ -1,0 +1,1 @@
+"""Following a table's stream, for a live migration."""

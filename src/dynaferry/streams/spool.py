@@ -1,0 +1,87 @@
+"""The stream's records on disk, in an order that is safe to replay, with how far each shard is read."""
+
+import asyncio
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+import msgspec
+
+from dynaferry.items.keys import Key
+from dynaferry.state.folder import open_database
+from dynaferry.storage.compression import zstd
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS pages (id INTEGER PRIMARY KEY AUTOINCREMENT, count INTEGER, made REAL, records BLOB);
+CREATE TABLE IF NOT EXISTS shards (id TEXT PRIMARY KEY, parent TEXT, seen REAL, sequence TEXT, finished INTEGER);
+CREATE TABLE IF NOT EXISTS vacated (key BLOB PRIMARY KEY) WITHOUT ROWID;
+"""
+
+
+@dataclass
+class Shard:
+    id: str
+    parent: str | None
+    # Every record made before this time has been read.
+    seen: float | None
+    sequence: str | None = None
+    finished: bool = False
+
+
+class StreamSpool:
+    def __init__(self, path: Path) -> None:
+        self._database = open_database(path, _SCHEMA)
+        self.grown = asyncio.Event()
+        totals = "SELECT coalesce(sum(count), 0), coalesce(sum(length(records)), 0) FROM pages"
+        self.records, self.bytes = self._database.execute(totals).fetchone()
+        # Records spooled by this process.
+        self.arrived = 0
+
+    def shards(self) -> dict[str, Shard]:
+        return {row[0]: Shard(*row) for row in self._database.execute("SELECT * FROM shards")}
+
+    def save(self, shards: list[Shard], records: bytes | None = None, count: int = 0, made: float = 0) -> None:
+        """Store a page and the position after it together, so that neither is ever ahead."""
+        with self._database:
+            if records:
+                records = zstd.compress(records, level=1)
+                self._database.execute("INSERT INTO pages VALUES (NULL, ?, ?, ?)", (count, made, records))
+            self._database.executemany("INSERT OR REPLACE INTO shards VALUES (?, ?, ?, ?, ?)", map(astuple, shards))
+        if records:
+            self.records += count
+            self.arrived += count
+            self.bytes += len(records)
+            self.grown.set()
+
+    def drop_shards(self, ids: list[str]) -> None:
+        with self._database:
+            self._database.executemany("DELETE FROM shards WHERE id = ?", zip(ids))
+
+    def page_after(self, id: int) -> tuple[int, bytes] | None:
+        row = self._database.execute("SELECT id, records FROM pages WHERE id > ? ORDER BY id LIMIT 1", (id,)).fetchone()
+        return row and (row[0], zstd.decompress(row[1]))
+
+    def trim(self, through: int) -> None:
+        with self._database:
+            gone = "SELECT count(*), sum(count), sum(length(records)) FROM pages WHERE id <= ?"
+            pages, count, size = self._database.execute(gone, (through,)).fetchone()
+            if pages:
+                self._database.execute("DELETE FROM pages WHERE id <= ?", (through,))
+                self.records, self.bytes = self.records - count, self.bytes - size
+
+    def oldest(self) -> float | None:
+        """When the oldest change that is still here was made."""
+        row = self._database.execute("SELECT made FROM pages ORDER BY id LIMIT 1").fetchone()
+        return row[0] if row else None
+
+    def vacate(self, keys: list[Key]) -> None:
+        """Remember target keys that the source has left. An item there is ours, and not the target's own."""
+        with self._database:
+            self._database.executemany("INSERT OR IGNORE INTO vacated VALUES (?)", zip(map(msgspec.json.encode, keys)))
+
+    def vacated(self, key: Key) -> bool:
+        return bool(
+            self._database.execute("SELECT 1 FROM vacated WHERE key = ?", (msgspec.json.encode(key),)).fetchall()
+        )
+
+    def close(self) -> None:
+        self._database.close()
