@@ -1,0 +1,84 @@
+"""Move data into, out of and between DynamoDB tables: exactly, resumably and fast.
+
+Names are imported on first use, so that `--help` is instant and the Lambda bundle needs no dependencies.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dynaferry.commands.copy import copy as copy
+    from dynaferry.commands.export import export as export, list_exports as list_exports
+    from dynaferry.commands.import_from_s3 import import_from_s3 as import_from_s3
+    from dynaferry.commands.jobs import (
+        forget_job as forget_job,
+        jobs as jobs,
+        restore_capacity as restore_capacity,
+        steer_job as steer_job,
+    )
+    from dynaferry.commands.lambdas import (
+        deploy_lambda as deploy_lambda,
+        package_lambda as package_lambda,
+        remove_lambda as remove_lambda,
+    )
+    from dynaferry.commands.mark import mark as mark
+    from dynaferry.commands.run import run as run
+    from dynaferry.commands.sync import sync as sync
+    from dynaferry.commands.verify import verify as verify
+    from dynaferry.errors import (
+        DynaferryError as DynaferryError,
+        RefusedError as RefusedError,
+        StoppedError as StoppedError,
+    )
+    from dynaferry.options import (
+        Check as Check,
+        Connection as Connection,
+        Export as Export,
+        Follow as Follow,
+        Format as Format,
+        Import as Import,
+        Job as Job,
+        Pace as Pace,
+        Read as Read,
+        Shape as Shape,
+        Write as Write,
+    )
+    from dynaferry.reporting import Progress as Progress, Reporter as Reporter
+    from dynaferry.results import (
+        Comparison as Comparison,
+        Cutover as Cutover,
+        Difference as Difference,
+        Estimate as Estimate,
+        ExportStatus as ExportStatus,
+        ImportSummary as ImportSummary,
+        Summary as Summary,
+    )
+
+_EXPORTS = {
+    "commands.copy": "copy",
+    "commands.export": "export list_exports",
+    "commands.import_from_s3": "import_from_s3",
+    "commands.jobs": "forget_job jobs restore_capacity steer_job",
+    "commands.lambdas": "deploy_lambda package_lambda remove_lambda",
+    "commands.mark": "mark",
+    "commands.run": "run",
+    "commands.sync": "sync",
+    "commands.verify": "verify",
+    "errors": "DynaferryError RefusedError StoppedError",
+    "options": "Check Connection Export Follow Format Import Job Pace Read Shape Write",
+    "reporting": "Progress Reporter",
+    "results": "Comparison Cutover Difference Estimate ExportStatus ImportSummary Summary",
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
+
+def __dir__() -> list[str]:
+    return sorted(_MODULE_OF)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'dynaferry' has no attribute {name!r}")
+        return getattr(import_module(f"dynaferry.{_MODULE_OF[name]}"), name)

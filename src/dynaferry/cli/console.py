@@ -1,0 +1,109 @@
+"""Messages and progress on stderr, results on stdout. Text from data never acts on the terminal."""
+
+import re
+import sys
+import threading
+import time
+from typing import Any
+
+from dynaferry.reporting import Progress, Reporter
+
+_PLAIN_LINE_SECONDS = 10
+# Control codes, and the marks that reorder text.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def harmless(text: str) -> str:
+    """The escapes are JSON's, so JSON stays valid."""
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+class Console(Reporter):
+    def __init__(self, quiet: bool = False) -> None:
+        self._quiet = quiet
+        self._lock = threading.RLock()
+        self._bar: Any = None
+        self._history: list[tuple[float, Progress]] = []
+        self._last_line = time.monotonic()
+
+    def note(self, message: str) -> None:
+        if not self._quiet:
+            self.say(message)
+
+    def say(self, message: str) -> None:
+        """Shown even with `--quiet`."""
+        with self._lock:
+            self.end_progress()
+            print(harmless(message), file=sys.stderr, flush=True)
+
+    def step(self, title: str) -> None:
+        self.say("")
+        self.say(f"$ {title}" if title.startswith("dynaferry") else f"{title}:")
+
+    def result(self, line: str) -> None:
+        with self._lock:
+            self.end_progress()
+            print(harmless(line), flush=True)
+
+    def progress(self, progress: Progress) -> None:
+        if self._quiet:
+            return
+        with self._lock:
+            now, text = time.monotonic(), self._describe(progress)
+            if sys.stderr.isatty():
+                self._draw(progress, text)
+            elif now - self._last_line > _PLAIN_LINE_SECONDS:
+                self._last_line = now
+                percent = "" if progress.fraction is None else f"{progress.fraction:.0%}, "
+                print(harmless(f"{progress.phase}: {percent}{text}"), file=sys.stderr, flush=True)
+
+    def end_progress(self) -> None:
+        with self._lock:
+            if self._bar:
+                self._bar.stop()
+            self._bar = None
+
+    def _describe(self, progress: Progress) -> str:
+        now = time.monotonic()
+        recent = [(at, p) for at, p in self._history if p.phase == progress.phase and now - at < 20]
+        self._history = recent if recent and now - recent[-1][0] < 0.2 else [*recent, (now, progress)]
+        then, earlier = self._history[0]
+        parts = [f"{progress.records:,} records"] if progress.records else []
+        if now - then > 0.4 and progress.records > earlier.records:
+            parts.append(f"{(progress.records - earlier.records) / (now - then):,.0f}/s")
+            if progress.fraction and (gained := progress.fraction - (earlier.fraction or 0)) > 0:
+                parts.append(f"{duration((1 - progress.fraction) * (now - then) / gained)} left")
+        return ", ".join(filter(None, [*parts, progress.detail]))
+
+    def _draw(self, progress: Progress, text: str) -> None:
+        if self._bar is None:
+            from rich import console, progress as bars
+
+            self._bar = bars.Progress(
+                bars.TextColumn("{task.description}", markup=False),
+                bars.BarColumn(20),
+                bars.TaskProgressColumn(),
+                bars.TextColumn("{task.fields[text]}", markup=False),
+                console=console.Console(stderr=True),
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+                auto_refresh=False,
+            )
+            self._bar.add_task("", text="")
+            self._bar.start()
+        task = self._bar.tasks[0]
+        task.total = None if progress.fraction is None else 1
+        self._bar.update(
+            task.id,
+            description=harmless(progress.phase),
+            completed=progress.fraction or 0,
+            text=harmless(text),
+            refresh=True,
+        )

@@ -1,0 +1,71 @@
+"""The `dynaferry` command."""
+
+import difflib
+import gc
+import os
+import signal
+import sys
+import traceback
+from argparse import ArgumentParser, Namespace
+
+from dynaferry.cli.parser import build_parser
+
+
+def main() -> None:
+    parser = build_parser()
+    arguments, unknown = parser.parse_known_args()
+    if unknown:
+        _refuse_unknown(parser, unknown)
+    if arguments.version:
+        from importlib.metadata import version
+
+        print(f"dynaferry {version('dynaferry')}")
+    elif arguments.completion:
+        import shtab
+
+        print(shtab.complete(parser, arguments.completion))
+    elif arguments.command is None:
+        parser.print_help()
+    else:
+        sys.exit(_run(arguments))
+
+
+def _refuse_unknown(parser: ArgumentParser, unknown: list[str]) -> None:
+    from dynaferry.cli.console import harmless
+    from dynaferry.ends import without_password
+
+    for word in sys.argv[1:3]:
+        subparsers = [action.choices for action in parser._actions if isinstance(action.choices, dict)]
+        parser = subparsers[0].get(word, parser) if subparsers else parser
+    given = unknown[0].partition("=")[0] if unknown[0].startswith("-") else without_password(unknown[0])
+    near = difflib.get_close_matches(given, parser._option_string_actions, n=1)
+    parser.error(f"{harmless(given)} is not expected here" + (f"; the nearest option is {near[0]}" if near else ""))
+
+
+def _run(arguments: Namespace) -> int:
+    # A job makes millions of short-lived objects and almost no cycles, so the collector can rest.
+    gc.set_threshold(200_000, 5, 5)
+    from dynaferry.cli import handlers
+    from dynaferry.cli.console import Console
+    from dynaferry.errors import DynaferryError, explain
+
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        # Under nohup, SIGHUP is ignored, and must stay so.
+        if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
+            signal.signal(getattr(signal, name), signal.default_int_handler)
+    console = Console(getattr(arguments, "quiet", False))
+    handler = getattr(handlers, "import_" if arguments.handler == "import" else arguments.handler)
+    try:
+        return int(handler(arguments, console))
+    except KeyboardInterrupt:
+        console.end_progress()
+        sys.stderr.flush()
+        # Threads that are blocked on a pipe or a database would hold up an orderly exit.
+        os._exit(130)
+    except Exception as error:
+        if os.environ.get("DYNAFERRY_DEBUG"):
+            traceback.print_exc()
+        console.say(f"dynaferry: {explain(error)}")
+        return error.exit_status if isinstance(error, DynaferryError) else 3
+    finally:
+        console.end_progress()

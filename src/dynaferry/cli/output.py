@@ -1,0 +1,188 @@
+"""Results in words, and as the JSON that `--json` prints."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from dynaferry.cli.console import Console, duration
+from dynaferry.items.values import to_base64
+from dynaferry.results import Comparison, Cutover, Estimate, ExportStatus, ImportSummary, Summary
+
+_SUMMARY_FIELDS = ("read", "written", "deleted", "skipped", "rejected", "repeated_keys", "rejects_file", "seconds")
+_COMPARISON_FIELDS = ("same", "different", "missing", "extra", "repaired")
+
+
+def json_text(document: Any, most: int | None = None) -> str:
+    text = json.dumps(document, ensure_ascii=False, default=to_base64)
+    return text if most is None or len(text) <= most else text[:most] + "…"
+
+
+def summary_json(summary: Summary) -> dict[str, Any]:
+    optional = {
+        "formulas_guarded": summary.formulas_guarded,
+        "athena_ddl": summary.athena_ddl,
+        "verify": summary.comparison and comparison_json(summary.comparison),
+    }
+    fixed = {name: getattr(summary, name) for name in _SUMMARY_FIELDS}
+    return fixed | {name: value for name, value in optional.items() if value is not None}
+
+
+def comparison_json(comparison: Comparison) -> dict[str, Any]:
+    unusual = {
+        name: value for name in ("rejected", "collisions", "rejects_file") if (value := getattr(comparison, name))
+    }
+    return {name: getattr(comparison, name) for name in _COMPARISON_FIELDS} | unusual
+
+
+def cutover_json(cutover: Cutover) -> dict[str, Any]:
+    return {
+        "safe": cutover.safe,
+        "reason": cutover.reason,
+        **(comparison_json(cutover.comparison) if cutover.comparison else {}),
+    }
+
+
+def show_summary(summary: Summary, console: Console) -> None:
+    say = console.note if summary.ok else console.say
+    outcomes = {name: getattr(summary, name) for name in ("written", "deleted", "skipped", "rejected")}
+    counts = ", ".join(f"{count:,} {name}" for name, count in outcomes.items() if count or name == "written")
+    if summary.estimate:
+        say(f"Dry run, so nothing was written. Of {_some(summary.read, 'record')} there would be {counts}.")
+    else:
+        say(f"Read {_some(summary.read, 'record')} in {duration(summary.seconds)}: {counts}.")
+    _show_rejects(summary.first_rejects, summary.rejected, summary.rejects_file, console)
+    if summary.collided:
+        say(
+            f"{_some(summary.repeated_keys, 'item')} got the key of another, and chance decided which stays. "
+            "Use a fuller key, or give --allow-collisions."
+        )
+    elif summary.repeated_keys:
+        say(f"{_some(summary.repeated_keys, 'record')} repeated an earlier key; they took effect in input order.")
+    if summary.formulas_guarded:
+        say(
+            f"{_some(summary.formulas_guarded, 'cell')} got a leading ' so as not to run as a formula "
+            "(--no-formula-guard)."
+        )
+    if summary.estimate:
+        _show_estimate(summary.estimate, console)
+    if summary.comparison:
+        show_comparison(summary.comparison, console, rejects=False)
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _show_rejects(first: list[dict[str, Any]], count: int, file: str | None, console: Console) -> None:
+    for reject in first:
+        line = f", line {reject['line']}" if reject["line"] else ""
+        console.say(f"  {reject['file']}{line}: {reject['reason'][:300]}")
+    if count > len(first) > 0:
+        console.say(f"  and {count - len(first):,} more")
+    if file:
+        console.say(f"The rejects are in {file}. Mend them there, and load that file with the same options.")
+
+
+def _show_estimate(estimate: Estimate, console: Console) -> None:
+    for item in estimate.first_items:
+        console.note(f"  {json_text(item, 300)}")
+    if estimate.hottest_keys:
+        console.note(
+            "Hottest partition keys: "
+            + ", ".join(f"{json_text(key, 60)} ({count:,})" for key, count in estimate.hottest_keys)
+        )
+    if estimate.seconds is not None:
+        console.note(
+            f"Estimate for {_some(estimate.items, 'item')}: {estimate.write_units:,} write units (indexes included), "
+            f"{estimate.read_units:,} read units, {duration(estimate.seconds)} at the table's pace, and "
+            f"{'under $0.01' if estimate.dollars < 0.01 else f'${estimate.dollars:,.2f}'} at us-east-1 prices of "
+            f"{estimate.prices_of}."
+        )
+    for advice in estimate.advice:
+        console.note(advice)
+
+
+def show_comparison(comparison: Comparison, console: Console, rejects: bool = True) -> None:
+    say = console.note if comparison.ok else console.say
+    for difference in comparison.first_differences:
+        say(f"{difference.kind}: {json_text(difference.key, 200)}")
+        for name in difference.attributes[:10]:
+            ours, theirs = (
+                "absent" if name not in (item or {}) else json_text((item or {})[name], 100)
+                for item in (difference.expected, difference.actual)
+            )
+            say(f"  {name}: {ours} in the source, {theirs} in the target" if difference.expected else f"  {name}")
+    counts = ", ".join(
+        f"{getattr(comparison, name):,} {name}"
+        for name in _COMPARISON_FIELDS
+        if name != "repaired" or comparison.repaired
+    )
+    say(
+        f"Compared: {counts}."
+        + (f" {_some(comparison.ignored, 'item')} only in the target passed over." if comparison.ignored else "")
+    )
+    if comparison.collisions:
+        say(f"{_some(comparison.collisions, 'source item')} would get the key of another.")
+    if comparison.rejected and rejects:
+        say(f"{_some(comparison.rejected, 'source record')} could not be compared:")
+        _show_rejects(comparison.first_rejects, comparison.rejected, comparison.rejects_file, console)
+
+
+def show_cutover(cutover: Cutover, console: Console) -> None:
+    if cutover.comparison:
+        show_comparison(cutover.comparison, console)
+    console.note(f"Cut over. {cutover.reason}") if cutover.safe else console.say(f"Do not switch yet. {cutover.reason}")
+
+
+def show_exports(exports: list[ExportStatus], console: Console, listing: bool) -> None:
+    if listing and not exports:
+        console.note("DynamoDB remembers no exports of this table.")
+    for export in exports:
+        covers = f"{export.since} to {export.time}" if export.since else export.time or "now"
+        items = "" if export.items is None else f", {_some(export.items, 'item')}"
+        if listing:
+            console.result(f"{export.status:11}  {covers}{items}  {export.location}")
+        else:
+            console.note(f"{export.status.replace('_', ' ').capitalize()}: {covers}{items}.")
+            console.result(export.location)
+
+
+def exports_json(exports: list[ExportStatus]) -> dict[str, Any]:
+    return {"exports": [asdict(export) for export in exports]}
+
+
+def show_import(summary: ImportSummary, console: Console) -> None:
+    say = console.note if summary.ok else console.say
+    say(
+        f"DynamoDB processed {_some(summary.processed, 'item')}: {summary.imported:,} loaded, "
+        f"{_some(summary.errors, 'error')}."
+    )
+    if not summary.ok and summary.processed + summary.errors:
+        say(
+            "The table lacks the items with errors, and after an unreadable line perhaps the rest of that file. "
+            f"See {summary.errors_at}."
+        )
+    elif not summary.ok:
+        say("The objects held no items. Check the prefix and the format.")
+
+
+def job_line(job: dict[str, Any]) -> str:
+    phase = job.get("phase", "Starting")
+    state = (
+        "paused"
+        if job["running"] and job.get("paused")
+        else "running"
+        if job["running"]
+        else "done"
+        if phase == "Cut over"
+        else "stopped"
+    )
+    parts = [phase + ("" if job.get("progress") is None else f" {job['progress']:.0%}"), f"{job.get('read', 0):,} read"]
+    if job.get("rejected"):
+        parts.append(f"{job['rejected']:,} rejected")
+    if job.get("lag") is not None:
+        parts += [
+            f"lag {job['lag']:.0f} s",
+            f"spool {job['spool_records']:,} changes ({job['spool_bytes'] / 2**20:,.1f} MB)",
+        ]
+    return f"{job['id']}  {state:7}  {job.get('title', '')}: {', '.join(parts)}"

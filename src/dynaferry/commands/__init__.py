@@ -1,0 +1,1 @@
+"""The library calls, one for each command."""

@@ -1,0 +1,235 @@
+"""`dynaferry sync`: copy a live table, follow its stream, and cut over."""
+
+import asyncio
+import math
+import time
+import uuid
+from contextlib import AsyncExitStack, closing
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+
+from dynaferry import ends
+from dynaferry.aws.client import DynamoDB, connect
+from dynaferry.commands import lifecycle
+from dynaferry.commands.export import source_via_export
+from dynaferry.commands.preparation import checked, paced, source_request
+from dynaferry.commands.settings import Settings
+from dynaferry.commands.target_table import TargetTable
+from dynaferry.concurrency import run
+from dynaferry.engine.comparer import Comparer
+from dynaferry.engine.plan import make_plan
+from dynaferry.engine.recheck import PacedReads
+from dynaferry.engine.transfer import Transfer, wait_out_late_writes
+from dynaferry.errors import DynaferryError, StoppedError, before_writing
+from dynaferry.options import Check, Connection, Follow, Job, Pace, Read, Shape, Write
+from dynaferry.pacing.governor import Governor
+from dynaferry.reporting import HeldNotes, Progress, Reporter
+from dynaferry.results import Cutover
+from dynaferry.sinks.table import TableSink, sender_for
+from dynaferry.sources.table import open_table_source
+from dynaferry.state.folder import digest_of
+from dynaferry.state.jobs import JobBusyError, JobFiles, JobState, all_jobs, hold
+from dynaferry.state.ledger import Ledger
+from dynaferry.streams import checks
+from dynaferry.streams.follower import Follower, GapError
+from dynaferry.streams.metrics import serving_metrics
+from dynaferry.streams.migration import Migration
+from dynaferry.streams.replay import Replay
+from dynaferry.streams.spool import StreamSpool
+
+# An export's cut can lie a minute before its stated time, and the stream must reach back past that.
+_STREAM_AGE_FOR_EXPORT = 180
+_WAY_OUT = (
+    "so changes are lost and the target is stale. Start over with --restart; "
+    "then `dynaferry verify` lists the items that were deleted meanwhile, as extra."
+)
+
+
+def sync(
+    source: str,
+    target: str,
+    *,
+    connection: Connection = Connection(),
+    from_connection: Connection | None = None,
+    to_connection: Connection | None = None,
+    follow: Follow = Follow(),
+    read: Read = Read(),
+    shape: Shape = Shape(),
+    write: Write = Write(),
+    pace: Pace = Pace(),
+    job: Job = Job(),
+    reporter: Reporter = Reporter(),
+) -> Cutover:
+    """Keep `target` equal to the shaped `source`. Returns after a cut-over: see `Cutover.safe`."""
+    old, new = connection.overlaid(from_connection), connection.overlaid(to_connection)
+    settings = Settings(
+        source=old, target=new, read=read, shape=shape, write=write, pace=pace, job=job, reporter=reporter
+    )
+    notes = HeldNotes(reporter)
+    try:
+        with before_writing():
+            return run(_sync(source, target, checked(settings), follow, notes))
+    finally:
+        notes.release()
+
+
+async def _sync(source_end: str, target_end: str, settings: Settings, follow: Follow, notes: HeldNotes) -> Cutover:
+    _check_options(source_end, target_end, settings)
+    async with AsyncExitStack() as stack:
+        address = ends.table_address(target_end, settings.target)
+        target = await stack.enter_async_context(TargetTable.opened(address, settings.write))
+        request = source_request(f"ddb://{source_end.removeprefix('ddb://')}", settings, ())
+        source = await stack.enter_async_context(open_table_source(request))
+        old = source.info.table
+        assert old is not None
+        new = await target.plan(source.info, settings.shape)
+        checks.check_migration(old, new, settings.shape, True)
+        # Names that the first items lack may well come later.
+        source.info.whole = False
+        plan = make_plan(source.info, settings.shape, Write(), new.keys, str(new))
+        shape_id, transform_code = lifecycle.shape_identity(settings.shape)
+        if not target.existing:
+            checks.check_migration(old, new, settings.shape, follow.enable_stream)
+        new, created = await target.ensure(notes)
+        # By name and not by table id, so that a re-created table stops this job instead of starting another.
+        id = digest_of("sync", old.client.url, old.arn, new.client.url, new.arn, shape_id)
+        try:
+            job = stack.enter_context(hold(id, f"sync {old} {new}"))
+        except JobBusyError:
+            if not follow.cutover or settings.job.restart:
+                raise
+            notes.release()
+            return await _ask_running_job(JobFiles(id), notes)
+        ends_id = digest_of(old.client.url, old.arn, new.client.url, new.arn)
+        _refuse_twin(job, ends_id, follow.cutover)
+        source.info.tell(notes)
+        if job.get("cut over") and not settings.job.restart:
+            raise DynaferryError(
+                f"This migration was cut over, so {new} may be live, and syncing again would overwrite it. "
+                "Give --restart if that is what you want."
+            )
+        resumed = lifecycle.begin(job, replace(settings.job, resume=True), transform_code, None, notes)
+        try:
+            if began_with := job.get("lineage"):
+                checks.check_lineage(began_with, old, new)
+        except GapError as error:
+            raise StoppedError(f"{error} while the job was stopped, {_WAY_OUT}") from error
+        checks.check_migration(old, new, settings.shape, follow.enable_stream)
+        if follow.metrics_port is not None:
+            stack.enter_context(serving_metrics(follow.metrics_port, job.status))
+        arn = await checks.ensure_stream(old, notes)
+        began_with = job.fixed("lineage", checks.lineage(old, new))
+        job.publish(ends=ends_id)
+        streams = await stack.enter_async_context(connect(old.client.session, "dynamodbstreams"))
+        description = (await streams.call("DescribeStream", arn, {"StreamArn": arn, "Limit": 1}))["StreamDescription"]
+        for client in (old.client, new.client, streams):
+            _wait_out_outages(client)
+        rejects = lifecycle.rejects_target(settings.job, False, job, new.name, None)
+        ledger = stack.enter_context(closing(Ledger(job, rejects, settings.job.max_rejects)))
+        spool = stack.enter_context(closing(StreamSpool(job.folder / "spool.db")))
+        governor = Governor()
+        budget, limits = await paced(
+            stack,
+            source,
+            request.read,
+            new,
+            governor,
+            settings.pace,
+            notes,
+            job.fixed("created", created),
+            endless=True,
+        )
+        notes.release(limits)
+        sink = TableSink(new, sender_for(new, plan.mode), governor, notes)
+
+        async def prepare_backfill(transfer: Transfer) -> Transfer:
+            if not job.fixed("via export", request.read.via_export or ""):
+                return transfer
+            if (wait := description.get("CreationRequestDateTime", 0) + _STREAM_AGE_FOR_EXPORT - time.time()) > 0:
+                notes.note(f"Waiting {wait:.0f} seconds, so that the stream reaches back past the export.")
+                await asyncio.sleep(wait)
+            via = replace(request, read=replace(request.read, via_export=job.get("via export")))
+            exported, via = await source_via_export(stack, source, via, job, notes)
+            return replace(transfer, source=exported, request=via)
+
+        scan, ours = replace(request, read=Read(segments=request.read.segments)), ["Read"] if job.get("created") else []
+        comparer = Comparer(
+            source, scan, plan, new, Check(one_way=True), settings.pace, budget, Reporter(), ours, spool.vacated
+        )
+        migration = Migration(
+            Transfer(source, plan, sink, job, ledger, budget, notes, "Backfilling", request, settings.pace),
+            Follower(streams, arn, spool),
+            spool,
+            Replay(
+                spool, str(old), None if "NEW" in (checks.view_type(old) or "") else PacedReads(old, source.governor)
+            ),
+            prepare_backfill,
+            drops_old_records=not job.fixed("via export", request.read.via_export or ""),
+            compare=comparer.run,
+            check_lineage=partial(checks.check_lineage_now, began_with, old, new),
+            cut_over_now=follow.cutover,
+        )
+        going_on = "Run the same command again to continue, before the stream's 24 hours run out."
+        with lifecycle.writing(job, ledger, sink, going_on, notes):
+            if resumed:
+                await wait_out_late_writes(job)
+            try:
+                result = await migration.run()
+            except GapError as error:
+                raise StoppedError(f"{error}, {_WAY_OUT}") from error
+        if result.safe:
+            spool.close()
+            for path in job.folder.glob("spool.db*"):
+                path.unlink()
+        job.publish(phase="Cut over" if result.safe else "Following", lag=None)
+        return result
+
+
+def _check_options(source: str, target: str, settings: Settings) -> None:
+    if ends.looks_like_file(source) or ends.looks_like_file(target):
+        raise DynaferryError(
+            f"sync goes from a table to a table. For files: dynaferry copy {ends.without_password(source)} {target}"
+        )
+    read, write = settings.read, settings.write
+    if read != Read(via_export=read.via_export, segments=read.segments):
+        raise DynaferryError("A stream cannot be filtered by an expression. Filter with --transform instead.")
+    if (
+        write.mode != "replace"
+        or write.newer_by
+        or write.update_expression
+        or write.allow_collisions
+        or settings.job.dry_run
+    ):
+        raise DynaferryError("sync replaces whole items, and takes only the options that create a table.")
+
+
+def _refuse_twin(job: JobState, ends_id: str, cutover: bool) -> None:
+    """A forgotten shape option would otherwise start a second job, writing other items to the same table."""
+    for other in all_jobs():
+        if other.id != job.id and other.status().get("ends") == ends_id and not job.get("started"):
+            raise DynaferryError(
+                f"The job {other.id} syncs these tables with other shape options. Give the same options"
+                f"{' with --cutover' if cutover else ''}, or stop it and run `dynaferry jobs forget {other.id}`."
+            )
+
+
+def _wait_out_outages(client: DynamoDB) -> None:
+    if client.patience == Connection().retry_for:
+        client.patience = math.inf
+
+
+async def _ask_running_job(job: JobFiles, reporter: Reporter) -> Cutover:
+    order = uuid.uuid4().hex
+    reporter.note(f"Asking the running job {job.id} to cut over.")
+    while True:
+        running, status = job.running, job.status()
+        if (answer := status.get("cutover", {})).get("order") == order:
+            return msgspec.convert(answer["result"], Cutover)
+        if not running:
+            raise StoppedError(f"The job {job.id} ended before it could cut over. Run this again to continue it.")
+        if job.orders().get("cutover") != order:
+            job.order(cutover=order)
+        reporter.progress(Progress(status.get("phase", "Waiting"), status.get("read", 0), status.get("progress")))
+        await asyncio.sleep(0.1)
