@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import msgspec
-from pyreqwest.exceptions import ConnectError, ConnectTimeoutError, RequestError
+from pyreqwest.exceptions import RequestError
 
 from dynaferry.aws.errors import AwsError, ThrottledError
 from dynaferry.aws.session import Session, is_loopback
@@ -89,8 +89,11 @@ class DynamoDB:
                 response = await request.body_bytes(body).build().send()
                 reply = (await response.bytes()).to_bytes()
             except RequestError as error:
-                failure = self._unreachable(error)
-                in_doubt = not isinstance(error, ConnectError | ConnectTimeoutError)
+                causes = [cause["message"] for cause in (error.details or {}).get("causes") or ()] or [error.message]
+                advice = "Check --endpoint-url, --region and the network."
+                failure = UnreachableError(f"No reply from {self.url}: {causes[-1]}. {advice}")
+                # Not by the error's class: a connection that breaks after the request is a ConnectError too.
+                in_doubt = "client error (Connect)" not in causes
             else:
                 checksum = response.get_header("x-amz-crc32")
                 intact = checksum is None or checksum == str(zlib.crc32(reply))
@@ -136,12 +139,6 @@ class DynamoDB:
         )
         message = str(body.get("message") or body.get("Message") or "")
         return (ThrottledError if throttled else AwsError)(f"dynamodb:{operation}", where, code, message, body)
-
-    def _unreachable(self, error: RequestError) -> DynaferryError:
-        causes = (error.details or {}).get("causes") or [{"message": error.message}]
-        return UnreachableError(
-            f"No reply from {self.url}: {causes[-1]['message']}. Check --endpoint-url, --region and the network."
-        )
 
     async def _renew(self, used: Signer, afresh: bool) -> None:
         async with self._renewing:
