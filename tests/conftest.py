@@ -1,0 +1,74 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("support")
+
+from support import servers  # noqa: E402
+from support.command import Command  # noqa: E402
+from support.db import Db  # noqa: E402
+from support.proxy import Proxy  # noqa: E402
+
+servers.isolate()
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_folders(tmp_path, monkeypatch):
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setenv("DYNAFERRY_STATE_DIR", str(tmp_path / "state"))
+
+
+def _server(start):
+    @pytest.fixture(scope="session")
+    def fixture():
+        with ExitStack() as stack:
+            try:
+                yield stack.enter_context(start())
+            except servers.NotInstalledError as missing:
+                (pytest.fail if os.environ.get("CI") else pytest.skip)(str(missing))
+
+    return fixture
+
+
+ministack_url = _server(servers.ministack)
+dynalite_url = _server(servers.dynalite)
+postgresql_url = _server(servers.postgresql)
+mariadb_url = _server(servers.mariadb)
+
+
+@pytest.fixture
+def db(request, monkeypatch):
+    """ministack, or the emulator that the test is parametrised with. Commands and library calls go to it."""
+    url = request.getfixturevalue(f"{getattr(request, 'param', 'ministack')}_url")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", url)
+    return Db(url)
+
+
+@pytest.fixture
+def proxy(db, monkeypatch):
+    """Commands and library calls go through it. The `db` fixture's own calls do not."""
+    proxy = Proxy(db.url)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+    yield proxy
+    proxy.close()
+
+
+@pytest.fixture
+def cli():
+    command = Command()
+    yield command
+    command.close()
+
+
+@pytest.fixture
+def samples():
+    if not servers.SAMPLES.is_dir():
+        pytest.skip("the folder of public samples is not beside the checkout")
+    return servers.SAMPLES

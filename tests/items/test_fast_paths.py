@@ -1,0 +1,55 @@
+"""The ways that skip work must give what the ordinary way gives."""
+
+import json
+
+from hypothesis import given, strategies as st
+
+from dynaferry.engine.plan import Plan
+from dynaferry.engine.preparer import Preparer
+from dynaferry.engine.row_template import RowTemplate
+from dynaferry.items.keys import KeyAttribute, KeySchema
+from dynaferry.options import Shape
+from dynaferry.records import Batch, Unreadable, cells_of
+from support.generators import tables, texts
+
+COLUMNS = ("id", "n", "g", "x%s")
+cells = texts | st.sampled_from(["", "7", "07", "1.0", "-2.50", "1e3", "9" * 39, '","', 'a",', "é" * 1100])
+kinds = st.sampled_from("SN")
+shapes = st.sampled_from(
+    [
+        Shape(),
+        Shape(types={"x%s": "N"}, empty="null"),
+        Shape(rename={"x%s": "box.in%side"}, empty="string"),
+        Shape(set={"tag": '100% "{x%s}" {id}', "fixed": "1"}, drop=["x%s"]),
+        Shape(rename={"id": "n", "n": "id"}, select=["id", "n"]),
+        Shape(types={"x%s": "N"}, drop=["x%s"]),
+    ]
+)
+
+
+def outcome(changes):
+    return list(map(json.loads, changes.items)), changes.keys, list(changes.owners), changes.rejected
+
+
+@given(
+    st.lists(st.lists(cells, min_size=4, max_size=4) | st.just(Unreadable("bad", "json", b"")), min_size=1, max_size=6),
+    shapes,
+    kinds,
+    kinds,
+    kinds,
+)
+def test_rows_through_the_template_equal_rows_through_the_shaper(rows, shape, hash_type, range_type, index_type):
+    keys = KeySchema(
+        (KeyAttribute("id", hash_type), KeyAttribute("n", range_type, 1024)), (KeyAttribute("g", index_type),)
+    )
+    preparer = Preparer(Plan(shape, keys))
+    assert RowTemplate.compile(preparer.shaper, COLUMNS)
+    slow = preparer.prepare(Batch([cells_of(row, COLUMNS) for row in rows], columns=COLUMNS))
+    assert outcome(preparer.prepare(Batch(rows, columns=COLUMNS))) == outcome(slow)
+
+
+@given(tables(5), kinds)
+def test_encoded_items_get_the_keys_and_rejects_of_decoded_ones(items, index_type):
+    preparer = Preparer(Plan(keys=KeySchema((KeyAttribute("id", "S"),), (KeyAttribute("a", index_type),))))
+    encoded = [json.dumps(item).encode() for item in items]
+    assert outcome(preparer.prepare(Batch(encoded))) == outcome(preparer.prepare(Batch(items)))

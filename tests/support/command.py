@@ -1,0 +1,121 @@
+"""Running the installed `dynaferry` command."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+PROGRAM = str(Path(sys.executable).with_name("dynaferry"))
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    def counts(self, *names):
+        return tuple(self.json[name] for name in names)
+
+    def says(self, *phrases):
+        for phrase in phrases:
+            assert phrase in self.err
+        return self
+
+
+class Running:
+    def __init__(self, arguments, env, stdin=subprocess.DEVNULL, **how):
+        self._out, self._err = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
+        command = [PROGRAM, *map(str, arguments)]
+        self.process = subprocess.Popen(
+            command, env=os.environ | env, stdin=stdin, stdout=self._out, stderr=self._err, **how
+        )
+
+    @property
+    def err(self):
+        return os.pread(self._err.fileno(), 1 << 24, 0).decode()
+
+    def wait(self, status=0):
+        self.process.wait(150)
+        result = Result(self.process.returncode, os.pread(self._out.fileno(), 1 << 26, 0).decode(), self.err)
+        assert status in (None, result.status), result.err
+        assert "Traceback" not in result.err, result.err
+        assert "Unexpected" not in result.err, result.err
+        return result
+
+    def kill(self):
+        assert self.process.poll() is None, self.err
+        self.process.kill()
+        self.process.wait()
+
+
+class Command:
+    """Calling it runs the command to its end, and checks the exit status."""
+
+    def __init__(self):
+        self._started = []
+
+    def __call__(self, *arguments, status=0, stdin=None, **how):
+        if stdin is None:
+            return self.start(*arguments, **how).wait(status)
+        running = self.start(*arguments, stdin=subprocess.PIPE, **how)
+        running.process.communicate(stdin)
+        return running.wait(status)
+
+    def start(self, *arguments, via=None, env=None, **how):
+        """`via` is the server or proxy to talk to, if not the test's own."""
+        endpoint = {"AWS_ENDPOINT_URL": via.url} if via else {}
+        self._started.append(Running(arguments, endpoint | (env or {}), **how))
+        return self._started[-1]
+
+    def close(self):
+        for running in self._started:
+            if running.process.poll() is None:
+                running.kill()
+
+
+def eventually(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return result
+
+
+def job_status():
+    """The status of the one job in the state folder, as it was last saved."""
+    files = list(Path(os.environ["DYNAFERRY_STATE_DIR"]).glob("jobs/*/status.json"))
+    try:
+        return json.loads(files[0].read_text()) | {"id": files[0].parent.name} if files else {}
+    except FileNotFoundError:
+        return {}
+
+
+def write(name, content):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return name
+
+
+def json_lines(name, documents):
+    return write(name, "".join(json.dumps(document) + "\n" for document in documents))
+
+
+def read_lines(name):
+    return [json.loads(line) for line in Path(name).read_bytes().splitlines()]
+
+
+def read_items(name):
+    return [line["Item"] for line in read_lines(name)]
+
+
+def rows_csv(count, name="rows.csv"):
+    return write(name, "id,n\n" + "".join(f"k{n},{n}\n" for n in range(count)))

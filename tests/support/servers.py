@@ -1,0 +1,103 @@
+"""The real servers that tests and benchmarks start, all on loopback."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from dynaferry.demo.emulator import Emulator, free_port, isolated_environment, wait_for_port
+
+ROOT = Path(__file__).parents[2]
+TOOLS = ROOT / ".tools"
+SAMPLES = ROOT.parent / "shared" / "samples"
+PASSWORD = "s3cret-pw"
+
+
+class NotInstalledError(Exception):
+    pass
+
+
+def isolate():
+    """From here on, every client in this process and its children has dummy keys and a dead loopback endpoint."""
+    environment = isolated_environment() | {"AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
+    os.environ.clear()
+    os.environ.update(environment)
+
+
+def find(program, *folders):
+    path = os.pathsep.join([*map(str, folders), os.environ["PATH"], "/usr/sbin"])
+    if found := shutil.which(program, path=path):
+        return found
+    raise NotInstalledError(f"{program} is not installed")
+
+
+@contextmanager
+def running(command, port, **how):
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **how)
+    try:
+        if not wait_for_port(port, process):
+            raise RuntimeError(f"{command[0]} did not start")
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(10)
+        except subprocess.TimeoutExpired:
+            process.kill()
+
+
+@contextmanager
+def ministack():
+    with tempfile.TemporaryDirectory() as folder:
+        emulator = Emulator.start(Path(folder))
+        try:
+            yield emulator.url
+        finally:
+            emulator.stop()
+
+
+@contextmanager
+def dynalite():
+    port = free_port()
+    program = find("dynalite", TOOLS / "node_modules" / ".bin")
+    delays = ["--createTableMs", "0", "--updateTableMs", "300"]
+    with running([program, "--host", "127.0.0.1", "--port", str(port), *delays], port):
+        yield f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def postgresql():
+    """Gives a URL with a password."""
+    initdb = find("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))
+    # PostgreSQL refuses to run as root.
+    user = {"user": "postgres", "cwd": "/"} if os.geteuid() == 0 else {}
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "password").write_text(PASSWORD)
+        if user:
+            shutil.chown(folder, "postgres")
+        data = f"{folder}/data"
+        setup = [initdb, "-D", data, "-U", "app", "-E", "UTF8", "--locale=C", "-A", "md5", "-N"]
+        subprocess.run([*setup, f"--pwfile={folder}/password"], check=True, capture_output=True, **user)
+        server = [str(Path(initdb).resolve().with_name("postgres")), "-D", data, "-h", "127.0.0.1", "-k", folder, "-F"]
+        with running([*server, "-p", str(port)], port, **user):
+            ready = [str(Path(initdb).resolve().with_name("pg_isready")), "-q", "-h", "127.0.0.1", "-p", str(port)]
+            assert any(subprocess.run(ready).returncode == 0 for _ in range(2000))
+            yield f"postgresql://app:{PASSWORD}@127.0.0.1:{port}/postgres"
+
+
+@contextmanager
+def mariadb():
+    server, install, port = find("mariadbd"), find("mariadb-install-db"), free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        common = ["--no-defaults", f"--datadir={folder}/data", *(["--user=root"] if os.geteuid() == 0 else [])]
+        subprocess.run([install, *common, "--skip-test-db"], check=True, capture_output=True)
+        Path(folder, "init.sql").write_text(
+            f"CREATE DATABASE shop CHARACTER SET utf8mb4;\nCREATE USER app@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';\n"
+            "GRANT ALL ON shop.* TO app@'127.0.0.1';\n"
+        )
+        network = ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket", "--skip-name-resolve"]
+        with running([server, *common, *network, f"--init-file={folder}/init.sql"], port):
+            yield f"mysql://app:{PASSWORD}@127.0.0.1:{port}/shop"
