@@ -107,7 +107,7 @@ def test_the_http_proxy_variables_are_honoured(cli, db, proxy, no_proxy, calls):
 
 
 def test_a_private_certificate_needs_the_ca_bundle(cli, db, proxy):
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -keyout {0}.key -out {0}.pem -subj /CN={0}"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -keyout {0}.key -out {0}.pem -subj /CN={0}"
     leaf = " -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
     for command in (request.format("ca"), request.format("server") + leaf):
         subprocess.run(command.split(), check=True, capture_output=True)
