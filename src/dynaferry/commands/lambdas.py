@@ -11,9 +11,8 @@ from dynaferry.aws.tables import open_table
 from dynaferry.commands.preparation import checked
 from dynaferry.commands.settings import Settings
 from dynaferry.concurrency import run
-from dynaferry.engine.plan import make_plan
 from dynaferry.errors import DynaferryError, StoppedError, before_writing
-from dynaferry.options import Connection, Shape, Write
+from dynaferry.options import Connection, Shape
 from dynaferry.reporting import Reporter
 from dynaferry.serverless.bundle import bundle, shape_setting
 from dynaferry.serverless.deployment import Deployment
@@ -65,9 +64,7 @@ def deploy_lambda(
         ):
             old = opened.info.table
             assert old is not None
-            checks.check_migration(old, new, settled, enable_stream)
-            opened.info.whole = False
-            make_plan(opened.info, settled, Write(), new.keys, str(new))
+            checks.plan_migration(opened.info, new, settled, enable_stream)
             opened.info.tell(reporter)
             role = to_connection and to_connection.role_arn
             if old.arn.split(":")[4] != new.arn.split(":")[4] and not role and new.reference != new.arn:

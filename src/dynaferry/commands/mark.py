@@ -31,7 +31,8 @@ from dynaferry.state.jobs import hold
 from dynaferry.state.ledger import Ledger
 from dynaferry.streams.checks import view_type
 
-_OURS = "begins_with(#dynaferry, :dynaferry)"
+_OURS = "#dynaferry BETWEEN :dynaferry AND :dynaferry_end"
+_BOUNDS = {":dynaferry": {"S": PREFIX}, ":dynaferry_end": {"S": PREFIX + "~"}}
 
 
 def mark(
@@ -101,7 +102,7 @@ async def _mark(name: str, attribute: str, clear: bool, settings: Settings, note
 def _also(read: Read, condition: str, attribute: str) -> Read:
     given = expression_parameters(read)
     names = given.get("ExpressionAttributeNames", {}) | {"#dynaferry": attribute}
-    values = given.get("ExpressionAttributeValues", {}) | {":dynaferry": {"S": PREFIX}}
+    values = given.get("ExpressionAttributeValues", {}) | _BOUNDS
     return replace(
         read,
         filter_expression=f"{condition} AND ({read.filter_expression})" if read.filter_expression else condition,
@@ -113,7 +114,7 @@ def _also(read: Read, condition: str, attribute: str) -> Read:
 async def _refuse_if_used(source: TableSource, attribute: str, reporter: Reporter) -> None:
     table = source.info.table
     assert table is not None
-    theirs = TableSource(table, _also(Read(), f"attribute_exists(#dynaferry) AND NOT {_OURS}", attribute))
+    theirs = TableSource(table, _also(Read(), f"attribute_exists(#dynaferry) AND NOT ({_OURS})", attribute))
     theirs.governor = source.governor
     parts, scanned = iter(theirs.info.stages[0]), 0
 
@@ -139,7 +140,7 @@ def _action(keys: KeySchema, attribute: str, value: str | None, key: bytes) -> A
         "UpdateExpression": "REMOVE #dynaferry",
         "ConditionExpression": f"attribute_exists(#key) AND {_OURS}",
         "ExpressionAttributeNames": {"#key": keys.names[0], "#dynaferry": attribute},
-        "ExpressionAttributeValues": {":dynaferry": {"S": PREFIX}},
+        "ExpressionAttributeValues": dict(_BOUNDS),
     }
     if value:
         request["UpdateExpression"] = "SET #dynaferry = :mark"

@@ -19,7 +19,6 @@ from dynaferry.commands.settings import Settings
 from dynaferry.commands.target_table import TargetTable
 from dynaferry.concurrency import run
 from dynaferry.engine.comparer import Comparer
-from dynaferry.engine.plan import make_plan
 from dynaferry.engine.recheck import PacedReads
 from dynaferry.engine.transfer import Transfer, wait_out_late_writes
 from dynaferry.errors import DynaferryError, StoppedError, before_writing
@@ -85,13 +84,9 @@ async def _sync(source_end: str, target_end: str, settings: Settings, follow: Fo
         old = source.info.table
         assert old is not None
         new = await target.plan(source.info, settings.shape)
-        checks.check_migration(old, new, settings.shape, True)
-        # Names that the first items lack may well come later.
-        source.info.whole = False
-        plan = make_plan(source.info, settings.shape, Write(), new.keys, str(new))
         shape_id, transform_code = lifecycle.shape_identity(settings.shape)
         if not target.existing:
-            checks.check_migration(old, new, settings.shape, follow.enable_stream)
+            checks.plan_migration(source.info, new, settings.shape, follow.enable_stream)
         new, created = await target.ensure(notes)
         # By name and not by table id, so that a re-created table stops this job instead of starting another.
         id = digest_of("sync", old.client.url, old.arn, new.client.url, new.arn, shape_id)
@@ -104,7 +99,6 @@ async def _sync(source_end: str, target_end: str, settings: Settings, follow: Fo
             return await _ask_running_job(JobFiles(id), notes)
         ends_id = digest_of(old.client.url, old.arn, new.client.url, new.arn)
         _refuse_twin(job, ends_id, follow.cutover)
-        source.info.tell(notes)
         if job.get("cut over") and not settings.job.restart:
             raise DynaferryError(
                 f"This migration was cut over, so {new} may be live, and syncing again would overwrite it. "
@@ -116,7 +110,8 @@ async def _sync(source_end: str, target_end: str, settings: Settings, follow: Fo
                 checks.check_lineage(began_with, old, new)
         except GapError as error:
             raise StoppedError(f"{error} while the job was stopped, {_WAY_OUT}") from error
-        checks.check_migration(old, new, settings.shape, follow.enable_stream)
+        plan = checks.plan_migration(source.info, new, settings.shape, follow.enable_stream)
+        source.info.tell(notes)
         if follow.metrics_port is not None:
             stack.enter_context(serving_metrics(follow.metrics_port, job.status))
         arn = await checks.ensure_stream(old, notes)

@@ -91,6 +91,9 @@ def _batches(
     while True:
         try:
             for row in reader:
+                if not row:
+                    ended += 1
+                    continue
                 record: Any = row
                 if len(row) != width or not row[0].strip() or row == header:
                     record = _odd_row(row, names, header)

@@ -17,6 +17,7 @@ from dynaferry.records import BATCH_BYTES, BATCH_RECORDS, Batch
 # The line on which a record starts, and its text.
 Texts = Iterator[tuple[int, str]]
 
+_HEAD = 1 << 16
 _NAME = r'"(?:[^"\\]|\\.)*"\s*:\s*'
 _SCAN_FIELDS = ("Count", "ScannedCount", "ConsumedCapacity", "LastEvaluatedKey", "NextToken")
 _SCAN_FIELD = rf'"(?:{"|".join(_SCAN_FIELDS)})"\s*:'
@@ -31,7 +32,7 @@ _MODEL = re.compile(r'\{\s*(?:"ModelName"\s*:\s*"[^"]*"\s*,\s*"ModelMetadata"|"D
 def read_json(source: Input) -> Iterator[Batch]:
     typed = {"json": False, "dynamodb-json": True}.get(source.format.from_format or "")
     with metered_text(source, newline=None) as (text, meter):
-        head = text.read(1 << 16)
+        head = text.read(_HEAD)
         if is_rejects_file(head):
             yield from read_rejects(source, _lines(head, text), meter)
             return
@@ -70,7 +71,10 @@ def _records(source: Input, head: str, text: TextIO) -> Texts:
     if _MODEL.match(start):
         return workbench.items(cursor, source)
     first_line = start.partition("\n")[0].rstrip()
-    if start.startswith("[") or not start or (not first_line.endswith("}") and not re.search(r"\n\{.", start)):
+    # Lines, unless the first is only part of a record or holds several, and no other starts a record.
+    whole = first_line.endswith("}") or len(first_line) > _HEAD // 2
+    one_a_line = re.search(r"\n\{.", start) or (whole and not re.search(r"\}\s*\{", first_line))
+    if start.startswith("[") or not one_a_line:
         return _values(cursor, source)
     return _lines(head, text)
 

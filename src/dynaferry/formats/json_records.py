@@ -1,26 +1,39 @@
 """One JSON text as a record."""
 
+import json
+from collections import Counter
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import msgspec
 
-from dynaferry.errors import BadRecordError
+from dynaferry.errors import BadRecordError, quoted
 from dynaferry.items.limits import check_values
 from dynaferry.items.shaper import Edit
 from dynaferry.items.values import TOO_DEEP, item_from_plain, looks_typed
 from dynaferry.records import Record, Unreadable
 
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
+_encode = msgspec.json.Encoder().encode
 
 
 def decode(text: bytes) -> Any:
     try:
-        return _decode(text)
+        document = _decode(text)
+        # A repeated name would lose a value unseen. It shows as a colon fewer when the record is encoded again.
+        if text.count(b":") != _encode(document).count(b":"):
+            json.loads(text, object_pairs_hook=_refuse_repeats, parse_int=str, parse_float=str)
+        return document
     except RecursionError:
         raise BadRecordError(f"it {TOO_DEEP}") from None
     except (msgspec.DecodeError, InvalidOperation, UnicodeError) as error:
         raise BadRecordError(f"it is not valid JSON ({error})") from None
+
+
+def _refuse_repeats(members: list[tuple[str, Any]]) -> None:
+    for name, count in Counter(name for name, _ in members).items():
+        if count > 1:
+            raise BadRecordError(f"it gives the name {quoted(name)} twice")
 
 
 def is_typed(text: bytes) -> bool:

@@ -8,6 +8,7 @@ from dynaferry.aws.definitions import Definition
 from dynaferry.errors import DynaferryError, quoted
 from dynaferry.formats.json_cursor import Cursor
 from dynaferry.formats.reading import Input
+from dynaferry.items.values import looks_typed
 
 
 def items(cursor: Cursor, source: Input) -> Iterator[tuple[int, str]]:
@@ -22,11 +23,22 @@ def items(cursor: Cursor, source: Input) -> Iterator[tuple[int, str]]:
         table = tables[name]
         source.definition = Definition(_description(table))
         found = [item for holder in [table, *table.get("TableFacets", ())] for item in holder.get("TableData", ())]
+        found = [{name: _untangled(value) for name, value in item.items()} for item in found]
     except (KeyError, TypeError, AttributeError) as error:
         raise DynaferryError(
             f"{source.name} is not a whole NoSQL Workbench model ({error!r}). Export it again."
         ) from None
     return enumerate(map(json.dumps, found), 1)
+
+
+def _untangled(value: Any) -> Any:
+    """Some versions of Workbench write the tag of a map or a list twice."""
+    match value:
+        case {"L": {"L": list()} as inner}:
+            return inner
+        case {"M": {"M": dict(content)} as inner} if len(inner) == 1 and (not content or looks_typed(content)):
+            return inner
+    return value
 
 
 def _description(table: dict[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ class Ceiling:
         self._sent = self._refused = 0
 
     def observe(self, epoch: int, sent: int, refused: int) -> None:
-        if epoch != self.epoch:
+        if epoch != self.epoch or not sent:
             return
         now = time.monotonic()
         if self._since is None:

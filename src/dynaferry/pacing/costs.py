@@ -122,7 +122,7 @@ def estimate(
 
 
 def _seconds(side: Side, needed: dict[str, float], raised: int | None) -> float:
-    warm = side.table.description.get("WarmThroughput", {}).get(f"{side.kind}UnitsPerSecond", _NEW_TABLE[side.kind])
+    warm = side.table.description.get("WarmThroughput", {}).get(f"{side.kind}UnitsPerSecond") or _NEW_TABLE[side.kind]
     capacity = {name: max(units, raised or 0) for name, units in side.capacity().items()}
     allowance = side.governor.allowance
     if allowance.credit:

@@ -91,13 +91,12 @@ class PipeSink(ImmediateSink):
     """Standard output in a format with one item to a line, which needs no spool."""
 
     def __init__(self, format: str, output: Output) -> None:
-        self._encode, self._output = LINE_FORMATS[format], output
+        self._encode, self._output, self._pipe = LINE_FORMATS[format], output, sys.stdout.buffer
 
     async def store(self, changes: Changes) -> None:
         self.touched = True
-        await asyncio.to_thread(_write_out, self._encode(changes.items, self._output))
+        await asyncio.to_thread(self._write, self._encode(changes.items, self._output))
 
-
-def _write_out(data: bytes) -> None:
-    sys.stdout.buffer.write(data)
-    sys.stdout.buffer.flush()
+    def _write(self, data: bytes) -> None:
+        self._pipe.write(data)
+        self._pipe.flush()

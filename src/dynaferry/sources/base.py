@@ -67,9 +67,10 @@ class SourceInfo:
 
     def tell(self, reporter: Reporter) -> None:
         """Pass on the notes that are new."""
-        while self.told < len(self.notes):
-            reporter.note(self.notes[self.told])
-            self.told += 1
+        distinct = list(dict.fromkeys(self.notes))
+        for note in distinct[self.told :]:
+            reporter.note(note)
+        self.told = len(distinct)
 
 
 class Source(Protocol):

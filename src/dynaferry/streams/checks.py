@@ -2,11 +2,13 @@
 
 from dynaferry.aws.tables import Table, describe
 from dynaferry.engine.key_mapping import keeps_keys, undetermined_keys
+from dynaferry.engine.plan import Plan, make_plan
 from dynaferry.errors import DynaferryError, quoted
 from dynaferry.items.keys import KeySchema
 from dynaferry.items.shaper import Shaper
-from dynaferry.options import Shape
+from dynaferry.options import Shape, Write
 from dynaferry.reporting import Reporter
+from dynaferry.sources.base import SourceInfo
 from dynaferry.streams.follower import GapError
 
 BOTH_IMAGES = "NEW_AND_OLD_IMAGES"
@@ -18,7 +20,9 @@ def view_type(table: Table) -> str | None:
     return specification["StreamViewType"] if specification.get("StreamEnabled") else None
 
 
-def check_migration(source: Table, target: Table, shape: Shape, enable_stream: bool) -> None:
+def plan_migration(info: SourceInfo, target: Table, shape: Shape, enable_stream: bool) -> Plan:
+    source = info.table
+    assert source is not None
     if source.description.get("TableArn") == target.description.get("TableArn") and source.id == target.id:
         raise DynaferryError(f"{source} is both source and target. Name another table.")
     if shape.limit is not None or shape.infer:
@@ -26,10 +30,13 @@ def check_migration(source: Table, target: Table, shape: Shape, enable_stream: b
     view = view_type(source) or (BOTH_IMAGES if enable_stream else None)
     if view is None:
         raise DynaferryError(f"The stream of {source} is off. Give --enable-stream to switch it on; it then stays on.")
-    check_shape(Shaper(shape, target.keys), source.keys, target.keys, "OLD" in view)
+    _check_shape(Shaper(shape, target.keys), source.keys, target.keys, "OLD" in view)
+    # Names that today's items lack may well come later.
+    info.whole = False
+    return make_plan(info, shape, Write(), target.keys, str(target))
 
 
-def check_shape(shaper: Shaper, source: KeySchema, target: KeySchema, has_old_images: bool) -> None:
+def _check_shape(shaper: Shaper, source: KeySchema, target: KeySchema, has_old_images: bool) -> None:
     if not shaper.transform and (lost := undetermined_keys(shaper, source, target)):
         raise DynaferryError(
             f"The target's key, {target}, does not determine the source's {quoted(lost[0])}, so deleting one item "

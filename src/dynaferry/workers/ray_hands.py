@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import Any
 from unittest import mock
 
@@ -37,7 +38,9 @@ def ray_cluster(address: str, workers: int) -> Iterator[int]:
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise DynaferryError(f"The Ray cluster {address} cannot be used: {error}. Check --ray.") from error
     try:
-        yield workers if workers > 1 else max(1, int(ray.cluster_resources().get("CPU", 1)))
+        # Ray prints its own news to stdout, which is for results.
+        with redirect_stdout(sys.stderr):
+            yield workers if workers > 1 else max(1, int(ray.cluster_resources().get("CPU", 1)))
     finally:
         if ours:
             ray.shutdown()
