@@ -92,7 +92,7 @@ def test_what_would_fail_later_is_refused_first(cli, db, proxy, service, url):
 
 def test_the_quota_is_waited_for_and_a_lost_reply_starts_no_second_export(cli, db, proxy, url):
     proxy.on(START, lambda call: error("LimitExceededException", "too many") if call.number == 1 else None)
-    proxy.on(START, lambda call: service._start(call) and DROP if call.number == 2 else None)
+    proxy.on(START, lambda call: service.start(call) and DROP if call.number == 2 else None)
     service = ExportService(proxy, db)
     cli("export", service.table(), url).says("Waiting for other jobs")
     assert (len(proxy.made(START)), len(service.exports)) == (3, 1)

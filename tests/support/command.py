@@ -44,7 +44,7 @@ class Running:
         return os.pread(self._err.fileno(), 1 << 24, 0).decode()
 
     def wait(self, status=0):
-        self.process.wait(150)
+        self.process.wait(100)
         result = Result(self.process.returncode, os.pread(self._out.fileno(), 1 << 26, 0).decode(), self.err)
         assert status in (None, result.status), result.err
         assert "Traceback" not in result.err, result.err

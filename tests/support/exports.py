@@ -91,10 +91,12 @@ class ExportService:
         self.now = int(time.time()) - 300
         self.failure = None
         self.running = False
+        # Which of the table's present items were there at the export's time.
+        self.cut = list
         self._s3 = db.client("s3")
         for operation, rule in {
             "DescribeContinuousBackups": self._backups,
-            "ExportTableToPointInTime": self._start,
+            "ExportTableToPointInTime": self.start,
             "DescribeExport": self._describe,
             "ListExports": self._list,
         }.items():
@@ -111,7 +113,7 @@ class ExportService:
         recovery |= {"EarliestRestorableDateTime": self.now - 35 * 24 * HOUR, "LatestRestorableDateTime": self.now}
         return reply(answer)
 
-    def _start(self, call):
+    def start(self, call):
         request = call.json
         assert request["TableArn"].startswith("arn:")
         arn = f"{request['TableArn']}/export/{request['ClientToken']}"
@@ -120,7 +122,7 @@ class ExportService:
             return error("ValidationException", "the window must be from 15 minutes to 24 hours")
         if arn not in self.exports:
             table = Table(self.db, request["TableArn"].rpartition("/")[2])
-            items = [] if window else table.items(**request.get("FilterSpecification", {}))
+            items = [] if window else self.cut(table.items(**request.get("FilterSpecification", {})))
             folder = write_export(
                 request.get("S3Prefix", ""),
                 items,

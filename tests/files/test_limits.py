@@ -1,0 +1,83 @@
+"""Input past a limit is refused in bounded memory, and data never acts as anything but data."""
+
+import gzip
+import os
+import pty
+import zipfile
+from contextlib import suppress
+
+import pytest
+
+import dynaferry
+from dynaferry.storage.compression import zstd
+from support.command import PROGRAM, rows_csv, write
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "filling"),
+    [
+        ("a.csv.zst", b"id\n", b"x"),
+        ("a.csv.zst", b"id\n", b"\n"),
+        ("a.csv.zst", b'id,n\na,"', b"x\n"),
+        ("a.jsonl.zst", b'{"id":"a"}\n{"id":"', b"x"),
+        ("a.json.zst", b'[{"id":"', b"x"),
+        ("a.json.zst", b"[", b" "),
+        ("a.ion.zst", b"$ion_1_0 ", b"{"),
+    ],
+)
+def test_a_compression_bomb_is_refused_without_being_unpacked(name, start, filling):
+    # A terabyte, which no test could wait for.
+    write(name, zstd.compress(start) + zstd.compress(filling * (1 << 26)) * (1 << 14))
+    with pytest.raises(dynaferry.RefusedError, match="over 16 MB without ending a record"):
+        dynaferry.copy(name, "out.jsonl")
+
+
+def test_a_workbook_bomb_is_refused():
+    with zipfile.ZipFile("a.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/worksheets/sheet1.xml", b" " * (64 << 20))
+    with pytest.raises(dynaferry.RefusedError, match="unpacks to 64 MB"):
+        dynaferry.copy("a.xlsx", "out.jsonl")
+
+
+def test_too_many_columns_are_refused():
+    with pytest.raises(dynaferry.RefusedError, match="200,000 columns"):
+        dynaferry.copy(write("a.csv.gz", gzip.compress(b"c," * 200_001)), "out.jsonl")
+
+
+@pytest.mark.parametrize("depth", [33, 100_000])
+@pytest.mark.parametrize(
+    ("name", "line"), [("a.jsonl", '{"id":"a","v":%s}'), ("a.ion", "{Item:{v:%s}}"), ("a.csv", "v\n%s")]
+)
+def test_nesting_past_the_limit_is_one_reject(name, line, depth):
+    shape = dynaferry.Shape(types={"v": "json"})
+    assert dynaferry.copy(write(name, line % ("[" * depth + "]" * depth)), "out.jsonl", shape=shape).rejected == 1
+
+
+def on_a_terminal(*arguments):
+    ours, theirs = pty.openpty()
+    process = os.posix_spawn(
+        PROGRAM,
+        [PROGRAM, *map(str, arguments)],
+        os.environ | {"TERM": "xterm"},
+        file_actions=[(os.POSIX_SPAWN_DUP2, theirs, 2)],
+    )
+    os.close(theirs)
+    shown = b""
+    with suppress(OSError):
+        while data := os.read(ours, 65536):
+            shown += data
+    os.waitpid(process, 0)
+    return shown.decode()
+
+
+def test_text_from_data_is_neither_markup_nor_control_codes(db):
+    name = write("[red]\x1b]0;x\x07.csv", "id,n\na,[bold]\x1b[31m\x9b\n")
+    shown = on_a_terminal("copy", name, "[blink]out.jsonl", "--type", "n:N")
+    assert "[red]\\u001b]0;x\\u0007.csv, line 2: 'n': '[bold]\\x1b[31m\\x9b'" in shown
+    assert "Writing [blink]out.jsonl" in shown
+    assert "\x07" not in shown
+
+
+def test_a_terminal_gets_a_bar_with_rate_and_time_left(db):
+    shown = on_a_terminal("copy", rows_csv(4000), db.create(), "--max-wcu", 1000)
+    assert all(part in shown for part in ("Copying", "━", "/s, ", " left"))

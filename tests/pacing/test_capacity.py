@@ -1,0 +1,103 @@
+import signal
+import time
+
+import pytest
+
+from support.command import rows_csv
+from support.db import numbered
+from support.proxy import error, reply
+
+pytestmark = pytest.mark.parametrize("db", ["dynalite"], indirect=True)
+NORMAL = [(2, 3), (2, 3)]
+
+
+@pytest.fixture
+def table(db):
+    return db.create(indexes=["g:S"], capacity=(2, 3))
+
+
+def raised_and_stuck(cli, proxy, table):
+    gate = proxy.gate("BatchWriteItem")
+    running = cli.start("copy", rows_csv(5), table, "--raise-wcu", 50)
+    gate.wait()
+    assert table.capacity() == [(2, 50), (2, 50)]
+    return running
+
+
+def test_capacity_is_in_effect_before_the_first_write_and_put_back_after(cli, proxy, table):
+    running = raised_and_stuck(cli, proxy, table)
+    assert table.describe()["TableStatus"] == "ACTIVE"
+    cli("jobs", "restore").says("No capacity is owed by a job that has ended")
+    proxy.heal()
+    running.wait().says("is back at 3 write units")
+    assert table.capacity() == NORMAL
+
+
+def test_it_is_put_back_after_a_failure_and_after_ctrl_c(cli, proxy, table):
+    running = raised_and_stuck(cli, proxy, table)
+    running.process.send_signal(signal.SIGINT)
+    running.wait(130)
+    assert table.capacity() == NORMAL
+    proxy.heal()
+    proxy.on("BatchWriteItem", lambda call: error("AccessDeniedException"))
+    cli("copy", "rows.csv", table, "--raise-wcu", 50, "--restart", status=2).says("is back at")
+    assert table.capacity() == NORMAL
+
+
+@pytest.mark.parametrize("payer", ["jobs restore", "the next job", "the resumed job"])
+def test_after_a_kill_the_debt_is_shown_and_paid(cli, proxy, table, payer):
+    raised_and_stuck(cli, proxy, table).kill()
+    proxy.heal()
+    assert "is owed a return to 3 write units, 3 write units on index by_g" in cli("jobs").out
+    commands = {
+        "jobs restore": ["jobs", "restore"],
+        "the next job": ["copy", table, "out.jsonl"],
+        "the resumed job": ["copy", "rows.csv", table, "--raise-wcu", 50, "--resume"],
+    }
+    cli(*commands[payer])
+    assert (table.capacity(), cli("jobs", "--json").json["owed"], len(proxy.made("UpdateTable"))) == (NORMAL, [], 2)
+
+
+def test_a_refused_decrease_stays_owed(cli, proxy, table):
+    proxy.on(
+        "UpdateTable", lambda call: error("LimitExceededException", "no decreases left") if call.number == 2 else None
+    )
+    cli("copy", rows_csv(5), table, "--raise-wcu", 50, status=3).says(
+        "All the data is written", "dynaferry jobs restore"
+    )
+    cli("jobs", "restore")
+    assert table.capacity() == NORMAL
+
+
+def test_it_is_not_raised_when_it_could_not_be_put_back(cli, proxy, table):
+    def decreased_four_times(call):
+        described = call.forward().json
+        described["Table"]["ProvisionedThroughput"] |= {
+            "NumberOfDecreasesToday": 4,
+            "LastDecreaseDateTime": time.time() + 60,
+        }
+        return reply(described)
+
+    proxy.on("DescribeTable", decreased_four_times)
+    cli("copy", rows_csv(5), table, "--raise-wcu", 50, status=2).says("4 capacity decreases today", "UTC")
+    assert not proxy.made("UpdateTable")
+
+
+def test_auto_scaling_is_held_up_and_put_back(cli, proxy, table):
+    target = {"ServiceNamespace": "dynamodb", "ResourceId": f"table/{table.name}", "MinCapacity": 3, "MaxCapacity": 10}
+    target["ScalableDimension"] = "dynamodb:table:WriteCapacityUnits"
+    proxy.on("DescribeScalableTargets", lambda call: reply({"ScalableTargets": [target]}))
+    proxy.on("RegisterScalableTarget", lambda call: reply({}))
+    cli("copy", rows_csv(5), table, "--raise-wcu", 50)
+    assert [call.json for call in proxy.made("RegisterScalableTarget")] == [
+        target | {"MinCapacity": 50, "MaxCapacity": 50},
+        target,
+    ]
+
+
+def test_reads_are_raised_on_the_source_and_on_demand_is_explained(cli, db, proxy, table):
+    table.put(*numbered(1))
+    seen = []
+    proxy.on("BatchWriteItem", lambda call: seen.append(table.capacity()))
+    cli("copy", table, db.create(), "--raise-rcu", 40, "--raise-wcu", 40).says("is on demand", "pre-warm")
+    assert (seen, table.capacity()) == ([[(40, 3), (40, 3)]], NORMAL)

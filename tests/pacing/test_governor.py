@@ -1,0 +1,118 @@
+"""Rates are checked in virtual time. Real ones are measured by `make bench`."""
+
+import asyncio
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from dynaferry.aws.tables import Table
+from dynaferry.concurrency import all_of
+from dynaferry.pacing.budget import Side
+from dynaferry.pacing.governor import Allowance, Governor, consumed_units
+from support.command import eventually, job_status, rows_csv, write
+from support.fake_stream import VirtualTimeLoop
+from support.proxy import throttled
+
+
+@pytest.mark.parametrize(
+    ("limits", "table_cost", "index_cost", "items_a_second"),
+    [
+        ({"total": 100}, 1, 0, 100),
+        ({"total": 3000}, 2, 4, 500),
+        ({"total": 800}, 400, 0, 2),
+        ({"table": 500, "index:g": 100}, 1, 2, 50),
+    ],
+)
+def test_a_limit_holds_whatever_an_item_turns_out_to_cost(monkeypatch, limits, table_cost, index_cost, items_a_second):
+    async def main():
+        monkeypatch.setattr(time, "monotonic", asyncio.get_running_loop().time)
+        governor, end, sent = Governor(), time.monotonic() + 20, []
+        governor.allow(Allowance(limits))
+
+        async def sender():
+            while await governor.turn() or time.monotonic() < end:
+                sent.append(count := governor.portion(25))
+                charge = governor.charge(count)
+                await asyncio.sleep(0.03)
+                indexes = {"g": {"CapacityUnits": count * index_cost}}
+                reported = [{"CapacityUnits": count * (table_cost + index_cost), "GlobalSecondaryIndexes": indexes}]
+                governor.settle(charge, count, 0, consumed_units(reported, 0))
+
+        await all_of(*(sender() for _ in range(50)))
+        return sum(sent) / 20
+
+    with asyncio.Runner(loop_factory=VirtualTimeLoop) as runner:
+        assert runner.run(main()) == pytest.approx(items_a_second, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("capacity", "loopback", "settings", "limits", "phrase"),
+    [
+        ((10, 200), False, {}, {"table": 100, "index:by_g": 100}, "half of what is provisioned. --max-wcu"),
+        ((10, 200), False, {"estimated_units": 10**6}, {"table": 100, "index:by_g": 100}, "half"),
+        ((10, 200), False, {"ours": True}, {}, "ramping up"),
+        ((10, 200), False, {"limit": "80%"}, {"table": 160, "index:by_g": 160}, "--max-wcu 80%"),
+        ((10, 200), False, {"limit": "none"}, {}, "no limit"),
+        ((10, 200), True, {}, {}, "local endpoint"),
+        (None, False, {}, {}, "ramping up until throttled"),
+    ],
+)
+def test_the_default_limit(db, capacity, loopback, settings, limits, phrase):
+    table = Table(SimpleNamespace(loopback=loopback), "t", db.create(indexes=["g:S"], capacity=capacity).describe())
+    allowance, sentence = Side("Write", table, Governor(), **{"limit": None} | settings).allowance()
+    assert (allowance.limits, allowance.credit) == (limits, 0)
+    assert phrase in sentence
+
+
+def test_a_small_job_may_spend_burst_capacity_and_no_more(db):
+    table = Table(SimpleNamespace(loopback=False), "t", db.create(capacity=(5, 5)).describe())
+    allowance, _ = Side("Write", table, Governor(), None, estimated_units=500).allowance()
+    assert allowance.credit * allowance.limits["table"] == 750
+
+
+def test_the_first_line_says_which_limit_applies(cli, db):
+    result = cli("copy", rows_csv(3), db.absent(), "--create", "--key", "id", "--infer", "--max-wcu", 900)
+    assert "at most 900 units a second" in result.err.splitlines()[0]
+
+
+@pytest.mark.parametrize(
+    ("reason", "resource", "words"),
+    [
+        ("TableWriteProvisionedThroughputExceeded", "table/t", "the table is at its provisioned capacity"),
+        ("IndexWriteMaxOnDemandThroughputExceeded", "table/t/index/by_g", "the index by_g is at its on-demand maximum"),
+        ("TableWriteKeyRangeThroughputExceeded", "table/t", "one partition"),
+        ("TableWriteAccountLimitExceeded", "table/t", "account's throughput quota"),
+    ],
+)
+def test_throttling_is_explained(cli, db, proxy, reason, resource, words):
+    proxy.on("BatchWriteItem", lambda call: throttled(reason, resource) if call.number == 1 else None)
+    cli("copy", rows_csv(3), db.create()).says(words)
+
+
+def test_a_hot_partition_key_holds_up_no_other(cli, db, proxy):
+    table = db.create("id:S", "n:N")
+    write("a.csv", "id,n\n" + "".join(f"{'hot' if n < 300 else f'k{n}'},{n}\n" for n in range(3000)))
+    proxy.on("BatchWriteItem", lambda call: call.leave_unprocessed(lambda entry: "hot" in str(entry)))
+    running = cli.start("copy", "a.csv", table)
+    eventually(lambda: len(table.items()) == 2700)
+    assert job_status()["read"] == 0
+    proxy.heal()
+    running.wait()
+    assert len(table.items()) == 3000
+
+
+def test_a_running_job_is_paused_and_given_a_new_limit(cli, db, proxy):
+    table = db.create()
+    running = cli.start("copy", rows_csv(3000), table, "--max-wcu", 10)
+    id = eventually(lambda: proxy.made("BatchWriteItem") and job_status()["id"])
+    cli("jobs", "pause", id)
+    eventually(lambda: job_status()["paused"])
+    assert "paused" in cli("jobs").out
+    sent = len(proxy.made("BatchWriteItem"))
+    cli("jobs", "limit", id, "--max-wcu", "none")
+    eventually(lambda: "no limit" in running.err)
+    assert len(proxy.made("BatchWriteItem")) == sent
+    cli("jobs", "continue", id)
+    running.wait()
+    assert len(table.items()) == 3000
