@@ -10,11 +10,12 @@ from typing import Any
 
 import msgspec
 from pyreqwest.exceptions import RequestError
+from pyreqwest.http import Url
 
 from dynaferry.aws.errors import AwsError, ThrottledError
 from dynaferry.aws.session import Session, is_loopback
 from dynaferry.aws.signing import Signer
-from dynaferry.aws.transport import http_client
+from dynaferry.aws.transport import Waves, http_client
 from dynaferry.errors import DynaferryError
 
 _TARGETS = {"dynamodb": "DynamoDB_20120810.", "dynamodbstreams": "DynamoDBStreams_20120810."}
@@ -48,13 +49,14 @@ class DynamoDB:
         self.region: str = meta.region_name
         self.loopback = is_loopback(self.url)
         self.patience = session.connection.retry_for
-        self._service = service
+        self._service, self._parsed_url = service, Url(self.url)
         self._target = _TARGETS[service]
         self._http = http_client(self.url, session.connection.timeout, session.setting("ca_bundle"))
         self._signer = self._new_signer(afresh=False)
         self._signer_made = time.monotonic()
         self._renewing = asyncio.Lock()
         self._answered = False
+        self._waves = Waves()
 
     async def call(self, operation: str, where: str, request: dict[str, Any]) -> dict[str, Any]:
         reply: dict[str, Any] = msgspec.json.decode(
@@ -83,10 +85,12 @@ class DynamoDB:
                 # An outage of the credentials' source matters only once the keys in hand expire.
                 with suppress(DynaferryError):
                     await self._renew(self._signer, afresh=False)
-            signer, failure = self._signer, None
+            signer = self._signer
+            failure: DynaferryError
             try:
-                request = self._http.post(self.url).headers(signer.headers(self._target + operation, body))
-                response = await request.body_bytes(body).build().send()
+                headers = signer.headers(self._target + operation, body)
+                await self._waves.join()
+                response = await self._http.post(self._parsed_url).headers(headers).body_bytes(body).build().send()
                 reply = (await response.bytes()).to_bytes()
             except RequestError as error:
                 causes = [cause["message"] for cause in (error.details or {}).get("causes") or ()] or [error.message]
@@ -97,24 +101,21 @@ class DynamoDB:
             else:
                 checksum = response.get_header("x-amz-crc32")
                 intact = checksum is None or checksum == str(zlib.crc32(reply))
-                if intact and response.status == 200:
-                    self._answered = True
-                    return reply
-                in_doubt = True
-            if failure is None and not intact:
-                failure = UnreachableError(f"Replies from {self.url} fail their checksum. Check the network.")
-            elif failure is None:
                 self._answered = True
-                failure = refusal = self._refusal(operation, where, response.status, reply)
-                in_doubt = response.status >= 500 or refusal.code in _MAY_HAVE_APPLIED
-                if isinstance(refusal, ThrottledError):
-                    if on_throttle:
-                        on_throttle(refusal)
-                elif refusal.code in _EXPIRED and renewals < 3:
-                    renewals += 1
-                    await self._renew(signer, afresh=True)
-                elif not in_doubt and refusal.code not in _BUSY:
-                    raise refusal
+                if intact and response.status == 200:
+                    return reply
+                failure, in_doubt = UnreachableError(f"Replies from {self.url} fail their checksum."), True
+                if intact:
+                    failure = self._refusal(operation, where, response.status, reply)
+                    in_doubt = response.status >= 500 or failure.code in _MAY_HAVE_APPLIED
+            if isinstance(failure, ThrottledError):
+                if on_throttle:
+                    on_throttle(failure)
+            elif isinstance(failure, AwsError) and failure.code in _EXPIRED and renewals < 3:
+                renewals += 1
+                await self._renew(signer, afresh=True)
+            elif isinstance(failure, AwsError) and not in_doubt and failure.code not in _BUSY:
+                raise failure
             if in_doubt and on_doubt:
                 on_doubt()
             attempt += 1

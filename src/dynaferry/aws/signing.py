@@ -15,12 +15,12 @@ class Signer:
         self._host = parts.netloc.rpartition("@")[2].removesuffix(default_port)
         self._path = parts.path or "/"
         self._region = region
+        self._added = ("authorization", "x-amz-date", *(["x-amz-security-token"] if token else ()))
         self._provider = auth.AwsCredentialsProvider.new_static(access_key, secret_key, token)
 
     def headers(self, target: str, body: bytes, now: datetime | None = None) -> list[tuple[str, str]]:
-        headers = HttpHeaders(
-            [("host", self._host), ("content-type", "application/x-amz-json-1.0"), ("x-amz-target", target)]
-        )
+        fixed = [("host", self._host), ("content-type", "application/x-amz-json-1.0"), ("x-amz-target", target)]
+        headers = HttpHeaders(fixed)
         config = auth.AwsSigningConfig(
             credentials_provider=self._provider,
             region=self._region,
@@ -31,4 +31,4 @@ class Signer:
         )
         # With static keys the signing is done before the call returns.
         auth.aws_sign_request(HttpRequest("POST", self._path, headers), config).result()
-        return list(headers)
+        return [*fixed, *((name, headers.get(name)) for name in self._added)]

@@ -1,7 +1,9 @@
 """The pooled HTTP connection, set up as botocore would set up its own."""
 
+import asyncio
 import os
 import re
+import time
 from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -11,6 +13,8 @@ from pyreqwest.client import Client, ClientBuilder
 from pyreqwest.proxy import ProxyBuilder
 
 CONNECT_SECONDS = 4
+_SMALLEST_WAVE = 8
+_SECONDS_A_REQUEST, _LONGEST_PAUSE = 60e-6, 0.003
 
 
 def http_client(url: str, timeout: float, ca_bundle: str | None) -> Client:
@@ -36,3 +40,25 @@ def http_client(url: str, timeout: float, ca_bundle: str | None) -> Client:
         for pem in re.findall(rb"-----BEGIN CERT[^-]*-----[^-]+-----END[^-]*-----", Path(bundle).read_bytes()):
             builder = builder.add_root_certificate_pem(pem)
     return builder.build()
+
+
+class Waves:
+    """Lets requests that are ready together go out together, and their replies gather.
+
+    The transport has a thread of its own. Handing the GIL to and fro for each request costs more than the request.
+    """
+
+    def __init__(self) -> None:
+        self._size = 0
+
+    async def join(self) -> None:
+        await asyncio.sleep(0)
+        if not self._size:
+            asyncio.get_running_loop().call_soon(self._gather)
+        self._size += 1
+
+    def _gather(self) -> None:
+        size, self._size = self._size, 0
+        if size >= _SMALLEST_WAVE:
+            # Blocks the loop on purpose, for about as long as the transport needs to send them.
+            time.sleep(min(size * _SECONDS_A_REQUEST, _LONGEST_PAUSE))

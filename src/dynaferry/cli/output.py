@@ -1,7 +1,9 @@
 """Results in words, and as the JSON that `--json` prints."""
 
 import json
+import os
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from dynaferry.cli.console import Console, duration
@@ -80,6 +82,7 @@ def _show_rejects(first: list[dict[str, Any]], count: int, file: str | None, con
     if count > len(first) > 0:
         console.say(f"  and {count - len(first):,} more")
     if file:
+        file = file.removeprefix(f"{Path.cwd()}{os.sep}")
         console.say(f"The rejects are in {file}. Mend them there, and load that file with the same options.")
 
 

@@ -19,9 +19,11 @@ from dynaferry.commands.settings import Settings
 from dynaferry.commands.target_table import TargetTable
 from dynaferry.concurrency import run
 from dynaferry.engine.comparer import Comparer
+from dynaferry.engine.key_mapping import keeps_keys
 from dynaferry.engine.recheck import PacedReads
 from dynaferry.engine.transfer import Transfer, wait_out_late_writes
 from dynaferry.errors import DynaferryError, StoppedError, before_writing
+from dynaferry.items.shaper import Shaper
 from dynaferry.options import Check, Connection, Follow, Job, Pace, Read, Shape, Write
 from dynaferry.pacing.governor import Governor
 from dynaferry.reporting import HeldNotes, Progress, Reporter
@@ -158,7 +160,10 @@ async def _sync(source_end: str, target_end: str, settings: Settings, follow: Fo
             Follower(streams, arn, spool),
             spool,
             Replay(
-                spool, str(old), None if "NEW" in (checks.view_type(old) or "") else PacedReads(old, source.governor)
+                spool,
+                str(old),
+                None if "NEW" in (checks.view_type(old) or "") else PacedReads(old, source.governor),
+                not keeps_keys(Shaper(plan.shape, new.keys), old.keys, new.keys),
             ),
             prepare_backfill,
             drops_old_records=not job.fixed("via export", request.read.via_export or ""),

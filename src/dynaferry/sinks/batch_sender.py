@@ -5,7 +5,7 @@ import msgspec
 from dynaferry.aws.errors import AwsError, ThrottledError
 from dynaferry.aws.tables import Table
 from dynaferry.records import Deletion
-from dynaferry.sinks.writes import Attempt, Write, blames_the_item, take_over
+from dynaferry.sinks.writes import Attempt, Write, blames_the_item, item_of, take_over
 
 _ALL_DONE = (b'{"UnprocessedItems":{}}', b'{"UnprocessedItems": {}}', b"{}")
 
@@ -43,8 +43,8 @@ class BatchSender:
                 await self._find_culprits(attempt, half, inner)
 
     async def _send(self, attempt: Attempt, writes: list[Write]) -> None:
-        items = [write[1] for write in writes]
-        if Deletion in set(map(type, items)):
+        items = list(map(item_of, writes))
+        if Deletion in map(type, items):
             entries = b",".join(
                 b'{"DeleteRequest":{"Key":%b}}' % item
                 if type(item) is Deletion

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Collection
 
 from dynaferry.items.keys import Key
-from dynaferry.sinks.writes import Write
+from dynaferry.sinks.writes import Write, key_of
 
 
 class KeyOrder:
@@ -35,7 +35,7 @@ class KeyOrder:
     def release(self, writes: list[Write], refused: Collection[Key]) -> tuple[list[Write], list[Write]]:
         """These writes are over. Returns those that they stand in for, and those that may go now."""
         if not self._waiting and not self._overtaken:
-            self._out.difference_update([write[0] for write in writes])
+            self._out.difference_update(map(key_of, writes))
             return [], []
         stored: list[Write] = []
         free = []

@@ -4,6 +4,7 @@ import heapq
 import random
 import time
 from collections import Counter, deque
+from itertools import islice
 
 from dynaferry.sinks.writes import Write
 
@@ -16,6 +17,7 @@ class Lanes:
     """A lane is a partition key, or a part of the source. Lanes take turns, and a throttled one rests."""
 
     def __init__(self) -> None:
+        self.count = 0
         self._in_order: deque[Write] | None = deque()
         self._lanes: dict[str, deque[Write]] = {}
         self._turns: deque[str] = deque()
@@ -23,6 +25,7 @@ class Lanes:
         self._alarms: list[tuple[float, str]] = []
 
     def add(self, writes: list[Write], first: bool = False) -> None:
+        self.count += len(writes)
         if self._in_order is not None:
             self._in_order.extendleft(reversed(writes)) if first else self._in_order.extend(writes)
             return
@@ -36,7 +39,7 @@ class Lanes:
     def put_back(self, writes: list[Write], refusals: int) -> None:
         """The table had no room for these. `refusals` is how often that has happened to one of them."""
         if self._in_order is not None:
-            queued, self._in_order = list(self._in_order), None
+            queued, self._in_order, self.count = list(self._in_order), None, 0
             self.add(queued)
         self.add(writes, first=True)
         counts = Counter(map(_lane_of, writes))
@@ -51,7 +54,9 @@ class Lanes:
 
     def take(self, most: int) -> list[Write]:
         if (queue := self._in_order) is not None:
-            return [queue.popleft() for _ in range(min(most, len(queue)))]
+            most = min(most, len(queue))
+            self.count -= most
+            return list(islice(iter(queue.popleft, None), most))
         taken: list[Write] = []
         while len(taken) < most and self.ready():
             name = self._turns.popleft()
@@ -61,6 +66,7 @@ class Lanes:
                 self._turns.append(name)
             else:
                 del self._lanes[name]
+        self.count -= len(taken)
         return taken
 
     def ready(self) -> bool:

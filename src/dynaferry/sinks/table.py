@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from itertools import count, repeat
 
@@ -18,13 +19,17 @@ from dynaferry.sinks.batch_sender import BatchSender
 from dynaferry.sinks.key_order import KeyOrder
 from dynaferry.sinks.lanes import Lanes
 from dynaferry.sinks.single_sender import SingleSender
-from dynaferry.sinks.writes import LATE_WRITE_SECONDS, Attempt, Delivery, Sender, Write
+from dynaferry.sinks.writes import LATE_WRITE_SECONDS, Attempt, Delivery, Sender, Write, delivery_of
 
 # Enough to hide a long round trip, and under the 256 open files that macOS allows.
 _MOST_IN_FLIGHT = 192
 _SLOW_REPLY_SECONDS = 2.0
 _REQUEST_BYTES = 2 << 20
 _WINDOW = 16_000
+# A round trip shorter than the reading of a batch needs no reading ahead.
+_READ_SECONDS = 0.001
+# Items a second, with a margin.
+_TOP_RATE = 400_000
 # Once writes are held up, reading far ahead is what finds others to send.
 _WIDE_WINDOW = 100_000
 
@@ -44,8 +49,11 @@ class TableSink:
         self._lanes = Lanes()
         self._deliveries: set[Delivery] = set()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._running = 0
+        self._running = self._starting = 0
         self._most_running = 8
+        # The shortest round trip so far.
+        self._fastest = _SLOW_REPLY_SECONDS
+        self._room = asyncio.Event()
         self._alarm: asyncio.TimerHandle | None = None
         # For each key that the table has no room for: since when, and how many times.
         self._refusals: dict[Key, tuple[float, int]] = {}
@@ -53,17 +61,24 @@ class TableSink:
         self._doubted: dict[Key, float] = {}
         self._told: set[str] = set()
         self._failure: BaseException | None = None
-        self._closed = False
+        self._closed = self._has_large_items = False
 
     async def write(self, changes: Changes) -> asyncio.Future[None]:
         if self._failure:
             raise self._failure
         delivery = Delivery(changes, len(changes.items), asyncio.Future())
         self._deliveries.add(delivery)
+        self._has_large_items |= max(map(len, changes.items), default=0) * self._sender.size > _REQUEST_BYTES
         writes = list(zip(changes.keys, changes.items, repeat(delivery), count()))
         self._lanes.add(self._order.admit(changes.keys, writes))
         self._acknowledge(delivery, 0)
         self._wake()
+        # With a limit, so that one stuck request does not stop the reading.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.1):
+                while not self._hungry():
+                    self._room.clear()
+                    await self._room.wait()
         return delivery.done
 
     def checkpoint(self) -> None:
@@ -84,12 +99,26 @@ class TableSink:
                 task.cancel()
             await asyncio.gather(*unanswered, return_exceptions=True)
 
+    def _widen(self) -> None:
+        self.window = _WIDE_WINDOW
+        self._room.set()
+
+    def _hungry(self) -> bool:
+        """Reading no further ahead than the round trip needs keeps rows in the CPU's cache, which saves a quarter."""
+        ahead = self._lanes.count + self._running * self._sender.size
+        return self._closed or self.window == _WIDE_WINDOW or ahead <= max(0, self._fastest - _READ_SECONDS) * _TOP_RATE
+
     def _wake(self) -> None:
-        """Start one more sender if there is work for it. Each starts the next."""
+        """Start as many more senders as there is work and room for."""
+        if self._hungry():
+            self._room.set()
         if self._closed:
             return
         if self._lanes.ready():
-            if self._running < self._most_running:
+            for _ in range(
+                min(self._most_running - self._running, self._lanes.count // self._sender.size + 1 - self._starting)
+            ):
+                self._starting += 1
                 self._running += 1
                 task = asyncio.create_task(self._keep_sending())
                 self._tasks.add(task)
@@ -100,13 +129,15 @@ class TableSink:
             self._alarm = asyncio.get_running_loop().call_later(seconds + 0.002, self._wake)
 
     async def _keep_sending(self) -> None:
+        self._starting -= 1
         try:
             while self._running <= self._most_running:
                 await self.governor.turn()
                 if self._closed or not (writes := self._next_writes()):
                     break
-                self._wake()
                 await self._send(writes)
+                if self._running < self._most_running and self._lanes.count > self._running * self._sender.size:
+                    self._wake()
         except Exception as error:
             self._failure, self._closed = self._failure or error, True
             for delivery in self._deliveries:
@@ -118,7 +149,7 @@ class TableSink:
 
     def _next_writes(self) -> list[Write]:
         writes = self._lanes.take(self.governor.portion(self._sender.size))
-        while len(writes) > 1 and sum([len(write[1]) for write in writes]) > _REQUEST_BYTES:
+        while self._has_large_items and len(writes) > 1 and sum(len(write[1]) for write in writes) > _REQUEST_BYTES:
             self._lanes.add([writes.pop()], first=True)
         return writes
 
@@ -142,12 +173,13 @@ class TableSink:
             consumed = consumed_units(attempt.consumed, sum(len(write[1]) // 1024 + 1 for write in over))
         self.governor.settle(charge, len(over), len(attempt.unprocessed), consumed)
         self.touched |= len(over) > len(attempt.refused)
-        slow = time.monotonic() - started > _SLOW_REPLY_SECONDS
+        seconds = time.monotonic() - started
+        slow, self._fastest = seconds > _SLOW_REPLY_SECONDS, min(self._fastest, seconds)
         self._most_running = max(1, self._most_running - 1) if slow else min(_MOST_IN_FLIGHT, self._most_running + 1)
         self._conclude(attempt, over)
 
     def _retry_later(self, writes: list[Write], reasons: list[str]) -> None:
-        self.window = _WIDE_WINDOW
+        self._widen()
         for reason in set(reasons) - self._told:
             self._told.add(reason)
             self._reporter.note(f"{self.table} is throttling: {reason}. Slowing down.")
@@ -172,7 +204,7 @@ class TableSink:
             for key, *_ in over:
                 self._refusals.pop(key, None)
         if attempt.doubted_at is not None:
-            self.window = _WIDE_WINDOW
+            self._widen()
             self._doubted |= dict.fromkeys([w[0] for w in attempt.writes], attempt.doubted_at + LATE_WRITE_SECONDS)
         wait = (
             max((self._doubted.pop(write[0], 0) for write in over), default=0) - time.monotonic()
@@ -186,7 +218,7 @@ class TableSink:
 
     def _release(self, writes: list[Write], refused: set[Key]) -> None:
         overtaken, free = self._order.release(writes, refused)
-        deliveries = [write[2] for write in writes + overtaken]
+        deliveries = list(map(delivery_of, writes + overtaken if overtaken else writes))
         if deliveries and deliveries.count(deliveries[0]) == len(deliveries):
             self._acknowledge(deliveries[0], len(deliveries))
         else:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, Protocol
 
 from dynaferry.aws.errors import AwsError, ThrottledError
@@ -25,6 +26,7 @@ class Delivery:
 
 # The key, the encoded item, and its place in a delivery. A tuple, because millions are made.
 Write = tuple[Key, bytes, Delivery, int]
+key_of, item_of, delivery_of = itemgetter(0), itemgetter(1), itemgetter(2)
 
 
 @dataclass(slots=True)

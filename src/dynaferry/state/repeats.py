@@ -2,47 +2,50 @@
 
 from array import array
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import msgspec
 from xxhash import xxh3_64_intdigest
 
 from dynaferry.items.keys import Key
+from dynaferry.state.folder import open_private
 
 _IN_MEMORY = 1 << 17
-_BITS = 6
+_PIECES = 64
+_PIECE_OF_BYTE = bytes(byte % _PIECES for byte in range(256))
 
 
 def key_digests(keys: Sequence[Key], salt: int = 0) -> bytes:
-    encoded = msgspec.json.Encoder().encode_lines(keys).splitlines()
+    encoded = msgspec.json.Encoder().encode_lines(keys).split(b"\n")[:-1]
     digest = partial(xxh3_64_intdigest, seed=salt) if salt else xxh3_64_intdigest
     return array("Q", map(digest, encoded)).tobytes()
 
 
-def count_repeats(path: Path, shift: int = 0) -> int:
-    """How many digests equal an earlier one. A large file is split on their bits until each piece is small."""
-    count = path.stat().st_size // 8
-    if count <= _IN_MEMORY:
-        return count - len(set(array("Q", path.read_bytes())))
-    if shift >= 64:
-        return count - 1
-    pieces = [path.with_name(f"{path.name}.{number}") for number in range(1 << _BITS)]
-    mask = len(pieces) - 1
-    for piece in pieces:
-        piece.write_bytes(b"")
-    repeats = 0
+def count_repeats(path: Path) -> int:
+    """How many digests equal an earlier one."""
+    return path.stat().st_size // 8 - _count_distinct(path, 0)
+
+
+def _count_distinct(path: Path, byte: int) -> int:
+    """A large file is split on one byte of the digests after another, until each piece has few different ones."""
     with path.open("rb") as file:
-        while block := array("Q", file.read(8 * _IN_MEMORY)):
-            distinct = set(block)
-            repeats += len(block) - len(distinct)
-            buckets: list[list[int]] = [[] for _ in pieces]
-            for digest in distinct:
-                buckets[digest >> shift & mask].append(digest)
-            for piece, bucket in zip(pieces, buckets, strict=True):
-                with piece.open("ab") as out:
-                    array("Q", bucket).tofile(out)
+        blocks = iter(partial(file.read, 8 * _IN_MEMORY), b"")
+        if byte == 8 or path.stat().st_size <= 8 * _IN_MEMORY:
+            return len(set(chain.from_iterable(array("Q", block) for block in blocks)))
+        pieces = [path.with_name(f"{path.name}.{number}") for number in range(_PIECES)]
+        with ExitStack() as stack:
+            outputs = [stack.enter_context(open_private(piece, "wb")) for piece in pieces]
+            for block in blocks:
+                buckets = [array("Q") for _ in pieces]
+                for number, digest in zip(block[byte::8].translate(_PIECE_OF_BYTE), array("Q", block), strict=True):
+                    buckets[number].append(digest)
+                for output, bucket in zip(outputs, buckets, strict=True):
+                    output.write(bucket)
+    distinct = 0
     for piece in pieces:
-        repeats += count_repeats(piece, shift + _BITS)
+        distinct += _count_distinct(piece, byte + 1)
         piece.unlink()
-    return repeats
+    return distinct

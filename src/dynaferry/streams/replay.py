@@ -22,7 +22,7 @@ PART = "stream"
 class _Change(msgspec.Struct):
     Keys: dict[str, Any]
     NewImage: dict[str, Any] | None = None
-    OldImage: dict[str, Any] | None = None
+    OldImage: msgspec.Raw = msgspec.Raw(b"null")
 
 
 class _Record(msgspec.Struct):
@@ -35,8 +35,8 @@ _decode = msgspec.json.Decoder(list[_Record]).decode
 class Replay:
     """`reads` is given when the stream carries no new images, which are then read from the table."""
 
-    def __init__(self, spool: StreamSpool, name: str, reads: PacedReads | None) -> None:
-        self._spool, self._reads = spool, reads
+    def __init__(self, spool: StreamSpool, name: str, reads: PacedReads | None, needs_old: bool = True) -> None:
+        self._spool, self._reads, self._needs_old = spool, reads, needs_old
         self.info = SourceInfo(f"the stream of {name}", None, stages=[[PART]])
 
     async def read(self, part: str, position: Any) -> AsyncIterator[Batch]:
@@ -47,12 +47,15 @@ class Replay:
             self._spool.grown.clear()
             while len(edits) < BATCH_RECORDS and size < BATCH_BYTES and (page := self._spool.page_after(position)):
                 position, size = page[0], size + len(page[1])
-                edits += [Edit(r.dynamodb.Keys, r.dynamodb.NewImage, r.dynamodb.OldImage) for r in _decode(page[1])]
+                edits += [self._edit(record.dynamodb) for record in _decode(page[1])]
             if edits:
                 yield Batch(await self._with_new_images(edits), position, self.info.name)
                 await asyncio.sleep(0)
             else:
                 await self._spool.grown.wait()
+
+    def _edit(self, change: _Change) -> Edit:
+        return Edit(change.Keys, change.NewImage, msgspec.json.decode(change.OldImage) if self._needs_old else None)
 
     async def _with_new_images(self, edits: list[Edit]) -> list[Edit]:
         if self._reads is None:
