@@ -1,5 +1,6 @@
 """Public files that users really bring, from the folder beside the checkout."""
 
+import csv
 import gzip
 import json
 
@@ -71,7 +72,11 @@ def test_one_data_set_in_four_formats(samples):
     assert (len(read["json"]), bag(read["json"])) == (500, bag(read["ddb.json"]))
     # A null in JSON is a value, and an empty cell is not.
     filled = bag({name: value for name, value in one.items() if "NULL" not in value} for one in read["json"])
-    assert bag(read["parquet"]) == bag(read["csv"]) == filled
+    assert bag(read["parquet"]) == filled
+    rows = csv.DictReader((samples / "parquet-awslabs/persons.csv").read_text().splitlines())
+    assert read["csv"] == [
+        item(**{name: cell for name, cell in row.items() if cell} | {"age": int(row["age"])}) for row in rows
+    ]
 
 
 def test_an_export_with_all_ten_types_round_trips(samples, db):

@@ -22,6 +22,8 @@ class NotInstalledError(Exception):
 def isolate():
     """From here on, every client in this process and its children has dummy keys and a dead loopback endpoint."""
     environment = isolated_environment() | {"AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
+    # As for users, the command starts from compiled modules.
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ.clear()
     os.environ.update(environment)
 

@@ -1,0 +1,1 @@
+"""`make bench`: dynaferry beside the usual scripts, against loopback servers."""

@@ -1,0 +1,223 @@
+"""Run every benchmark, or those that are named. Exits 1 if a goal is missed."""
+
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from bench import data
+from bench.running import compare, flat, measure, misses, ours, report, script
+from support import servers
+
+ROWS = 300_000
+PEERS = servers.TOOLS / "peers" / "bin"
+
+
+def _load(folder, count, **server):
+    return measure(ours("copy", data.rows_csv(folder, count), "ddb://rows", *data.RENAMES), folder, count, **server)
+
+
+def load(folder):
+    """Four-column CSV rows, with instant replies"""
+    for count, goal in ((ROWS, 8), (1_000_000, 12)):
+        our = _load(folder, count)
+        compare(f"{count:,} rows", our, measure(script("load_csv", data.rows_csv(folder, count)), folder, count), goal)
+    small, large = _load(folder, 200_000), _load(folder, 2_000_000)
+    report("memory at 2,000,000 rows", large.megabytes, " MB", at_most=300)
+    flat("200,000 rows", small, large)
+
+
+def latency(folder):
+    """300,000 CSV rows, with 35 ms replies"""
+    our = _load(folder, ROWS, latency=0.035)
+    their = measure(script("load_csv", data.rows_csv(folder, ROWS)), folder, ROWS, latency=0.035)
+    report("done", their.seconds / our.seconds, "x sooner", 50, detail=f"(ours {our}; theirs {their})")
+
+
+def tables(folder):
+    """300,000 items of twelve attributes, out of a table"""
+    our = measure(ours("copy", "ddb://source", "ddb://target"), folder, ROWS, items=ROWS)
+    compare("table to table", our, measure(script("copy_table", "source"), folder, ROWS, items=ROWS), 15)
+    report("table to table, memory", our.megabytes, " MB", at_most=500)
+    for what, command in {
+        "backup": ours("copy", "ddb://source", "backup/"),
+        "Parquet": ours("copy", "ddb://source", "out.parquet"),
+        "verify": ours("verify", "ddb://source", "ddb://target"),
+    }.items():
+        flat(what, *(measure(command, folder, items=count) for count in (ROWS, 10 * ROWS)))
+
+
+def exports(folder):
+    """300,000 items of twelve attributes, out of an export"""
+
+    def load_export(count, ion=False):
+        return measure(ours("copy", path := data.export(folder, count, ion), "ddb://target"), folder, count), path
+
+    our, path = load_export(ROWS)
+    their = measure(script("load_export", path), folder, ROWS)
+    compare("DynamoDB JSON", our, their, 8)
+    flat("DynamoDB JSON", our, load_export(10 * ROWS)[0])
+    compare("Ion, beside the same JSON script", load_export(ROWS, ion=True)[0], their)
+
+
+def sync(folder):
+    """Changes to twelve-attribute items, with both images, on four shards"""
+    command = ours("sync", "source", "target", "--cutover")
+    run = measure(command, folder, ROWS, changes=ROWS)
+    report("read, spooled and replayed", ROWS / run.span("write"), " changes a second", 20_000, detail=f"({run})")
+    run = measure(command, folder, 20_000, changes=20_000, changes_a_second=1000)
+    report("worst lag at 1,000 changes a second", run.stats["lag"], " s", at_most=2)
+    flat(
+        "100,000 changes spooled",
+        *(measure(command, folder, n, changes=n, stall_scan=True) for n in (100_000, 1_000_000)),
+    )
+
+
+def sql(folder):
+    """300,000 rows of five columns, out of PostgreSQL"""
+    with servers.postgresql() as url:
+        columns = "'user-' || n AS id, n, (n / 100.0)::numeric(12, 2) AS total, 'note ' || n AS note, now() AS created"
+        create = f"CREATE TABLE orders AS SELECT {columns} FROM generate_series(1, {10 * ROWS}) n"
+        subprocess.run(
+            [sys.executable, "-c", f"from support.sql import execute; execute({url!r}, {create!r})"], check=True
+        )
+        query = "SELECT * FROM orders LIMIT {}".format
+        our, large = (
+            measure(ours("copy", url, "ddb://target", "--query", query(n)), folder, n) for n in (ROWS, 10 * ROWS)
+        )
+        compare("query to table", our, measure(script("load_query", url, query(ROWS)), folder, ROWS), 5)
+        flat("query to table", our, large)
+
+
+def pacing(folder):
+    """A simulated table: 8 partitions of 1,000 writes a second, an index, 10 ms replies"""
+    table = {"partitions": 8, "index": "column_d"}
+    for what, rows_per_key, goal in (("random keys", 1, 90), ("sorted, 1,000 rows a key", 1000, 70)):
+        run = measure(
+            ours("copy", data.rows_csv(folder, ROWS, rows_per_key), "ddb://flat"),
+            folder,
+            ROWS,
+            latency=0.01,
+            table=table,
+        )
+        _against_ceiling(what, run, goal)
+    run = measure(
+        ours("copy", "ddb://source", "ddb://target"), folder, ROWS, latency=0.01, items=ROWS, table={"partitions": 8}
+    )
+    _against_ceiling("from a scan", run, None)
+
+    load = ours("copy", data.rows_csv(folder, 30_000), "ddb://flat", "--max-wcu")
+    shared = {"latency": 0.01, "table": table | {"provisioned": 4000, "application": 0.4}}
+    run = measure([*load, "50%"], folder, 30_000, **shared)
+    report(
+        "at --max-wcu 50%, writes refused to an application at 40%",
+        run.stats.get("application throttled", 0),
+        "",
+        at_most=0,
+    )
+    report("at --max-wcu 50%, the job's rate", 30_000 / run.span("write") / 20, "% of the limit", 90, 110)
+    report(
+        "with no limit, writes refused to it",
+        measure([*load, "none"], folder, 30_000, **shared).stats["application throttled"],
+        "",
+        1,
+    )
+    copy = ours("copy", "ddb://source", "ddb://target", "--workers=2")
+    simulated = {"latency": 0.01, "items": 30_000, "table": {"partitions": 8}}
+    run = measure([*copy, "--max-wcu=2000"], folder, 30_000, **simulated)
+    report("--max-wcu on two workers", run.stats["write units"] / run.span("write") / 20, "% of the limit", 90, 110)
+    run = measure([*load, "4000"], folder, 30_000, latency=0.01, table=table)
+    report("--max-wcu with an index", run.stats["write units"] / run.span("write") / 40, "% of the limit", 90, 110)
+    run = measure(ours("copy", "ddb://source", "backup/", "--max-rcu=400"), folder, latency=0.01, items=100_000)
+    report("--max-rcu", run.stats["read units"] / run.span("read") / 4, "% of the limit", 90, 110)
+
+
+def _against_ceiling(what, run, goal):
+    # The partitions start full, which is one more second's worth.
+    report(what, 100 * ROWS / (8000 * (run.span("write") + 1)), "% of the ceiling", goal)
+    refused = run.stats.get("refused", 0)
+    report(f"{what}, refused", 100 * refused / (ROWS + refused), "% of writes", at_most=10)
+
+
+def workers(folder):
+    """30,000 records through a CPU-bound transform"""
+    (folder / "slow.py").write_text("def f(record):\n    return record | {'sum': sum(n * n for n in range(25_000))}\n")
+    sources = {"a table": ["ddb://source", "ddb://target"], "a file": [data.rows_csv(folder, 30_000), "ddb://flat"]}
+    for what, ends in sources.items():
+        command = ours("copy", *ends, "--transform", f"{folder}/slow.py:f", "--workers")
+        one, two = (measure([*command, n], folder, 30_000, items=30_000) for n in (1, 2))
+        report(
+            f"two workers, from {what}",
+            one.seconds / two.seconds,
+            "x faster",
+            1.7,
+            detail=f"({one.seconds:.1f} s; {two.seconds:.1f} s)",
+        )
+
+
+def peers(folder):
+    """100,000 rows or items, beside other tools"""
+    count, python, rows = 100_000, PEERS / "python", data.rows_csv(folder, 100_000)
+
+    def beside(what, our, their, written=None):
+        compare(what, *(measure(command, folder, written, items=count) for command in (our, their)))
+
+    dump = [
+        PEERS / "dynamodump",
+        "-r",
+        "local",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        "{port}",
+        "--accessKey",
+        "demo",
+        "--secretKey",
+        "demo",
+    ]
+    dump += ["-s", "source", "--dumpPath", folder / "dump", "--skipThroughputUpdate"]
+    beside(
+        "CSV to table, awswrangler",
+        ours("copy", rows, "ddb://flat"),
+        script("wrangler_load", rows, python=python),
+        count,
+    )
+    beside(
+        "table to CSV, awswrangler",
+        ours("copy", "ddb://source", "out.csv"),
+        script("wrangler_export", "source", python=python),
+    )
+    beside("backup, dynamodump", ours("copy", "ddb://source", f"{folder}/backup/"), [*dump, "-m", "backup"])
+    beside(
+        "restore, dynamodump",
+        ours("copy", f"{folder}/backup/", "ddb://target"),
+        [*dump, "-m", "restore", "-d", "target", "--dataOnly"],
+        count,
+    )
+
+
+def startup(folder):
+    """The command itself"""
+    times = []
+    for _ in range(5):
+        began = time.monotonic()
+        subprocess.run(ours("copy", "--help"), check=True, capture_output=True)
+        times.append(time.monotonic() - began)
+    report("--help, the slowest of five", max(times), " s", at_most=0.3)
+
+
+def main():
+    servers.isolate()
+    every = {f.__name__: f for f in (startup, load, tables, exports, sync, sql, pacing, workers, peers, latency)}
+    print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    with tempfile.TemporaryDirectory(prefix="dynaferry-bench-") as folder:
+        for name in sys.argv[1:] or every:
+            print(f"{name}: {every[name].__doc__}", flush=True)
+            every[name](Path(folder))
+    sys.exit(f"Missed: {'; '.join(misses)}" if misses else 0)
+
+
+main()

@@ -1,0 +1,160 @@
+"""A DynamoDB that stores nothing. It counts what it is sent, and makes up what it is asked for."""
+
+import asyncio
+import json
+import re
+import sys
+import time
+import zlib
+from collections import Counter
+
+import msgspec
+import uvloop
+
+from bench.data import ITEM
+from bench.simulator import Simulator
+
+_HEADER = re.compile(rb"(?i)\r\n(content-length|x-amz-target): *([^\r]*)")
+_SHARDS = 4
+
+
+class Service:
+    """`items` are in every table. `changes` come through the stream: at once, or `changes_a_second`."""
+
+    def __init__(self, latency=0, items=0, changes=0, changes_a_second=None, stall_scan=False, table=None):
+        self.latency, self.items, self.changes = latency, items, changes
+        self.changes_a_second, self.stall_scan = changes_a_second, stall_scan
+        self.simulator = Simulator(**table) if table else None
+        self.stats, self.scan_began, self.lags = Counter(), None, []
+
+    def Stats(self, body):
+        return {**self.stats, **(self.simulator.stats if self.simulator else {}), "lag": max(self.lags, default=0)}
+
+    def ListTables(self, body):
+        return {"TableNames": ["rows", "source", "target"]}
+
+    def DescribeTable(self, body):
+        name = json.loads(body)["TableName"]
+        keys = {"rows": ["myHashKey", "myRangeKey"], "flat": ["column_a", "column_b"]}.get(name, ["id"])
+        table = {
+            "TableName": name,
+            "TableId": name,
+            "TableArn": f"arn:aws:dynamodb:us-east-1:000000000000:table/{name}",
+            "TableStatus": "ACTIVE",
+            "KeySchema": [{"AttributeName": k, "KeyType": t} for k, t in zip(keys, ("HASH", "RANGE"), strict=False)],
+            "AttributeDefinitions": [{"AttributeName": key, "AttributeType": "S"} for key in keys],
+            "ProvisionedThroughput": {"ReadCapacityUnits": 0, "WriteCapacityUnits": 0},
+            "ItemCount": self.items,
+            "TableSizeBytes": self.items * 200,
+            "StreamSpecification": {"StreamEnabled": True, "StreamViewType": "NEW_AND_OLD_IMAGES"},
+            "LatestStreamArn": "stream",
+        }
+        return {"Table": self.simulator.describe(table) if self.simulator else table}
+
+    def DescribeTimeToLive(self, body):
+        return {}
+
+    ListTagsOfResource = DescribeTimeToLive
+
+    def BatchWriteItem(self, body):
+        self._stamp("write")
+        if self.simulator:
+            return self.simulator.write(msgspec.json.decode(body))
+        self.stats["written"] += body.count(b'"PutRequest"')
+        if self.changes_a_second:
+            made = min(map(int, re.findall(rb'"n":\{"N":"(\d+)"', body))) / self.changes_a_second
+            self.lags.append(time.time() - self.scan_began - made)
+        return b'{"UnprocessedItems":{}}'
+
+    def Scan(self, body):
+        request = json.loads(body)
+        if "Segment" in request:
+            self.scan_began = self.scan_began or time.time()
+            if (self.stall_scan or request["TableName"] == "target") and self.stats["streamed"] < self.changes:
+                time.sleep(0.001)
+                return {"Items": [], "LastEvaluatedKey": {"id": {"S": "0"}}}
+        segment, total = request.get("Segment", 0), request.get("TotalSegments", 1)
+        start = int(request.get("ExclusiveStartKey", {}).get("id", {}).get("S", self.items * segment // total))
+        last = self.items * (segment + 1) // total
+        # A page ends at 1 MB of stored items.
+        end = max(start, min(last, start + min(request.get("Limit", 5000), 5000)))
+        units = -(-(end - start) * 200 // 4096)
+        if "Segment" in request:
+            self._stamp("read")
+            self.stats["read units"] += units
+        more = b',"LastEvaluatedKey":{"id":{"S":"%d"}}' % end if end < last else b""
+        items = b",".join([ITEM % (n, n) for n in range(start, end)])
+        counts = b'"Count":%d,"ScannedCount":%d,"ConsumedCapacity":{"CapacityUnits":%d}' % (
+            end - start,
+            end - start,
+            units,
+        )
+        return b'{"Items":[%b],%b%b}' % (items, counts, more)
+
+    def DescribeStream(self, body):
+        return {"StreamDescription": {"Shards": [{"ShardId": str(shard)} for shard in range(_SHARDS)]}}
+
+    def GetShardIterator(self, body):
+        return {"ShardIterator": json.loads(body)["ShardId"]}
+
+    def GetRecords(self, body):
+        start, made = int(json.loads(body)["ShardIterator"]), self.changes if self.scan_began else 0
+        if self.changes_a_second and made:
+            made = min(made, int((time.time() - self.scan_began) * self.changes_a_second))
+        numbers = range(start, made, _SHARDS)[:1000]
+        self.stats["streamed"] += len(numbers)
+        record = (
+            b'{"eventName":"MODIFY","dynamodb":{"Keys":{"id":{"S":"user-%09d"}},"SequenceNumber":"%021d",'
+            b'"ApproximateCreationDateTime":%d,"NewImage":' + ITEM + b',"OldImage":' + ITEM + b"}}"
+        )
+        records = b",".join([record % (n, n + 1, self.scan_began, n, n, n, 0) for n in numbers])
+        return b'{"Records":[%b],"NextShardIterator":"%d"}' % (records, start + len(numbers) * _SHARDS)
+
+    def _stamp(self, what):
+        self.stats[f"last {what}"] = time.time()
+        self.stats.setdefault(f"first {what}", time.time())
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, service):
+        self.service, self.buffer = service, bytearray()
+
+    def connection_made(self, transport):
+        self.transport = transport
+
+    def data_received(self, data):
+        self.buffer += data
+        if (end := self.buffer.find(b"\r\n\r\n")) < 0:
+            return
+        headers = {name.lower(): value for name, value in _HEADER.findall(bytes(self.buffer[:end]))}
+        if len(self.buffer) < end + 4 + int(headers[b"content-length"]):
+            return
+        body, self.buffer = bytes(self.buffer[end + 4 :]), bytearray()
+        answer = getattr(self.service, headers[b"x-amz-target"].rpartition(b".")[2].decode())(body)
+        status = 400 if isinstance(answer, dict) and "__type" in answer else 200
+        answer = answer if isinstance(answer, bytes) else msgspec.json.encode(answer)
+        head = b"HTTP/1.1 %d OK\r\nContent-Length: %d\r\nx-amz-crc32: %d\r\n\r\n" % (
+            status,
+            len(answer),
+            zlib.crc32(answer),
+        )
+        if self.service.latency:
+            asyncio.get_running_loop().call_later(self.service.latency, self._reply, head + answer)
+        else:
+            self._reply(head + answer)
+
+    def _reply(self, data):
+        if not self.transport.is_closing():
+            self.transport.write(data)
+
+
+async def serve(port, settings):
+    service = Service(**settings)
+    server = await asyncio.get_running_loop().create_server(
+        lambda: Connection(service), "127.0.0.1", port, backlog=1024
+    )
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    uvloop.run(serve(int(sys.argv[1]), json.loads(sys.argv[2])))
