@@ -21,6 +21,7 @@ bench: .venv/dev .tools/peers/done servers
 
 docs: .venv/dev
 	$(BIN)/python scripts/write_reference.py
+	$(BIN)/python scripts/write_picture.py
 
 pins: .venv/dev
 	$(BIN)/uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 \

@@ -1,0 +1,57 @@
+"""The package as a stranger gets it, and its demo."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.command import write
+from support.db import Db, Table, item
+from support.servers import ROOT
+
+UV = str(Path(sys.executable).with_name("uv"))
+
+
+def run(*command):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_the_demo_runs_when_installed_outside_the_checkout(origin):
+    shutil.copytree(ROOT / "src", "project/src", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, "project")
+    if origin == "wheel":
+        run(UV, "build", "--wheel", "--python", sys.executable, "project")
+        url = next(Path("project/dist").glob("*.whl")).resolve().as_uri()
+    else:
+        for words in ("init", "add .", "-c user.name=a -c user.email=a@example.com commit -m a"):
+            run("git", "-C", "project", *words.split())
+        url = f"git+{Path('project').resolve().as_uri()}"
+    run(UV, "venv", "--python", sys.executable, "env")
+    run(UV, "pip", "install", "--python", "env", "-c", ROOT / "constraints.txt", f"dynaferry[demo] @ {url}")
+    shutil.rmtree("project")
+    shown = run(Path("env/bin/dynaferry").resolve(), "demo").stderr
+    assert "1,997 written, 3 rejected" in shown
+    assert "It is safe to switch" in shown
+    assert list(Path("env").glob("lib/*/site-packages/dynaferry/py.typed"))
+
+
+def test_the_demo_loads_a_file_reads_no_credentials_and_can_stay_up(cli):
+    write("config", "[profile mine]\ncredential_process = touch was-read\n")
+    env = {"AWS_PROFILE": "mine", "AWS_CONFIG_FILE": "config", "AWS_ACCESS_KEY_ID": ""}
+    shown = cli("demo", write("a.csv", "id,n\na,1\n"), "--type", "n:N", "--keep", env=env).out
+    try:
+        (stored,) = Table(Db(re.search(r"AWS_ENDPOINT_URL=(\S+)", shown)[1]), "demo").items()
+        assert stored.items() >= item("a", n=1).items()
+    finally:
+        os.kill(int(re.search(r"kill (\d+)", shown)[1]), signal.SIGTERM)
+    assert not Path("was-read").exists()
