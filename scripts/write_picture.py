@@ -19,5 +19,6 @@ texts = "".join(
 )
 Path(__file__).parents[1].joinpath("docs", "demo.svg").write_text(
     f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 980 {30 + 18 * len(lines)}" xml:space="preserve" '
-    f'font-family="monospace" font-size="13">\n<rect width="100%" height="100%" rx="8" fill="#0d1117"/>\n{texts}</svg>\n'
+    f'font-family="monospace" font-size="13">\n'
+    f'<rect width="100%" height="100%" rx="8" fill="#0d1117"/>\n{texts}</svg>\n'
 )

@@ -34,6 +34,7 @@ FORMS = {
     "padded titles": "Customers,,\nExported:,2024-01-02,\n,,\n" + CLEAN,
     "title with a comma": "Customers, by name\n\n" + delimited(";"),
     "spaces around names": CLEAN.replace("id,name,price", " id , name ,price "),
+    "a space after each delimiter": "id; name; price\na; Zoë, A; 1.5\nb; Bo; 2\n",
     "all quoted": '"id","name","price"\n"a","Zoë, A","1.5"\n"b","Bo","2"\n',
 }
 
@@ -123,6 +124,14 @@ def test_a_repeated_header_and_a_value_under_no_name_are_rejects():
         "the row repeats the header",
         "column 2 has a value but no name in the header",
     ]
+
+
+def test_a_last_row_of_totals_and_a_spreadsheets_day_number_are_named():
+    summary = dynaferry.copy(write("a.csv", CLEAN + "Total,,3.5\n"), "out.jsonl")
+    assert (read_items("out.jsonl"), "looks like a total" in summary.first_rejects[0]["reason"]) == (ITEMS, True)
+    assert dynaferry.copy(summary.rejects_file, "total.jsonl").written == 1
+    summary = dynaferry.copy(write("a.csv", "at\n45304\n"), "at.jsonl", shape=Shape(types={"at": "epoch"}))
+    assert "day number" in summary.first_rejects[0]["reason"]
 
 
 def test_the_consoles_download_is_recognised(cli):

@@ -133,6 +133,16 @@ def test_equal_rows_are_each_counted_once_across_a_kill(cli, db, proxy):
     assert table.column("total") == {"a": "5"}
 
 
+def test_a_job_whose_only_update_got_no_answer_is_kept_for_a_resume(cli, db, proxy):
+    table = db.create()
+    command = counters(table, [("a", 1)])
+    proxy.on("TransactWriteItems", lambda call: call.forward() and DROP)
+    cli(*command, "--retry-for", 0, status=3)
+    proxy.heal()
+    cli(*command)
+    assert table.column("total") == {"a": "1"}
+
+
 def test_a_throttle_after_a_lost_reply_keeps_the_token(cli, db, proxy):
     table = db.create()
     conflict = error("TransactionCanceledException", CancellationReasons=[{"Code": "TransactionConflict"}])

@@ -71,6 +71,14 @@ def test_a_full_disk_is_a_clear_error_and_the_job_goes_on_afterwards(cli):
     assert len(read_items("out.jsonl")) == 30_000
 
 
+def test_a_reject_that_cannot_be_written_down_doubles_nothing_on_resume(cli):
+    command = ["copy", write("a.csv", "id,n\na,1\nb\n"), "out.jsonl", "--rejects", "later/bad.jsonl"]
+    cli(*command, status=3).says("bad.jsonl")
+    Path("later").mkdir()
+    cli(*command, "--resume", status=1)
+    assert read_items("out.jsonl") == [item("a", n="1")]
+
+
 def test_an_upload_that_is_killed_leaves_no_object_and_resumes(cli, db, proxy):
     chance, s3, bucket = random.Random(1), db.client("s3"), db.bucket()
     items = [item(f"k{n}", v=chance.randbytes(50_000).hex()) for n in range(180)]

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import dynaferry
 from dynaferry.cli import output
+from dynaferry.cli.arguments import options_from
 from dynaferry.cli.console import Console
-from dynaferry.cli.parser import options_from
 from dynaferry.errors import RefusedError
 from dynaferry.options import Check, Connection, Export, Follow, Format, Import, Job, Pace, Read, Shape, Write
 from dynaferry.results import Summary

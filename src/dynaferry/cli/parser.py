@@ -1,16 +1,12 @@
-"""The command line, built from the option groups. Nothing heavy is imported, so `--help` is instant."""
+"""Which options each command takes. Nothing heavy is imported, so `--help` is instant."""
 
 import argparse
-from collections.abc import Callable, Iterable
-from dataclasses import Field, fields
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from dynaferry.cli import help_texts
-from dynaferry.options import Check, Connection, Export, Follow, Format, Import, Job, Pace, Read, Shape, Write, flag_of
+from dynaferry.cli.arguments import add_connection, add_group, add_output
+from dynaferry.options import Check, Export, Follow, Format, Import, Job, Pace, Read, Shape, Write
 
-T = TypeVar("T")
-
-_SIDED = ("region", "profile", "endpoint_url", "role_arn")
 _READING = ("from_format", "encoding", "delimiter", "skip_rows", "sheet", "overwrite")
 _EXPRESSIONS = (
     "filter_expression",
@@ -35,85 +31,6 @@ class _Parser(argparse.ArgumentParser):
 class _Formatter(argparse.RawDescriptionHelpFormatter):
     def __init__(self, prog: str) -> None:
         super().__init__(prog, max_help_position=30)
-
-
-def _pair(separator: str, metavar: str) -> Callable[[str], tuple[str, str]]:
-    def parse(text: str) -> tuple[str, str]:
-        # A column's name may hold a colon, and a template an equals sign.
-        left, found, right = text.rpartition(separator) if separator == ":" else text.partition(separator)
-        if not (found and left):
-            raise argparse.ArgumentTypeError(f"{text!r} is not of the form {metavar}")
-        return left, right
-
-    return parse
-
-
-def _names(text: str) -> list[str]:
-    from dynaferry.items.templates import split_escaped
-
-    return split_escaped(text, ",")
-
-
-def _add_option(group: Any, option: Field[Any], dest: str, flag: str, help: str | None = None) -> None:
-    about = option.metadata
-    settings: dict[str, Any] = {
-        "metavar": about["metavar"],
-        "type": about.get("parse"),
-        "choices": about.get("choices"),
-    }
-    text = about["help"]
-    if option.default is False:
-        settings = {"action": "store_true"}
-    elif "separator" in about:
-        settings |= {"action": "append", "type": _pair(about["separator"], about["metavar"])}
-    elif option.default == ():
-        settings |= {"action": "extend", "type": _names}
-    elif option.default is not None:
-        text += (
-            f" (default: {option.default:g})" if isinstance(option.default, float) else f" (default: {option.default})"
-        )
-    if about.get("choices"):
-        settings["metavar"] = option.name.rpartition("_")[2].upper()
-        text = (
-            f"{text}: {', '.join(about['choices'])}"
-            if option.default is None
-            else f"{text}; one of {', '.join(about['choices'])}"
-        )
-    group.add_argument(flag, dest=dest, default=None, help=help or text.replace("%", "%%"), **settings)
-
-
-def _add(
-    parser: argparse.ArgumentParser, title: str, kind: type, only: Iterable[str] | None = None, but: Iterable[str] = ()
-) -> Any:
-    group = parser.add_argument_group(title)
-    for option in fields(kind):
-        if option.metadata and option.name not in but and (only is None or option.name in only):
-            _add_option(group, option, f"{kind.__name__}.{option.name}", flag_of(option))
-    return group
-
-
-def _add_connection(parser: argparse.ArgumentParser, sides: bool = True) -> None:
-    group = _add(parser, "connection", Connection)
-    for side, end in (("from", "source"), ("to", "target")) if sides else ():
-        for option in fields(Connection):
-            if option.name in _SIDED:
-                flag = flag_of(option)
-                _add_option(
-                    group, option, f"{side}.{option.name}", f"--{side}-{flag[2:]}", f"{flag} for the {end} only"
-                )
-
-
-def _add_output(group: Any) -> None:
-    group.add_argument("--json", action="store_true", help="print the result as one JSON object on stdout")
-    group.add_argument("--quiet", action="store_true", help="print only what went wrong")
-
-
-def options_from(arguments: argparse.Namespace, kind: type[T], prefix: str | None = None) -> T:
-    given = {}
-    for option in fields(kind):  # type: ignore[arg-type]
-        if (value := getattr(arguments, f"{prefix or kind.__name__}.{option.name}", None)) is not None:
-            given[option.name] = dict(value) if "separator" in option.metadata else value
-    return kind(**given)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -164,54 +81,56 @@ def build_parser() -> argparse.ArgumentParser:
     jobs = command(commands, "jobs")
     jobs.add_argument("--json", action="store_true", help="print them as one JSON object")
     actions = jobs.add_subparsers(title="actions", metavar="ACTION")
-    _add_connection(command(actions, "jobs restore"), sides=False)
+    add_connection(command(actions, "jobs restore"), sides=False)
     for action in ("forget", "pause", "continue"):
         command(actions, f"jobs {action}", "ID")
-    _add(command(actions, "jobs limit", "ID"), "pace", Pace, ("max_wcu", "max_rcu"))
+    add_group(command(actions, "jobs limit", "ID"), "pace", Pace, ("max_wcu", "max_rcu"))
     demo = command(commands, "demo", "[FILE]")
     demo.add_argument("--keep", action="store_true", help="leave the emulator running, and say how to use it")
-    _add(demo, "format", Format, _READING, but=["overwrite"])
-    _add(demo, "shape", Shape)
-    _add(demo, "write", Write, ("key", "sort_key"))
+    add_group(demo, "format", Format, _READING, but=["overwrite"])
+    add_group(demo, "shape", Shape)
+    add_group(demo, "write", Write, ("key", "sort_key"))
     return top
 
 
 def _add_copying_commands(
     copy: argparse.ArgumentParser, verify: argparse.ArgumentParser, sync: argparse.ArgumentParser
 ) -> None:
-    _add(copy, "write", Write)
-    _add(copy, "shape, applied in this order", Shape)
-    _add(copy, "format", Format)
-    _add(copy, "read, from a table or a database", Read)
-    job = _add(copy, "job", Job)
+    add_group(copy, "write", Write)
+    add_group(copy, "shape, applied in this order", Shape)
+    add_group(copy, "format", Format)
+    add_group(copy, "read, from a table or a database", Read)
+    job = add_group(copy, "job", Job)
     job.add_argument("--verify", action="store_true", help="compare the target with the source afterwards")
-    _add_output(job)
+    add_output(job)
 
-    _add(verify, "compare", Check)
-    _add(verify, "shape, as given to copy", Shape)
-    _add(verify, "format", Format, _READING)
-    _add(verify, "read, from a table or a database", Read, but=["via_export"])
-    _add_output(_add(verify, "job", Job, _REJECTS))
+    add_group(verify, "compare", Check)
+    add_group(verify, "shape, as given to copy", Shape)
+    add_group(verify, "format", Format, _READING)
+    add_group(verify, "read, from a table or a database", Read, but=["via_export"])
+    add_output(add_group(verify, "job", Job, _REJECTS))
 
-    _add(sync, "follow", Follow)
-    _add(sync, "write", Write, _CREATING)
-    _add(sync, "shape, applied in this order", Shape, _RESHAPING)
-    _add(sync, "backfill", Read, ("via_export", "segments"))
-    _add_output(_add(sync, "job", Job, _REJECTS + _AGAIN))
+    add_group(sync, "follow", Follow)
+    add_group(sync, "write", Write, _CREATING)
+    add_group(sync, "shape, applied in this order", Shape, _RESHAPING)
+    add_group(sync, "backfill", Read, ("via_export", "segments"))
+    add_output(add_group(sync, "job", Job, _REJECTS + _AGAIN))
     for parser in (copy, verify, sync):
-        _add(parser, "pace", Pace)
-        _add_connection(parser)
+        add_group(parser, "pace", Pace)
+        add_connection(parser)
 
 
 def _add_server_commands(export: argparse.ArgumentParser, importing: argparse.ArgumentParser) -> None:
-    _add(export, "export", Export).add_argument("--list", action="store_true", help="show the table's past exports")
-    _add(export, "filter", Read, _EXPRESSIONS)
-    _add(importing, "import", Import)
-    _add(importing, "new table", Write, ("key", "sort_key"))
-    _add(importing, "format", Format, ("from_format", "delimiter"))
+    add_group(export, "export", Export).add_argument(
+        "--list", action="store_true", help="show the table's past exports"
+    )
+    add_group(export, "filter", Read, _EXPRESSIONS)
+    add_group(importing, "import", Import)
+    add_group(importing, "new table", Write, ("key", "sort_key"))
+    add_group(importing, "format", Format, ("from_format", "delimiter"))
     for parser in (export, importing):
-        _add_output(_add(parser, "job", Job, _AGAIN))
-        _add_connection(parser, sides=parser is export)
+        add_output(add_group(parser, "job", Job, _AGAIN))
+        add_connection(parser, sides=parser is export)
 
 
 def _add_lambda_commands(
@@ -220,20 +139,20 @@ def _add_lambda_commands(
     remove: argparse.ArgumentParser,
     mark: argparse.ArgumentParser,
 ) -> None:
-    _add(package, "output", Format, ["overwrite"])
-    _add(deploy, "stream", Follow, ["enable_stream"])
+    add_group(package, "output", Format, ["overwrite"])
+    add_group(deploy, "stream", Follow, ["enable_stream"])
     for parser in (package, deploy):
-        _add(parser, "shape, applied in this order", Shape, _RESHAPING)
+        add_group(parser, "shape, applied in this order", Shape, _RESHAPING)
     for parser in (deploy, remove):
-        _add_connection(parser)
+        add_connection(parser)
     mark.add_argument(
         "--attribute", default="migrate", metavar="NAME", help="attribute that holds the mark (default: migrate)"
     )
     mark.add_argument("--clear", action="store_true", help="remove the marks")
-    _add(mark, "filter", Read, _EXPRESSIONS)
-    _add(mark, "pace", Pace, but=("workers", "ray"))
-    _add_output(_add(mark, "job", Job, _REJECTS + _AGAIN))
-    _add_connection(mark, sides=False)
+    add_group(mark, "filter", Read, _EXPRESSIONS)
+    add_group(mark, "pace", Pace, but=("workers", "ray"))
+    add_output(add_group(mark, "job", Job, _REJECTS + _AGAIN))
+    add_connection(mark, sides=False)
 
 
 def _add_run(run: argparse.ArgumentParser) -> None:
@@ -245,9 +164,9 @@ def _add_run(run: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="a Java system property, for `auth_method: properties`",
     )
-    _add(run, "write", Write, ["at_least_once"])
-    _add(run, "format of SOURCE", Format, _READING)
-    _add(run, "read, from a database", Read, ("query", "table", "order_key"))
-    _add_output(_add(run, "job", Job))
-    _add(run, "pace", Pace)
-    _add_connection(run)
+    add_group(run, "write", Write, ["at_least_once"])
+    add_group(run, "format of SOURCE", Format, _READING)
+    add_group(run, "read, from a database", Read, ("query", "table", "order_key"))
+    add_output(add_group(run, "job", Job))
+    add_group(run, "pace", Pace)
+    add_connection(run)

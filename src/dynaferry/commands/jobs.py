@@ -11,6 +11,7 @@ from dynaferry.options import Connection
 from dynaferry.pacing import capacity
 from dynaferry.pacing.budget import Limit, parse_limit
 from dynaferry.reporting import Reporter
+from dynaferry.state.debts import Debt, all_debts, forget
 from dynaferry.state.folder import try_lock
 from dynaferry.state.jobs import JobFiles, all_jobs, remove_folder
 
@@ -27,7 +28,7 @@ def jobs() -> Unfinished:
         [{"id": job.id, "running": job.running, **job.status()} for job in all_jobs()],
         [
             {"id": debt.name, "table": debt.table, "restore": debt.restore, "running": debt.in_use, "text": str(debt)}
-            for debt in capacity.all_debts()
+            for debt in all_debts()
             if debt.restore
         ],
     )
@@ -36,7 +37,7 @@ def jobs() -> Unfinished:
 def restore_capacity(*, connection: Connection = Connection(), reporter: Reporter = Reporter()) -> int:
     """Put back the capacity that dead jobs left raised. Returns for how many tables."""
 
-    async def pay(debt: capacity.Debt) -> None:
+    async def pay(debt: Debt) -> None:
         try:
             async with open_table(TableAddress(debt.table, debt.reach(connection))) as table:
                 if table.id == debt.table_id:
@@ -51,7 +52,7 @@ def restore_capacity(*, connection: Connection = Connection(), reporter: Reporte
         )
 
     failures = []
-    debts = [debt for debt in capacity.all_debts() if not debt.in_use]
+    debts = [debt for debt in all_debts() if not debt.in_use]
     for debt in debts:
         try:
             run(pay(debt))
@@ -64,7 +65,7 @@ def restore_capacity(*, connection: Connection = Connection(), reporter: Reporte
 
 def forget_job(id: str) -> None:
     """Remove a job's state, so that its command starts over. What it wrote stays."""
-    debt = next((debt for debt in capacity.all_debts() if debt.name == id), None)
+    debt = next((debt for debt in all_debts() if debt.name == id), None)
     job = None if debt else _find(id)
     if (lock := try_lock(job.id if job else id)) is None:
         raise RefusedError(f"The job {id} is running. Stop it first.")
@@ -72,7 +73,7 @@ def forget_job(id: str) -> None:
         if job:
             remove_folder(job.folder)
         elif debt:
-            capacity.forget(debt)
+            forget(debt)
     finally:
         lock.release()
 

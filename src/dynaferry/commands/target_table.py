@@ -10,7 +10,7 @@ from dynaferry.aws.definitions import Definition, create_table, creation_request
 from dynaferry.aws.session import Session
 from dynaferry.aws.tables import MissingTableError, Table, describe
 from dynaferry.ends import TableAddress
-from dynaferry.engine.plan import shaped_sample, with_key_spelling
+from dynaferry.engine.checks import shaped_sample, with_key_spelling
 from dynaferry.errors import DynaferryError, quoted
 from dynaferry.items.keys import KeyAttribute, KeySchema
 from dynaferry.items.shaper import Shaper

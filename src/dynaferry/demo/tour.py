@@ -23,7 +23,7 @@ from dynaferry.commands.jobs import jobs
 from dynaferry.commands.sync import sync
 from dynaferry.concurrency import run
 from dynaferry.demo.emulator import Emulator, isolated_environment
-from dynaferry.engine.plan import shaped_sample
+from dynaferry.engine.checks import shaped_sample
 from dynaferry.errors import DynaferryError, before_writing
 from dynaferry.items.shaper import Shaper
 from dynaferry.options import Connection, Follow, Format, Shape, Write

@@ -90,7 +90,9 @@ def choice(given: object, valid: Collection[str], what: str) -> str:
     """`given`, if it is valid."""
     if isinstance(given, str) and given in valid:
         return given
-    nearest = difflib.get_close_matches(str(given), valid, n=1, cutoff=0)
+    if given is None:
+        raise DynaferryError(f"{what} is not named. Give one of {', '.join(sorted(valid))}.")
+    nearest = difflib.get_close_matches(str(given).lower(), valid, n=1, cutoff=0)
     raise DynaferryError(
         f"{what} {quoted(given)} is not supported. The nearest is {nearest[0]!r}; valid are {', '.join(sorted(valid))}."
     )

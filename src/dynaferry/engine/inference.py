@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field, replace
 
-from dynaferry.engine.plan import type_flags
+from dynaferry.engine.checks import type_flags
 from dynaferry.items.keys import KeySchema
 from dynaferry.items.numbers import MAX_DIGITS
 from dynaferry.items.shaper import Shaper

@@ -8,11 +8,21 @@ from itertools import chain, islice
 from typing import Any, TextIO
 
 from dynaferry.errors import DynaferryError, quoted
-from dynaferry.formats.headers import HEAD_ROWS, column_names, filled, find_header, misfit, names_expected
+from dynaferry.formats.headers import (
+    HEAD_ROWS,
+    TOTALS,
+    column_names,
+    filled,
+    find_header,
+    is_totals_row,
+    misfit,
+    names_expected,
+)
 from dynaferry.formats.reading import MAX_RECORD_BYTES, Input, Meter, metered_text
 from dynaferry.records import BATCH_BYTES, BATCH_RECORDS, Batch, Unreadable
 
 _DELIMITERS = ",;\t|"
+_EXCEL_ROWS = 1_048_576
 
 
 def parse_delimiter(given: str | None) -> str | None:
@@ -32,11 +42,18 @@ def read_csv(source: Input, usual: str = ",") -> Iterator[Batch]:
             delimiter, head[0] = delimiter or declared[1], "\n"
         delimiter = delimiter or _choose_delimiter(head, usual, source.expected)
         header = find_header(_first_rows(head, delimiter), source)
-        yield from _batches(source, _Lines(head, text), delimiter, header, skipped, meter)
+        dialect = {"delimiter": delimiter, "skipinitialspace": _is_spaced(head, delimiter, header)}
+        yield from _batches(source, _Lines(head, text), dialect, header, skipped, meter)
 
 
 def _first_rows(head: list[str], delimiter: str) -> list[list[str]]:
     return list(islice(csv.reader(head, delimiter=delimiter), HEAD_ROWS))
+
+
+def _is_spaced(head: list[str], delimiter: str, header: int) -> bool:
+    """Whether a space follows every delimiter, the header's too, and so belongs to no cell."""
+    later_cells = [cell for row in _first_rows(head, delimiter)[header:] for cell in row[1:] if cell]
+    return delimiter != " " and bool(later_cells) and all(cell.startswith(" ") for cell in later_cells)
 
 
 def _choose_delimiter(head: list[str], usual: str, expected: frozenset[str]) -> str:
@@ -73,9 +90,9 @@ class _Lines:
 
 
 def _batches(
-    source: Input, lines: _Lines, delimiter: str, header_at: int, skipped: int, meter: Meter
+    source: Input, lines: _Lines, dialect: dict[str, Any], header_at: int, skipped: int, meter: Meter
 ) -> Iterator[Batch]:
-    reader = csv.reader(lines, delimiter=delimiter, strict=True)
+    reader = csv.reader(lines, **dialect, strict=True)
     try:
         header = next(islice(reader, header_at, None))
     except csv.Error:
@@ -87,7 +104,6 @@ def _batches(
     rows: list[Any] = []
     numbers: list[int] = []
     first, ended = skipped + 1, reader.line_num
-    yielded = False
     while True:
         try:
             for row in reader:
@@ -98,25 +114,28 @@ def _batches(
                 if len(row) != width or not row[0].strip() or row == header:
                     record = _odd_row(row, names, header)
                 if record is not None:
+                    # Only now, so that the last row is still at hand when the file ends.
+                    if len(rows) >= BATCH_RECORDS or (rows and meter.pending > BATCH_BYTES):
+                        yield Batch(rows, origin=source.name, lines=numbers, columns=columns)
+                        rows, numbers, meter.pending = [], [], 0
                     rows.append(record)
                     numbers.append(first + ended)
-                elif len(row) > 1 and not rows:
-                    meter.pending = 0
+                elif ended < _EXCEL_ROWS:
+                    # Excel can save a whole sheet of rows that hold nothing but delimiters.
+                    meter.pending = min(meter.pending, BATCH_BYTES + 1)
                 ended = reader.line_num
-                if len(rows) >= BATCH_RECORDS or (rows and meter.pending > BATCH_BYTES):
-                    yield Batch(rows, origin=source.name, lines=numbers, columns=columns)
-                    rows, numbers, meter.pending, yielded = [], [], 0, True
             break
         except csv.Error as error:
             if reader.line_num > ended + 1 or "end of data" in str(error):
                 raise _open_quote(source, first + ended) from None
             reason = 'text follows a closing quote; a quote inside a quoted cell is written ""'
-            content = {"columns": names, "delimiter": delimiter, "text": lines.recent(reader.line_num)}
+            content = {"columns": names, "delimiter": dialect["delimiter"], "text": lines.recent(reader.line_num)}
             rows.append(Unreadable(reason, "csv", content))
             numbers.append(first + ended)
             ended = reader.line_num
-    if rows or not yielded:
-        yield Batch(rows, origin=source.name, lines=numbers, columns=columns)
+    if rows and isinstance(rows[-1], list) and is_totals_row(rows[-1]):
+        rows[-1] = Unreadable(TOTALS, "row", dict(zip(columns, rows[-1], strict=True)))
+    yield Batch(rows, origin=source.name, lines=numbers, columns=columns)
 
 
 def _odd_row(row: list[str], names: tuple[str, ...], header: list[str]) -> list[str] | Unreadable | None:

@@ -1,5 +1,6 @@
 """Finding the header row of a CSV file or a sheet."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,6 +10,9 @@ from dynaferry.formats.reading import MAX_COLUMNS, Input, empty_input, wrong_enc
 Row = Sequence[str]
 # How far down the header may be, and so how many rows `find_header` wants to see.
 HEAD_ROWS = 60
+TOTALS = "the last row looks like a total; if it is a record, load the rejects file as it is"
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_AMOUNT = re.compile(r"\W{0,3}[0-9][0-9.,' ]*\W{0,3}")
 
 
 def filled(row: Row) -> int:
@@ -65,6 +69,12 @@ def column_names(header: Row, line: int, source: Input) -> tuple[str, ...]:
                 "Rename those columns, or give --skip-rows if the header is further down."
             )
     return tuple(names)
+
+
+def is_totals_row(cells: Row) -> bool:
+    """For the last row only. It could be a record, so it becomes a reject and is not dropped."""
+    label, *rest = [cell.strip() for cell in cells if cell.strip()]
+    return bool(rest and _TOTAL.fullmatch(label)) and all(map(_AMOUNT.fullmatch, rest))
 
 
 def misfit(cells: Row, names: Sequence[str]) -> str | None:

@@ -13,7 +13,7 @@ from dynaferry.errors import DynaferryError
 from dynaferry.formats import line_writers, spreadsheet_writers
 from dynaferry.formats.csv_reader import read_csv
 from dynaferry.formats.json_reader import read_json
-from dynaferry.formats.reading import Input
+from dynaferry.formats.reading import Input, empty_input
 from dynaferry.formats.writing import Blocks, Output
 from dynaferry.options import Format
 from dynaferry.records import Batch
@@ -48,6 +48,8 @@ def read_file(source: Input) -> Iterator[Batch]:
     with ExitStack() as stack:
         raw = source.stream
         source.stream = stack.enter_context(decompressed(raw, source.name))
+        if not cast(io.BufferedReader, source.stream).peek(1):
+            raise empty_input(source)
         name = source.format.from_format or format_by_name(source.name) or _format_by_content(source)
         if name in ("parquet", "xlsx") and not (source.stream is raw and raw.seekable()):
             copy = stack.enter_context(scratch_file())

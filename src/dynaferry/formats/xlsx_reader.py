@@ -9,7 +9,7 @@ from typing import Any
 
 from dynaferry.errors import BadRecordError, DynaferryError, quoted
 from dynaferry.extras import needs_extra
-from dynaferry.formats.headers import HEAD_ROWS, column_names, filled, find_header, misfit
+from dynaferry.formats.headers import HEAD_ROWS, TOTALS, column_names, filled, find_header, is_totals_row, misfit
 from dynaferry.formats.reading import Input, empty_input
 from dynaferry.items.dates import iso_duration
 from dynaferry.items.values import Value, from_plain
@@ -84,11 +84,14 @@ def _batches(sheet: Any, source: Input) -> Iterator[Batch]:
     names = column_names(_texts(head[header][1]), head[header][0], source)
     columns = tuple(filter(None, names))
     used = ((number, row) for number, row in chain(head[header + 1 :], rows) if filled(_texts(row)))
+    some = list(islice(used, BATCH_RECORDS))
     while True:
-        some = list(islice(used, BATCH_RECORDS))
         records = [_record(row, names) for _, row in some]
+        following = list(islice(used, BATCH_RECORDS))
+        if some and not following and is_totals_row(_texts(some[-1][1])) and isinstance(records[-1], dict):
+            records[-1] = Unreadable(TOTALS, "typed-row", records[-1])
         yield Batch(records, origin=source.name, lines=[number for number, _ in some], columns=columns)
-        if len(some) < BATCH_RECORDS:
+        if not (some := following):
             return
 
 

@@ -17,6 +17,8 @@ def epoch_seconds(text: str, date_format: str | None = None) -> str:
         seconds = text.partition(".")[0].lstrip("0") or "0"
         if len(seconds) > 11:
             raise BadRecordError(f"{quoted(text)} is too large for epoch seconds; it may be milliseconds")
+        if seconds != "0" and len(seconds) < 9:
+            raise BadRecordError(f"{quoted(text)} is too small for epoch seconds; it may be a spreadsheet's day number")
         return seconds
     try:
         moment = datetime.strptime(text, date_format) if date_format else datetime.fromisoformat(_iso(text))

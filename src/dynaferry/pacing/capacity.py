@@ -7,25 +7,21 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, Literal
 
 from dynaferry.aws.errors import AwsError
 from dynaferry.aws.tables import Description, Table, on_demand
 from dynaferry.concurrency import uninterrupted
 from dynaferry.errors import DynaferryError, StoppedError
-from dynaferry.options import Connection
 from dynaferry.pacing import auto_scaling
 from dynaferry.reporting import Reporter
-from dynaferry.state.folder import digest_of, is_locked, read_json, state_folder, try_lock, write_json
+from dynaferry.state.debts import Capacity, Debt, debt_file, debt_name, forget, in_words
+from dynaferry.state.folder import read_json, try_lock, write_json
 
 _KINDS = ("Read", "Write")
 _FREE_DECREASES = 4
-
-# Units by resource ("table" or "index:NAME"), and then by kind.
-Capacity = dict[str, dict[str, int]]
 
 
 @dataclass(frozen=True)
@@ -36,64 +32,15 @@ class Change:
     after: int | Literal["kept"] | None = None
 
 
-@dataclass
-class Debt:
-    table: str
-    table_id: str
-    # Region, profile, endpoint and role: no secrets.
-    connection: dict[str, str | None]
-    restore: Capacity
-    raised: Capacity
-    scaling: list[dict[str, Any]] = field(default_factory=list)
-
-    @property
-    def name(self) -> str:
-        return debt_name(self.table_id)
-
-    @property
-    def in_use(self) -> bool:
-        return is_locked(self.name)
-
-    def reach(self, given: Connection) -> Connection:
-        return replace(Connection(), **self.connection).overlaid(given)  # type: ignore[arg-type]
-
-    def __str__(self) -> str:
-        return f"{self.table} is owed a return to {in_words(self.restore)}"
-
-
-def in_words(capacity: Capacity) -> str:
-    return ", ".join(
-        f"{units:,} {kind.lower()} units" + ("" if resource == "table" else f" on {resource.replace(':', ' ')}")
-        for resource, kinds in capacity.items()
-        for kind, units in kinds.items()
-    )
-
-
-def debt_name(table_id: str) -> str:
-    return f"capacity-{digest_of(table_id)}"
-
-
-def _path(name: str) -> Path:
-    return state_folder("capacity") / f"{name}.json"
-
-
-def all_debts() -> list[Debt]:
-    return [Debt(**content) for path in sorted(state_folder("capacity").glob("*.json")) if (content := read_json(path))]
-
-
-def forget(debt: Debt) -> None:
-    _path(debt.name).unlink(missing_ok=True)
-
-
 async def pay_if_owed(table: Table, reporter: Reporter) -> bool:
     """Put back what a dead job left raised. False if a live job holds the table's capacity."""
     name = debt_name(table.id)
-    if not _path(name).exists():
+    if not debt_file(name).exists():
         return True
     if (lock := try_lock(name, wait=0.3)) is None:
         return False
     try:
-        if content := read_json(_path(name)):
+        if content := read_json(debt_file(name)):
             await _pay(table, Debt(**content), reporter)
     finally:
         lock.release()
@@ -121,7 +68,7 @@ async def managed_capacity(table: Table, changes: dict[str, Change], reporter: R
         raise DynaferryError(f"Another running job has raised the capacity of {table}. Wait, or do not raise it.")
     try:
         debt = await _plan(table, changes, reporter)
-        write_json(_path(debt.name), asdict(debt), durable=True)
+        write_json(debt_file(debt.name), asdict(debt), durable=True)
         try:
             if debt.raised:
                 reporter.note(f"Raising {table} to {in_words(debt.raised)}.")
@@ -155,7 +102,7 @@ async def _plan(table: Table, changes: dict[str, Change], reporter: Reporter) ->
     }
     debt = Debt(table.reference, table.id, reach, {}, {})
     # A killed job's debt is taken over: paying it first would spend one of the day's decreases.
-    if earlier := read_json(_path(debt.name)):
+    if earlier := read_json(debt_file(debt.name)):
         debt = replace(Debt(**earlier), connection=reach)
     for resource, kinds in _current(table).items():
         for kind, change in changes.items():

@@ -48,9 +48,15 @@ class TransactionSender:
             else:
                 fresh.append(write)
         groups = [fresh]
-        while groups:
-            if writes := groups.pop():
-                groups += await self._transact(attempt, writes)
+        try:
+            while groups:
+                if writes := groups.pop():
+                    groups += await self._transact(attempt, writes)
+        except Exception:
+            # So that the job, and the journal with it, is kept for a resume.
+            if not self._journal.is_empty():
+                attempt.doubt()
+            raise
 
     async def _transact(self, attempt: Attempt, writes: list[Write]) -> list[list[Write]]:
         """Returns the groups of writes that are still to be sent."""

@@ -31,6 +31,9 @@ class Journal:
         """The token, time and request of each transaction that may or may not have been applied."""
         return self._database.execute("SELECT token, sent, body FROM transactions").fetchall()
 
+    def is_empty(self) -> bool:
+        return not self._database.execute("SELECT 1 FROM updates LIMIT 1").fetchall()
+
     def load(self) -> None:
         """Call once the unanswered transactions have been settled."""
         for item, *entry in self._database.execute("SELECT item, row, outcome, reason FROM updates ORDER BY row"):

@@ -38,6 +38,8 @@ class Ledger:
             else:
                 Path(path).unlink(missing_ok=True)
         self._keys = GrowingFile(job.folder / "keys", saved.get("keys_length", 0))
+        # After a receipt that could not be written down, the sink is ahead, and the last checkpoint must stand.
+        self._half_recorded = False
         self._unsaved: dict[str, Any] = {}
         self._settled_updates: list[int] = []
 
@@ -55,7 +57,7 @@ class Ledger:
         return position, finished
 
     def record(self, receipt: Receipt) -> None:
-        # The files first, so that a failed write leaves the position where it was.
+        self._half_recorded, earlier = True, self._half_recorded
         if receipt.rejects and self._rejects_wanted is not None:
             self._rejects = self._rejects or self._new_rejects_file(self._rejects_wanted)
             self._rejects.append(receipt.rejects)
@@ -67,6 +69,7 @@ class Ledger:
         self.progress += receipt.progress
         self._unsaved[f"part {receipt.part}"] = (receipt.position, receipt.finished)
         self._settled_updates += receipt.journal_rows
+        self._half_recorded = earlier
         self.check_rejects()
 
     def check_rejects(self) -> None:
@@ -78,7 +81,7 @@ class Ledger:
             )
 
     def save(self, sink_state: Any = None) -> None:
-        if not self._unsaved and sink_state == self.sink_state:
+        if self._half_recorded or (not self._unsaved and sink_state == self.sink_state):
             return
         totals = {
             "counts": asdict(self.counts),

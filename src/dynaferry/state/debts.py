@@ -1,0 +1,60 @@
+"""Capacity that a job has raised and must put back, written down so that it outlives the job."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from dynaferry.options import Connection
+from dynaferry.state.folder import digest_of, is_locked, read_json, state_folder
+
+# Units by resource ("table" or "index:NAME"), and then by kind.
+Capacity = dict[str, dict[str, int]]
+
+
+@dataclass
+class Debt:
+    table: str
+    table_id: str
+    # Region, profile, endpoint and role: no secrets.
+    connection: dict[str, str | None]
+    restore: Capacity
+    raised: Capacity
+    scaling: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return debt_name(self.table_id)
+
+    @property
+    def in_use(self) -> bool:
+        return is_locked(self.name)
+
+    def reach(self, given: Connection) -> Connection:
+        return replace(Connection(), **self.connection).overlaid(given)  # type: ignore[arg-type]
+
+    def __str__(self) -> str:
+        return f"{self.table} is owed a return to {in_words(self.restore)}"
+
+
+def in_words(capacity: Capacity) -> str:
+    return ", ".join(
+        f"{units:,} {kind.lower()} units" + ("" if resource == "table" else f" on {resource.replace(':', ' ')}")
+        for resource, kinds in capacity.items()
+        for kind, units in kinds.items()
+    )
+
+
+def debt_name(table_id: str) -> str:
+    return f"capacity-{digest_of(table_id)}"
+
+
+def debt_file(name: str) -> Path:
+    return state_folder("capacity") / f"{name}.json"
+
+
+def all_debts() -> list[Debt]:
+    return [Debt(**content) for path in sorted(state_folder("capacity").glob("*.json")) if (content := read_json(path))]
+
+
+def forget(debt: Debt) -> None:
+    debt_file(debt.name).unlink(missing_ok=True)
