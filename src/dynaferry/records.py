@@ -30,6 +30,11 @@ class Unreadable:
 Record = list[str] | Cells | bytes | Edit | Unreadable
 
 
+def on_one_line(reply: bytes) -> bytes:
+    """For a reply whose items are to pass unread. An emulator may indent its JSON."""
+    return msgspec.json.format(reply, indent=-1) if b"\n" in reply else reply
+
+
 def decoded_item(record: Record) -> Any:
     return msgspec.json.decode(record) if isinstance(record, bytes) else record
 

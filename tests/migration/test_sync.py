@@ -159,7 +159,7 @@ def test_a_refused_change_blocks_the_cutover_until_it_is_mended(cli, db):
     source.put(item("a", g="text"))
     cli("sync", source, target, "--cutover", status=1).says("cannot take some source items")
     (reject,) = read_lines(f"{target.name}.rejects.jsonl")
-    assert reject["record"]["NewImage"] == item("a", g="text")
+    assert reject["record"] == item("a", g="text")
     source.put(item("a", g=1))
     cli("sync", source, target, "--cutover")
 
@@ -184,10 +184,14 @@ def test_collisions_from_a_transform_block_the_cutover(cli, db):
 
 @pytest.mark.parametrize("gap", ["trimmed", "replaced", "re-created"])
 def test_a_gap_stops_the_job_with_the_way_out(cli, db, proxy, gap):
-    source, target = db.create(items=numbered(1), stream=BOTH), db.create()
+    source, target = db.create(items=numbered(1), stream=BOTH), db.create(items=[item("own")])
     running = following(cli.start("sync", source, target))
+    source.put(item("streamed"))
+    eventually(lambda: len(target.items()) == 3)
     running.process.send_signal(signal.SIGTERM)
     running.wait(130)
+    for key in ("k0", "streamed"):
+        source.call("DeleteItem", Key=item(key))
     if gap == "trimmed":
         proxy.on("GetRecords", lambda call: error("TrimmedDataAccessException"))
     elif gap == "replaced":
@@ -198,7 +202,10 @@ def test_a_gap_stops_the_job_with_the_way_out(cli, db, proxy, gap):
         db.create(name=source.name, stream=BOTH)
     cli("sync", source, target, status=3).says("changes are lost", "--restart")
     proxy.heal()
-    cli("sync", source, target, "--restart", "--cutover")
+    assert cli("sync", source, target, "--restart", "--cutover", "--json", status=1).json["extra"] == 2
+    for key in ("k0", "streamed"):
+        target.call("DeleteItem", Key=item(key))
+    cli("sync", source, target, "--cutover")
 
 
 def test_an_outage_of_the_target_is_spooled_and_shown(cli, db, proxy):

@@ -83,6 +83,7 @@ async def copy_to_table(end: object, target_end: str, settings: Settings, notes:
         notes.release(limits)
         sender = _sender(table, plan, job)
         sink = TableSink(table, sender, governor, notes)
+        stack.push_async_callback(sink.close)
         with lifecycle.writing(job, ledger, sink, lifecycle.going_on(info.unresumable), notes):
             if in_the_air:
                 await wait_out_late_writes(job)

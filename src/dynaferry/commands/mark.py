@@ -92,6 +92,7 @@ async def _mark(name: str, attribute: str, clear: bool, settings: Settings, note
         # A write that changes nothing makes no stream record, so each run has a value of its own.
         value = None if clear else job.fixed("mark", PREFIX + uuid.uuid4().hex)
         sink = TableSink(table, SingleSender(table, partial(_action, table.keys, attribute, value)), governor, notes)
+        stack.push_async_callback(sink.close)
         plan = Plan(Shape(select=table.keys.names), table.keys, ordered=False)
         with lifecycle.writing(job, ledger, sink, lifecycle.going_on(None), notes):
             await Transfer(source, plan, sink, job, ledger, budget, notes, "Clearing" if clear else "Marking").run()

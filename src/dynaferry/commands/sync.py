@@ -12,6 +12,7 @@ import msgspec
 
 from dynaferry import ends
 from dynaferry.aws.client import DynamoDB, connect
+from dynaferry.aws.tables import Table
 from dynaferry.commands import lifecycle
 from dynaferry.commands.export import source_via_export
 from dynaferry.commands.preparation import checked, paced, source_request
@@ -20,6 +21,7 @@ from dynaferry.commands.target_table import TargetTable
 from dynaferry.concurrency import run
 from dynaferry.engine.comparer import Comparer
 from dynaferry.engine.key_mapping import keeps_keys
+from dynaferry.engine.plan import Plan
 from dynaferry.engine.recheck import PacedReads
 from dynaferry.engine.transfer import Transfer, wait_out_late_writes
 from dynaferry.errors import DynaferryError, StoppedError, before_writing
@@ -29,22 +31,24 @@ from dynaferry.pacing.governor import Governor
 from dynaferry.reporting import HeldNotes, Progress, Reporter
 from dynaferry.results import Cutover
 from dynaferry.sinks.table import TableSink, sender_for
+from dynaferry.sources.base import SourceInfo
 from dynaferry.sources.table import open_table_source
 from dynaferry.state.folder import digest_of
 from dynaferry.state.jobs import JobBusyError, JobFiles, JobState, all_jobs, hold
-from dynaferry.state.ledger import Ledger
+from dynaferry.state.ledger import KEYS_FILE, Ledger
 from dynaferry.streams import checks
 from dynaferry.streams.follower import Follower, GapError
 from dynaferry.streams.metrics import serving_metrics
 from dynaferry.streams.migration import Migration
 from dynaferry.streams.replay import Replay
 from dynaferry.streams.spool import StreamSpool
+from dynaferry.streams.written import FILE as WRITTEN_FILE, WrittenKeys
 
 # An export's cut can lie a minute before its stated time, and the stream must reach back past that.
 _STREAM_AGE_FOR_EXPORT = 180
 _WAY_OUT = (
     "so changes are lost and the target is stale. Start over with --restart; "
-    "then `dynaferry verify` lists the items that were deleted meanwhile, as extra."
+    "the cut-over then names the items that were deleted meanwhile, as extra."
 )
 
 
@@ -86,7 +90,7 @@ async def _sync(source_end: str, target_end: str, settings: Settings, follow: Fo
         old = source.info.table
         assert old is not None
         new = await target.plan(source.info, settings.shape)
-        shape_id, transform_code = lifecycle.shape_identity(settings.shape)
+        shape_id = lifecycle.shape_identity(settings.shape)[0]
         if not target.existing:
             checks.plan_migration(source.info, new, settings.shape, follow.enable_stream)
         new, created = await target.ensure(notes)
@@ -99,26 +103,13 @@ async def _sync(source_end: str, target_end: str, settings: Settings, follow: Fo
                 raise
             notes.release()
             return await _ask_running_job(JobFiles(id), notes)
-        ends_id = digest_of(old.client.url, old.arn, new.client.url, new.arn)
-        _refuse_twin(job, ends_id, follow.cutover)
-        if job.get("cut over") and not settings.job.restart:
-            raise DynaferryError(
-                f"This migration was cut over, so {new} may be live, and syncing again would overwrite it. "
-                "Give --restart if that is what you want."
-            )
-        resumed = lifecycle.begin(job, replace(settings.job, resume=True), transform_code, None, notes)
-        try:
-            if began_with := job.get("lineage"):
-                checks.check_lineage(began_with, old, new)
-        except GapError as error:
-            raise StoppedError(f"{error} while the job was stopped, {_WAY_OUT}") from error
-        plan = checks.plan_migration(source.info, new, settings.shape, follow.enable_stream)
-        source.info.tell(notes)
+        written = stack.enter_context(closing(WrittenKeys(job.folder)))
+        plan, resumed = _begin(job, written, source.info, new, settings, follow, notes)
         if follow.metrics_port is not None:
             stack.enter_context(serving_metrics(follow.metrics_port, job.status))
         arn = await checks.ensure_stream(old, notes)
-        began_with = job.fixed("lineage", checks.lineage(old, new))
-        job.publish(ends=ends_id)
+        began_with, created = job.fixed("lineage", checks.lineage(old, new)), job.fixed("created", created)
+        via_export = job.fixed("via export", request.read.via_export or "")
         streams = await stack.enter_async_context(connect(old.client.session, "dynamodbstreams"))
         description = (await streams.call("DescribeStream", arn, {"StreamArn": arn, "Limit": 1}))["StreamDescription"]
         for client in (old.client, new.client, streams):
@@ -126,48 +117,35 @@ async def _sync(source_end: str, target_end: str, settings: Settings, follow: Fo
         rejects = lifecycle.rejects_target(settings.job, False, job, new.name, None)
         ledger = stack.enter_context(closing(Ledger(job, rejects, settings.job.max_rejects)))
         spool = stack.enter_context(closing(StreamSpool(job.folder / "spool.db")))
-        governor = Governor()
-        budget, limits = await paced(
-            stack,
-            source,
-            request.read,
-            new,
-            governor,
-            settings.pace,
-            notes,
-            job.fixed("created", created),
-            endless=True,
-        )
+        governor, pace = Governor(), settings.pace
+        budget, limits = await paced(stack, source, request.read, new, governor, pace, notes, created, endless=True)
         notes.release(limits)
         sink = TableSink(new, sender_for(new, plan.mode), governor, notes)
 
         async def prepare_backfill(transfer: Transfer) -> Transfer:
-            if not job.fixed("via export", request.read.via_export or ""):
+            if not via_export:
                 return transfer
             if (wait := description.get("CreationRequestDateTime", 0) + _STREAM_AGE_FOR_EXPORT - time.time()) > 0:
                 notes.note(f"Waiting {wait:.0f} seconds, so that the stream reaches back past the export.")
                 await asyncio.sleep(wait)
-            via = replace(request, read=replace(request.read, via_export=job.get("via export")))
+            via = replace(request, read=Read(via_export=via_export))
             exported, via = await source_via_export(stack, source, via, job, notes)
             return replace(transfer, source=exported, request=via)
 
-        scan, ours = replace(request, read=Read(segments=request.read.segments)), ["Read"] if job.get("created") else []
-        comparer = Comparer(
-            source, scan, plan, new, Check(one_way=True), settings.pace, budget, Reporter(), ours, spool.vacated
-        )
+        scan, ours = replace(request, read=Read(segments=request.read.segments)), ["Read"] if created else []
+        one_way = Check(one_way=True)
+        rereads = None if "NEW" in (checks.view_type(old) or "") else PacedReads(old, source.governor)
         migration = Migration(
-            Transfer(source, plan, sink, job, ledger, budget, notes, "Backfilling", request, settings.pace),
+            Transfer(source, plan, sink, job, ledger, budget, notes, "Backfilling", request, pace),
             Follower(streams, arn, spool),
             spool,
-            Replay(
-                spool,
-                str(old),
-                None if "NEW" in (checks.view_type(old) or "") else PacedReads(old, source.governor),
-                not keeps_keys(Shaper(plan.shape, new.keys), old.keys, new.keys),
-            ),
+            written,
+            Replay(spool, str(old), rereads, keeps_keys(Shaper(plan.shape, new.keys), old.keys, new.keys)),
             prepare_backfill,
-            drops_old_records=not job.fixed("via export", request.read.via_export or ""),
-            compare=comparer.run,
+            drops_old_records=not via_export,
+            compare=Comparer(
+                source, scan, plan, new, one_way, pace, budget, Reporter(), ours, written.__contains__
+            ).run,
             check_lineage=partial(checks.check_lineage_now, began_with, old, new),
             cut_over_now=follow.cutover,
         )
@@ -181,10 +159,48 @@ async def _sync(source_end: str, target_end: str, settings: Settings, follow: Fo
                 raise StoppedError(f"{error}, {_WAY_OUT}") from error
         if result.safe:
             spool.close()
-            for path in job.folder.glob("spool.db*"):
-                path.unlink()
+            written.close()
+            for name in ("spool.db", WRITTEN_FILE, KEYS_FILE):
+                (job.folder / name).unlink()
         job.publish(phase="Cut over" if result.safe else "Following", lag=None)
         return result
+
+
+def _begin(
+    job: JobState,
+    written: WrittenKeys,
+    info: SourceInfo,
+    new: Table,
+    settings: Settings,
+    follow: Follow,
+    reporter: Reporter,
+) -> tuple[Plan, bool]:
+    """Start, continue or restart. Returns the plan, and whether an earlier run may have writes in the air."""
+    old, restart = info.table, settings.job.restart
+    assert old is not None
+    ends_id = digest_of(old.client.url, old.arn, new.client.url, new.arn)
+    _refuse_twin(job, ends_id, follow.cutover)
+    if job.get("cut over") and not restart:
+        raise DynaferryError(
+            f"This migration was cut over, so {new} may be live, and syncing again would overwrite it. "
+            "Give --restart if that is what you want."
+        )
+    try:
+        if job.get("started") and not restart and (began_with := job.get("lineage")):
+            checks.check_lineage(began_with, old, new)
+    except GapError as error:
+        raise StoppedError(f"{error} while the job was stopped, {_WAY_OUT}") from error
+    plan = checks.plan_migration(info, new, settings.shape, follow.enable_stream)
+    info.tell(reporter)
+    if restart:
+        written.add_file(job.folder / KEYS_FILE)
+    transform_code = lifecycle.shape_identity(settings.shape)[1]
+    resumed = lifecycle.begin(job, replace(settings.job, resume=True), transform_code, None, reporter)
+    if resumed and restart:
+        # What the earlier run wrote must stay known, even if this one stops before it writes.
+        job.save({"started": True})
+    job.publish(ends=ends_id)
+    return plan, resumed
 
 
 def _check_options(source: str, target: str, settings: Settings) -> None:

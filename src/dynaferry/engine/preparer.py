@@ -30,24 +30,31 @@ class Preparer:
         self._keys_of = _key_reader(plan.keys)
 
     def prepare(self, batch: Batch) -> Changes:
-        changes = self._quickly(batch) if self._simple and batch.records else None
-        if changes is None:
-            owners: list[int] = []
-            changes = Changes(batch, [], [], owners)
-            for index, record in enumerate(batch.records):
-                for key, item in self._changes_of(record, index, changes):
-                    changes.keys.append(key)
-                    changes.items.append(item)
-                    owners.append(index)
+        kinds = set(map(type, batch.records))
+        changes = self._by_template(batch, kinds) if self._simple and list in kinds else None
+        changes = changes or self._one_by_one(batch, kinds)
         return _digested(changes, self.plan.digests) if self.plan.digests else changes
 
-    def _quickly(self, batch: Batch) -> Changes | None:
-        records, kinds = batch.records, set(map(type, batch.records))
-        if kinds == {bytes} and self.shaper.changes_nothing:
-            keys = self._keys_of(records)
-            return None if keys is None else Changes(batch, records, keys, range(len(records)))
-        if list not in kinds or not batch.columns:
-            return None
+    def _one_by_one(self, batch: Batch, kinds: set[type]) -> Changes:
+        records, keys = batch.records, None
+        if bytes in kinds and self._simple and self.shaper.changes_nothing:
+            # Encoded items pass unread, but for their keys.
+            keys = self._keys_of([record for record in records if type(record) is bytes])
+            if keys and len(keys) == len(records):
+                return Changes(batch, records, keys, range(len(records)))
+        known, owners = iter(keys or ()), list[int]()
+        changes = Changes(batch, [], [], owners)
+        for index, record in enumerate(records):
+            passes = keys and type(record) is bytes
+            for key, item in [(next(known), record)] if passes else self._changes_of(record, index, changes):
+                changes.keys.append(key)
+                changes.items.append(item)
+                owners.append(index)
+        return changes
+
+    def _by_template(self, batch: Batch, kinds: set[type]) -> Changes | None:
+        records = batch.records
+        assert batch.columns is not None
         if self._template[0] != batch.columns:
             self._template = batch.columns, RowTemplate.compile(self.shaper, batch.columns)
         if (template := self._template[1]) is None:

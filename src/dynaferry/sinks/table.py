@@ -1,6 +1,7 @@
 """A table as a target: many requests in flight, in order for each key, at the rate that the table allows."""
 
 import asyncio
+import math
 import time
 from collections import Counter
 from contextlib import suppress
@@ -48,8 +49,10 @@ class TableSink:
         self._order = KeyOrder(sender.overwrites)
         self._lanes = Lanes()
         self._deliveries: set[Delivery] = set()
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._running = self._starting = 0
+        self._tasks: list[asyncio.Task[None]] = []
+        # Senders with a request to make, and the futures on which the others wait.
+        self._running = 0
+        self._idle: list[asyncio.Future[None]] = []
         self._most_running = 8
         # The shortest round trip so far.
         self._fastest = _SLOW_REPLY_SECONDS
@@ -91,6 +94,8 @@ class TableSink:
         self._closed = True
         if self._alarm:
             self._alarm.cancel()
+        while self._idle:
+            self._idle.pop().cancel()
         if self._tasks:
             # What is acknowledged in this moment need not be sent again by a resume.
             _, unanswered = await asyncio.wait(self._tasks, timeout=1)
@@ -109,43 +114,43 @@ class TableSink:
         return self._closed or self.window == _WIDE_WINDOW or ahead <= max(0, self._fastest - _READ_SECONDS) * _TOP_RATE
 
     def _wake(self) -> None:
-        """Start as many more senders as there is work and room for."""
+        """Set as many more senders going as there is work and room for."""
         if self._hungry():
             self._room.set()
         if self._closed:
             return
         if self._lanes.ready():
-            for _ in range(
-                min(self._most_running - self._running, self._lanes.count // self._sender.size + 1 - self._starting)
-            ):
-                self._starting += 1
+            for _ in range(min(self._most_running - self._running, math.ceil(self._lanes.count / self._sender.size))):
                 self._running += 1
-                task = asyncio.create_task(self._keep_sending())
-                self._tasks.add(task)
-                task.add_done_callback(self._tasks.discard)
+                if self._idle:
+                    self._idle.pop().set_result(None)
+                else:
+                    self._tasks.append(asyncio.create_task(self._keep_sending()))
         elif (seconds := self._lanes.next_alarm()) is not None:
             if self._alarm:
                 self._alarm.cancel()
             self._alarm = asyncio.get_running_loop().call_later(seconds + 0.002, self._wake)
 
     async def _keep_sending(self) -> None:
-        self._starting -= 1
         try:
-            while self._running <= self._most_running:
+            while not self._closed:
                 await self.governor.turn()
-                if self._closed or not (writes := self._next_writes()):
-                    break
-                await self._send(writes)
-                if self._running < self._most_running and self._lanes.count > self._running * self._sender.size:
-                    self._wake()
+                if not self._closed and self._running <= self._most_running and (writes := self._next_writes()):
+                    await self._send(writes)
+                    if self._lanes.count > self._running * self._sender.size:
+                        self._wake()
+                elif not self._closed:
+                    self._running -= 1
+                    self._idle.append(rest := asyncio.Future[None]())
+                    if self._lanes.count or self._hungry():
+                        self._wake()
+                    await rest
         except Exception as error:
             self._failure, self._closed = self._failure or error, True
+            self._room.set()
             for delivery in self._deliveries:
                 if not delivery.done.done():
                     delivery.done.set_exception(error)
-        finally:
-            self._running -= 1
-        self._wake()
 
     def _next_writes(self) -> list[Write]:
         writes = self._lanes.take(self.governor.portion(self._sender.size))

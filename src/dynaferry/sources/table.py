@@ -17,7 +17,7 @@ from dynaferry.ends import table_address
 from dynaferry.errors import DynaferryError, quoted
 from dynaferry.options import Read
 from dynaferry.pacing.governor import Governor, consumed_units
-from dynaferry.records import BATCH_RECORDS, Batch
+from dynaferry.records import BATCH_RECORDS, Batch, on_one_line
 from dynaferry.sources.base import SourceInfo, SourceRequest
 
 _SAMPLE_ITEMS = 100
@@ -139,7 +139,7 @@ class TableSource:
 
         body = msgspec.json.encode(request | {"Limit": limit, "ReturnConsumedCapacity": "TOTAL"})
         reply = await self._table.client.send(self._operation, self.info.name, body, on_throttle=throttled)
-        page = _decode_page(msgspec.json.format(reply, indent=-1) if b"\n" in reply else reply)
+        page = _decode_page(on_one_line(reply))
         estimate = math.ceil(len(reply) / 4096) / (1 if request["ConsistentRead"] else 2)
         self.governor.settle(charge, page.scanned_count, refused, consumed_units(page.consumed_capacity, estimate))
         return page

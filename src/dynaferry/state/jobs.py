@@ -12,6 +12,7 @@ from typing import Any
 from dynaferry.errors import DynaferryError
 from dynaferry.state.folder import is_locked, open_database, read_json, state_folder, try_lock, write_json
 
+KEPT = "kept-"
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT);
 CREATE TABLE IF NOT EXISTS updates (
@@ -86,8 +87,11 @@ class JobState(JobFiles):
         write_json(self.folder / "status.json", self._status)
 
     def clear(self) -> None:
-        """Start over."""
-        self.remove()
+        """Start over, but for the files whose names start with `KEPT`."""
+        self.database.close()
+        for path in sorted(self.folder.iterdir(), key=lambda path: path.name != "state.db"):
+            if not path.name.startswith(KEPT):
+                path.unlink(missing_ok=True)
         self._open()
 
     def remove(self) -> None:

@@ -16,6 +16,8 @@ from dynaferry.state.folder import open_private
 from dynaferry.state.jobs import JobState
 from dynaferry.state.repeats import count_repeats
 
+KEYS_FILE = "keys"
+
 
 class Ledger:
     """`rejects` is the file for bad records, a name to build a free file name from, or `None` for no file."""
@@ -37,7 +39,7 @@ class Ledger:
                 self._rejects = GrowingFile(Path(path), length)
             else:
                 Path(path).unlink(missing_ok=True)
-        self._keys = GrowingFile(job.folder / "keys", saved.get("keys_length", 0))
+        self._keys = GrowingFile(job.folder / KEYS_FILE, saved.get("keys_length", 0))
         # After a receipt that could not be written down, the sink is ahead, and the last checkpoint must stand.
         self._half_recorded = False
         self._unsaved: dict[str, Any] = {}

@@ -1,5 +1,7 @@
 """What a source table and a shape must be for a stream to keep the target exact."""
 
+from dataclasses import replace
+
 from dynaferry.aws.tables import Table, describe
 from dynaferry.engine.key_mapping import keeps_keys, undetermined_keys
 from dynaferry.engine.plan import Plan, make_plan
@@ -33,7 +35,8 @@ def plan_migration(info: SourceInfo, target: Table, shape: Shape, enable_stream:
     _check_shape(Shaper(shape, target.keys), source.keys, target.keys, "OLD" in view)
     # Names that today's items lack may well come later.
     info.whole = False
-    return make_plan(info, shape, Write(), target.keys, str(target))
+    # The backfill's keys are always recorded, for the sake of a restart.
+    return replace(make_plan(info, shape, Write(), target.keys, str(target)), count_repeats=True)
 
 
 def _check_shape(shaper: Shaper, source: KeySchema, target: KeySchema, has_old_images: bool) -> None:

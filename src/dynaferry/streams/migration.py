@@ -17,6 +17,7 @@ from dynaferry.results import Comparison, Cutover
 from dynaferry.streams.follower import Follower
 from dynaferry.streams.replay import PART, Replay
 from dynaferry.streams.spool import StreamSpool
+from dynaferry.streams.written import WrittenKeys
 
 # Old records that are left after this are replayed instead of dropped, which is slower but as exact.
 _POSITIONING_SECONDS = 60
@@ -33,6 +34,7 @@ class Migration:
     transfer: Transfer
     follower: Follower
     spool: StreamSpool
+    written: WrittenKeys
     replay: Replay
     # Gives the backfill's transfer once its source is ready.
     prepare_backfill: Callable[[Transfer], Awaitable[Transfer]]
@@ -62,7 +64,7 @@ class Migration:
             plan=plan,
             phase="Following",
             request=None,
-            feed=self.replay.feed(Preparer(plan)),
+            feed=self.replay.feed(Preparer(plan), self.written),
         )
         return await alongside(self._serve_cutovers(), self._following.run())
 

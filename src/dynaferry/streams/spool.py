@@ -4,16 +4,12 @@ import asyncio
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-import msgspec
-
-from dynaferry.items.keys import Key
 from dynaferry.state.folder import open_database
 from dynaferry.storage.compression import zstd
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS pages (id INTEGER PRIMARY KEY AUTOINCREMENT, count INTEGER, made REAL, records BLOB);
 CREATE TABLE IF NOT EXISTS shards (id TEXT PRIMARY KEY, parent TEXT, seen REAL, sequence TEXT, finished INTEGER);
-CREATE TABLE IF NOT EXISTS vacated (key BLOB PRIMARY KEY) WITHOUT ROWID;
 """
 
 
@@ -72,16 +68,6 @@ class StreamSpool:
         """When the oldest change that is still here was made."""
         row = self._database.execute("SELECT made FROM pages ORDER BY id LIMIT 1").fetchone()
         return row[0] if row else None
-
-    def vacate(self, keys: list[Key]) -> None:
-        """Remember target keys that the source has left. An item there is ours, and not the target's own."""
-        with self._database:
-            self._database.executemany("INSERT OR IGNORE INTO vacated VALUES (?)", zip(map(msgspec.json.encode, keys)))
-
-    def vacated(self, key: Key) -> bool:
-        return bool(
-            self._database.execute("SELECT 1 FROM vacated WHERE key = ?", (msgspec.json.encode(key),)).fetchall()
-        )
 
     def close(self) -> None:
         self._database.close()
