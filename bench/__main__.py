@@ -23,7 +23,12 @@ def _load(folder, count, **server):
 def load(folder):
     """Four-column CSV rows, with instant replies"""
     for count, goal in ((ROWS, 8), (1_000_000, 12)):
-        our = _load(folder, count)
+        # A run of a few seconds is at the mercy of the machine's noise, which the script's long one averages out.
+        runs = sorted((_load(folder, count) for _ in range(5)), key=lambda run: run.cpu)
+        print(
+            f"  {count:,} rows, our five runs: {', '.join(f'{run.cpu:.1f}' for run in runs)} s CPU; the median counts"
+        )
+        our = runs[2]
         compare(f"{count:,} rows", our, measure(script("load_csv", data.rows_csv(folder, count)), folder, count), goal)
     small, large = _load(folder, 200_000), _load(folder, 2_000_000)
     report("memory at 2,000,000 rows", large.megabytes, " MB", at_most=300)
