@@ -57,6 +57,8 @@ class Batch:
     texts: Sequence[bytes] = ()
     # Set for table-like input, whose key columns take the table's declared types.
     columns: tuple[str, ...] | None = None
+    # The reader made these values itself, or has checked them, so that DynamoDB takes each.
+    checked: bool = False
     # How much of the source's `size` these records cover.
     progress: float = 0
 

@@ -10,6 +10,7 @@ from dynaferry.aws.tables import Table
 from dynaferry.concurrency import all_of
 from dynaferry.pacing.budget import Side
 from dynaferry.pacing.governor import Allowance, Governor, consumed_units
+from dynaferry.sinks.lanes import Lanes
 from support.command import eventually, job_status, rows_csv, write
 from support.fake_stream import VirtualTimeLoop
 from support.proxy import throttled
@@ -100,6 +101,16 @@ def test_a_hot_partition_key_holds_up_no_other(cli, db, proxy):
     proxy.heal()
     running.wait()
     assert len(table.items()) == 3000
+
+
+def test_a_refused_write_goes_again_ahead_of_all_that_was_read_since(monkeypatch):
+    lanes, delivery = Lanes(), SimpleNamespace(changes=SimpleNamespace(lane=None))
+    lanes.add([((f"k{n}",), b"", delivery, n) for n in range(1000)])
+    refused = lanes.take(1)
+    lanes.put_back(refused, 1)
+    assert lanes.take(1) != refused
+    monkeypatch.setattr(time, "monotonic", lambda rested=time.monotonic() + 1: rested)
+    assert lanes.take(1) == refused
 
 
 def test_a_running_job_is_paused_and_given_a_new_limit(cli, db, proxy):

@@ -31,4 +31,4 @@ class Signer:
         )
         # With static keys the signing is done before the call returns.
         auth.aws_sign_request(HttpRequest("POST", self._path, headers), config).result()
-        return [*fixed, *((name, headers.get(name)) for name in self._added)]
+        return [*fixed, *zip(self._added, map(headers.get, self._added), strict=True)]

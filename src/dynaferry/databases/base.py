@@ -14,6 +14,7 @@ from dynaferry.errors import BadRecordError, DynaferryError
 from dynaferry.extras import needs_extra
 from dynaferry.items.casts import cast_to
 from dynaferry.items.dates import iso_duration
+from dynaferry.items.numbers import number
 from dynaferry.items.values import Value, from_plain
 
 Fetch = Callable[[int], Sequence[Any]]
@@ -88,6 +89,8 @@ def to_value(cell: Any) -> Value:
     kind = type(cell)
     if kind is str:
         return {"S": cell}
+    if kind is int or kind is Decimal:
+        return {"N": number(str(cell))}
     if kind is JsonText:
         return _from_json({"S": cell})
     if kind is list:

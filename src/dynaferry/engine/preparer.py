@@ -28,9 +28,12 @@ class Preparer:
         self._simple = plan.mode.name != "delete" and not plan.mode.newer_by and not plan.mode.update
         self._template: tuple[tuple[str, ...] | None, RowTemplate | None] = (None, None)
         self._keys_of = _key_reader(plan.keys)
+        self._checks_values = True
 
     def prepare(self, batch: Batch) -> Changes:
         kinds = set(map(type, batch.records))
+        # Values that are valid stay so if nothing moves or converts them.
+        self._checks_values = not (batch.checked and self.shaper.changes_nothing)
         changes = self._by_template(batch, kinds) if self._simple and list in kinds else None
         changes = changes or self._one_by_one(batch, kinds)
         return _digested(changes, self.plan.digests) if self.plan.digests else changes
@@ -90,7 +93,8 @@ class Preparer:
         if isinstance(record, Unreadable):
             raise BadRecordError(record.reason)
         if not isinstance(record, Edit):
-            return [self._put(item) for item in self.shaper.items(cells_of(record, columns), columns is not None)]
+            cells = record if type(record) is dict else cells_of(record, columns)
+            return list(map(self._put, self.shaper.items(cells, columns is not None)))
         puts, deleted = self.shaper.edit(record)
         keys = self.plan.keys
         deletions = [(key, Deletion(_encode(keys.key_item(key)))) for key in deleted] if keys else []
@@ -103,7 +107,7 @@ class Preparer:
         if keys and mode.name == "delete":
             item = {name: value for name, value in item.items() if name in keys.names or name == mode.newer_by}
             return checked(item, keys), Deletion(_encode(item))
-        key, encoded = checked(item, keys), _encode(item)
+        key, encoded = checked(item, keys, self._checks_values), _encode(item)
         # An item never weighs more than its JSON, so few need weighing.
         if len(encoded) > MAX_ITEM_BYTES:
             check_size(item)

@@ -81,10 +81,9 @@ class RowTemplate:
             # JSON has no bare line break, so this splits between the cells and nowhere else.
             escaped[index] = _encode_lines(cells)[1:-2].split(b'"\n"')
         items = _filled(self._template, self._holes, escaped, len(rows))
-        odd.update(_longer(items, MAX_ITEM_BYTES))
         parts = [_filled(text, holes, columns, len(rows)) for text, holes in self._key_parts + self._index_parts]
-        for part in parts:
-            odd.update(_longer(part, SURELY_SHORT))
+        if max(map(len, items)) > SURELY_SHORT:
+            odd.update(_longer(items, MAX_ITEM_BYTES), *(_longer(part, SURELY_SHORT) for part in parts))
         keys: list[Key] = (
             list(zip(*parts[: len(self._key_parts)], strict=True)) if self._key_parts else [()] * len(rows)
         )

@@ -46,7 +46,7 @@ def read_json(source: Input) -> Iterator[Batch]:
             if typed is None:
                 typed = sum(map(is_typed, texts[:100])) * 2 >= len(texts[:100])
             records = [parse_record(one, typed) for one in texts]
-            return Batch(records, origin=source.name, lines=lines, texts=() if typed else texts)
+            return Batch(records, origin=source.name, lines=lines, texts=() if typed else texts, checked=typed)
 
         for line, record in _records(source, head, text):
             lines.append(line)

@@ -161,9 +161,10 @@ def _place(item: Item, path: AttributePath, value: Value, overwrite: bool) -> No
     item[path[-1]] = value
 
 
-def checked(item: Item, keys: KeySchema | None) -> Key:
+def checked(item: Item, keys: KeySchema | None, values_too: bool = True) -> Key:
     """The key of a shaped item, once the item has passed the service's rules on values and keys."""
-    check_values(item)
+    if values_too:
+        check_values(item)
     if keys is None:
         return ()
     keys.check_index_keys(item)

@@ -80,9 +80,10 @@ class Governor:
         return most
 
     def charge(self, items: int) -> Charge:
-        units = {name: items * self._cost(name) for name in self._limits()}
-        for name, amount in units.items():
-            self._balance[name] = self._balance.get(name, 0) - amount
+        units: Units = {}
+        for name in self._limits():
+            units[name] = items * self._cost(name)
+            self._balance[name] = self._balance.get(name, 0) - units[name]
         self._unsettled += 1
         return Charge(items, self._ceiling.epoch, units)
 

@@ -33,7 +33,8 @@ class Lanes:
             name = _lane_of(write)
             if (lane := self._lanes.get(name)) is None:
                 lane = self._lanes[name] = deque()
-                self._turns.append(name)
+                # At the back of a long queue, a refused write would hold up the job's saved position.
+                self._turns.appendleft(name) if first else self._turns.append(name)
             lane.appendleft(write) if first else lane.append(write)
 
     def put_back(self, writes: list[Write], refusals: int) -> None:

@@ -200,11 +200,12 @@ class TableSink:
         self._lanes.put_back(writes, most)
 
     def _conclude(self, attempt: Attempt, over: list[Write]) -> None:
-        for (_, _, delivery, index), reason in attempt.refused:
+        refused = set()
+        for (key, _, delivery, index), reason in attempt.refused:
+            refused.add(key)
             delivery.changes.reject(index, reason)
         for _, _, delivery, index in attempt.held:
             delivery.changes.held.add(index)
-        refused = {write[0] for write, _ in attempt.refused}
         if self._refusals:
             for key, *_ in over:
                 self._refusals.pop(key, None)

@@ -55,7 +55,7 @@ class SqlSource(OrderedSource):
                     last_key = [_storable(rows[-1][index]) for index in key_at]
                 lines, count = range(count + 1, count + len(rows) + 1), count + len(rows)
                 records = [self._record(columns, row) for row in rows]
-                yield Batch(records, [count, last_key], self.info.name, lines, columns=columns)
+                yield Batch(records, [count, last_key], self.info.name, lines, columns=columns, checked=all(columns))
 
     def _statement(self, database: Database, last_key: list[list[str]] | None) -> str:
         query = (self._read.query or "").strip().rstrip("; \t\r\n")
