@@ -61,8 +61,7 @@ def measure(command, folder, written=None, **server):
 
 
 def ours(*arguments):
-    # A fault in the server should end the run, not be waited out.
-    return [PROGRAM, arguments[0], "--retry-for=20", *arguments[1:]]
+    return [PROGRAM, *arguments]
 
 
 def script(*arguments, python=sys.executable):
