@@ -6,6 +6,8 @@ import pty
 import zipfile
 from contextlib import suppress
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import dynaferry
@@ -37,6 +39,14 @@ def test_a_workbook_bomb_is_refused():
         archive.writestr("xl/worksheets/sheet1.xml", b" " * (64 << 20))
     with pytest.raises(dynaferry.RefusedError, match="unpacks to 64 MB"):
         dynaferry.copy("a.xlsx", "out.jsonl")
+
+
+def test_a_parquet_dictionary_bomb_is_refused():
+    column = pa.DictionaryArray.from_arrays([0] * 5000, ["x" * (17 << 20)])
+    settings = {"store_schema": False, "write_statistics": False, "dictionary_pagesize_limit": 1 << 30}
+    pq.write_table(pa.table({"v": column}), "a.parquet", compression="zstd", **settings)
+    with pytest.raises(dynaferry.RefusedError, match="rows of over 16 MB"):
+        dynaferry.copy("a.parquet", "out.jsonl")
 
 
 def test_too_many_columns_are_refused():

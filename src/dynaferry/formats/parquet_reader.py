@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 from decimal import Decimal
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -13,7 +14,7 @@ from dynaferry.errors import BadRecordError, DynaferryError
 from dynaferry.extras import needs_extra
 from dynaferry.formats.headers import column_names
 from dynaferry.formats.parquet_columns import METADATA_KEY, OVERFLOW, VERSION, Column
-from dynaferry.formats.reading import Input
+from dynaferry.formats.reading import MAX_RECORD_BYTES, Input
 from dynaferry.items.dates import iso_duration
 from dynaferry.items.limits import check_values
 from dynaferry.items.values import Item, from_plain, in_attribute
@@ -21,10 +22,12 @@ from dynaferry.records import BATCH_BYTES, BATCH_RECORDS, Batch, Record, Unreada
 
 with needs_extra("parquet", "Reading Parquet"):
     import pyarrow as pa
+    import pyarrow.compute as pc
     import pyarrow.parquet as pq
 
 # A page is unpacked whole, and only its column chunk's size is known beforehand.
 _MAX_CHUNK_BYTES = 2 << 30
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 def read_parquet(source: Input) -> Iterator[Batch]:
@@ -37,7 +40,7 @@ def read_parquet(source: Input) -> Iterator[Batch]:
         columns = None if ours is not None else tuple(schema.names)
         readable = pa.schema([field.with_type(_through_text(field.type)) for field in schema])
         line = 1
-        for part in file.iter_batches(_batch_size(file.metadata, source), use_threads=False):
+        for part in file.iter_batches(_batch_size(file, source), use_threads=False):
             rows = part.cast(readable).to_pylist(maps_as_pydicts="strict")
             if readable != schema.remove_metadata():
                 rows = [_from_text(row, pa.struct(schema)) for row in rows]
@@ -51,17 +54,28 @@ def read_parquet(source: Input) -> Iterator[Batch]:
         raise DynaferryError(f"{source.name} cannot be read as Parquet: {error}. Fetch or write it again.") from None
 
 
-def _batch_size(metadata: Any, source: Input) -> int:
+def _batch_size(file: Any, source: Input) -> int:
+    """As many rows as are sure to be small once unpacked."""
+    texts = [field.name for field in file.schema_arrow if field.type in _TEXT_TYPES]
+    coded = pq.ParquetFile(source.stream, metadata=file.metadata, read_dictionary=texts, buffer_size=1 << 20)
     widest = 1
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        widest = max(widest, group.total_byte_size // max(1, group.num_rows))
-        chunk = max((group.column(i).total_uncompressed_size for i in range(group.num_columns)), default=0)
-        if chunk > _MAX_CHUNK_BYTES or widest > 16 << 20:
+    for number in range(file.num_row_groups):
+        group = file.metadata.row_group(number)
+        chunks = [group.column(index) for index in range(group.num_columns)]
+        too_large = any(chunk.total_uncompressed_size > _MAX_CHUNK_BYTES for chunk in chunks)
+        width = max(group.total_byte_size, sum(chunk.num_values for chunk in chunks)) // max(1, group.num_rows)
+        if texts and not too_large:
+            # A value in a dictionary is stored once, and may unpack for every row.
+            for first in islice(coded.iter_batches(1, [number], texts), 1):
+                dictionaries = [column.dictionary for column in first.columns if pa.types.is_dictionary(column.type)]
+                width = max(width, sum(pc.max(pc.binary_length(values)).as_py() or 0 for values in dictionaries))
+        if too_large or width > MAX_RECORD_BYTES:
             raise DynaferryError(
                 f"{source.name} has rows of over 16 MB or a column chunk of over 2 GB, which are the limits. "
-                "Write it with smaller row groups."
+                "Write it with smaller values and row groups."
             )
-    return max(1, min(BATCH_RECORDS, BATCH_BYTES // widest))
+        widest = max(widest, width)
+    return max(1, min(BATCH_RECORDS, 8 * BATCH_BYTES // widest))
 
 
 def _our_columns(schema: Any, source: Input) -> list[Column] | None:
