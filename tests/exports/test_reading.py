@@ -44,10 +44,11 @@ def test_a_chain_is_replayed_into_a_table_and_gives_the_final_state_in_a_file(cl
 def test_a_later_export_waits_for_the_one_before_it_also_across_a_kill(cli, db, proxy, chain):
     table = db.create()
     gate = proxy.gate("BatchWriteItem", lambda call: item("a", v=1) in call.items)
-    running = cli.start("copy", "prefix", table)
+    # One item to a request, so that the gate holds no other.
+    running = cli.start("copy", "prefix", table, "--batch-size", 1)
     gate.wait()
-    eventually(lambda: job_status().get("read") == 1)
-    table.holds(item("b", v=1))
+    eventually(lambda: job_status().get("read") == 1 and len(table.items()) == 2)
+    table.holds(item("b", v=1), item("c", v=1))
     running.kill()
     proxy.heal()
     assert cli("copy", "prefix", table, "--resume", "--json").json["read"] == 9
