@@ -32,8 +32,7 @@ class Connection:
         """These settings, with those that one side of the job gives in their place."""
         if side is None:
             return self
-        values = {f.name: getattr(side, f.name) for f in fields(side) if getattr(side, f.name) != f.default}
-        return replace(self, **values)
+        return replace(self, **non_defaults(side))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -194,6 +193,12 @@ class Follow:
     enable_stream: bool = option(False, "switch the source's stream on if it is off; it stays on")
     cutover: bool = option(False, "once the writers have stopped: drain, verify and end")
     metrics_port: int | None = option(None, "serve Prometheus metrics on this loopback port", "PORT", parse=int)
+
+
+def non_defaults(group: Any) -> dict[str, Any]:
+    """The fields of an option group that were given."""
+    defaults = type(group)()
+    return {f.name: value for f in fields(group) if (value := getattr(group, f.name)) != getattr(defaults, f.name)}
 
 
 def flag_of(option: Field[Any]) -> str:

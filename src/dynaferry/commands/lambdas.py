@@ -57,7 +57,7 @@ def deploy_lambda(
     async def main() -> str:
         settled = checked(Settings(shape=shape)).shape
         variables = {"SHAPE": shape_setting(settled)}
-        request = SourceRequest(f"ddb://{source.removeprefix('ddb://')}", connection.overlaid(from_connection))
+        request = SourceRequest(source, connection.overlaid(from_connection))
         async with (
             open_table_source(request) as opened,
             open_table(ends.table_address(target, connection.overlaid(to_connection))) as new,

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import msgspec
 
 from dynaferry.errors import DynaferryError, RefusedError, StoppedError, explain
 from dynaferry.items.transforms import Script
-from dynaferry.options import Job, Shape
+from dynaferry.options import Job, Shape, non_defaults
 from dynaferry.reporting import Reporter
 from dynaferry.results import Summary
 from dynaferry.sinks.base import Sink
@@ -23,9 +23,7 @@ from dynaferry.storage.local import LocalStore
 
 def shape_identity(shape: Shape) -> tuple[Any, Any]:
     """What makes it the same shape, and what must be unchanged for a resume: the transform's code."""
-    settings = {
-        f.name: getattr(shape, f.name) for f in fields(shape) if getattr(shape, f.name) != getattr(Shape(), f.name)
-    }
+    settings = non_defaults(shape)
     transform, code = settings.pop("transform", None), None
     if isinstance(transform, Script):
         settings["transform"], code = [transform.path, transform.function], digest_of(transform.text.hex())

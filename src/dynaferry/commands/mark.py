@@ -62,9 +62,7 @@ def mark(
 async def _mark(name: str, attribute: str, clear: bool, settings: Settings, notes: HeldNotes) -> Summary:
     read = _also(settings.read, _OURS, attribute) if clear else settings.read
     async with AsyncExitStack() as stack:
-        source = await stack.enter_async_context(
-            open_table_source(SourceRequest(f"ddb://{name.removeprefix('ddb://')}", settings.source, read=read))
-        )
+        source = await stack.enter_async_context(open_table_source(SourceRequest(name, settings.source, read=read)))
         table = source.info.table
         assert table is not None
         if not attribute or attribute in table.keys.types:

@@ -3,12 +3,11 @@
 import io
 import json
 import zipfile
-from dataclasses import fields
 from pathlib import Path
 
 from dynaferry.errors import DynaferryError
 from dynaferry.items.transforms import Script
-from dynaferry.options import Shape
+from dynaferry.options import Shape, non_defaults
 
 _PACKAGE = Path(__file__).parent.parent
 _MODULES = ("__init__.py", "aws_lambda.py", "errors.py", "options.py", "items/*.py")
@@ -37,9 +36,7 @@ def shape_setting(shape: Shape) -> str:
     """The value of the function's `SHAPE` variable."""
     if shape.limit is not None or shape.infer or not isinstance(shape.transform, Script | None):
         raise DynaferryError("A Lambda function takes no --limit or --infer, and a transform only as FILE.py:FUNC.")
-    given = {
-        f.name: getattr(shape, f.name) for f in fields(shape) if getattr(shape, f.name) != getattr(Shape(), f.name)
-    }
+    given = non_defaults(shape)
     if isinstance(shape.transform, Script):
         given["transform"] = f"{_TRANSFORM}:{shape.transform.function}"
     return json.dumps(given, default=dict)
