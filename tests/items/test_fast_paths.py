@@ -1,14 +1,20 @@
 """The ways that skip work must give what the ordinary way gives."""
 
+import io
 import json
+from unittest import mock
 
 from hypothesis import given, strategies as st
 
 from dynaferry.engine.plan import Plan
 from dynaferry.engine.preparer import Preparer
 from dynaferry.engine.row_template import RowTemplate
+from dynaferry.errors import DynaferryError
+from dynaferry.formats import csv_reader, csv_rows
+from dynaferry.formats.csv_reader import read_csv
+from dynaferry.formats.reading import Input
 from dynaferry.items.keys import KeyAttribute, KeySchema
-from dynaferry.options import Shape
+from dynaferry.options import Format, Shape
 from dynaferry.records import Batch, Unreadable, cells_of
 from support.generators import tables, texts
 
@@ -53,3 +59,33 @@ def test_encoded_items_get_the_keys_and_rejects_of_decoded_ones(items, index_typ
     preparer = Preparer(Plan(keys=KeySchema((KeyAttribute("id", "S"),), (KeyAttribute("a", index_type),))))
     encoded = [json.dumps(item).encode() for item in items]
     assert outcome(preparer.prepare(Batch(encoded))) == outcome(preparer.prepare(Batch(items)))
+
+
+def csv_records(text):
+    source = Input("a.csv", io.BytesIO(text.encode()), Format(delimiter=",", skip_rows=0))
+    try:
+        return [pair for batch in read_csv(source) for pair in zip(batch.lines, batch.records, strict=True)]
+    except DynaferryError as error:
+        return str(error)
+
+
+odd_lines = st.sampled_from(["", ",", " ,x", "id,n", "id,x", "a", "a,b,c", '"a\nb",c', '"a"b,c', '"open', 'shut",c'])
+
+
+@given(st.lists(st.sampled_from(["a,1", '"b,""",2', "c,"]) | odd_lines, max_size=12), st.integers(5, 30))
+def test_csv_read_in_blocks_equals_csv_read_row_by_row(lines, block_characters):
+    text = "\r\n".join(["id,n", *lines])
+    with mock.patch.object(csv_rows.Rows, "_regular_block", return_value=None):
+        slow = csv_records(text)
+    with (
+        mock.patch.object(csv_rows, "BLOCK_CHARACTERS", block_characters),
+        mock.patch.object(csv_reader, "BLOCK_CHARACTERS", block_characters),
+    ):
+        assert csv_records(text) == slow
+
+
+def test_csv_rows_keep_their_line_numbers_across_blocks_and_batches():
+    rows = [[f"key {n}", "two\nlines" if n % 7000 == 99 else "one line"] for n in range(20_000)]
+    text = "id,text\n" + "".join(f'{key},"{cell}"\n' for key, cell in rows)
+    numbers = [number for number, line in enumerate(text.splitlines(), 1) if line.startswith("key")]
+    assert csv_records(text) == list(zip(numbers, rows, strict=True))

@@ -5,7 +5,8 @@ items. A row that needs any judgement (an empty cell, an unusual number) is left
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import Any, Self
 
 import msgspec
@@ -25,20 +26,33 @@ _KEY_NUMBER = re.compile(r"[1-9][0-9]*")
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
+class _Text:
+    """Text with a hole where each marker was."""
+
+    def __init__(self, marked: str) -> None:
+        pieces = _MARKER.split(marked)
+        self._pieces = [int(piece) if at % 2 else piece for at, piece in enumerate(pieces) if piece]
+        # The column for each hole.
+        self.holes = [piece for piece in self._pieces if isinstance(piece, int)]
+
+    def filled(self, columns: Any, count: int) -> Iterable[str]:
+        parts = [columns[piece] if isinstance(piece, int) else repeat(piece, count) for piece in self._pieces]
+        return parts[0] if len(parts) == 1 else map("".join, zip(*parts, strict=True))
+
+
 class RowTemplate:
     def __init__(self, item: Item, keys: KeySchema | None, numeric: set[int]) -> None:
-        text, self._holes = _split(msgspec.json.encode(item).decode())
-        self._template = text.encode()
+        self._item = _Text(msgspec.json.encode(item).decode())
         self._numeric = dict.fromkeys(numeric, PLAIN)
-        self._key_parts: list[tuple[str, list[int]]] = []
-        self._index_parts: list[tuple[str, list[int]]] = []
+        self._key_parts: list[_Text] = []
+        self._index_parts: list[_Text] = []
         for attribute in keys.primary + keys.indexed if keys else ():
             if attribute.name in item:
-                text, holes = _split(item[attribute.name][attribute.type])
+                text = _Text(item[attribute.name][attribute.type])
                 primary = keys is not None and len(self._key_parts) < len(keys.primary)
-                (self._key_parts if primary else self._index_parts).append((text, holes))
+                (self._key_parts if primary else self._index_parts).append(text)
                 if primary and attribute.type == "N":
-                    self._numeric |= dict.fromkeys(holes, _KEY_NUMBER)
+                    self._numeric |= dict.fromkeys(text.holes, _KEY_NUMBER)
 
     @classmethod
     def compile(cls, shaper: Shaper, columns: tuple[str, ...]) -> Self | None:
@@ -71,17 +85,16 @@ class RowTemplate:
         columns = list(zip(*rows, strict=True))
         odd: set[int] = set()
         escaped = {}
-        for index in {*self._holes, *self._numeric}:
+        for index in {*self._item.holes, *self._numeric}:
             cells = columns[index]
             if pattern := self._numeric.get(index):
                 if not all(map(pattern.fullmatch, cells)) or max(map(len, cells)) > MAX_DIGITS:
                     odd.update(i for i, c in enumerate(cells) if len(c) > MAX_DIGITS or not pattern.fullmatch(c))
             elif not all(cells):
                 odd.update(i for i, cell in enumerate(cells) if not cell)
-            # JSON has no bare line break, so this splits between the cells and nowhere else.
-            escaped[index] = _encode_lines(cells)[1:-2].split(b'"\n"')
-        items = _filled(self._template, self._holes, escaped, len(rows))
-        parts = [_filled(text, holes, columns, len(rows)) for text, holes in self._key_parts + self._index_parts]
+            escaped[index] = _escaped(cells)
+        items = list(map(str.encode, self._item.filled(escaped, len(rows))))
+        parts = [list(text.filled(columns, len(rows))) for text in self._key_parts + self._index_parts]
         if max(map(len, items)) > SURELY_SHORT:
             odd.update(_longer(items, MAX_ITEM_BYTES), *(_longer(part, SURELY_SHORT) for part in parts))
         keys: list[Key] = (
@@ -90,18 +103,13 @@ class RowTemplate:
         return items, keys, odd
 
 
-def _split(text: str) -> tuple[str, list[int]]:
-    """A `%` template, and the column for each of its holes."""
-    pieces = _MARKER.split(text.replace("%", "%%"))
-    return "%s".join(pieces[::2]), [int(index) for index in pieces[1::2]]
-
-
-def _filled(template: Any, holes: list[int], columns: Any, count: int) -> list[Any]:
-    if template == "%s":
-        return list(columns[holes[0]])
-    if not holes:
-        return [template % ()] * count
-    return list(map(template.__mod__, zip(*(columns[index] for index in holes), strict=True)))
+def _escaped(cells: Sequence[str]) -> Sequence[str]:
+    """The cells as they stand between JSON's quotes."""
+    joined = "".join(cells)
+    if len(msgspec.json.encode(joined)) == len(joined.encode()) + 2:
+        return cells
+    # JSON has no bare line break, so this splits between the cells and nowhere else.
+    return _encode_lines(cells).decode()[1:-2].split('"\n"')
 
 
 def _longer(texts: Sequence[Any], most: int) -> list[int]:

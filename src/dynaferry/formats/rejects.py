@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from dynaferry.errors import BadRecordError, DynaferryError
-from dynaferry.formats.csv_reader import fitted
+from dynaferry.formats.csv_rows import fitted
 from dynaferry.formats.json_records import parse_record
 from dynaferry.formats.reading import Input, Meter
 from dynaferry.items.limits import check_values
