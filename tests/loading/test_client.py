@@ -33,6 +33,7 @@ def botocore_signature(url, headers, body, credentials):
 )
 def test_signatures_equal_botocores(body, token, url, now):
     signer = Signer(url, "us-east-1", "AKID", "se/cret", token)
+    signer.headers("DynamoDB_20120810.PutItem", b"an earlier request leaves no trace")
     headers = {name.lower(): value for name, value in signer.headers("DynamoDB_20120810.Scan", body, now)}
     assert headers.get("x-amz-security-token") == token
     assert headers["authorization"].endswith(

@@ -6,11 +6,13 @@ import time
 import zlib
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 import msgspec
 from pyreqwest.exceptions import RequestError
 from pyreqwest.http import Url
+from pyreqwest.request import ConsumedRequest
 
 from dynaferry.aws.errors import AwsError, ThrottledError
 from dynaferry.aws.session import Session, is_loopback
@@ -88,9 +90,8 @@ class DynamoDB:
             signer = self._signer
             failure: DynaferryError
             try:
-                headers = signer.headers(self._target + operation, body)
-                await self._waves.join()
-                response = await self._http.post(self._parsed_url).headers(headers).body_bytes(body).build().send()
+                request = await self._waves.join(partial(self._request, signer, operation, body))
+                response = await request.send()
                 reply = (await response.bytes()).to_bytes()
             except RequestError as error:
                 causes = [cause["message"] for cause in (error.details or {}).get("causes") or ()] or [error.message]
@@ -126,6 +127,10 @@ class DynamoDB:
             await asyncio.sleep(pause)
             if deadline is not None and time.time() > deadline:
                 raise failure
+
+    def _request(self, signer: Signer, operation: str, body: bytes) -> ConsumedRequest:
+        headers = signer.headers(self._target + operation, body)
+        return self._http.post(self._parsed_url).headers(headers).body_bytes(body).build()
 
     def _refusal(self, operation: str, where: str, status: int, reply: bytes) -> AwsError:
         try:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import time
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -11,6 +12,7 @@ from urllib.parse import urlsplit
 from botocore.utils import get_environ_proxies
 from pyreqwest.client import Client, ClientBuilder
 from pyreqwest.proxy import ProxyBuilder
+from pyreqwest.request import ConsumedRequest
 
 CONNECT_SECONDS = 4
 _SMALLEST_WAVE = 8
@@ -43,22 +45,30 @@ def http_client(url: str, timeout: float, ca_bundle: str | None) -> Client:
 
 
 class Waves:
-    """Lets requests that are ready together go out together, and their replies gather.
+    """Lets requests that are ready together be signed together and go out together, and their replies gather.
 
     The transport has a thread of its own. Handing the GIL to and fro for each request costs more than the request.
     """
 
     def __init__(self) -> None:
-        self._size = 0
+        self._wave: list[tuple[Callable[[], ConsumedRequest], asyncio.Future[ConsumedRequest]]] = []
 
-    async def join(self) -> None:
-        await asyncio.sleep(0)
-        if not self._size:
-            asyncio.get_running_loop().call_soon(self._gather)
-        self._size += 1
+    def join(self, make: Callable[[], ConsumedRequest]) -> asyncio.Future[ConsumedRequest]:
+        """Gives the request when it is time to send it."""
+        loop = asyncio.get_running_loop()
+        if not self._wave:
+            loop.call_soon(self._start)
+        self._wave.append((make, made := loop.create_future()))
+        return made
 
-    def _gather(self) -> None:
-        size, self._size = self._size, 0
-        if size >= _SMALLEST_WAVE:
+    def _start(self) -> None:
+        wave, self._wave = self._wave, []
+        for make, made in wave:
+            if not made.cancelled():
+                try:
+                    made.set_result(make())
+                except Exception as error:
+                    made.set_exception(error)
+        if len(wave) >= _SMALLEST_WAVE:
             # Blocks the loop on purpose, for about as long as the transport needs to send them.
-            time.sleep(min(size * _SECONDS_A_REQUEST, _LONGEST_PAUSE))
+            asyncio.get_running_loop().call_soon(time.sleep, min(len(wave) * _SECONDS_A_REQUEST, _LONGEST_PAUSE))

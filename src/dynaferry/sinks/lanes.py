@@ -4,7 +4,7 @@ import heapq
 import random
 import time
 from collections import Counter, deque
-from itertools import islice
+from itertools import repeat
 
 from dynaferry.sinks.writes import Write
 
@@ -57,7 +57,7 @@ class Lanes:
         if (queue := self._in_order) is not None:
             most = min(most, len(queue))
             self.count -= most
-            return list(islice(iter(queue.popleft, None), most))
+            return list(map(deque.popleft, repeat(queue, most)))
         taken: list[Write] = []
         while len(taken) < most and self.ready():
             name = self._turns.popleft()

@@ -153,7 +153,7 @@ class TableSink:
                     delivery.done.set_exception(error)
 
     def _next_writes(self) -> list[Write]:
-        writes = self._lanes.take(self.governor.portion(self._sender.size))
+        writes = self._lanes.take(self.governor.portion(self._sender.size)) if self._lanes.count else []
         while self._has_large_items and len(writes) > 1 and sum(len(write[1]) for write in writes) > _REQUEST_BYTES:
             self._lanes.add([writes.pop()], first=True)
         return writes
