@@ -41,12 +41,38 @@ def test_a_workbook_bomb_is_refused():
         dynaferry.copy("a.xlsx", "out.jsonl")
 
 
-def test_a_parquet_dictionary_bomb_is_refused():
-    column = pa.DictionaryArray.from_arrays([0] * 5000, ["x" * (17 << 20)])
+def repeated(length, times):
+    return pa.DictionaryArray.from_arrays([0] * times, ["x" * length])
+
+
+def write_parquet(column):
     settings = {"store_schema": False, "write_statistics": False, "dictionary_pagesize_limit": 1 << 30}
     pq.write_table(pa.table({"v": column}), "a.parquet", compression="zstd", **settings)
+
+
+def in_the_last_of_many_lists(values):
+    return pa.ListArray.from_arrays([0] * 100_000 + [len(values)], values)
+
+
+BOMBS = {
+    "text": lambda: repeated(17 << 20, 5000),
+    "struct": lambda: pa.StructArray.from_arrays([repeated(17 << 20, 5000)], ["inner"]),
+    "list": lambda: in_the_last_of_many_lists(repeated(1 << 20, 100_000)),
+    "list of lists": lambda: in_the_last_of_many_lists(pa.ListArray.from_arrays(range(5001), repeated(1 << 20, 5000))),
+    "map": lambda: pa.MapArray.from_arrays([0, 5000], list(map(str, range(5000))), repeated(1 << 20, 5000)),
+}
+
+
+@pytest.mark.parametrize("place", BOMBS)
+def test_a_parquet_dictionary_bomb_is_refused(place):
+    write_parquet(BOMBS[place]())
     with pytest.raises(dynaferry.RefusedError, match="rows of over 16 MB"):
         dynaferry.copy("a.parquet", "out.jsonl")
+
+
+def test_one_long_value_among_many_short_ones_in_parquet_lists_is_no_bomb():
+    write_parquet([["x" * 300_000], [], ["short"] * 2000])
+    assert dynaferry.copy("a.parquet", "out.jsonl").written == 3
 
 
 def test_too_many_columns_are_refused():

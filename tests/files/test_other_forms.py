@@ -111,13 +111,20 @@ def test_other_tools_parquet_maps_to_natural_types():
         "exact": pa.array([Decimal("1.10"), None]),
         "at": pa.array([1_000_000_001, None], pa.timestamp("ns", "UTC")),
         "box": pa.array([{"k": [0.1]}, None], pa.struct([("k", pa.list_(pa.float32()))])),
-        "map": pa.array([[("k", 1)], None], pa.map_(pa.string(), pa.int8())),
+        "map": pa.array([[("k", 0.1)], None], pa.map_(pa.string(), pa.float32())),
         "none": pa.array([None, None], pa.string()),
     }
     pq.write_table(pa.table(columns), "a.parquet")
-    nested = {"box": {"M": {"k": {"L": [{"N": "0.1"}]}}}, "map": {"M": {"k": {"N": "1"}}}}
+    nested = {"box": {"M": {"k": {"L": [{"N": "0.1"}]}}}, "map": {"M": {"k": {"N": "0.1"}}}}
     expected = item("a", small={"N": "0.1"}, exact={"N": "1.10"}, at="1970-01-01T00:00:01.000000001+00:00", **nested)
     assert converted("a.parquet") == ([expected], [(2, "'small': 'NaN' is not a number")])
+
+
+@pytest.mark.parametrize("encoding", ["PLAIN", "DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_parquet_text_that_has_no_dictionary(encoding):
+    table = pa.table({"id": ["a"], "tags": [["x"]]})
+    pq.write_table(table, "a.parquet", use_dictionary=False, column_encoding=encoding)
+    assert converted("a.parquet") == ([item("a", tags={"L": [{"S": "x"}]})], [])
 
 
 def test_a_workbench_model_brings_its_table_and_the_items_of_its_facets(db):

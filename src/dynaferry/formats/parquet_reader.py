@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 from decimal import Decimal
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import msgspec
@@ -14,20 +13,16 @@ from dynaferry.errors import BadRecordError, DynaferryError
 from dynaferry.extras import needs_extra
 from dynaferry.formats.headers import column_names
 from dynaferry.formats.parquet_columns import METADATA_KEY, OVERFLOW, VERSION, Column
-from dynaferry.formats.reading import MAX_RECORD_BYTES, Input
+from dynaferry.formats.parquet_sizes import batch_size
+from dynaferry.formats.reading import Input
 from dynaferry.items.dates import iso_duration
 from dynaferry.items.limits import check_values
 from dynaferry.items.values import Item, from_plain, in_attribute
-from dynaferry.records import BATCH_BYTES, BATCH_RECORDS, Batch, Record, Unreadable
+from dynaferry.records import Batch, Record, Unreadable
 
 with needs_extra("parquet", "Reading Parquet"):
     import pyarrow as pa
-    import pyarrow.compute as pc
     import pyarrow.parquet as pq
-
-# A page is unpacked whole, and only its column chunk's size is known beforehand.
-_MAX_CHUNK_BYTES = 2 << 30
-_TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 def read_parquet(source: Input) -> Iterator[Batch]:
@@ -40,7 +35,7 @@ def read_parquet(source: Input) -> Iterator[Batch]:
         columns = None if ours is not None else tuple(schema.names)
         readable = pa.schema([field.with_type(_through_text(field.type)) for field in schema])
         line = 1
-        for part in file.iter_batches(_batch_size(file, source), use_threads=False):
+        for part in file.iter_batches(batch_size(file, source), use_threads=False):
             rows = part.cast(readable).to_pylist(maps_as_pydicts="strict")
             if readable != schema.remove_metadata():
                 rows = [_from_text(row, pa.struct(schema)) for row in rows]
@@ -52,30 +47,6 @@ def read_parquet(source: Input) -> Iterator[Batch]:
             yield Batch([], origin=source.name, columns=columns)
     except (pa.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
         raise DynaferryError(f"{source.name} cannot be read as Parquet: {error}. Fetch or write it again.") from None
-
-
-def _batch_size(file: Any, source: Input) -> int:
-    """As many rows as are sure to be small once unpacked."""
-    texts = [field.name for field in file.schema_arrow if field.type in _TEXT_TYPES]
-    coded = pq.ParquetFile(source.stream, metadata=file.metadata, read_dictionary=texts, buffer_size=1 << 20)
-    widest = 1
-    for number in range(file.num_row_groups):
-        group = file.metadata.row_group(number)
-        chunks = [group.column(index) for index in range(group.num_columns)]
-        too_large = any(chunk.total_uncompressed_size > _MAX_CHUNK_BYTES for chunk in chunks)
-        width = max(group.total_byte_size, sum(chunk.num_values for chunk in chunks)) // max(1, group.num_rows)
-        if texts and not too_large:
-            # A value in a dictionary is stored once, and may unpack for every row.
-            for first in islice(coded.iter_batches(1, [number], texts), 1):
-                dictionaries = [column.dictionary for column in first.columns if pa.types.is_dictionary(column.type)]
-                width = max(width, sum(pc.max(pc.binary_length(values)).as_py() or 0 for values in dictionaries))
-        if too_large or width > MAX_RECORD_BYTES:
-            raise DynaferryError(
-                f"{source.name} has rows of over 16 MB or a column chunk of over 2 GB, which are the limits. "
-                "Write it with smaller values and row groups."
-            )
-        widest = max(widest, width)
-    return max(1, min(BATCH_RECORDS, 8 * BATCH_BYTES // widest))
 
 
 def _our_columns(schema: Any, source: Input) -> list[Column] | None:
@@ -122,6 +93,9 @@ def _is_lossy(kind: Any) -> bool:
 def _through_text(kind: Any) -> Any:
     if pa.types.is_struct(kind):
         return pa.struct([field.with_type(_through_text(field.type)) for field in kind])
+    if pa.types.is_map(kind):
+        inner = _through_text(kind.item_type)
+        return kind if inner == kind.item_type else pa.map_(kind.key_type, inner)
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         inner = _through_text(kind.value_type)
         return kind if inner == kind.value_type else pa.large_list(inner)
@@ -133,6 +107,8 @@ def _from_text(cell: Any, kind: Any) -> Any:
         return None
     if pa.types.is_struct(kind):
         return {field.name: _from_text(cell[field.name], field.type) for field in kind}
+    if pa.types.is_map(kind):
+        return {name: _from_text(inner, kind.item_type) for name, inner in cell.items()}
     if isinstance(cell, list):
         return [_from_text(inner, kind.value_type) for inner in cell]
     if not _is_lossy(kind):
