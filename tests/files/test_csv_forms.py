@@ -35,6 +35,7 @@ FORMS = {
     "title with a comma": "Customers, by name\n\n" + delimited(";"),
     "spaces around names": CLEAN.replace("id,name,price", " id , name ,price "),
     "a space after each delimiter": "id; name; price\na; Zoë, A; 1.5\nb; Bo; 2\n",
+    "a space after each delimiter but before a quote": 'id, name, price\na,"Zoë, A", 1.5\nb, Bo, 2\n',
     "all quoted": '"id","name","price"\n"a","Zoë, A","1.5"\n"b","Bo","2"\n',
 }
 

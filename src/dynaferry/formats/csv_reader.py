@@ -43,7 +43,10 @@ def _first_rows(head: list[str], delimiter: str) -> list[list[str]]:
 
 def _is_spaced(head: list[str], delimiter: str, header: int) -> bool:
     """Whether a space follows every delimiter, the header's too, and so belongs to no cell."""
-    later_cells = [cell for row in _first_rows(head, delimiter)[header:] for cell in row[1:] if cell]
+    # Under the header, a quoted cell says for itself where it starts.
+    below = re.sub(r'"[^"]*"', "", "".join(head[header + 1 : HEAD_ROWS])).splitlines()
+    rows = [_first_rows(head, delimiter)[header], *(line.split(delimiter) for line in below)]
+    later_cells = [cell for row in rows for cell in row[1:] if cell]
     return delimiter != " " and bool(later_cells) and all(cell.startswith(" ") for cell in later_cells)
 
 
