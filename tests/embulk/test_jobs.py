@@ -94,6 +94,25 @@ out:
     )
 
 
+def csv_job(table, content):
+    parser = {"type": "csv", "skip_header_lines": 1, "columns": columns(id="string", n="long")}
+    return job(table, **{"in": {"type": "file", "path_prefix": str(write("a.csv", content)), "parser": parser}})
+
+
+def test_a_sheets_empty_rows_and_cells_are_passed_over_and_its_total_is_a_reject(cli, db):
+    table = db.create()
+    result = cli("run", csv_job(table, "id,n,\na,1,\n,,\n  \nb,2,\nTotal,3,\n,,\n"), "--json", status=1)
+    table.holds(item("a", n=1), item("b", n=2))
+    (reject,) = read_lines(result.json["rejects_file"])
+    assert (reject["line"], "looks like a total" in reject["reason"]) == (6, True)
+
+
+def test_a_csv_file_that_does_not_match_its_job_names_the_cause(cli, db):
+    table = db.create()
+    cli("run", csv_job(table, ""), status=2).says("a.csv is empty")
+    cli("run", csv_job(table, "id,n\na,1\nb;2\nc,3,x\n"), status=1).says("`delimiter`", "`allow_extra_columns`")
+
+
 def test_s3_json_input_and_a_filter_that_keeps(cli, db):
     bucket, table = db.bucket(), db.create()
     db.client("s3").put_object(Bucket=bucket, Key="in/a1.json", Body='{"id": "a", "at": 1500, "x": 1}')

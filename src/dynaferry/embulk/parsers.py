@@ -11,8 +11,9 @@ import msgspec
 from dynaferry.embulk.job_file import choice, section
 from dynaferry.embulk.values import DEFAULT_FORMAT, Column, converter
 from dynaferry.errors import BadRecordError, DynaferryError
+from dynaferry.formats.headers import TOTALS, is_totals_row
 from dynaferry.formats.json_reader import read_json
-from dynaferry.formats.reading import Input, metered_text
+from dynaferry.formats.reading import Input, empty_input, metered_text
 from dynaferry.items.values import Value, in_attribute
 from dynaferry.options import Format
 from dynaferry.records import BATCH_BYTES, BATCH_RECORDS, Batch, Record, Unreadable
@@ -89,38 +90,51 @@ class Parser:
     def _csv(self, source: Input, options: _Csv) -> Iterator[Batch]:
         records: list[Record] = []
         lines: list[int] = []
+        last: list[str | None] | str = ""
         with metered_text(source, newline=None) as (text, meter):
-            for line, cells in _rows(text, options, source.name):
-                records.append(self._row(cells, options))
-                lines.append(line)
-                if len(records) >= BATCH_RECORDS or meter.pending > BATCH_BYTES:
+            for line, cells in _rows(text, options, source):
+                if not any(cell and cell.strip() for cell in cells):
+                    continue
+                # Only now, so that the last row is still at hand when the file ends.
+                if len(records) >= BATCH_RECORDS or (records and meter.pending > BATCH_BYTES):
                     yield Batch(records, origin=source.name, lines=lines, columns=self._names)
                     records, lines, meter.pending = [], [], 0
+                records.append(self._row(last := cells, options))
+                lines.append(line)
+        if isinstance(last, list) and isinstance(records[-1], dict) and is_totals_row([cell or "" for cell in last]):
+            records[-1] = Unreadable(TOTALS, "typed-row", records[-1])
         yield Batch(records, origin=source.name, lines=lines, columns=self._names)
 
     def _row(self, cells: list[str | None] | str, options: _Csv) -> Record:
         if isinstance(cells, str):
             content = {"columns": self._names, "delimiter": options.delimiter, "text": cells}
             return Unreadable("text follows a closing quote", "csv", content)
-        extra = len(cells) - len(self._names)
-        if (extra > 0 and not options.allow_extra_columns) or (extra < 0 and not options.allow_optional_columns):
-            reason = f"the row has {len(cells)} cells and the job lists {len(self._names)} columns"
+        short = len(cells) < len(self._names) and not options.allow_optional_columns
+        if short or (any(cells[len(self._names) :]) and not options.allow_extra_columns):
+            reason = (
+                f"the row has {len(cells)} cells and the job lists {len(self._names)} columns; check `delimiter`, "
+                f"or set `allow_{'optional' if short else 'extra'}_columns`"
+            )
             return Unreadable(reason, "cells", {"columns": self._names, "cells": [cell or "" for cell in cells]})
         return self._typed(
             {name: None if cell is None else {"S": cell} for name, cell in zip(self._names, cells, strict=False)}
         )
 
 
-def _rows(text: TextIO, options: _Csv, name: str) -> Iterator[tuple[int, list[str | None] | str]]:
+def _rows(text: TextIO, options: _Csv, source: Input) -> Iterator[tuple[int, list[str | None] | str]]:
     """Each row's first line and its cells, or its text if it is malformed."""
-    lines = islice(enumerate(text, 1), max(options.skip_header_lines, options.header_line), None)
+    lines, headers = enumerate(text, 1), max(options.skip_header_lines, options.header_line)
+    if headers > 0 and not sum(1 for _ in islice(lines, headers)):
+        raise empty_input(source)
     split = _splitter(options)
     for number, line in lines:
         if line.strip("\n") and not (options.comment_line_marker and line.startswith(options.comment_line_marker)):
             try:
                 yield number, split(line, lambda: next(lines)[1])
             except StopIteration:
-                raise DynaferryError(f"{name}, line {number}: a quote opens here and never closes. Close it.") from None
+                raise DynaferryError(
+                    f"{source.name}, line {number}: a quote opens here and never closes. Close it."
+                ) from None
 
 
 def _splitter(options: _Csv) -> Callable[[str, Callable[[], str]], list[str | None] | str]:
