@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+import dynaferry
+from dynaferry import Job, Shape
 from support.command import eventually, job_status, read_lines, rows_csv, write
 from support.db import item
 from support.proxy import DROP, Reply, error, throttled
@@ -164,6 +166,18 @@ def test_an_interrupt_exits_130_and_a_changed_file_is_not_resumed(cli, db, proxy
     write("a.csv", "id,n\nz,1\n")
     cli("copy", "a.csv", table, "--resume", status=2).says("changed", "--restart")
     assert cli("copy", "a.csv", table, "--restart", "--json").json["read"] == 1
+
+
+def test_a_job_is_not_resumed_after_a_constant_in_its_function_has_changed():
+    def copy(transform, **job):
+        return dynaferry.copy("a.csv", "out.jsonl", shape=Shape(transform=transform), job=Job(**job))
+
+    write("a.csv", "id,n\na,1\nb,2,too many\nc,3\n")
+    with pytest.raises(dynaferry.StoppedError):
+        copy(lambda record: record | {"rate": 1}, max_rejects=0)
+    with pytest.raises(dynaferry.RefusedError, match="its transform has changed"):
+        copy(lambda record: record | {"rate": 2}, resume=True)
+    assert copy(lambda record: record | {"rate": 1}, resume=True).written == 2
 
 
 def test_a_pipe_cannot_be_resumed(cli, db, proxy):

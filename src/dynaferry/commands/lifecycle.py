@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import msgspec
@@ -29,8 +30,16 @@ def shape_identity(shape: Shape) -> tuple[Any, Any]:
         settings["transform"], code = [transform.path, transform.function], digest_of(transform.text.hex())
     elif transform:
         settings["transform"] = getattr(transform, "__qualname__", type(transform).__qualname__)
-        code = digest_of(transform.__code__.co_code.hex()) if hasattr(transform, "__code__") else None
+        code = digest_of(_substance(transform.__code__)) if hasattr(transform, "__code__") else None
     return msgspec.to_builtins(settings, enc_hook=dict), code
+
+
+def _substance(code: Any) -> Any:
+    """A function's code, constants and names, but not its place in a file or a notebook."""
+    if isinstance(code, CodeType):
+        return [code.co_code.hex(), code.co_names, [_substance(constant) for constant in code.co_consts]]
+    # A set's order differs from one process to the next.
+    return sorted(map(repr, code)) if isinstance(code, frozenset) else repr(code)
 
 
 def begin(job: JobState, options: Job, fingerprint: Any, unresumable: str | None, reporter: Reporter) -> bool:
