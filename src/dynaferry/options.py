@@ -196,7 +196,7 @@ class Follow:
 
 
 def non_defaults(group: Any) -> dict[str, Any]:
-    """The fields of an option group that were given."""
+    """The fields of an option group that were given. A job named by these keeps its id when options are added."""
     defaults = type(group)()
     return {f.name: value for f in fields(group) if (value := getattr(group, f.name)) != getattr(defaults, f.name)}
 

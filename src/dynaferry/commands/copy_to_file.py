@@ -17,7 +17,7 @@ from dynaferry.errors import DynaferryError
 from dynaferry.formats.registry import LINE_FORMATS, target_format, writer_for
 from dynaferry.formats.writing import Output
 from dynaferry.items.shaper import Shaper
-from dynaferry.options import flag_of
+from dynaferry.options import flag_of, non_defaults
 from dynaferry.pacing.governor import Governor
 from dynaferry.reporting import HeldNotes, Progress
 from dynaferry.results import Summary
@@ -55,13 +55,8 @@ async def copy_to_file(end: object, path: str, settings: Settings, notes: HeldNo
                 await asyncio.to_thread(refuse_existing, store, path, format.overwrite)
             return await dry_run(source, plan, None, False, settings, notes)
         shape_id, transform_code = lifecycle.shape_identity(settings.shape)
-        how = [
-            shape_id,
-            name,
-            [getattr(format, f.name) for f in fields(format) if f.name != "overwrite"],
-            request.read.table,
-            request.read.via_export,
-        ]
+        given = non_defaults(replace(format, overwrite=False))
+        how = [shape_id, name, given, request.read.table, request.read.via_export]
         job = stack.enter_context(
             hold(digest_of("copy", info.identity, store.absolute(path), how), f"copy {info.name} {path}")
         )

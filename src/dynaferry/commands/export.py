@@ -3,7 +3,7 @@
 import asyncio
 import posixpath
 from contextlib import AsyncExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from dynaferry import ends
 from dynaferry.aws.errors import AwsError
@@ -13,7 +13,7 @@ from dynaferry.concurrency import run
 from dynaferry.errors import DynaferryError, StoppedError, before_writing
 from dynaferry.native import export_requests
 from dynaferry.native.running import EXPORT, Description, ServerJobs, failure_of
-from dynaferry.options import Connection, Export, Job, Read
+from dynaferry.options import Connection, Export, Job, Read, non_defaults
 from dynaferry.reporting import Reporter
 from dynaferry.results import ExportStatus
 from dynaferry.sources.base import Source, SourceRequest
@@ -44,7 +44,7 @@ def export(
             raise DynaferryError(f"export writes only to S3. For a file: dynaferry copy ddb://{name} {url}")
         async with open_table(ends.table_address(table, connection.overlaid(from_connection))) as opened:
             store = S3Store(connection.overlaid(to_connection))
-            what = asdict(replace(options, no_wait=False, enable_pitr=False)), asdict(read)
+            what = non_defaults(replace(options, no_wait=False, enable_pitr=False)), non_defaults(read)
             with hold(digest_of("export", opened.id, url.rstrip("/"), what), f"export {opened} {url}") as state:
                 # An export that was left to itself on purpose is not in the way of the next one.
                 restart = job.restart or (state.get("detached") and not job.resume)
