@@ -2,9 +2,10 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 from dynaferry.items.numbers import MAX_DIGITS, canonical
@@ -30,22 +31,18 @@ class Column:
     # Digits after the point in a decimal column; `None` for 64-bit integers.
     scale: int | None = None
 
-    def cell(self, value: Value) -> Any:
-        """The value as this column holds it, or `None` if it belongs in the overflow column."""
-        if self.kind in ("S", "BOOL", "SS"):
-            return value.get(self.kind)
+    def cells(self, values: list[Value]) -> list[Any]:
+        """The values as this column holds them, with `None` for those that belong in the overflow column."""
         if self.kind == "JSON":
-            return plain_json(value) if ("M" in value or "L" in value) and _survives_json(value) else None
-        if kind_of(value) != self.kind and not (self.kind in ("LS", "LN") and value.get("L") == []):
-            return None
-        members = _members(value)
-        if self.kind in _NUMERIC:
-            members = [self._number(member) for member in members]
-        elif self.kind in ("B", "BS"):
-            members = [from_base64(member) for member in members]
-        if any(member is None for member in members):
-            return None
-        return members[0] if self.kind in ("N", "B") else members
+            return [plain_json(v) if ("M" in v or "L" in v) and _survives_json(v) else None for v in values]
+        contents = _contents(values, self.kind)
+        if self.kind in ("S", "BOOL", "SS", "LS"):
+            return contents
+        convert: Callable[[str], Any] = self._number if self.kind in _NUMERIC else from_base64
+        if self.kind in ("N", "B"):
+            return [None if content is None else convert(content) for content in contents]
+        lists = [[None] if content is None else list(map(convert, content)) for content in contents]
+        return [None if None in members else members for members in lists]
 
     def value(self, cell: Any) -> Value:
         if self.kind == "JSON":
@@ -68,27 +65,20 @@ def _text(cell: Any) -> Any:
     return to_base64(cell) if isinstance(cell, bytes) else canonical(str(cell))
 
 
-def kind_of(value: Value) -> str:
-    ((tag, content),) = value.items()
-    if tag == "L" and content:
-        for inner in "SN":
-            if all(inner in member for member in content):
-                return "L" + inner
-    return "JSON" if tag in ("M", "L") else tag
-
-
-def _members(value: Value) -> list[Any]:
-    ((tag, content),) = value.items()
-    if tag == "L":
-        return [inner for member in content for inner in member.values()]
-    return content if isinstance(content, list) else [content]
+def _contents(values: list[Value], kind: str) -> list[Any]:
+    """What each value holds, or `None` where it is of another kind."""
+    if kind not in ("LS", "LN"):
+        return [value.get(kind) for value in values]
+    lists = [[member.get(kind[1]) for member in value.get("L", [{}])] for value in values]
+    return [None if None in members else members for members in lists]
 
 
 def _survives_json(value: Value) -> bool:
-    ((tag, content),) = value.items()
-    if tag in ("M", "L"):
-        return all(map(_survives_json, content.values() if tag == "M" else content))
-    return tag in ("S", "N", "BOOL", "NULL")
+    if "M" in value:
+        return all(map(_survives_json, value["M"].values()))
+    if "L" in value:
+        return all(map(_survives_json, value["L"]))
+    return "S" in value or "N" in value or "BOOL" in value or "NULL" in value
 
 
 def _digits(text: str) -> tuple[int, int]:
@@ -98,18 +88,33 @@ def _digits(text: str) -> tuple[int, int]:
     return (18 if count == 19 and not fraction and int(whole) in _INT64 else count), len(fraction)
 
 
-def choose_columns(items: Iterable[Item], leading: tuple[str, ...]) -> list[Column]:
+def _count_kinds(values: list[Value]) -> Counter[str]:
+    """A list with no members is `empty`, because it fits a list of any kind."""
+    kinds = Counter(chain.from_iterable(values))
+    del kinds["NULL"]
+    kinds["JSON"] = kinds.pop("M", 0)
+    for value in values if kinds.pop("L", 0) else ():
+        if "L" in value:
+            tags = set(chain.from_iterable(value["L"]))
+            kinds["empty" if not tags else "L" + tags.pop() if tags in ({"S"}, {"N"}) else "JSON"] += 1
+    return +kinds
+
+
+def choose_columns(blocks: Iterable[Iterable[Item]], leading: tuple[str, ...]) -> list[Column]:
     """For each attribute, the type that holds the most of its values."""
     kinds: dict[str, Counter[str]] = defaultdict(Counter)
     digits: dict[tuple[str, str], Counter[tuple[int, int]]] = defaultdict(Counter)
-    for item in items:
-        for name, value in item.items():
-            if "NULL" in value or (name not in kinds and len(kinds) >= _MAX_TRACKED):
-                continue
-            kind = "S" if "S" in value else kind_of(value)
-            kinds[name]["empty" if value.get("L") == [] else kind] += 1
-            if kind in _NUMERIC:
-                digits[name, kind].update(map(_digits, _members(value)))
+    for items in blocks:
+        by_name: dict[str, list[Value]] = defaultdict(list)
+        for item in items:
+            for name, value in item.items():
+                by_name[name].append(value)
+        for name, values in by_name.items():
+            if (name in kinds or len(kinds) < _MAX_TRACKED) and (counted := _count_kinds(values)):
+                kinds[name].update(counted)
+                for kind in counted.keys() & _NUMERIC:
+                    contents = filter(None, _contents(values, kind))
+                    digits[name, kind].update(map(_digits, contents if kind == "N" else chain.from_iterable(contents)))
     common = set(sorted(kinds, key=lambda name: -kinds[name].total())[:_MAX_COLUMNS])
     taken = {OVERFLOW}
     columns = []

@@ -1,6 +1,7 @@
 """Writing Parquet, and the Athena table that matches it."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any, BinaryIO
 
@@ -8,17 +9,21 @@ import msgspec
 
 from dynaferry.extras import needs_extra
 from dynaferry.formats.parquet_columns import METADATA_KEY, OVERFLOW, VERSION, Column, choose_columns
-from dynaferry.formats.writing import Blocks, Output, decoded
+from dynaferry.formats.writing import Blocks, Output
+from dynaferry.items.values import Item, Value
 
 with needs_extra("parquet", "Writing Parquet"):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
 _ROW_GROUP_BYTES = 32 << 20
+# Few enough to stay in the CPU's cache while one column after another goes over them.
+_ITEMS_AT_ONCE = 100
+_ABSENT: Value = {}
 
 
 def write_parquet(blocks: Blocks, stream: BinaryIO, output: Output) -> None:
-    columns = choose_columns(decoded(blocks), output.leading)
+    columns = choose_columns((items for block in blocks() for items in _decoded(block)), output.leading)
     layout = {"version": VERSION, "columns": [asdict(column) for column in columns]}
     fields = [(column.name, _arrow_type(column)) for column in columns] + [(OVERFLOW, pa.string())]
     schema = pa.schema(fields, metadata={METADATA_KEY: msgspec.json.encode(layout)})
@@ -40,18 +45,27 @@ def write_parquet(blocks: Blocks, stream: BinaryIO, output: Output) -> None:
         output.athena_ddl = _athena_ddl(schema, output)
 
 
+def _decoded(block: list[bytes]) -> Iterator[list[Item]]:
+    for start in range(0, len(block), _ITEMS_AT_ONCE):
+        yield list(map(msgspec.json.decode, block[start : start + _ITEMS_AT_ONCE]))
+
+
+def _take_cells(items: list[Item], column: Column) -> list[Any]:
+    """What does not fit the column stays in its item."""
+    values = [item.pop(column.attribute, _ABSENT) for item in items]
+    cells = column.cells(values)
+    for item, value, cell in zip(items, values, cells, strict=True):
+        if cell is None and value is not _ABSENT:
+            item[column.attribute] = value
+    return cells
+
+
 def _record_batch(block: list[bytes], columns: list[Column], schema: Any) -> Any:
-    items = [msgspec.json.decode(item) for item in block]
-    arrays = []
-    for column in columns:
-        attribute, cells = column.attribute, []
-        for item in items:
-            cell = column.cell(item[attribute]) if attribute in item else None
-            if cell is not None:
-                del item[attribute]
-            cells.append(cell)
-        arrays.append(cells)
-    arrays.append([msgspec.json.encode(rest).decode() if rest else None for rest in items])
+    arrays: list[list[Any]] = [[] for _ in schema]
+    for items in _decoded(block):
+        for column, array in zip(columns, arrays, strict=False):
+            array += _take_cells(items, column)
+        arrays[-1] += [msgspec.json.encode(rest).decode() if rest else None for rest in items]
     return pa.record_batch([pa.array(a, field.type) for a, field in zip(arrays, schema, strict=True)], schema=schema)
 
 

@@ -7,7 +7,7 @@ from dynaferry.errors import BadRecordError, quoted
 
 MAX_DIGITS = 38
 PLAIN = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
-_WHOLE = re.compile(r"[1-9][0-9]{0,37}")
+_CANONICAL = re.compile(r"-?[1-9][0-9]*+(?:\.[0-9]*[1-9])?|0|-?0\.[0-9]*[1-9]")
 _ANY = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,9})?")
 
 
@@ -20,7 +20,7 @@ def number(text: str) -> str:
 
 def canonical(text: str) -> str:
     """The one spelling of this value, as DynamoDB returns it: no exponent and no spare zeros."""
-    if _WHOLE.fullmatch(text):
+    if len(text) <= MAX_DIGITS and _CANONICAL.fullmatch(text):
         return text
     if not _ANY.fullmatch(text):
         raise BadRecordError(f"{quoted(text)} is not a number")

@@ -1,10 +1,10 @@
 """Items in DynamoDB's own JSON, and their plain Python twins. Numbers and base64 stay text in the first."""
 
 import base64
-import json
 from collections.abc import Mapping
 from datetime import date, time
 from decimal import Decimal
+from json.encoder import encode_basestring
 from typing import Any
 from uuid import UUID
 
@@ -124,18 +124,20 @@ def looks_typed(document: object) -> bool:
 
 def normalised(value: Value) -> Value:
     """The value in one spelling, so that `==` compares numbers by value and sets without order."""
-    ((tag, content),) = value.items()
-    match tag:
-        case "N":
-            return {"N": canonical(content)}
-        case "B":
-            return {"B": to_base64(from_base64(content))}
-        case "M":
-            return {"M": normalised_item(content)}
-        case "L":
-            return {"L": [normalised(inner) for inner in content]}
-        case "SS" | "NS" | "BS":
-            return {tag: sorted(normalised({tag[0]: member})[tag[0]] for member in content)}
+    if "N" in value:
+        return {"N": canonical(value["N"])}
+    if "M" in value:
+        return {"M": normalised_item(value["M"])}
+    if "L" in value:
+        return {"L": [normalised(inner) for inner in value["L"]]}
+    if "SS" in value:
+        return {"SS": sorted(value["SS"])}
+    if "NS" in value:
+        return {"NS": sorted(map(canonical, value["NS"]))}
+    if "B" in value:
+        return {"B": to_base64(from_base64(value["B"]))}
+    if "BS" in value:
+        return {"BS": sorted(to_base64(from_base64(member)) for member in value["BS"])}
     return value
 
 
@@ -147,18 +149,17 @@ def plain_json(value: Value) -> str:
     """The value as ordinary JSON with exact numbers. Sets become lists, and binary stays base64 text."""
     ((tag, content),) = value.items()
     match tag:
+        case "S" | "B":
+            return encode_basestring(content)
         case "N":
             return number(content)
-        case "NULL":
-            return "null"
+        case "BOOL":
+            return "true" if content else "false"
         case "M":
-            pairs = (f"{plain_json({'S': name})}:{plain_json(inner)}" for name, inner in content.items())
+            pairs = [f"{encode_basestring(name)}:{plain_json(inner)}" for name, inner in content.items()]
             return "{" + ",".join(pairs) + "}"
         case "L":
             return "[" + ",".join(map(plain_json, content)) + "]"
         case "SS" | "NS" | "BS":
             return plain_json({"L": [{tag[0]: member} for member in content]})
-    return _encode_scalar(content)
-
-
-_encode_scalar = json.JSONEncoder(ensure_ascii=False).encode
+    return "null"
