@@ -89,6 +89,13 @@ def test_nesting_past_the_limit_is_one_reject(name, line, depth):
     assert dynaferry.copy(write(name, line % ("[" * depth + "]" * depth)), "out.jsonl", shape=shape).rejected == 1
 
 
+@pytest.mark.parametrize("name", ["", "n" * 65_536], ids=["empty", "long"])
+def test_a_json_name_past_the_limit_is_a_reject_unless_it_is_left_out(name):
+    write("a.jsonl", f'{{"id": "a", "{name}": 1}}\n')
+    assert "attribute name" in dynaferry.copy("a.jsonl", "all.jsonl").first_rejects[0]["reason"]
+    assert dynaferry.copy("a.jsonl", "some.jsonl", shape=dynaferry.Shape(select=["id"])).written == 1
+
+
 def on_a_terminal(*arguments):
     ours, theirs = pty.openpty()
     process = os.posix_spawn(

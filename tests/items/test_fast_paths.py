@@ -4,7 +4,7 @@ import io
 import json
 from unittest import mock
 
-from hypothesis import given, strategies as st
+from hypothesis import given, settings, strategies as st
 
 from dynaferry.engine.plan import Plan
 from dynaferry.engine.preparer import Preparer
@@ -16,7 +16,7 @@ from dynaferry.formats.reading import Input
 from dynaferry.items.keys import KeyAttribute, KeySchema
 from dynaferry.options import Format, Shape
 from dynaferry.records import Batch, Unreadable, cells_of
-from support.generators import tables, texts
+from support.generators import tables, texts, values
 
 COLUMNS = ("id", "n", "g", "x%s")
 cells = texts | st.sampled_from(["", "7", "07", "1.0", "-2.50", "1e3", "9" * 39, '","', 'a",', "é" * 1100])
@@ -59,6 +59,24 @@ def test_encoded_items_get_the_keys_and_rejects_of_decoded_ones(items, index_typ
     preparer = Preparer(Plan(keys=KeySchema((KeyAttribute("id", "S"),), (KeyAttribute("a", index_type),))))
     encoded = [json.dumps(item).encode() for item in items]
     assert outcome(preparer.prepare(Batch(encoded))) == outcome(preparer.prepare(Batch(items)))
+
+
+key_values = st.none() | st.sampled_from([{"S": "1"}, {"S": ""}, {"N": "1.0"}, {"B": "AR=="}, {"S": "é" * 1100}])
+odd_values = st.sampled_from([None, {"S": "\ud800"}, {"S": "x" * 409_600}])
+
+
+@given(
+    st.lists(
+        st.fixed_dictionaries({"id": key_values, "a": key_values, "v": values | odd_values}), min_size=1, max_size=2
+    ),
+    st.sampled_from([None, *"SNB"]),
+    st.sampled_from([None, ("id", "a", "v")]),
+)
+@settings(max_examples=500)
+def test_records_that_their_reader_has_checked_give_what_unchecked_ones_give(records, key_type, columns):
+    preparer = Preparer(Plan(keys=key_type and KeySchema((KeyAttribute("id", key_type),), (KeyAttribute("a", "S"),))))
+    fast, slow = (preparer.prepare(Batch(records, columns=columns, checked=checked)) for checked in (True, False))
+    assert outcome(fast) == outcome(slow)
 
 
 def csv_records(text):

@@ -1,8 +1,9 @@
 import json
+from contextlib import suppress
 from decimal import Decimal
 
 import pytest
-from hypothesis import given, strategies as st
+from hypothesis import example, given, strategies as st
 
 from dynaferry.errors import BadRecordError
 from dynaferry.items.casts import cast_to
@@ -31,6 +32,17 @@ def test_every_spelling_of_a_number_is_one_key(text, zeros):
     spellings = [text, f"{Decimal(text):E}", text + ("" if "." in text else ".") + "0" * zeros]
     assert len({keys.key({"id": {"N": spelling}}) for spelling in spellings}) == 1
     assert Decimal(canonical(text)) == Decimal(text) == json.loads(plain_json({"N": spellings[1]}), parse_float=Decimal)
+
+
+@given(st.text("-.010", max_size=6))
+@example("-0")
+@example("0.0")
+def test_a_short_number_has_the_spelling_of_the_same_number_with_an_exponent(text):
+    def spelling(text):
+        with suppress(BadRecordError):
+            return canonical(text)
+
+    assert spelling(text) == spelling(text + "e0")
 
 
 @given(attributes)

@@ -14,7 +14,7 @@ from dynaferry.errors import BadRecordError, DynaferryError
 from dynaferry.extras import needs_extra
 from dynaferry.items.casts import cast_to
 from dynaferry.items.dates import iso_duration
-from dynaferry.items.numbers import number
+from dynaferry.items.numbers import number, whole_number
 from dynaferry.items.values import Value, from_plain
 
 Fetch = Callable[[int], Sequence[Any]]
@@ -89,7 +89,9 @@ def to_value(cell: Any) -> Value:
     kind = type(cell)
     if kind is str:
         return {"S": cell}
-    if kind is int or kind is Decimal:
+    if kind is int:
+        return {"N": whole_number(cell)}
+    if kind is Decimal:
         return {"N": number(str(cell))}
     if kind is JsonText:
         return _from_json({"S": cell})

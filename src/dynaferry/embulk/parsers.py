@@ -84,7 +84,7 @@ class Parser:
         for batch in read_json(source):
             if self._names:
                 records = [self._typed(record) if isinstance(record, dict) else record for record in batch.records]
-                batch = replace(batch, records=records, texts=(), columns=self._names)
+                batch = replace(batch, records=records, texts=(), columns=self._names, checked=False)
             yield batch
 
     def _csv(self, source: Input, options: _Csv) -> Iterator[Batch]:

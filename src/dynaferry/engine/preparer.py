@@ -12,12 +12,13 @@ from dynaferry.errors import BadRecordError
 from dynaferry.items.keys import SURELY_SHORT, Key, KeySchema
 from dynaferry.items.limits import MAX_ITEM_BYTES, check_size
 from dynaferry.items.numbers import canonical
-from dynaferry.items.shaper import Edit, Shaper, checked
-from dynaferry.items.values import Item, normalised_item
+from dynaferry.items.shaper import Cells, Edit, Shaper, checked
+from dynaferry.items.values import Item, canonical_base64, normalised_item
 from dynaferry.records import Batch, Changes, Deletion, Unreadable, cells_of, decoded_item
 
 DIGEST_BYTES = 16
 _encode = msgspec.json.Encoder().encode
+_SPELLINGS = {"N": canonical, "B": canonical_base64}
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -34,7 +35,11 @@ class Preparer:
         kinds = set(map(type, batch.records))
         # Values that are valid stay so if nothing moves or converts them.
         self._checks_values = not (batch.checked and self.shaper.changes_nothing)
-        changes = self._by_template(batch, kinds) if self._simple and list in kinds else None
+        changes = None
+        if self._simple and list in kinds:
+            changes = self._by_template(batch, kinds)
+        elif self._simple and kinds == {dict} and not self._checks_values and self.plan.shape.empty == "omit":
+            changes = self._as_they_are(batch)
         changes = changes or self._one_by_one(batch, kinds)
         return _digested(changes, self.plan.digests) if self.plan.digests else changes
 
@@ -54,6 +59,16 @@ class Preparer:
                 changes.items.append(item)
                 owners.append(index)
         return changes
+
+    def _as_they_are(self, batch: Batch) -> Changes | None:
+        """For valid records that no option changes. Gives `None` if any needs a closer look."""
+        try:
+            items = [_encode(cells if all(cells.values()) else _filled(cells)) for cells in batch.records]
+        except UnicodeError:
+            return None
+        if b"{}" in items or max(map(len, items)) > MAX_ITEM_BYTES or not (keys := self._keys_of(items)):
+            return None
+        return Changes(batch, items, keys, range(len(items)))
 
     def _by_template(self, batch: Batch, kinds: set[type]) -> Changes | None:
         records = batch.records
@@ -116,6 +131,10 @@ class Preparer:
         return key, encoded
 
 
+def _filled(cells: Cells) -> Item:
+    return {name: value for name, value in cells.items() if value is not None}
+
+
 def _key_reader(keys: KeySchema | None) -> Callable[[list[bytes]], list[Key] | None]:
     """Reads only the keys of encoded items. Gives `None` if any needs a closer look."""
     if keys is None:
@@ -141,7 +160,8 @@ def _key_reader(keys: KeySchema | None) -> Callable[[list[bytes]], list[Key] | N
             texts = [value.text for item in decoded if (value := getattr(item, field)) is not None]
             if texts and (not all(texts) or max(map(len, texts)) > SURELY_SHORT):
                 return None
-            columns.append(list(map(canonical, texts)) if types[name] == "N" else texts)
+            spelling = _SPELLINGS.get(types[name])
+            columns.append(list(map(spelling, texts)) if spelling else texts)
         return list(zip(*columns[: len(keys.names)], strict=True))
 
     return keys_of

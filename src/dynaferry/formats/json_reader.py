@@ -12,7 +12,8 @@ from dynaferry.formats.json_cursor import Cursor
 from dynaferry.formats.json_records import is_typed, parse_record
 from dynaferry.formats.reading import Input, empty_input, metered_text, wrong_encoding
 from dynaferry.formats.rejects import is_rejects_file, read_rejects
-from dynaferry.records import BATCH_BYTES, BATCH_RECORDS, Batch
+from dynaferry.items.limits import MAX_NAME_BYTES
+from dynaferry.records import BATCH_BYTES, BATCH_RECORDS, Batch, Record
 
 # The line on which a record starts, and its text.
 Texts = Iterator[tuple[int, str]]
@@ -46,7 +47,8 @@ def read_json(source: Input) -> Iterator[Batch]:
             if typed is None:
                 typed = sum(map(is_typed, texts[:100])) * 2 >= len(texts[:100])
             records = [parse_record(one, typed) for one in texts]
-            return Batch(records, origin=source.name, lines=lines, texts=() if typed else texts, checked=typed)
+            checked = typed or all(map(_has_valid_names, records, texts))
+            return Batch(records, origin=source.name, lines=lines, texts=() if typed else texts, checked=checked)
 
         for line, record in _records(source, head, text):
             lines.append(line)
@@ -58,6 +60,11 @@ def read_json(source: Input) -> Iterator[Batch]:
                 lines, texts, size, yielded = [], [], 0, True
         if texts or not yielded:
             yield batch()
+
+
+def _has_valid_names(record: Record, text: bytes) -> bool:
+    """Plain values were checked as they were converted. Names may yet be mended by shaping."""
+    return isinstance(record, dict) and "" not in record and len(text) <= MAX_NAME_BYTES
 
 
 def _records(source: Input, head: str, text: TextIO) -> Texts:

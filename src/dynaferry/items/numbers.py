@@ -6,6 +6,7 @@ from decimal import Decimal
 from dynaferry.errors import BadRecordError, quoted
 
 MAX_DIGITS = 38
+_TOO_LONG = 10**MAX_DIGITS
 PLAIN = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
 _CANONICAL = re.compile(r"-?[1-9][0-9]*+(?:\.[0-9]*[1-9])?|0|-?0\.[0-9]*[1-9]")
 _ANY = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,9})?")
@@ -16,6 +17,11 @@ def number(text: str) -> str:
     if len(text) <= MAX_DIGITS and PLAIN.fullmatch(text):
         return text
     return canonical(text)
+
+
+def whole_number(value: int) -> str:
+    # `str` refuses an int of thousands of digits, and gives a name for some subclasses.
+    return int.__repr__(value) if abs(value) < _TOO_LONG else canonical(str(Decimal(value)))
 
 
 def canonical(text: str) -> str:

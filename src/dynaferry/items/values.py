@@ -9,7 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from dynaferry.errors import BadRecordError, quoted
-from dynaferry.items.numbers import canonical, number
+from dynaferry.items.numbers import canonical, number, whole_number
 
 Value = dict[str, Any]
 Item = dict[str, Value]
@@ -17,6 +17,8 @@ Item = dict[str, Value]
 TAGS = frozenset({"S", "N", "B", "BOOL", "NULL", "M", "L", "SS", "NS", "BS"})
 MAX_DEPTH = 32
 TOO_DEEP = f"is nested deeper than DynamoDB's {MAX_DEPTH} levels"
+# `dict` is named first because the test for `Mapping` is slow.
+_NESTED = (dict, list, tuple, Mapping)
 
 
 def to_base64(data: bytes | bytearray | memoryview) -> str:
@@ -28,6 +30,11 @@ def from_base64(text: str) -> bytes:
         return base64.b64decode(text, validate=True)
     except ValueError:
         raise BadRecordError(f"{quoted(text)} is not base64") from None
+
+
+def canonical_base64(text: str) -> str:
+    """The spare bits of the last character can give the same bytes several spellings."""
+    return to_base64(from_base64(text))
 
 
 def in_attribute(name: object, error: BadRecordError) -> BadRecordError:
@@ -52,10 +59,18 @@ def from_plain(value: Any, depth: int = 1) -> Value:
         return {"S": value}
     if isinstance(value, bool):
         return {"BOOL": value}
-    if isinstance(value, int | Decimal):
-        return {"N": number(str(Decimal(value)))}
+    if isinstance(value, int):
+        return {"N": whole_number(value)}
+    if isinstance(value, Decimal):
+        return {"N": number(Decimal.__str__(value))}
     if value is None:
         return {"NULL": True}
+    if isinstance(value, _NESTED):
+        if depth >= MAX_DEPTH and value:
+            raise BadRecordError(TOO_DEEP)
+        if isinstance(value, (list, tuple)):
+            return {"L": [from_plain(inner, depth + 1) for inner in value]}
+        return {"M": {_name(name): from_plain(inner, depth + 1) for name, inner in value.items()}}
     if isinstance(value, float):
         return {"N": number(float.__repr__(value))}
     if isinstance(value, bytes | bytearray | memoryview):
@@ -66,12 +81,6 @@ def from_plain(value: Any, depth: int = 1) -> Value:
         return {"S": str(value)}
     if isinstance(value, set | frozenset):
         return _set(value)
-    if depth >= MAX_DEPTH and value:
-        raise BadRecordError(TOO_DEEP)
-    if isinstance(value, Mapping):
-        return {"M": {_name(name): from_plain(inner, depth + 1) for name, inner in value.items()}}
-    if isinstance(value, list | tuple):
-        return {"L": [from_plain(inner, depth + 1) for inner in value]}
     raise BadRecordError(f"DynamoDB has no type for a Python {type(value).__name__}")
 
 
@@ -135,9 +144,9 @@ def normalised(value: Value) -> Value:
     if "NS" in value:
         return {"NS": sorted(map(canonical, value["NS"]))}
     if "B" in value:
-        return {"B": to_base64(from_base64(value["B"]))}
+        return {"B": canonical_base64(value["B"])}
     if "BS" in value:
-        return {"BS": sorted(to_base64(from_base64(member)) for member in value["BS"])}
+        return {"BS": sorted(map(canonical_base64, value["BS"]))}
     return value
 
 
