@@ -75,6 +75,12 @@ def test_one_long_value_among_many_short_ones_in_parquet_lists_is_no_bomb():
     assert dynaferry.copy("a.parquet", "out.jsonl").written == 3
 
 
+def test_long_parquet_values_in_different_rows_do_not_add_up():
+    columns = {f"c{n}": ["x" * 350_000 if row == n else None for row in range(50)] for n in range(50)}
+    pq.write_table(pa.table(columns), "a.parquet", compression="zstd")
+    assert dynaferry.copy("a.parquet", "out.jsonl").written == 50
+
+
 def test_too_many_columns_are_refused():
     with pytest.raises(dynaferry.RefusedError, match="200,000 columns"):
         dynaferry.copy(write("a.csv.gz", gzip.compress(b"c," * 200_001)), "out.jsonl")

@@ -17,8 +17,8 @@ with needs_extra("parquet", "Reading Parquet"):
 # A page is unpacked whole, and only its column chunk's size is known beforehand.
 _MAX_CHUNK_BYTES = 2 << 30
 _VALUE_BYTES = 8
-# A column of lists that could unpack to more than this is measured row by row.
-_SAFE_LIST_BYTES = 256 << 20
+# What may be unpacked at worst. A column of lists that could come to more is measured row by row.
+_SAFE_BYTES = 256 << 20
 _MEASURED_VALUES = 1 << 20
 
 
@@ -33,11 +33,14 @@ def batch_size(file: Any, source: Input) -> int:
         chunks = [group.column(index) for index in range(group.num_columns)]
         if any(max(c.total_uncompressed_size, c.num_values * _VALUE_BYTES) > _MAX_CHUNK_BYTES for c in chunks):
             raise _too_large(source, "a column chunk of over 2 GB", "smaller row groups")
-        if group.num_rows:
-            width = sum(_column_width(coded, number, index) for index in range(len(leaves)))
-            widest = max(widest, width, group.total_byte_size // group.num_rows)
-        if widest > MAX_RECORD_BYTES:
+        if not group.num_rows:
+            continue
+        average = group.total_byte_size // group.num_rows
+        widths = [_column_width(coded, number, index) for index in range(len(leaves))]
+        # The columns' longest values need not be in the same row.
+        if max([average, *widths]) > MAX_RECORD_BYTES or sum(widths) > _SAFE_BYTES:
             raise _too_large(source, f"rows of over {MAX_RECORD_BYTES >> 20} MB", "smaller values")
+        widest = max(widest, average, sum(widths))
     return max(1, min(BATCH_RECORDS, 8 * BATCH_BYTES // widest))
 
 
@@ -57,7 +60,7 @@ def _column_width(coded: Any, number: int, index: int) -> int:
         return int(longest)
     usual = math.ceil(chunk.num_values / group.num_rows)
     # Arrow cannot read delta-encoded text into a dictionary.
-    if chunk.num_values * longest <= _SAFE_LIST_BYTES or any("DELTA" in encoding for encoding in chunk.encodings):
+    if chunk.num_values * longest <= _SAFE_BYTES or any("DELTA" in encoding for encoding in chunk.encodings):
         return int(min(usual * longest, BATCH_BYTES))
     return int(max(pc.max(_row_sizes(array)).as_py() for array in arrays(max(1, _MEASURED_VALUES // usual))))
 
