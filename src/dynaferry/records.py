@@ -1,7 +1,7 @@
 """What flows through the pipeline: batches of records in, changes out, and a receipt for each batch."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -30,6 +30,23 @@ class Unreadable:
 Record = list[str] | Cells | bytes | Edit | Unreadable
 
 
+class TextRows(Sequence[list[str]]):
+    """Rows of text cells that are kept by column, which is how they are made and how `RowTemplate` takes them."""
+
+    def __init__(self, columns: list[list[str]]) -> None:
+        self.columns = columns
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def __getitem__(self, at: int | slice) -> Any:
+        cells: list[Any] = [column[at] for column in self.columns]
+        return TextRows(cells) if isinstance(at, slice) else cells
+
+    def __iter__(self) -> Iterator[list[str]]:
+        return map(list, zip(*self.columns, strict=True))
+
+
 def on_one_line(reply: bytes) -> bytes:
     """For a reply whose items are to pass unread. An emulator may indent its JSON."""
     return msgspec.json.format(reply, indent=-1) if b"\n" in reply else reply
@@ -48,7 +65,7 @@ def cells_of(record: Record, columns: tuple[str, ...] | None) -> Any:
 
 @dataclass(slots=True)
 class Batch:
-    records: list[Any]
+    records: Sequence[Any]
     # A JSON value from which the source reads on after these records.
     position: Any = None
     # For the rejects file: the file or table, each record's line, and plain JSON as it was written.

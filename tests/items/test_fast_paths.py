@@ -1,10 +1,12 @@
 """The ways that skip work must give what the ordinary way gives."""
 
+import csv
 import io
 import json
 from unittest import mock
 
-from hypothesis import given, settings, strategies as st
+import pytest
+from hypothesis import example, given, settings, strategies as st
 
 from dynaferry.engine.plan import Plan
 from dynaferry.engine.preparer import Preparer
@@ -90,10 +92,16 @@ def csv_records(text):
 odd_lines = st.sampled_from(["", ",", " ,x", "id,n", "id,x", "a", "a,b,c", '"a\nb",c', '"a"b,c', '"open', 'shut",c'])
 
 
-@given(st.lists(st.sampled_from(["a,1", '"b,""",2', "c,"]) | odd_lines, max_size=12), st.integers(5, 30))
-def test_csv_read_in_blocks_equals_csv_read_row_by_row(lines, block_characters):
-    text = "\r\n".join(["id,n", *lines])
-    with mock.patch.object(csv_rows.Rows, "_regular_block", return_value=None):
+@given(
+    st.lists(st.sampled_from(["a,1", "c,", "d\x85,\0", '"b,""",2']) | odd_lines, max_size=12),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.integers(5, 30),
+)
+@example(["a", "a,b,c", ""], "\n", 30)
+@settings(max_examples=500)
+def test_csv_read_in_blocks_equals_csv_read_row_by_row(lines, line_end, block_characters):
+    text = line_end.join(["id,n", *lines])
+    with mock.patch.object(csv_rows.Rows, "_regular", return_value=None):
         slow = csv_records(text)
     with (
         mock.patch.object(csv_rows, "BLOCK_CHARACTERS", block_characters),
@@ -102,8 +110,9 @@ def test_csv_read_in_blocks_equals_csv_read_row_by_row(lines, block_characters):
         assert csv_records(text) == slow
 
 
-def test_csv_rows_keep_their_line_numbers_across_blocks_and_batches():
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_csv_rows_keep_their_line_numbers_across_blocks_and_batches(quoting):
     rows = [[f"key {n}", "two\nlines" if n % 7000 == 99 else "one line"] for n in range(20_000)]
-    text = "id,text\n" + "".join(f'{key},"{cell}"\n' for key, cell in rows)
-    numbers = [number for number, line in enumerate(text.splitlines(), 1) if line.startswith("key")]
-    assert csv_records(text) == list(zip(numbers, rows, strict=True))
+    csv.writer(file := io.StringIO(), quoting=quoting).writerows([["id", "text"], *rows])
+    numbers = [number for number, line in enumerate(file.getvalue().splitlines(), 1) if "key" in line]
+    assert csv_records(file.getvalue()) == list(zip(numbers, rows, strict=True))

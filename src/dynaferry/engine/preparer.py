@@ -14,7 +14,7 @@ from dynaferry.items.limits import MAX_ITEM_BYTES, check_size
 from dynaferry.items.numbers import canonical
 from dynaferry.items.shaper import Cells, Edit, Shaper, checked
 from dynaferry.items.values import Item, canonical_base64, normalised_item
-from dynaferry.records import Batch, Changes, Deletion, Unreadable, cells_of, decoded_item
+from dynaferry.records import Batch, Changes, Deletion, TextRows, Unreadable, cells_of, decoded_item
 
 DIGEST_BYTES = 16
 _encode = msgspec.json.Encoder().encode
@@ -32,7 +32,7 @@ class Preparer:
         self._checks_values = True
 
     def prepare(self, batch: Batch) -> Changes:
-        kinds = set(map(type, batch.records))
+        kinds: set[type] = {list} if isinstance(batch.records, TextRows) else set(map(type, batch.records))
         # Values that are valid stay so if nothing moves or converts them.
         self._checks_values = not (batch.checked and self.shaper.changes_nothing)
         changes = None
@@ -49,7 +49,7 @@ class Preparer:
             # Encoded items pass unread, but for their keys.
             keys = self._keys_of([record for record in records if type(record) is bytes])
             if keys and len(keys) == len(records):
-                return Changes(batch, records, keys, range(len(records)))
+                return Changes(batch, list(records), keys, range(len(records)))
         known, owners = iter(keys or ()), list[int]()
         changes = Changes(batch, [], [], owners)
         for index, record in enumerate(records):
@@ -80,7 +80,9 @@ class Preparer:
         blank = [""] * len(batch.columns)
         rows = records if kinds == {list} else [r if type(r) is list else blank for r in records]
         try:
-            items, keys, odd = template.fill(rows)
+            items, keys, odd = template.fill(
+                rows.columns if isinstance(rows, TextRows) else list(zip(*rows, strict=True))
+            )
         except UnicodeError:
             return None
         changes = Changes(batch, items, keys, range(len(records)))

@@ -80,9 +80,9 @@ class RowTemplate:
         typed = {index for index, column in enumerate(columns) if shape.types.get(column, "").upper() == "N"}
         return cls(item, keys, typed | {int(number[-7:-1]) for number in numbers})
 
-    def fill(self, rows: list[list[str]]) -> tuple[list[bytes], list[Key], set[int]]:
+    def fill(self, columns: Sequence[Sequence[str]]) -> tuple[list[bytes], list[Key], set[int]]:
         """The items and keys of the rows, and the indexes of the rows for which those do not count."""
-        columns = list(zip(*rows, strict=True))
+        count = len(columns[0])
         odd: set[int] = set()
         escaped = {}
         for index in {*self._item.holes, *self._numeric}:
@@ -93,13 +93,11 @@ class RowTemplate:
             elif not all(cells):
                 odd.update(i for i, cell in enumerate(cells) if not cell)
             escaped[index] = _escaped(cells)
-        items = list(map(str.encode, self._item.filled(escaped, len(rows))))
-        parts = [list(text.filled(columns, len(rows))) for text in self._key_parts + self._index_parts]
+        items = list(map(str.encode, self._item.filled(escaped, count)))
+        parts = [list(text.filled(columns, count)) for text in self._key_parts + self._index_parts]
         if max(map(len, items)) > SURELY_SHORT:
             odd.update(_longer(items, MAX_ITEM_BYTES), *(_longer(part, SURELY_SHORT) for part in parts))
-        keys: list[Key] = (
-            list(zip(*parts[: len(self._key_parts)], strict=True)) if self._key_parts else [()] * len(rows)
-        )
+        keys: list[Key] = list(zip(*parts[: len(self._key_parts)], strict=True)) if self._key_parts else [()] * count
         return items, keys, odd
 
 

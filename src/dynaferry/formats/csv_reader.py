@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -11,7 +11,7 @@ from dynaferry.errors import DynaferryError, quoted
 from dynaferry.formats.csv_rows import BLOCK_CHARACTERS, Lines, Rows
 from dynaferry.formats.headers import HEAD_ROWS, TOTALS, filled, find_header, is_totals_row, names_expected
 from dynaferry.formats.reading import MAX_RECORD_BYTES, Input, Meter, metered_text
-from dynaferry.records import BATCH_BYTES, BATCH_RECORDS, Batch, Unreadable
+from dynaferry.records import BATCH_BYTES, BATCH_RECORDS, Batch, TextRows, Unreadable
 
 _DELIMITERS = ",;\t|"
 
@@ -63,17 +63,31 @@ def _choose_delimiter(head: list[str], usual: str, expected: frozenset[str]) -> 
 
 
 def _batches(origin: str, rows: Rows, meter: Meter) -> Iterator[Batch]:
-    records: list[Any] = []
+    records: Sequence[Any] = []
     numbers: list[int] = []
     for more, their_numbers in rows:
-        records += more
-        numbers += their_numbers
-        # One row stays behind, so that the last is still at hand when the file ends.
-        while len(records) > (1 if meter.pending > BATCH_BYTES else BATCH_RECORDS):
-            cut = min(BATCH_RECORDS, len(records) - 1)
-            yield Batch(records[:cut], origin=origin, lines=numbers[:cut], columns=rows.columns)
-            del records[:cut], numbers[:cut]
-            meter.pending = 0
+        while more:
+            # Only now, so that the last row is still at hand when the file ends.
+            if len(records) == BATCH_RECORDS or (records and meter.pending > BATCH_BYTES):
+                yield Batch(records, origin=origin, lines=numbers, columns=rows.columns)
+                records, numbers, meter.pending = [], [], 0
+            room = BATCH_RECORDS - len(records)
+            taken, more = (more, ()) if len(more) <= room else (more[:room], more[room:])
+            records = _extended(records, taken)
+            numbers += their_numbers[:room]
+            their_numbers = their_numbers[room:]
     if records and isinstance(records[-1], list) and is_totals_row(records[-1]):
-        records[-1] = Unreadable(TOTALS, "row", dict(zip(rows.columns, records[-1], strict=True)))
+        records = [*records[:-1], Unreadable(TOTALS, "row", dict(zip(rows.columns, records[-1], strict=True)))]
     yield Batch(records, origin=origin, lines=numbers, columns=rows.columns)
+
+
+def _extended(records: Sequence[Any], more: Sequence[Any]) -> Sequence[Any]:
+    if not records:
+        return more
+    if isinstance(records, TextRows) and isinstance(more, TextRows):
+        for column, cells in zip(records.columns, more.columns, strict=True):
+            column += cells
+        return records
+    records = records if isinstance(records, list) else list(records)
+    records += more
+    return records

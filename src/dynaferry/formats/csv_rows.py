@@ -1,16 +1,17 @@
 """The rows of a CSV file under its header, with their line numbers."""
 
 import csv
+import io
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from operator import itemgetter
 from typing import Any, TextIO
 
 from dynaferry.errors import DynaferryError
+from dynaferry.formats.csv_blocks import block_columns
 from dynaferry.formats.headers import column_names, filled, misfit
 from dynaferry.formats.reading import Input, Meter
-from dynaferry.records import BATCH_BYTES, Unreadable
+from dynaferry.records import BATCH_BYTES, TextRows, Unreadable
 
 BLOCK_CHARACTERS = 1 << 16
 _EXCEL_ROWS = 1_048_576
@@ -19,30 +20,31 @@ Numbered = tuple[Sequence[list[str] | Unreadable], Sequence[int]]
 
 
 class Lines:
-    """A file's lines, read a block at a time. `head` is the first block, which has `skipped` lines before it."""
+    """A file's text, in blocks of whole lines or line by line. `head` is its start, after `skipped` lines."""
 
     def __init__(self, head: list[str], text: TextIO, skipped: int) -> None:
-        self.block = deque(head)
+        self.waiting = deque(head)
         # The last line that was taken.
         self.number, self.latest = skipped, ""
         self._text = text
 
-    def remain(self) -> bool:
-        if not self.block:
-            self.block.extend(self._text.readlines(BLOCK_CHARACTERS))
-        return bool(self.block)
+    def take_block(self) -> str:
+        block = "".join(self.waiting) or self._text.read(BLOCK_CHARACTERS) + self._text.readline()
+        self.waiting.clear()
+        return block
+
+    def put_back(self, block: str) -> None:
+        self.waiting.extend(io.StringIO(block, newline=""))
 
     def __iter__(self) -> Iterator[str]:
-        while self.block or self.remain():
+        while True:
+            if not self.waiting:
+                self.put_back(self.take_block())
+            if not self.waiting:
+                return
             self.number += 1
-            self.latest = self.block.popleft()
+            self.latest = self.waiting.popleft()
             yield self.latest
-
-    def take_block(self) -> range:
-        """Returns the numbers of its lines."""
-        first, self.number = self.number + 1, self.number + len(self.block)
-        self.block.clear()
-        return range(first, self.number + 1)
 
 
 class Rows:
@@ -60,24 +62,30 @@ class Rows:
         self._width = len(self._names) if self._names == self.columns else -1
 
     def __iter__(self) -> Iterator[Numbered]:
-        while self._lines.remain():
-            if rows := self._regular_block():
-                yield rows, self._lines.take_block()
-            while self._lines.block:
-                number = self._lines.number + 1
-                if (record := self._next_record(number)) is not None:
-                    yield [record], [number]
+        lines = self._lines
+        while block := lines.take_block():
+            if rows := self._regular(block):
+                first, lines.number = lines.number + 1, lines.number + len(rows)
+                yield rows, range(first, first + len(rows))
+            else:
+                lines.put_back(block)
+                yield self._one_by_one(lines.number + len(lines.waiting))
 
-    def _regular_block(self) -> list[list[str]] | None:
+    def _one_by_one(self, last_line: int) -> Numbered:
+        """The records that start on the lines up to this one."""
+        records, numbers = [], []
+        while (number := self._lines.number + 1) <= last_line:
+            if (record := self._next_record(number)) is not None:
+                records.append(record)
+                numbers.append(number)
+        return records, numbers
+
+    def _regular(self, block: str) -> TextRows | None:
         """The block's rows, if each is one line that `_next_record` would pass as it is."""
-        try:
-            rows = list(csv.reader(self._lines.block, **self._dialect))
-        except csv.Error:
-            return None
-        if len(rows) != len(self._lines.block) or set(map(len, rows)) != {self._width}:
-            return None
-        first_cells = list(map(itemgetter(0), rows))
-        return rows if all(map(str.strip, first_cells)) and self._header[0] not in first_cells else None
+        columns = block_columns(block, self._width, self._dialect) if self._width > 0 else None
+        if columns and all(map(str.strip, columns[0])) and self._header[0] not in columns[0]:
+            return TextRows(columns)
+        return None
 
     def _next_record(self, number: int) -> list[str] | Unreadable | None:
         try:
