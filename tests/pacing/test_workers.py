@@ -29,7 +29,12 @@ def workers_seen(running):
     return {int(path.name[4:]) for path in Path().glob("pid-*")} - {running.process.pid}
 
 
-@pytest.mark.parametrize("pool", [["--workers", 2], ["--ray", "local", "--workers", 2]], ids=["processes", "ray"])
+each_pool = pytest.mark.parametrize(
+    "pool", [["--workers", 2], ["--ray", "local", "--workers", 2]], ids=["processes", "ray"]
+)
+
+
+@each_pool
 def test_a_worker_that_is_killed_costs_nothing(cli, db, pool):
     write_export("export", numbered(5000), 1e9)
     table = db.create()
@@ -51,13 +56,29 @@ def test_ordered_input_keeps_its_order_and_rejects_on_workers(cli, db):
     assert len(workers_seen(running)) >= 2
 
 
-def test_workers_read_for_a_file_for_verify_and_for_a_backfill(cli, db):
+@each_pool
+def test_workers_read_for_a_file_for_verify_and_for_a_backfill(cli, db, pool):
     source, target = db.create(items=numbered(400), stream="NEW_AND_OLD_IMAGES"), db.create()
-    cli("copy", source, "out.jsonl", "--workers", 2, *transform(die="k399"))
+    cli("copy", source, "out.jsonl", *pool, *transform(die="k399"))
     assert bag(read_items("out.jsonl")) == bag(numbered(400, shaped="yes"))
-    cli("sync", source, target, "--workers", 2, "--cutover")
+    cli("sync", source, target, *pool, "--cutover")
     target.put(item("k7", n=-1))
-    assert cli("verify", source, target, "--workers", 2, "--json", status=1).counts("same", "different") == (399, 1)
+    assert cli("verify", source, target, *pool, "--json", status=1).counts("same", "different") == (399, 1)
+
+
+def test_a_local_ray_cluster_is_on_loopback_with_no_dashboard_and_no_usage_reports(cli):
+    write(
+        "t.py",
+        "import os, ray\n"
+        "def f(record):\n"
+        "    assert ray.is_initialized()\n"
+        "    (node,) = ray.nodes()\n"
+        "    dashboard = ray._private.services.get_webui_url_from_internal_kv()\n"
+        "    usage = os.environ['RAY_USAGE_STATS_ENABLED']\n"
+        "    return record | {'at': node['NodeManagerAddress'], 'dashboard': dashboard or '', 'usage': usage}\n",
+    )
+    cli("copy", write("a.csv", "id\na\n"), "out.jsonl", "--ray", "local", "--transform", "t.py:f")
+    assert read_items("out.jsonl") == [item("a", at="127.0.0.1", dashboard="", usage="0")]
 
 
 def test_workers_die_with_a_killed_job_which_then_resumes_without_them(cli, db, proxy):

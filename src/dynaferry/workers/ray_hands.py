@@ -21,7 +21,7 @@ def ray_cluster(address: str, workers: int) -> Iterator[int]:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     local = address == "local"
     if local:
-        # Read when Ray is imported. Without it, Ray swaps 127.0.0.1 for an address that others can reach.
+        # Without it, Ray's processes swap 127.0.0.1 for an address that others can reach.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     with needs_extra("ray", "--ray"):
         import ray
@@ -30,10 +30,8 @@ def ray_cluster(address: str, workers: int) -> Iterator[int]:
         size = workers if workers > 1 else os.cpu_count()
         settings: dict[str, Any] = {"num_cpus": size, "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
         settings["object_store_memory"] = 256 << 20
-        # Even with no dashboard and no usage reports, Ray starts a server that probes the clouds' metadata addresses.
-        no_server = mock.patch("ray._private.node.Node.start_api_server") if local else nullcontext()
         try:
-            with no_server:
+            with _kept_local() if local else nullcontext():
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **(settings if local else {}))
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise DynaferryError(f"The Ray cluster {address} cannot be used: {error}. Check --ray.") from error
@@ -44,6 +42,17 @@ def ray_cluster(address: str, workers: int) -> Iterator[int]:
     finally:
         if ours:
             ray.shutdown()
+
+
+@contextmanager
+def _kept_local() -> Iterator[None]:
+    with (
+        # Even with no dashboard and no usage reports, Ray starts a server that probes the clouds' metadata addresses.
+        mock.patch("ray._private.node.Node.start_api_server"),
+        # Ray reads the loopback setting when it is imported, which a transform or the caller may have done already.
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+    ):
+        yield
 
 
 class RayHand:
