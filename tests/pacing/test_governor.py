@@ -9,6 +9,7 @@ import pytest
 from dynaferry.aws.tables import Table
 from dynaferry.concurrency import all_of
 from dynaferry.pacing.budget import Side
+from dynaferry.pacing.ceiling import Ceiling
 from dynaferry.pacing.governor import Allowance, Governor, consumed_units
 from dynaferry.sinks.lanes import Lanes
 from support.command import eventually, job_status, rows_csv, write
@@ -70,6 +71,18 @@ def test_a_small_job_may_spend_burst_capacity_and_no_more(db):
     table = Table(SimpleNamespace(loopback=False), "t", db.create(capacity=(5, 5)).describe())
     allowance, _ = Side("Write", table, Governor(), None, estimated_units=500).allowance()
     assert allowance.credit * allowance.limits["table"] == 750
+
+
+def test_the_rate_ramps_up_and_settles_near_what_the_table_takes(monkeypatch):
+    clock, ceiling, offered = [0.0], Ceiling(), []
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    ceiling.rate = 2000
+    for _ in range(6000):
+        clock[0] += 0.01
+        offered.append(sent := round(ceiling.rate / 100))
+        ceiling.observe(ceiling.epoch, sent, max(0, sent - 400))
+    assert offered[0] == 20
+    assert all(360 <= sent <= 440 for sent in offered[3000:])
 
 
 def test_the_first_line_says_which_limit_applies(cli, db):

@@ -9,10 +9,10 @@ _LARGEST_STEP = 0.2
 
 
 class Ceiling:
-    """`rate` is in items a second: `None` until something is refused, unless it is given a start."""
+    """`rate` is in items a second: `None` until something is refused, unless it is set to a start."""
 
-    def __init__(self, start: float | None = None) -> None:
-        self.rate = start
+    def __init__(self) -> None:
+        self.rate: float | None = None
         # Replies to requests from before a cut say nothing about the new rate.
         self.epoch = 0
         self._step = _LARGEST_STEP
