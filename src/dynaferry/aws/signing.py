@@ -14,7 +14,7 @@ class Signer:
         default_port = ":443" if parts.scheme == "https" else ":80"
         host = parts.netloc.rpartition("@")[2].removesuffix(default_port)
         self._fixed = [("host", host), ("content-type", "application/x-amz-json-1.0")]
-        # One request is signed again and again, because making it costs as much as signing it.
+        # One request is signed again and again, which saves making it each time.
         self._request = HttpRequest("POST", parts.path or "/", HttpHeaders(self._fixed))
         self._region = region
         self._added = ("authorization", "x-amz-date", *(["x-amz-security-token"] if token else ()))
