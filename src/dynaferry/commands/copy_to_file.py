@@ -41,8 +41,6 @@ async def copy_to_file(end: object, path: str, settings: Settings, notes: HeldNo
     store = store_for(path, settings.target)
     async with AsyncExitStack() as stack:
         request = source_request(end, settings, (), final_state=True)
-        if options.dry_run:
-            request = replace(request, read=replace(request.read, via_export=None))
         source = await stack.enter_async_context(open_source(request))
         info = source.info
         plan = make_plan(info, await settled_shape(source, settings.shape, None, notes), settings.write, None, path)

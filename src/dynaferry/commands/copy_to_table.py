@@ -2,7 +2,6 @@
 
 import time
 from contextlib import AsyncExitStack, closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -41,8 +40,6 @@ async def copy_to_table(end: object, target_end: str, settings: Settings, notes:
         address = ends.table_address(name, settings.target)
         target = await stack.enter_async_context(TargetTable.opened(address, write))
         request = source_request(end, settings, target.key_names, twice=verify)
-        if options.dry_run:
-            request = replace(request, read=replace(request.read, via_export=None))
         source = await stack.enter_async_context(open_source(request))
         info = source.info
         shape = await settled_shape(source, settings.shape, target.declared_keys, notes)

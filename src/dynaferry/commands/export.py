@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from dynaferry import ends
 from dynaferry.aws.errors import AwsError
-from dynaferry.aws.tables import Table, open_table
+from dynaferry.aws.tables import Description, Table, open_table
 from dynaferry.commands import lifecycle
 from dynaferry.concurrency import run
 from dynaferry.errors import DynaferryError, StoppedError, before_writing
 from dynaferry.native import export_requests
-from dynaferry.native.running import EXPORT, Description, ServerJobs, failure_of
+from dynaferry.native.running import EXPORT, ServerJobs, failure_of
 from dynaferry.options import Connection, Export, Job, Read, non_defaults
 from dynaferry.reporting import Reporter
 from dynaferry.results import ExportStatus

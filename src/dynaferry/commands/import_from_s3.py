@@ -9,7 +9,7 @@ from dynaferry import ends
 from dynaferry.aws.client import DynamoDB, connect
 from dynaferry.aws.definitions import Definition, creation_request, keys_only
 from dynaferry.aws.session import Session
-from dynaferry.aws.tables import MissingTableError, describe
+from dynaferry.aws.tables import Description, MissingTableError, describe
 from dynaferry.commands import lifecycle
 from dynaferry.commands.target_table import given_keys
 from dynaferry.concurrency import run
@@ -17,7 +17,7 @@ from dynaferry.errors import DynaferryError, StoppedError, before_writing
 from dynaferry.formats.csv_reader import parse_delimiter
 from dynaferry.formats.registry import format_by_name
 from dynaferry.items.keys import KeyAttribute
-from dynaferry.native.running import BULK_PUT, IMPORT, Description, ServerJobs, failure_of
+from dynaferry.native.running import BULK_PUT, IMPORT, ServerJobs, failure_of
 from dynaferry.options import Connection, Format, Import, Job, Write
 from dynaferry.reporting import Reporter
 from dynaferry.results import ImportSummary

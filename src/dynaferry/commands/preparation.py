@@ -37,7 +37,7 @@ def source_request(end: Any, settings: Settings, key_names: Iterable[str], **how
         end,
         settings.source,
         settings.format,
-        settings.read,
+        replace(settings.read, via_export=None) if settings.job.dry_run else settings.read,
         frozenset(map(str.casefold, columns)),
         workers=settings.pace.workers,
     )

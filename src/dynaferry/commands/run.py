@@ -9,7 +9,7 @@ from dynaferry import concurrency
 from dynaferry.commands.copy import SourceEnd, copy_with
 from dynaferry.commands.settings import Settings
 from dynaferry.embulk.inputs import Input
-from dynaferry.embulk.job_file import choice, read_job, section
+from dynaferry.embulk.job_file import choice, plugin_type, read_job, section
 from dynaferry.embulk.translation import Out, shape_of
 from dynaferry.errors import DynaferryError, before_writing
 from dynaferry.options import Connection, Format, Job, Pace, Read
@@ -42,7 +42,7 @@ def run(
             for name in document:
                 choice(name, ("in", "out", "filters", "exec"), "The section")
             given = document.get("out")
-            choice(given.get("type") if isinstance(given, dict) else given, ("dynamodb",), "The output plugin")
+            plugin_type(given, ("dynamodb",), "The output plugin")
             out = section(Out, given, "out")
             shape, lenient = shape_of(document.get("filters") or [])
             if source is None and "in" not in document:

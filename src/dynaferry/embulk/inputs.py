@@ -14,7 +14,7 @@ from urllib.parse import quote
 import msgspec
 
 from dynaferry.embulk.auth import Auth, credentials_for
-from dynaferry.embulk.job_file import choice, section
+from dynaferry.embulk.job_file import choice, plugin_type, section
 from dynaferry.embulk.parsers import Parser
 from dynaferry.embulk.values import sql_value, zone
 from dynaferry.errors import BadRecordError, DynaferryError
@@ -82,11 +82,7 @@ class Input:
 
     @classmethod
     def of(cls, given: Any, properties: Sequence[str], lenient: bool) -> "Input":
-        kind = choice(
-            given.get("type") if isinstance(given, dict) else given,
-            ("file", "s3", "postgresql", "mysql"),
-            "The input plugin",
-        )
+        kind = plugin_type(given, ("file", "s3", "postgresql", "mysql"), "The input plugin")
         options: Any = section(_Files if kind in ("file", "s3") else _Sql, given, "in")
         secrets = ("password", "access_key_id", "secret_access_key", "session_token")
         return cls(

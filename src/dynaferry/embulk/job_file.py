@@ -98,6 +98,11 @@ def choice(given: object, valid: Collection[str], what: str) -> str:
     )
 
 
+def plugin_type(given: object, valid: Collection[str], what: str) -> str:
+    """The `type` of a section, if it is valid."""
+    return choice(given.get("type") if isinstance(given, dict) else given, valid, what)
+
+
 def section(kind: type[T], given: object, where: str) -> T:
     if not isinstance(given, dict):
         raise DynaferryError(f"`{where}` must hold options, such as `type: ...`.")

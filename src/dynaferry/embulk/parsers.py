@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 import msgspec
 
-from dynaferry.embulk.job_file import choice, section
+from dynaferry.embulk.job_file import plugin_type, section
 from dynaferry.embulk.values import DEFAULT_FORMAT, Column, converter
 from dynaferry.errors import BadRecordError, DynaferryError
 from dynaferry.formats.headers import TOTALS, is_totals_row
@@ -46,7 +46,7 @@ class _Csv(_Common, kw_only=True):
 
 class Parser:
     def __init__(self, given: Any) -> None:
-        kind = choice(given.get("type") if isinstance(given, dict) else given, ("csv", "json"), "The parser")
+        kind = plugin_type(given, ("csv", "json"), "The parser")
         self.options = options = section(_Csv if kind == "csv" else _Common, given, "parser")
         columns = [section(Column, column, "columns") for column in options.columns]
         self._converters = {
@@ -128,7 +128,7 @@ def _rows(text: TextIO, options: _Csv, source: Input) -> Iterator[tuple[int, lis
         raise empty_input(source)
     split = _splitter(options)
     for number, line in lines:
-        if line.strip("\n") and not (options.comment_line_marker and line.startswith(options.comment_line_marker)):
+        if not (options.comment_line_marker and line.startswith(options.comment_line_marker)):
             try:
                 yield number, split(line, lambda: next(lines)[1])
             except StopIteration:

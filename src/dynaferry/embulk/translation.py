@@ -8,7 +8,7 @@ import msgspec
 
 from dynaferry.embulk.auth import Auth, credentials_for
 from dynaferry.embulk.inputs import endpoint_url
-from dynaferry.embulk.job_file import choice, section
+from dynaferry.embulk.job_file import choice, plugin_type, section
 from dynaferry.errors import DynaferryError
 from dynaferry.items.templates import path_of_name
 from dynaferry.options import Connection, Pace, Shape, Write
@@ -108,10 +108,7 @@ def shape_of(filters: Any) -> tuple[Shape, bool]:
     kept: list[str] | None = None
     lenient = False
     for given in filters:
-        if (
-            choice(given.get("type") if isinstance(given, dict) else given, ("rename", "remove_columns"), "The filter")
-            == "rename"
-        ):
+        if plugin_type(given, ("rename", "remove_columns"), "The filter") == "rename":
             columns = section(_Rename, given, "rename").columns
             moved = {new: origin.pop(old, old) for old, new in columns.items()}
             origin |= moved

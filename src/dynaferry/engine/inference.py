@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 
 from dynaferry.engine.checks import type_flags
+from dynaferry.items.casts import SWAP_MARKS
 from dynaferry.items.keys import KeySchema
 from dynaferry.items.numbers import MAX_DIGITS
 from dynaferry.items.shaper import Shaper
@@ -45,7 +46,7 @@ async def infer_types(source: Source, shape: Shape, keys: KeySchema | None, repo
         rows = [record for record in batch.records if isinstance(record, list)]
         for name, cells in zip(batch.columns or (), zip(*rows, strict=True), strict=False):
             if distinct := set(cells) - {""}:
-                swapped = {cell.translate({44: 46, 46: 44}) for cell in distinct} if shape.decimal_comma else distinct
+                swapped = {cell.translate(SWAP_MARKS) for cell in distinct} if shape.decimal_comma else distinct
                 columns.setdefault(name, _Column()).see(swapped)
         read += len(batch.records)
         reporter.progress(Progress("Inferring types", read))

@@ -33,12 +33,11 @@ def feed_from(source: Source, preparer: Preparer, room: int | None = None) -> Fe
             return
         async with aclosing(source.read(part, position)) as batches:  # type: ignore[type-var]
             async for batch in batches:
-                whole = batch.part(0) if room is not None else batch
                 changes = preparer.prepare(batch)
                 if room is not None:
                     through = list(dict.fromkeys(changes.owners))
                     if len(through) >= room:
-                        yield preparer.prepare(whole.part(0, through[room - 1] + 1))
+                        yield preparer.prepare(batch.part(0, through[room - 1] + 1))
                         room = 0
                         return
                     room -= len(through)

@@ -1,6 +1,7 @@
 """From a batch of records to the changes that a sink stores."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -12,7 +13,7 @@ from dynaferry.errors import BadRecordError
 from dynaferry.items.keys import SURELY_SHORT, Key, KeySchema
 from dynaferry.items.limits import MAX_ITEM_BYTES, check_size
 from dynaferry.items.numbers import canonical
-from dynaferry.items.shaper import Cells, Edit, Shaper, checked
+from dynaferry.items.shaper import Edit, Shaper, checked, without_empty
 from dynaferry.items.values import Item, canonical_base64, normalised_item
 from dynaferry.records import Batch, Changes, Deletion, TextRows, Unreadable, cells_of, decoded_item
 
@@ -63,7 +64,7 @@ class Preparer:
     def _as_they_are(self, batch: Batch) -> Changes | None:
         """For valid records that no option changes. Gives `None` if any needs a closer look."""
         try:
-            items = [_encode(cells if all(cells.values()) else _filled(cells)) for cells in batch.records]
+            items = [_encode(cells if all(cells.values()) else without_empty(cells)) for cells in batch.records]
         except UnicodeError:
             return None
         if b"{}" in items or max(map(len, items)) > MAX_ITEM_BYTES or not (keys := self._keys_of(items)):
@@ -133,10 +134,6 @@ class Preparer:
         return key, encoded
 
 
-def _filled(cells: Cells) -> Item:
-    return {name: value for name, value in cells.items() if value is not None}
-
-
 def _key_reader(keys: KeySchema | None) -> Callable[[list[bytes]], list[Key] | None]:
     """Reads only the keys of encoded items. Gives `None` if any needs a closer look."""
     if keys is None:
@@ -188,5 +185,5 @@ def _digested(changes: Changes, digests: Digests) -> Changes:
     changes.items = items
     if not changes.rejected:
         # The records are needed no more, and need not travel from a worker.
-        changes.batch.records = [None] * len(changes.batch.records)
+        changes.batch = replace(changes.batch, records=[None] * len(changes.batch.records))
     return changes

@@ -13,9 +13,9 @@ import msgspec
 
 from dynaferry.errors import BadRecordError
 from dynaferry.items.keys import SURELY_SHORT, Key, KeySchema
-from dynaferry.items.limits import MAX_ITEM_BYTES, check_values
+from dynaferry.items.limits import MAX_ITEM_BYTES
 from dynaferry.items.numbers import MAX_DIGITS, PLAIN
-from dynaferry.items.shaper import Shaper
+from dynaferry.items.shaper import Shaper, checked
 from dynaferry.items.values import Item
 from dynaferry.records import cells_of
 
@@ -68,10 +68,7 @@ class RowTemplate:
             return None
         try:
             (item,) = shaper.items(cells_of([f"{_MARK}{i:06}1" for i in range(len(columns))], columns), True)
-            check_values(item)
-            if keys:
-                keys.key(item)
-                keys.check_index_keys(item)
+            checked(item, keys)
         except BadRecordError:
             return None
         numbers = re.findall(r'\{"N":"([^"]*)"\}', msgspec.json.encode(item).decode())

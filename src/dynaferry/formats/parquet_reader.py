@@ -34,11 +34,11 @@ def read_parquet(source: Input) -> Iterator[Batch]:
         convert: Callable[[dict[str, Any]], Record] = partial(_our_item, ours) if ours is not None else _row
         columns = None if ours is not None else tuple(schema.names)
         readable = pa.schema([field.with_type(_through_text(field.type)) for field in schema])
-        line = 1
+        as_text, row_type, line = readable != schema.remove_metadata(), pa.struct(schema), 1
         for part in file.iter_batches(batch_size(file, source), use_threads=False):
             rows = part.cast(readable).to_pylist(maps_as_pydicts="strict")
-            if readable != schema.remove_metadata():
-                rows = [_from_text(row, pa.struct(schema)) for row in rows]
+            if as_text:
+                rows = [_from_text(row, row_type) for row in rows]
             yield Batch(
                 [convert(row) for row in rows], origin=source.name, lines=range(line, line + len(rows)), columns=columns
             )

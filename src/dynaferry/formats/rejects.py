@@ -12,7 +12,7 @@ from dynaferry.formats.csv_rows import fitted
 from dynaferry.formats.json_records import parse_record
 from dynaferry.formats.reading import Input, Meter
 from dynaferry.items.limits import check_values
-from dynaferry.items.shaper import Edit
+from dynaferry.items.shaper import Edit, without_empty
 from dynaferry.records import BATCH_BYTES, BATCH_RECORDS, Batch, Record, Unreadable
 
 VERSION = 1
@@ -116,7 +116,7 @@ def _record(form: str, raw: bytes) -> tuple[Record, tuple[str, ...] | None]:
     if form == "typed-row":
         typed = msgspec.json.decode(raw, type=dict[str, Any])
         try:
-            check_values({name: value for name, value in typed.items() if value is not None})
+            check_values(without_empty(typed))
         except BadRecordError as error:
             return Unreadable(str(error), form, raw), tuple(typed)
         return typed, tuple(typed)

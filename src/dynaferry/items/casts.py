@@ -19,7 +19,7 @@ Cast = Callable[[Value], Value]
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
 # Only forms that can be read one way: both marks, or two group marks.
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}(?:(?:,[0-9]{3})+\.[0-9]+|(?:,[0-9]{3}){2,})")
-_SWAP_MARKS = str.maketrans(".,", ",.")
+SWAP_MARKS = str.maketrans(".,", ",.")
 
 
 def cast_to(kind: str, decimal_comma: bool = False, date_format: str | None = None) -> Cast:
@@ -58,7 +58,7 @@ def _number(value: Value, decimal_comma: bool = False) -> Value:
     if "N" in value:
         return value
     written = text_of(value).strip()
-    text = written.translate(_SWAP_MARKS) if decimal_comma else written
+    text = written.translate(SWAP_MARKS) if decimal_comma else written
     if "," in text:
         if _GROUPED.fullmatch(text):
             text = text.replace(",", "")

@@ -99,7 +99,7 @@ class Shaper:
         return attribute not in self.shape.drop and (not self.shape.select or attribute in self.shape.select)
 
     def _laid_out(self, record: Cells, tabular: bool, sets: Mapping[AttributePath, Template]) -> Item:
-        item = {name: value for name, value in record.items() if value is not None}
+        item = without_empty(record)
         for column, cast in self._casts.items():
             if column in item and "NULL" not in item[column]:
                 try:
@@ -143,6 +143,10 @@ class Shaper:
         if self.shape.select or self.shape.drop:
             return {name: value for name, value in item.items() if self.keeps(name)}
         return item
+
+
+def without_empty(cells: Cells) -> Item:
+    return {name: value for name, value in cells.items() if value is not None}
 
 
 def _place(item: Item, path: AttributePath, value: Value, overwrite: bool) -> None:

@@ -2,16 +2,14 @@
 
 import asyncio
 import uuid
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from dynaferry.aws.client import DynamoDB, backoff
 from dynaferry.aws.errors import AwsError
+from dynaferry.aws.tables import Description
 from dynaferry.reporting import Progress, Reporter
 from dynaferry.state.jobs import JobState
-
-Description = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -101,23 +99,23 @@ class ServerJobs:
                     raise
                 if not attempt:
                     self.reporter.note(f"Waiting for other jobs to end: {error.message or 'the quota is used up'}")
-            self._show("Waiting for the quota", 0, "")
+            self._show("Waiting for the quota", 0)
             await asyncio.sleep(backoff(attempt := attempt + 1, 0.25, 60))
 
     async def describe(self, arn: str) -> Description:
         reply = await self.client.call(self.kind.describe, self.where, {self.kind.arn: arn})
         return dict(reply[self.kind.description])
 
-    async def wait(self, arn: str, detail: Callable[[Description], str] = lambda _: "") -> Description:
+    async def wait(self, arn: str) -> Description:
         attempt = 0
         while (description := await self.describe(arn))[self.kind.status] in ("IN_PROGRESS", "CANCELLING"):
-            self._show(self.kind.phase, description.get(self.kind.count, 0), detail(description))
+            self._show(self.kind.phase, description.get(self.kind.count, 0))
             await asyncio.sleep(backoff(attempt := attempt + 1, 0.1, 10))
         return description
 
-    def _show(self, phase: str, count: int, detail: str) -> None:
+    def _show(self, phase: str, count: int) -> None:
         self.job.publish(phase=phase, read=count)
-        self.reporter.progress(Progress(phase, count, None, detail or "DynamoDB is working on it"))
+        self.reporter.progress(Progress(phase, count, None, "DynamoDB is working on it"))
 
 
 def failure_of(description: Description) -> str:

@@ -42,8 +42,6 @@ class Store(Protocol):
         What a killed run of the same `writer` left behind is cleared away.
         """
 
-    def delete(self, path: str) -> None: ...
-
 
 def store_for(path: str, connection: Connection) -> Store:
     if path.startswith("s3://"):

@@ -71,9 +71,6 @@ class LocalStore:
         finally:
             partial.unlink(missing_ok=True)
 
-    def delete(self, path: str) -> None:
-        Path(path).unlink(missing_ok=True)
-
 
 def _raise(error: OSError) -> None:
     raise error

@@ -103,9 +103,6 @@ class S3Store:
                 self._abort(path, upload.id)
             raise
 
-    def delete(self, path: str) -> None:
-        self.call("delete_object", "DeleteObject", path, Key=split_url(path)[1])
-
     def _abort(self, path: str, upload_id: str) -> None:
         with suppress(DynaferryError):
             self.call(
