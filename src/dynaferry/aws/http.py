@@ -37,13 +37,14 @@ class HttpTransport:
         self._multiple = 1
 
     async def __call__(self, headers: Headers, body: bytes) -> Reply:
-        # Requests that are ready together go out together, so that the GIL passes to pyreqwest's
-        # thread and back less often.
-        await asyncio.sleep(0)
         multiple = 1 if self._multiple == 1 else self._multiple_for(body)
         try:
             request = self._clients[multiple].post(self._url).headers(headers).body_bytes(body)
-            response = await request.build().send()
+            built = request.build()
+            # Requests that are ready together go out together, so that pyreqwest's thread is woken
+            # less often.
+            await asyncio.sleep(0)
+            response = await built.send()
             content = (await response.bytes()).to_bytes()
         except RequestError as error:
             failure = _transport_error(error)

@@ -28,6 +28,14 @@ class _Number(msgspec.Struct, gc=False):
     N: str | Decimal
 
 
+class _Map(msgspec.Struct, gc=False):
+    M: dict[str, Any]
+
+
+class _List(msgspec.Struct, gc=False):
+    L: list[Any]
+
+
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(float_hook=_Number).decode
 
@@ -50,8 +58,11 @@ def items_of_json(texts: Sequence[bytes]) -> list[bytes] | None:
     return items if is_whole and not has_odd_number(made) else None
 
 
-def _unchecked(record: object, other: Convert = from_plain) -> bytes:
-    """But for its numbers, a valid item, or else empty."""
+def _unchecked(record: object, other: Convert | None = None) -> bytes:
+    """But for its numbers, a valid item, or else empty.
+
+    With no `other`, the record was decoded from JSON here, so it is changed in place.
+    """
     if type(record) is not dict or "" in record:
         return b""
     try:
@@ -62,40 +73,41 @@ def _unchecked(record: object, other: Convert = from_plain) -> bytes:
     return b"" if is_long else item
 
 
-def _members(members: dict[Any, Any], depth: int, other: Convert) -> dict[str, Any]:
-    # Raises for a name that is not text, which msgspec would make text of.
-    "".join(members)
-    values = members.copy()
+def _members(members: dict[Any, Any], depth: int, other: Convert | None) -> dict[str, Any]:
+    if other:
+        # Raises for a name that is not text, which msgspec would make text of.
+        "".join(members)
+        members = members.copy()
     for name, one in members.items():
         kind = type(one)
         if kind is str:
-            values[name] = _Text(one)
+            members[name] = _Text(one)
         elif kind is Decimal:
-            values[name] = _Number(one)
+            members[name] = _Number(one)
         elif kind is not _Number:
-            values[name] = _value(one, kind, depth, other)
-    return values
+            members[name] = _value(one, kind, depth, other)
+    return members
 
 
-def _value(one: Any, kind: type, depth: int, other: Convert) -> Any:
+def _value(one: Any, kind: type, depth: int, other: Convert | None) -> Any:
     if depth > _DEEPEST:
         raise TypeError
     if kind is dict:
-        return {"M": _members(one, depth + 1, other)}
+        return _Map(_members(one, depth + 1, other))
     if kind is int or kind is float:
         return _Number(repr(one))
     if kind is list:
-        return {"L": _elements(one, depth + 1, other)}
+        return _List(_elements(one, depth + 1, other))
     if kind is bool:
         return _TRUE if one else _FALSE
     if kind is set and set(map(type, one)) == {str}:
         return {"SS": sorted(one)}
     if kind is Decimal:
         return _Number(one)
-    return one if kind is _Number else other(one, depth)
+    return one if kind is _Number else (other or from_plain)(one, depth)
 
 
-def _elements(elements: list[Any], depth: int, other: Convert) -> list[Any]:
+def _elements(elements: list[Any], depth: int, other: Convert | None) -> list[Any]:
     values = []
     for one in elements:
         kind = type(one)

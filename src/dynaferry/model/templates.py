@@ -76,7 +76,7 @@ class Template:
         text = self.literals[0]
         for column, literal in self._holes:
             value = values.get(column) or find(values, parse_selector(column)) or {"NULL": True}
-            content = str(value.get("S", "")) or ("" if "NULL" in value else text_of(value))
+            content: str = value.get("S") or ("" if "NULL" in value else text_of(value))
             if not content:
                 raise BadRecordError(f"{quoted(column)} is empty, and --set needs it")
             text += content + literal
