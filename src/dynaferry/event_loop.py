@@ -1,5 +1,7 @@
 """The event loop. While other threads keep calling it, it takes their calls in groups."""
 
+import ctypes
+import threading
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context
@@ -8,6 +10,16 @@ from typing import Any
 import uvloop
 
 _POLL_SECONDS = 0.001
+
+_thread = threading.local()
+
+
+def _keep_thread_state() -> None:
+    """Python makes a thread that it did not start a new state and stack for every call, which costs
+    a tenth of a load's CPU. With no release to match this, the first ones stay.
+    """
+    ctypes.pythonapi.PyGILState_Ensure()
+    _thread.is_kept = True
 
 
 class GroupingLoop(uvloop.Loop):
@@ -24,6 +36,8 @@ class GroupingLoop(uvloop.Loop):
         """Gives no handle, so the call cannot be cancelled."""
         if self.is_closed():
             raise RuntimeError("Event loop is closed")
+        if not hasattr(_thread, "is_kept"):
+            _keep_thread_state()
         self._calls.append((callback, arguments, context))
         if not self._polling:
             self._polling = True

@@ -5,6 +5,7 @@ import socket
 import ssl
 import subprocess
 import sys
+import threading
 import time
 from datetime import UTC, datetime
 from unittest.mock import patch
@@ -243,3 +244,25 @@ def test_the_event_loop_loses_no_call_from_other_threads_and_keeps_their_order()
         return seen
 
     assert concurrency.run(main()) == {name: list(range(3000)) for name in "abc"}
+
+
+def test_the_transports_thread_keeps_its_state_between_replies(db):
+    thread, replies = threading.local(), []
+
+    async def main():
+        loop = asyncio.get_running_loop()
+        take_call = loop.call_soon_threadsafe
+
+        def counting(*arguments, **named):
+            thread.calls = getattr(thread, "calls", 0) + 1
+            replies.append(thread.calls)
+            return take_call(*arguments, **named)
+
+        loop.call_soon_threadsafe = counting
+        transport = HttpTransport(db.url, Session(Connection()))
+        for _ in range(3):
+            await transport([("x-amz-target", SCAN)], b'{"TableName":"table"}')
+        await transport.close()
+
+    concurrency.run(main())
+    assert max(replies) >= 3
