@@ -68,8 +68,8 @@ class Shaper:
         # Those that `--type` or `--set` would make text of, whatever they hold.
         self._key_sources = [] if self.transform else sorted(behind_keys & {*self._casts, *read})
         self.time_to_live = self._time_to_live()
-        self._rearranges = bool(self.sets or self.renames or shape.select or shape.drop)
-        self.only_transforms = not (self._rearranges or self._casts or self.where or self.masker)
+        rearranges = self.sets or self.renames or self._named
+        self.only_transforms = not (rearranges or self._casts or self.where or self.masker)
         self.changes_nothing = self.only_transforms and not self.transform
         selected = [*self._named.values(), *(self.masker.paths.values() if self.masker else ())]
         # The top-level attributes of a record whose values it looks into. Others are only moved.
@@ -270,8 +270,12 @@ class Shaper:
             item = self._masked(item, self.masker, tabular)
         if len(item) < len(record) and self.shape.empty != "omit":
             item |= self._fill_empty(record)
-        if self._rearranges:
+        if sets or self.renames:
             item = self._rearranged(item, sets)
+        if self._named:
+            item = self._pruned(item)
+        if not (tabular or self._declared_sets):
+            return item
         for name, (kind, cast) in (self._declared if tabular else self._declared_sets).items():
             if name in item and kind not in item[name] and (tabular or (name,) in sets):
                 item[name] = _as_declared(name, item[name], cast)
@@ -317,11 +321,14 @@ class Shaper:
                     value = self.set_casts[path](value)
                 except BadRecordError as error:
                     raise in_attribute(".".join(path), error) from None
-            _place(item, path, value, overwrite=True)
+            if len(path) == 1:
+                item[path[0]] = value
+            else:
+                _place(item, path, value, overwrite=True)
         for column, path in self.renames.items():
             if column in source:
                 _place(item, path, source[column], overwrite=False)
-        return self._pruned(item) if self._drops or self._selects else item
+        return item
 
     def _pruned(self, item: Item) -> Item:
         kept = item

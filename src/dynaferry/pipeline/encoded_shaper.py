@@ -28,19 +28,20 @@ class EncodedShaper:
         self._nests = any(path[1:] for path in (*shaper.sets, *shaper.renames.values()))
 
     def items(self, record: bytes) -> list[bytes]:
-        shaper = self._shaper
-        if self._lays_out:
-            cells: dict[str, Any] = _split(record)
-            for name in self._inspected:
-                if name in cells:
-                    cells[name] = _decode(cells[name])
-            item = shaper.before_transform(cells, self._tabular)
-            if item is None:
-                return []
-            record = _encode(item)
-        if shaper.transform:
-            return transforms.results(shaper.transform, plain_item(record), _encoded)
-        return [record]
+        item = self.before_transform(record) if self._lays_out else record
+        if item is None:
+            return []
+        transform = self._shaper.transform
+        return transforms.results(transform, plain_item(item), _encoded) if transform else [item]
+
+    def before_transform(self, record: bytes) -> bytes | None:
+        """`None` if the record is skipped."""
+        cells: dict[str, Any] = _split(record)
+        for name in self._inspected:
+            if name in cells:
+                cells[name] = _decode(cells[name])
+        item = self._shaper.before_transform(cells, self._tabular)
+        return None if item is None else _encode(item)
 
     def may_be_invalid(self, items: list[bytes]) -> bool:
         """From valid records. A name may be too long, or what is put inside a map too deep."""

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from itertools import compress
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -231,8 +232,12 @@ class Encoder:
                 return shaper.items(record)
             return [write.item for write in self.writes_of_item(record, tabular)]
 
-        each = shaper.items if set(map(type, records)) == {bytes} else items_of
-        writes, items = self._each(batch, records, each, len)  # type: ignore[arg-type]
+        made = None
+        if set(map(type, records)) != {bytes}:
+            made = self._each(batch, records, items_of, len)
+        elif not self.shaper.transform:
+            made = _at_most_one_each(batch, records, shaper.before_transform)
+        writes, items = made or self._each(batch, records, shaper.items, len)  # type: ignore[arg-type]
         doubtful = shaper.may_be_invalid(items) or b"{}" in items or self._may_have_text_ttl(items)
         keys = None if doubtful else self._keys_of(items)
         if keys is None:
@@ -382,6 +387,17 @@ class Encoder:
 def _puts(batch: Batch, keys: list[Key], items: list[bytes], owners: Sequence[int]) -> WriteBatch:
     operations = [Operation.PUT] * len(items)
     return WriteBatch(batch=batch, operations=operations, keys=keys, items=items, owners=owners)
+
+
+def _at_most_one_each(
+    batch: Batch, records: Sequence[Any], make: Callable[[bytes], bytes | None]
+) -> tuple[WriteBatch, list[bytes]] | None:
+    """As `Encoder._each`, for a `make` that may run again. `None` if any record is bad."""
+    try:
+        made = list(map(make, records))
+    except (BadRecordError, UnicodeError):
+        return None
+    return _puts(batch, [], [], list(compress(batch.indexes, made))), list(filter(None, made))
 
 
 def _encoded_as_they_are(records: Sequence[Cells]) -> list[bytes] | None:
