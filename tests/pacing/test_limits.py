@@ -114,6 +114,28 @@ def test_the_rate_ramps_up_and_settles_near_what_the_table_takes(monkeypatch):
     assert all(360 <= sent <= 440 for sent in offered[3000:])
 
 
+def test_reading_goes_on_soon_after_a_long_spell_of_refusals(monkeypatch):
+    async def main():
+        monkeypatch.setattr(time, "monotonic", asyncio.get_running_loop().time)
+        limiter = RateLimiter()
+        limiter.allow(Allowance(ramp_from=5000))
+        pages = [limiter.reserve(1000) for _ in range(4)]
+        for _ in range(30):
+            limiter.record_refusal(pages[0])
+            await asyncio.sleep(2)
+        for page in pages:
+            limiter.record(page, 1000, 0, None)
+        ended, read = time.monotonic(), 0
+        while read < 20_000:
+            await limiter.acquire()
+            read += (size := limiter.batch_size(1000))
+            limiter.record(limiter.reserve(size), size, 0, None)
+        return time.monotonic() - ended
+
+    with asyncio.Runner(loop_factory=VirtualTimeLoop) as runner:
+        assert runner.run(main()) < 20
+
+
 def test_the_first_line_says_which_limit_applies(cli, db):
     result = cli(
         "copy", rows_csv(3), db.absent(), "--create", "--key", "id", "--infer", "--max-wcu", 900

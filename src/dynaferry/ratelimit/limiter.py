@@ -11,6 +11,8 @@ from dynaferry.ratelimit.adaptive_rate import AdaptiveRate
 # How much of an unused allowance is kept, and how much of the allowance one request may take.
 _SLACK_SECONDS = 0.1
 _REQUEST_SECONDS = 0.2
+# Requests that were sized for a rate that has since fallen would take minutes to make up for.
+_LONGEST_DEBT_SECONDS = 1.0
 _ITEMS = "items"
 
 
@@ -128,6 +130,8 @@ class RateLimiter:
         wait = 0.0
         for name, limit in self._limits().items():
             balance = self._balance.get(name, 0)
+            if name == _ITEMS:
+                balance = max(balance, -limit * _LONGEST_DEBT_SECONDS)
             self._balance[name] = balance = max(
                 balance, min(balance + limit * elapsed, limit * _SLACK_SECONDS)
             )
