@@ -4,7 +4,10 @@ import importlib
 
 import pytest
 
-from dynaferry import RefusedError
+from dynaferry import Connection, DynaferryError, RefusedError, Shape, copy
+from dynaferry.pipeline import pipeline
+from support.command import json_lines, write
+from support.proxy import reply
 from support.servers import ROOT
 
 
@@ -40,3 +43,29 @@ def test_an_item_that_only_waits_its_turn_at_a_small_table_stops_nothing(pacing,
 def test_a_table_that_takes_nothing_stops_the_job_on_time(pacing, tmp_path):
     with pytest.raises(RefusedError, match=r"no room for the item .* for 30\d seconds"):
         pacing.virtual_load(tmp_path, 5000, 1, partitions=1, provisioned=0.001)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", None])
+def test_reading_ahead_counts_the_records_and_not_only_their_writes(db, proxy, monkeypatch, name):
+    monkeypatch.setattr(pipeline, "_WINDOW_BYTES", 2 << 20)
+    rows, keys = [{"id": f"k{n}", "body": "x" * 4000} for n in range(6000)], set()
+    if name == "a.csv":
+        write(name, "id,body\n" + "".join(f"{row['id']},{row['body']}\n" for row in rows))
+    elif name:
+        json_lines(name, rows)
+
+    def refuse_the_first_of_every_hundred(call):
+        keys.update(one["id"]["S"] for one in call.items)
+        left = [one for one in call.entries if one["PutRequest"]["Item"]["id"]["S"][-2:] == "00"]
+        return reply({"UnprocessedItems": {table.name: left} if left else {}})
+
+    table = db.create()
+    proxy.on("BatchWriteItem", refuse_the_first_of_every_hundred)
+    with pytest.raises(DynaferryError, match="no room for the item"):
+        copy(
+            name or rows,
+            str(table),
+            shape=Shape(drop=["body"]),
+            connection=Connection(retry_for=1.5),
+        )
+    assert 0 < len(keys) <= 1000

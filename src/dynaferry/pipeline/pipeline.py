@@ -139,6 +139,9 @@ class Pipeline:
         slot, size = _Slot(unfinished=writes.unfinished), sum(map(len, writes.items))
         if writes.changes:
             size *= _DECODED_PER_ENCODED
+        if not stored.done():
+            # The records are kept too, for any rejects, and may be far larger than their writes.
+            size = max(size, writes.batch.size())
         run.slots.append(slot)
         run.records += writes.batch.count
         run.size += size
