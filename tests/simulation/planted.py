@@ -6,7 +6,6 @@ import uuid
 from unittest import mock
 
 from dynaferry.connectors.dynamodb import senders
-from dynaferry.connectors.dynamodb.attempts import item_of
 from dynaferry.connectors.dynamodb.batch_sender import BatchSender
 from dynaferry.connectors.dynamodb.guards import Guard
 from dynaferry.connectors.dynamodb.key_order import KeyOrder
@@ -15,6 +14,7 @@ from dynaferry.formats.undo_log import UndoLog
 from dynaferry.migration.cutover import Attempt
 from dynaferry.model.changes import Change
 from dynaferry.ratelimit import capacity
+from dynaferry.state.journal import identity
 from dynaferry.undoing.history import History
 from simulation import patches
 from simulation.network import Network
@@ -84,7 +84,7 @@ def no_guard_on_what_was_read():
 
 
 def journal_found_by_item():
-    return mock.patch.object(senders, "_encoded_key", item_of)
+    return mock.patch.object(senders, "_edit_identity", lambda w: identity(w.item.decode()))
 
 
 def write_ahead_of_its_image():

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import msgspec
-from xxhash import xxh3_128_digest
 
 from dynaferry.errors import BadRecordError
 from dynaferry.model.batches import RawItems
@@ -11,6 +10,7 @@ from dynaferry.model.changes import Change
 from dynaferry.model.edits import Editor
 from dynaferry.model.keys import Key, KeySchema
 from dynaferry.model.writes import Operation, WriteBatch
+from dynaferry.state.journal import identity
 
 # A change holds its item decoded, which takes many times the room.
 _PIECE_BYTES = 64 << 10
@@ -30,7 +30,7 @@ def edits_of(
             piece = replace(batch.slice(0, index), progress=0)
             return replace(writes_of_changes(piece, changes, rejected), unfinished=True)
         item = _decode(encoded)
-        if journalled and xxh3_128_digest(msgspec.json.encode(keys.key(item))) in journalled:
+        if journalled and identity(keys.key(item)) in journalled:
             changes[index] = keys.key(item), None
             continue
         try:

@@ -246,7 +246,7 @@ class CopyToTable(TransferSteps[Summary]):
 
             await set_delete_limit(self, self.deletes, self._scan, transfer.limits)
         if self.encoding.edit:
-            transfer.plan = replace(self.encoding, journalled=self._journal.digests())
+            transfer.plan = replace(self.encoding, journalled=self._journal.identities())
             if (limit := self.encoding.shape.limit) is not None:
                 room = limit - (self.checkpointer.shaped or 0)
                 feed = feed_from(self.source, Encoder(transfer.plan), room)

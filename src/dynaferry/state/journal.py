@@ -1,20 +1,32 @@
 """The journal of updates that must not be applied twice.
 
-A row stands for one record past the saved position, and is found again by the digest of its item:
-equal items have one key, so they are sent in order and it does not matter which is which. An edit
-in place changes the very item that it reads, so there it is found by its key.
+A row stands for one record past the saved position, and is found again by its `identity`. Records
+that share one do the same to the same item, so it does not matter which is which.
 """
 
 import time
 import uuid
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
+import msgspec
 from xxhash import xxh3_128_digest
 
 from dynaferry.state.jobs import JobState
+
+IN_DOUBT = (
+    "in doubt: it was sent, no answer came, and it is too late to ask again. Check the item "
+    "before you send it again"
+)
+_DIGEST_BYTES = 16
+
+
+def identity(subject: object, values: object = None) -> bytes:
+    """For an update of `subject`. With no `values`, any update of it is the same one."""
+    parts = [subject] if values is None else [subject, values]
+    return b"".join(xxh3_128_digest(msgspec.json.encode(one, order="sorted")) for one in parts)
 
 
 class Entry(NamedTuple):
@@ -25,6 +37,10 @@ class Entry(NamedTuple):
     outcome: str
     reason: str
 
+    @property
+    def may_be_applied(self) -> bool:
+        return self.outcome == "applied" or self.reason == IN_DOUBT
+
 
 class Journal:
     """Records each transaction before it is sent, and its outcome once that is known."""
@@ -32,6 +48,8 @@ class Journal:
     def __init__(self, job: JobState) -> None:
         self._database = job.database
         self._earlier: dict[bytes, deque[Entry]] = defaultdict(deque)
+        # For each subject, how many updates that may have been applied no record has claimed.
+        self._unclaimed: Counter[bytes] = Counter()
 
     def unanswered(self) -> list[tuple[str, float, bytes]]:
         """The token, time and request of each transaction that may or may not have been applied."""
@@ -42,35 +60,50 @@ class Journal:
 
     def load(self) -> None:
         """Call once the unanswered transactions have been settled."""
-        for item, *entry in self._database.execute(
+        for found_by, *columns in self._database.execute(
             "SELECT item, row, outcome, reason FROM updates ORDER BY row"
         ):
-            self._earlier[item].append(Entry(*entry))
+            self._earlier[found_by].append(entry := Entry(*columns))
+            self._unclaimed[found_by[:_DIGEST_BYTES]] += entry.may_be_applied
 
-    def claim(self, item: bytes) -> Entry | None:
-        """What became of this item in an earlier run."""
-        entries = self._earlier.get(xxh3_128_digest(item)) if self._earlier else None
-        return entries.popleft() if entries else None
+    def claim(self, found_by: bytes, item: bytes) -> Entry | None:
+        """What became of this update in an earlier run. Version 1 found it by its whole `item`."""
+        entries = self._earlier.get(found_by) or self._earlier.get(xxh3_128_digest(item))
+        if not entries:
+            return None
+        self._unclaimed[found_by[:_DIGEST_BYTES]] -= entries[0].may_be_applied
+        return entries.popleft()
 
-    def digests(self) -> frozenset[bytes]:
-        """Of the items that earlier runs dealt with."""
+    def claim_changed(self, found_by: bytes) -> bool:
+        """Whether an earlier run updated the same subject with values that have not come again.
+
+        A subject's updates are sent in order, so those of an unchanged source come again first.
+        """
+        subject = found_by[:_DIGEST_BYTES]
+        if self._unclaimed[subject] <= 0:
+            return False
+        self._unclaimed[subject] -= 1
+        return True
+
+    def identities(self) -> frozenset[bytes]:
+        """Of the updates that earlier runs dealt with."""
         return frozenset(self._earlier)
 
     def together(self) -> AbstractContextManager[object]:
         """What the methods below record is saved at the end of this block: all of it, or none."""
         return self._database
 
-    def begin(self, token: str, body: bytes, items: Sequence[bytes]) -> list[int]:
+    def begin(self, token: str, body: bytes, identities: Sequence[bytes]) -> list[int]:
         row = token, time.time(), body
         self._database.execute("INSERT INTO transactions VALUES (?, ?, ?)", row)
-        return [self._add(token, item, "applied", "") for item in items]
+        return [self._add(token, one, "applied", "") for one in identities]
 
     def applied(self, token: str) -> None:
         self._database.execute("DELETE FROM transactions WHERE token = ?", (token,))
 
-    def in_doubt(self, token: str, reason: str) -> None:
+    def in_doubt(self, token: str) -> None:
         self._database.execute(
-            "UPDATE updates SET outcome = 'refused', reason = ? WHERE token = ?", (reason, token)
+            "UPDATE updates SET outcome = 'refused', reason = ? WHERE token = ?", (IN_DOUBT, token)
         )
         self.applied(token)
 
@@ -78,11 +111,11 @@ class Journal:
         self._database.execute("DELETE FROM updates WHERE token = ?", (token,))
         self.applied(token)
 
-    def note(self, item: bytes, outcome: str, reason: str = "") -> int:
-        return self._add(uuid.uuid4().hex, item, outcome, reason)
+    def note(self, found_by: bytes, outcome: str, reason: str = "") -> int:
+        return self._add(uuid.uuid4().hex, found_by, outcome, reason)
 
-    def _add(self, token: str, item: bytes, outcome: str, reason: str) -> int:
-        values = (token, xxh3_128_digest(item), outcome, reason)
+    def _add(self, token: str, found_by: bytes, outcome: str, reason: str) -> int:
+        values = (token, found_by, outcome, reason)
         return (
             self._database.execute(
                 "INSERT INTO updates VALUES (?, ?, ?, ?, NULL)", values

@@ -75,7 +75,7 @@ class GuardedSender:
 
     async def send(self, attempt: Attempt) -> None:
         (write,) = attempt.writes
-        if self._transactions and self._transactions.recall(attempt, write):
+        if self._transactions and await self._transactions.recall(attempt, write):
             return
         try:
             if await self._make(attempt, write):

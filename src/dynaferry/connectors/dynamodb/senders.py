@@ -6,7 +6,7 @@ import msgspec
 
 from dynaferry.aws.tables import Table
 from dynaferry.connectors.dynamodb.actions import Mode
-from dynaferry.connectors.dynamodb.attempts import Sender, Write, item_of
+from dynaferry.connectors.dynamodb.attempts import Sender, Write
 from dynaferry.connectors.dynamodb.batch_sender import BatchSender
 from dynaferry.connectors.dynamodb.guarded_sender import GuardedSender
 from dynaferry.connectors.dynamodb.guards import Guard, ServerFilter
@@ -16,7 +16,8 @@ from dynaferry.connectors.dynamodb.transaction_sender import TransactionSender
 from dynaferry.connectors.dynamodb.transactions import Transactions
 from dynaferry.formats.undo_log import UndoLog
 from dynaferry.model.edits import Editor
-from dynaferry.state.journal import Journal
+from dynaferry.model.values import normalised_item
+from dynaferry.state.journal import Journal, identity
 
 
 def sender_for(table: Table, mode: Mode, journal: Journal | None = None) -> Sender:
@@ -24,7 +25,7 @@ def sender_for(table: Table, mode: Mode, journal: Journal | None = None) -> Send
     if mode.exactly_once:
         assert journal is not None
         make_action = partial(mode.action, keys=table.keys)
-        return TransactionSender(table, make_action, journal, mode.batch_size)
+        return TransactionSender(_updates(table, mode, journal), make_action, mode.batch_size)
     if mode.unconditional:
         return BatchSender(table, mode.batch_size)
     return SingleSender(table, partial(mode.action, keys=table.keys))
@@ -37,7 +38,7 @@ def logging_sender(reads: PacedReads, mode: Mode, journal: Journal, undo_log: Un
         reads,
         Guard(keys=keys, whole=True),
         partial(mode.change, keys=keys),
-        transactions=Transactions(reads.table, journal, item_of) if mode.exactly_once else None,
+        transactions=_updates(reads.table, mode, journal) if mode.exactly_once else None,
         undo_log=undo_log,
     )
 
@@ -55,7 +56,7 @@ def edit_sender(
         reads,
         Guard(keys=reads.table.keys, whole=whole, filter=filter),
         lambda _, stored: editor.change(stored) if stored else None,
-        transactions=Transactions(reads.table, journal, _encoded_key) if journal else None,
+        transactions=Transactions(reads.table, journal, _edit_identity) if journal else None,
         undo_log=undo_log,
     )
 
@@ -66,5 +67,21 @@ def repair_sender(reads: PacedReads, undo_log: UndoLog | None) -> Sender:
     return GuardedSender(reads, guard, lambda write, stored: None, undo_log=undo_log)
 
 
-def _encoded_key(write: Write) -> bytes:
-    return msgspec.json.encode(write.key)
+def _updates(table: Table, mode: Mode, journal: Journal) -> Transactions:
+    used = {mode.newer_by, *(mode.update.columns.values() if mode.update else ())}
+
+    def identity_of(write: Write) -> bytes:
+        """Only what the update uses counts: the rest of a live source's record may change."""
+        values = {
+            name: one for name, one in msgspec.json.decode(write.item).items() if name in used
+        }
+        # Only within a part of the source do the updates of a key keep their order.
+        subject = write.delivery.partition, write.key
+        return identity(subject, (write.operation.name, normalised_item(values)))
+
+    return Transactions(table, journal, identity_of)
+
+
+def _edit_identity(write: Write) -> bytes:
+    """An edit in place changes the very values that it reads."""
+    return identity(write.key)

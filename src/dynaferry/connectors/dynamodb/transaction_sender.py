@@ -1,11 +1,9 @@
 """Updates that must be applied exactly once, several to a transaction."""
 
-from dynaferry.aws.tables import Table
 from dynaferry.connectors.dynamodb.actions import ActionMaker
-from dynaferry.connectors.dynamodb.attempts import Attempt, Write, item_of
+from dynaferry.connectors.dynamodb.attempts import Attempt, Write
 from dynaferry.connectors.dynamodb.newer_by import incomparable
 from dynaferry.connectors.dynamodb.transactions import FINAL_REASONS, Transactions, only_busy
-from dynaferry.state.journal import Journal
 
 
 class TransactionSender:
@@ -14,10 +12,10 @@ class TransactionSender:
     overwrites = False
     shareable = False
 
-    def __init__(self, table: Table, make_action: ActionMaker, journal: Journal, size: int) -> None:
+    def __init__(self, transactions: Transactions, make_action: ActionMaker, size: int) -> None:
         self.size = size
         self._make_action = make_action
-        self._transactions = Transactions(table, journal, item_of)
+        self._transactions = transactions
 
     async def recover(self) -> None:
         await self._transactions.recover()
@@ -26,7 +24,8 @@ class TransactionSender:
         await self._transactions.close()
 
     async def send(self, attempt: Attempt) -> None:
-        groups = [[one for one in attempt.writes if not self._transactions.recall(attempt, one)]]
+        recall = self._transactions.recall
+        groups = [[one for one in attempt.writes if not await recall(attempt, one)]]
         while groups:
             if writes := groups.pop():
                 groups += await self._transact(attempt, writes)

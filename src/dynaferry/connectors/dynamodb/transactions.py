@@ -22,13 +22,13 @@ from dynaferry.connectors.dynamodb.attempts import (
     raise_throttled,
 )
 from dynaferry.connectors.dynamodb.blame import raise_if_table_fault
-from dynaferry.state.journal import Journal
+from dynaferry.state.journal import IN_DOUBT, Journal
 
 # DynamoDB remembers a token for ten minutes. Half of that leaves room for slow requests and clocks.
 RESEND_SECONDS = 300
-IN_DOUBT = (
-    "in doubt: it was sent, no answer came, and it is too late to ask again. Check the item "
-    "before you send it again"
+_CHANGED = (
+    "in doubt: before the job stopped, this item was updated from a record with other values, "
+    "which may be this one as it was then. Check the item before you send it again"
 )
 FINAL_REASONS = ("ConditionalCheckFailed", "ValidationError", "ItemCollectionSizeLimitExceeded")
 _ITEM_IF_REFUSED = {"ReturnValuesOnConditionCheckFailure": "ALL_OLD"}
@@ -46,6 +46,7 @@ class Transactions:
         self._table = table
         self._journal = journal
         self._identity = identity
+        self._is_resumed = False
         self._entries = Coalescer(self._enter, at_once=1, most=1000)
 
     async def recover(self) -> None:
@@ -54,16 +55,23 @@ class Transactions:
             attempt = Attempt([], False, doubted_at=time.monotonic() - LATE_WRITE_SECONDS)
             await self._settle(token, sent, body, attempt)
         self._journal.load()
+        self._is_resumed = True
 
     async def close(self) -> None:
         await self._entries.close()
 
-    def recall(self, attempt: Attempt, write: Write) -> bool:
+    async def recall(self, attempt: Attempt, write: Write) -> bool:
         """Whether an earlier run dealt with the write, whose outcome is then in the attempt."""
-        entry = self._journal.claim(self._identity(write))
-        if entry:
+        if not self._is_resumed:
+            return False
+        found_by = self._identity(write)
+        if entry := self._journal.claim(found_by, write.item):
             _conclude(attempt, write, *entry)
-        return entry is not None
+        elif self._journal.claim_changed(found_by):
+            await self.note(attempt, write, "refused", _CHANGED)
+        else:
+            return False
+        return True
 
     async def note(self, attempt: Attempt, write: Write, outcome: str, reason: str) -> None:
         """Conclude a write that was not applied. Sent after later ones, it might be."""
@@ -115,7 +123,7 @@ class Transactions:
         try:
             await self._resend(sent + RESEND_SECONDS, body, attempt)
         except _TooLateError:
-            await self._record(self._journal.in_doubt, token, IN_DOUBT)
+            await self._record(self._journal.in_doubt, token)
             return "refused"
         except AwsError as error:
             # A fault of the table says nothing about an earlier try, which may have been applied.
