@@ -7,8 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
-import msgspec
-
 from dynaferry.model.rejects import History
 from dynaferry.model.shaper import Cells, SqlRow
 
@@ -176,13 +174,6 @@ class BatchOf(Generic[R]):
             omissions=None if start else self.omissions,
         )
 
-    def size(self) -> int:
-        """About how many bytes its records would take as text."""
-        return self._records_size() + _size_of([one.content for one in self.unreadable.values()])
-
-    def _records_size(self) -> int:
-        return _size_of(self.records)
-
     def cells(self) -> Iterator[Cells]:
         """The items or rows that the records hold, decoded."""
         raise NotImplementedError
@@ -216,9 +207,6 @@ class TextColumns(BatchOf[list[str]]):
         batch.records = TextRows(list(map(list, zip(*batch.records, strict=True))))
         return batch
 
-    def _records_size(self) -> int:
-        return sum(map(len, map("".join, self.records.columns)))
-
     def cells(self) -> Iterator[Cells]:
         return (row_cells(self.columns, row) for row in self.records)
 
@@ -249,10 +237,6 @@ class Items(BatchOf[Cells]):
     def slice(self, start: int, stop: int | None = None) -> Self:
         return replace(super().slice(start, stop), texts=self.texts[start:stop])
 
-    def _records_size(self) -> int:
-        records = self.records.records if isinstance(self.records, EncodedCells) else self.records
-        return _size_of(self.texts or records)
-
     def cells(self) -> Iterator[Cells]:
         return iter(self.records)
 
@@ -270,9 +254,6 @@ class ChangeEvents(BatchOf[ChangeEvent]):
 
     # DynamoDB produced the images, so they are valid and may pass unread.
     from_stream: bool = False
-
-    def _records_size(self) -> int:
-        return sum(len(event.new or b"") + len(event.old or b"") for event in self.records)
 
     def cells(self) -> Iterator[Cells]:
         return (json.loads(event.new) for event in self.records if event.new)
@@ -292,16 +273,6 @@ class ChangeEvents(BatchOf[ChangeEvent]):
 
 
 Batch = TextColumns | RawItems | Items | ChangeEvents
-
-
-def _size_of(records: Sequence[Any]) -> int:
-    if set(map(type, records)) <= {bytes}:
-        return sum(map(len, records))
-    try:
-        return len(msgspec.msgpack.encode(records, enc_hook=repr))
-    except (ValueError, OverflowError, RecursionError):
-        # Some record is bad.
-        return BATCH_BYTES
 
 
 def row_cells(columns: tuple[str, ...], row: Sequence[str]) -> Cells:

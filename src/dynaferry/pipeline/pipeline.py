@@ -13,6 +13,7 @@ from dynaferry.errors import DynaferryError
 from dynaferry.model.batches import Position
 from dynaferry.model.keys import Key
 from dynaferry.model.writes import Ack, Operation, Outcome, WriteBatch
+from dynaferry.pipeline.batch_size import batch_size
 from dynaferry.pipeline.digests import only_rows_of
 from dynaferry.pipeline.encoder import Encoder
 from dynaferry.pipeline.plan import Plan
@@ -141,7 +142,7 @@ class Pipeline:
             size *= _DECODED_PER_ENCODED
         if not stored.done():
             # The records are kept too, for any rejects, and may be far larger than their writes.
-            size = max(size, writes.batch.size())
+            size = max(size, batch_size(writes.batch))
         run.slots.append(slot)
         run.records += writes.batch.count
         run.size += size
