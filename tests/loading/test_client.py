@@ -252,17 +252,19 @@ def test_the_transports_thread_keeps_its_state_between_replies(db):
     async def main():
         loop = asyncio.get_running_loop()
         take_call = loop.call_soon_threadsafe
+        own = threading.get_ident()
 
         def counting(*arguments, **named):
-            thread.calls = getattr(thread, "calls", 0) + 1
-            replies.append(thread.calls)
+            if threading.get_ident() != own:
+                thread.calls = getattr(thread, "calls", 0) + 1
+                replies.append(thread.calls)
             return take_call(*arguments, **named)
 
         loop.call_soon_threadsafe = counting
         transport = HttpTransport(db.url, Session(Connection()))
-        for _ in range(3):
+        for _ in range(20):
             await transport([("x-amz-target", SCAN)], b'{"TableName":"table"}')
         await transport.close()
 
     concurrency.run(main())
-    assert max(replies) >= 3
+    assert max(replies) > 1
