@@ -2,10 +2,11 @@
 
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
-from support.command import eventually, read_lines, write
+from support.command import eventually, json_lines, read_lines, write
 from support.db import item
 from support.proxy import throttled
 
@@ -69,3 +70,36 @@ def test_a_record_whose_values_changed_after_it_was_applied_is_in_doubt(cli, db,
     assert result.counts("written", "rejected") == (4, 1)
     assert "updated from a record with other values" in str(read_lines("r.jsonl"))
     assert table.column("hits") == {"stuck": "1", "a": "1", "b": "103"}
+
+
+def test_a_record_that_is_counted_under_two_keys_is_reported_once(cli, db, proxy):
+    source = db.create(items=[item(key, to=key, n=1) for key in ("stuck", "a", "b")])
+    table = db.create()
+    command = "copy", source, table, "--set=id={to}", "--allow-collisions", "--segments=1", *ADD
+    stop_with_all_but_one_applied(cli, proxy, table, command, 2)
+    source.put(item("a", to="new", n=1))
+    cli(*command, status=3).says("from 1 of the source's records", "Check the items id=")
+    cli(*command)
+    assert table.column("hits") == dict.fromkeys(["stuck", "a", "b", "new"], "1")
+
+
+def test_a_delete_of_nothing_is_not_made_again_after_the_updates_that_follow(cli, db, proxy):
+    write("a.csv", "id,n,op\nstuck,1,U\na,1,D\na,1,D\na,5,U\na,0,U\na,1,U\n")
+    table = db.create()
+    command = "copy", "a.csv", table, "--type=n:N", "--delete-where=op = 'D'", "--undo-log=u", *ADD
+    stop_with_all_but_one_applied(cli, proxy, table, command, 6)
+    cli(*command)
+    assert table.column("hits") == {"stuck": "1", "a": "6"}
+
+
+def test_mended_rejects_are_not_held_back_by_their_own_updates(cli, db, proxy):
+    json_lines("a.jsonl", [{"id": "first", "n": 1}, *({"ID": k, "n": 1} for k in ("stuck", "a"))])
+    table = db.create()
+    # A sum alone is the same in any order, so its rejects would load without a look at the item.
+    update = "--update-expression=ADD hits :n SET latest = :n", *ADD[2:]
+    cli("copy", "a.jsonl", table, *update, "--rejects=r.jsonl", status=1)
+    write("mended.jsonl", Path("r.jsonl").read_text().replace('"ID"', '"id"'))
+    command = "copy", "mended.jsonl", table, *update
+    stop_with_all_but_one_applied(cli, proxy, table, command, 2)
+    cli(*command)
+    assert table.column("hits") == {"first": "1", "stuck": "1", "a": "1"}

@@ -1,13 +1,19 @@
 """A job whose target is a table: a copy, or with that table as its source, an edit in place."""
 
 from dataclasses import fields, replace
+from functools import partial
 
 from dynaferry.aws.errors import AwsError
 from dynaferry.aws.tables import Table
 from dynaferry.connectors.dynamodb.attempts import Sender
 from dynaferry.connectors.dynamodb.guards import ServerFilter
 from dynaferry.connectors.dynamodb.reads import PacedReads
-from dynaferry.connectors.dynamodb.senders import edit_sender, logging_sender, sender_for
+from dynaferry.connectors.dynamodb.senders import (
+    edit_sender,
+    has_updated,
+    logging_sender,
+    sender_for,
+)
 from dynaferry.connectors.dynamodb.sink import TableSink
 from dynaferry.connectors.dynamodb.source import TableSource, expression_parameters
 from dynaferry.errors import DynaferryError
@@ -53,6 +59,8 @@ _TARGET_USES = {
     *("to_connection", "max_wcu", "raise_wcu", "raise_rcu", "verify", "undo_log", "max_deletes"),
     "delete_where",
 }
+
+_KEYS_SHOWN = 20
 
 
 class CopyToTable(TransferSteps[Summary]):
@@ -203,6 +211,7 @@ class CopyToTable(TransferSteps[Summary]):
         sink = TableSink(
             table, self._sender(), self._writes, self.reporter, doubts, self.deletes, conditional
         )
+        sink.has_updated = partial(has_updated, self._journal)
         self.use_sink(sink, table.name)
         if spec.read.via_export:
             self.source = await exported_source(self, self.source, self._request)
@@ -257,6 +266,14 @@ class CopyToTable(TransferSteps[Summary]):
 
     async def commit(self) -> None:
         await super().commit()
+        if not self.encoding.edit and (keys := self._journal.drop_unclaimed()):
+            raise DynaferryError(
+                f"Before this job stopped, it updated {self._table} from {len(keys):,} of the "
+                "source's records that have since gone or been given another key. One with "
+                "another key has been counted under both. Check the items "
+                f"{'; '.join(keys[:_KEYS_SHOWN])}{' and others' * (len(keys) > _KEYS_SHOWN)}. "
+                "A resume then ends the job, and updates nothing."
+            )
         if self._undo_log:
             self._undo_log.finish()
 

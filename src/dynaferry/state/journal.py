@@ -35,6 +35,7 @@ class Entry(NamedTuple):
     row: int
     # "applied", "condition failed" or "refused".
     outcome: str
+    # For one that was sent and applied, its key.
     reason: str
 
     @property
@@ -50,6 +51,7 @@ class Journal:
         self._earlier: dict[bytes, deque[Entry]] = defaultdict(deque)
         # For each subject, how many updates that may have been applied no record has claimed.
         self._unclaimed: Counter[bytes] = Counter()
+        self._updated: frozenset[bytes] = frozenset()
 
     def unanswered(self) -> list[tuple[str, float, bytes]]:
         """The token, time and request of each transaction that may or may not have been applied."""
@@ -65,6 +67,7 @@ class Journal:
         ):
             self._earlier[found_by].append(entry := Entry(*columns))
             self._unclaimed[found_by[:_DIGEST_BYTES]] += entry.may_be_applied
+        self._updated = frozenset(+self._unclaimed)
 
     def claim(self, found_by: bytes, item: bytes) -> Entry | None:
         """What became of this update in an earlier run. Version 1 found it by its whole `item`."""
@@ -85,6 +88,25 @@ class Journal:
         self._unclaimed[subject] -= 1
         return True
 
+    def may_have_updated(self, subject: object) -> bool:
+        """Whether an earlier run may have, past the saved position."""
+        return identity(subject) in self._updated
+
+    def drop_unclaimed(self) -> list[str]:
+        """Once every record has come: the keys of the applied updates that none accounts for."""
+        left = [
+            entry
+            for found_by, entries in self._earlier.items()
+            for entry in entries
+            if entry.outcome == "applied" and entry.reason
+            if self._unclaimed[found_by[:_DIGEST_BYTES]] > 0
+        ]
+        with self._database:
+            self._database.executemany(
+                "DELETE FROM updates WHERE row = ?", [(entry.row,) for entry in left]
+            )
+        return [entry.reason for entry in left]
+
     def identities(self) -> frozenset[bytes]:
         """Of the updates that earlier runs dealt with."""
         return frozenset(self._earlier)
@@ -93,10 +115,11 @@ class Journal:
         """What the methods below record is saved at the end of this block: all of it, or none."""
         return self._database
 
-    def begin(self, token: str, body: bytes, identities: Sequence[bytes]) -> list[int]:
+    def begin(self, token: str, body: bytes, updates: Sequence[tuple[bytes, str]]) -> list[int]:
+        """Each update is given by its identity, and its key as a message shows it."""
         row = token, time.time(), body
         self._database.execute("INSERT INTO transactions VALUES (?, ?, ?)", row)
-        return [self._add(token, one, "applied", "") for one in identities]
+        return [self._add(token, found_by, "applied", key) for found_by, key in updates]
 
     def applied(self, token: str) -> None:
         self._database.execute("DELETE FROM transactions WHERE token = ?", (token,))

@@ -96,7 +96,12 @@ class GuardedSender:
         for _ in range(MOST_TRIES):
             if change is None:
                 return False
-            refusal = None if change.changes_nothing() else await self._try(attempt, write, change)
+            if change.changes_nothing():
+                # Made again after the updates that follow it, it might change something.
+                if self._transactions and not change.conflict:
+                    await self._transactions.note(attempt, write, "applied", "")
+                return _made(change)
+            refusal = await self._try(attempt, write, change)
             if refusal is None:
                 return _made(change)
             stored = refusal.item or await self._reader.ask(write.key)

@@ -16,6 +16,7 @@ from dynaferry.connectors.dynamodb.transaction_sender import TransactionSender
 from dynaferry.connectors.dynamodb.transactions import Transactions
 from dynaferry.formats.undo_log import UndoLog
 from dynaferry.model.edits import Editor
+from dynaferry.model.keys import Key
 from dynaferry.model.values import normalised_item
 from dynaferry.state.journal import Journal, identity
 
@@ -65,6 +66,11 @@ def repair_sender(reads: PacedReads, undo_log: UndoLog | None) -> Sender:
     """A repair reads both ends again itself, so a write that is refused is simply skipped."""
     guard = Guard(keys=reads.table.keys, whole=undo_log is not None, lenient=undo_log is None)
     return GuardedSender(reads, guard, lambda write, stored: None, undo_log=undo_log)
+
+
+def has_updated(journal: Journal, key: Key) -> bool:
+    """For a copy from an ordered source, whose writes name no part."""
+    return journal.may_have_updated((None, key))
 
 
 def _updates(table: Table, mode: Mode, journal: Journal) -> Transactions:

@@ -90,6 +90,8 @@ class TableSink:
         self.doubted = False
         # Told of the keys in each such request; of none, if it was a worker's.
         self.on_doubt: Callable[[list[Key]], None] = lambda keys: None
+        # Whether an earlier run applied an exactly-once update to a key of an ordered source.
+        self.has_updated: Callable[[Key], bool] = lambda key: False
         shareable = sender.shareable and deletes is None
         self.shared = (
             SharedTarget(table.address, limiter, lambda: self.on_doubt([])) if shareable else None
@@ -132,7 +134,9 @@ class TableSink:
         self._closed = self._has_large_items = False
 
     async def write(self, batch: WriteBatch, /) -> asyncio.Future[Outcome]:
-        refused = await items_in_the_way(self.table, batch) if batch.maybe_replaced else {}
+        refused = {}
+        if batch.maybe_replaced:
+            refused = await items_in_the_way(self.table, batch, self.has_updated)
         if self._failure:
             raise self._failure
         if self._deletes and Operation.DELETE in batch.operations:

@@ -74,7 +74,7 @@ class Transactions:
         return True
 
     async def note(self, attempt: Attempt, write: Write, outcome: str, reason: str) -> None:
-        """Conclude a write that was not applied. Sent after later ones, it might be."""
+        """Conclude a write that changed nothing. Sent after later ones, it might."""
         row = await self._record(self._journal.note, self._identity(write), outcome, reason)
         _conclude(attempt, write, row, outcome, reason)
 
@@ -89,7 +89,8 @@ class Transactions:
         ]
         request = {"ClientRequestToken": token, "ReturnConsumedCapacity": "INDEXES"}
         body = msgspec.json.encode({"TransactItems": items, **request})
-        rows = await self._record(self._journal.begin, token, body, [*map(self._identity, writes)])
+        updates = [(self._identity(write), self._table.keys.show(write.key)) for write in writes]
+        rows = await self._record(self._journal.begin, token, body, updates)
         own = Attempt(writes, True)
         try:
             result = await self._settle(token, time.time(), body, own)
