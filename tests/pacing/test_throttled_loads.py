@@ -34,6 +34,21 @@ def test_sorted_rows_keep_the_table_busy_with_few_writes_refused(
     assert pacing.share_refused(stats) < 5
 
 
+@pytest.mark.parametrize("seed", [1, 8])
+def test_segments_that_meet_in_one_partition_share_it(pacing, tmp_path, seed):
+    count = 120_000
+    stats = pacing.copy_in_virtual_time(
+        "ddb://source",
+        "ddb://target",
+        tmp_path,
+        seed=seed,
+        latency=0.005,
+        items=count,
+        table={"partitions": 4, "scanned": count},
+    )
+    assert pacing.share_of_ceiling(stats) >= 90
+
+
 def test_an_item_that_only_waits_its_turn_at_a_small_table_stops_nothing(pacing, tmp_path):
     stats = pacing.virtual_load(tmp_path, 2500, 1, partitions=1, provisioned=5)
     assert stats["last write"] - stats["first write"] > 400

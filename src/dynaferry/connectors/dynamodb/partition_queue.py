@@ -45,7 +45,7 @@ class PartitionQueue:
         # Each group is in one of these three.
         self._new: deque[_Group] = deque()
         self._due: deque[_Group] = deque()
-        self._timers: list[tuple[float, str]] = []
+        self._timers: list[tuple[float, float, str]] = []
         self._round_seconds = _SHORTEST_ROUND_SECONDS
 
     def add(self, writes: list[Write], first: bool = False) -> None:
@@ -89,7 +89,7 @@ class PartitionQueue:
         while len(taken) < most and (groups := self._due or self._new):
             group = groups.popleft()
             if group.backoff_until:
-                heapq.heappush(self._timers, (group.backoff_until, group.name))
+                self._wait_until(group.backoff_until, group)
             else:
                 taken += self._take_turn(group, most - len(taken))
         self.count -= len(taken)
@@ -121,13 +121,18 @@ class PartitionQueue:
             self._due.appendleft(group)
         else:
             next_round = (time.monotonic() // self._round_seconds + 1) * self._round_seconds
-            heapq.heappush(self._timers, (next_round, group.name))
+            self._wait_until(next_round, group)
         return taken
+
+    def _wait_until(self, moment: float, group: _Group) -> None:
+        # Of the groups that share a partition, the last in a round is the one that is refused.
+        # That must be the largest, or one would be starved and have its writes left at the end.
+        heapq.heappush(self._timers, (moment, group.turn, group.name))
 
     def _run_timers(self) -> None:
         now = time.monotonic()
         while self._timers and self._timers[0][0] <= now:
-            group = self._groups[heapq.heappop(self._timers)[1]]
+            group = self._groups[heapq.heappop(self._timers)[-1]]
             if group.backoff_until <= now:
                 group.backoff_until = 0
             group.left = int(group.turn)
