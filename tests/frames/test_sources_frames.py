@@ -1,5 +1,6 @@
 """Frames, Arrow tables and streams, and numpy's values, as sources."""
 
+import gc
 import subprocess
 import sys
 import threading
@@ -211,3 +212,13 @@ def test_parquet_does_not_import_pandas_and_pandas_does_not_need_pyarrow():
         "assert dynaferry.copy(pandas.DataFrame({'a': ['x']}), 'b.jsonl').written == 1",
     ):
         subprocess.run([sys.executable, "-c", f"import sys, dynaferry; {script}"], check=True)
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_a_frame_leaves_the_garbage_collector_as_the_program_set_it(collecting):
+    gc.enable() if collecting else gc.disable()
+    try:
+        assert len(dynaferry.read(pd.DataFrame(COLUMNS)).to_pandas()) == 2100
+        assert gc.isenabled() == collecting
+    finally:
+        gc.enable()

@@ -20,6 +20,7 @@ from dynaferry.arrow.cells import (
 )
 from dynaferry.arrow.columns import OVERFLOW
 from dynaferry.errors import BadRecordError
+from dynaferry.garbage_collection import collector_paused
 from dynaferry.model import times
 from dynaferry.model.batches import BATCH_RECORDS, Items
 from dynaferry.model.numbers import canonical
@@ -51,6 +52,7 @@ class PandasRows:
     def batch(self, records: Sequence[Record]) -> Items:
         return encoded_batch(records, self.columns)
 
+    @collector_paused()
     def quickly(self, start: int, stop: int) -> Sequence[Record] | None:
         """The rows encoded. `None` if any may be a reject."""
         if not self._fits or not self._arrays:

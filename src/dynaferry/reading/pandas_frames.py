@@ -1,6 +1,5 @@
 """Items as a pandas frame that loses nothing. Importing this imports pandas."""
 
-import gc
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ import pandas as pd
 
 from dynaferry.codec.to_plain import plain_items
 from dynaferry.errors import StoppedError, quoted
+from dynaferry.garbage_collection import collector_paused
 
 # pandas' own mark of an empty cell. No value of an item is a float.
 _ABSENT = float("nan")
@@ -24,16 +24,12 @@ _TEXT = "str" if int(pd.__version__.partition(".")[0]) >= 3 else "string"
 
 def frame_of(blocks: deque[list[bytes]], key_names: Sequence[str]) -> Any:
     """It empties `blocks`, so that the items are not held twice."""
-    builder, collecting = FrameBuilder(), gc.isenabled()
-    # The collector would go over the growing columns again and again, and they hold no cycle.
-    gc.disable()
-    try:
+    builder = FrameBuilder()
+    # The collector would go over the growing columns again and again.
+    with collector_paused():
         while blocks:
             builder.add(plain_items(blocks.popleft()))
         return builder.frame(key_names)
-    finally:
-        if collecting:
-            gc.enable()
 
 
 class FrameBuilder:
