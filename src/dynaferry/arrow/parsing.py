@@ -7,13 +7,13 @@ import msgspec
 
 from dynaferry.arrow import raw
 from dynaferry.arrow.observed import ObservedItems
+from dynaferry.codec.attributes import raw_attributes
 from dynaferry.extras import needs_extra
 from dynaferry.storage.compression import zstd
 
 with needs_extra("parquet", "Arrow or Parquet"):
     import pyarrow as pa
 
-_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 
@@ -72,7 +72,7 @@ class Parser:
             return Parsed(None, lines)
         taken, rest = lines, []
         if not self._takes_all:
-            items, names = list(map(_split, lines)), self._names
+            items, names = list(map(raw_attributes, lines)), self._names
             for item in items:
                 others = () if names.issuperset(item) else [n for n in item if n not in names]
                 rest.append(_encode({name: item.pop(name) for name in others}) if others else b"{}")

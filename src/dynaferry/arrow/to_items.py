@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
-
 from dynaferry.arrow import texts
 from dynaferry.arrow.cells import BadValue, Record, are_names, encoded_batch, judged
 from dynaferry.arrow.columns import OVERFLOW
@@ -15,6 +13,7 @@ from dynaferry.arrow.overflow import overflow_of, stands_for
 from dynaferry.arrow.own_json import OwnJson, value_of
 from dynaferry.arrow.texts import UNFIT
 from dynaferry.arrow.values import Converter
+from dynaferry.codec.attributes import raw_attributes
 from dynaferry.errors import BadRecordError, quoted
 from dynaferry.extras import needs_extra
 from dynaferry.model.batches import Items
@@ -27,7 +26,6 @@ with needs_extra("parquet", "Arrow or Parquet"):
 
 # Converting a row alone costs about as much as converting this many together.
 _ROWS_FOR_ONE = 16
-_attributes = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def rows_of(
@@ -127,7 +125,7 @@ class OwnRows(Rows):
             if isinstance(exact.get(OVERFLOW), BadValue):
                 unfit.add(at)
             else:
-                items[at] = texts.encode(_attributes(items[at]) | exact)
+                items[at] = texts.encode(raw_attributes(items[at]) | exact)
         unfit.update(at for at, item in enumerate(items if json.unfit else ()) if UNFIT in item)
         return items, sorted(unfit)
 

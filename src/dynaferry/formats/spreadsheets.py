@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from dynaferry.codec.attributes import raw_attributes
 from dynaferry.codec.numbers import has_odd_number
 from dynaferry.codec.to_json import TextValue, json_value, text_values
 from dynaferry.errors import DynaferryError
@@ -12,13 +13,12 @@ from dynaferry.formats.writing import Blocks, Output
 from dynaferry.model.casts import text_of
 from dynaferry.model.values import Value
 
-_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _ABSENT = TextValue()
 
 
 def all_columns(blocks: Blocks, output: Output, most: int) -> list[str]:
     names: dict[str, Any] = {}
-    for item in map(_split, chain.from_iterable(blocks())):
+    for item in map(raw_attributes, chain.from_iterable(blocks())):
         names |= item
         if len(names) > most:
             raise DynaferryError(

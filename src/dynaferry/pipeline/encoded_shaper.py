@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from dynaferry.codec.attributes import raw_attributes
 from dynaferry.codec.from_plain import item_of_record
 from dynaferry.codec.to_plain import plain_item
 from dynaferry.model import transforms
@@ -11,7 +12,6 @@ from dynaferry.model.limits import MAX_NAME_BYTES, check_values
 from dynaferry.model.shaper import Shaper
 from dynaferry.model.values import MAX_DEPTH, item_from_plain
 
-_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 
@@ -36,7 +36,7 @@ class EncodedShaper:
 
     def before_transform(self, record: bytes) -> bytes | None:
         """`None` if the record is skipped."""
-        cells: dict[str, Any] = _split(record)
+        cells: dict[str, Any] = raw_attributes(record)
         for name in self._inspected:
             if name in cells:
                 cells[name] = _decode(cells[name])

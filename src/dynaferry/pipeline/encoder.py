@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from dynaferry.codec.attributes import raw_attributes
 from dynaferry.errors import BadRecordError, quoted
 from dynaferry.formats.batcher import NOT_TEXT
 from dynaferry.model.batches import (
@@ -43,7 +44,6 @@ _WRITE_BYTES = 200
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
-_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class Encoded(NamedTuple):
@@ -269,7 +269,7 @@ class Encoder:
         if not (self.shaper.time_to_live and self.plan.rejects_text_ttl):
             return False
         name = self.shaper.time_to_live
-        return any(b'"S"' in bytes(item.get(name, b"")) for item in map(_split, items))
+        return any(b'"S"' in bytes(item.get(name, b"")) for item in map(raw_attributes, items))
 
     def _as_they_are(self, records: Sequence[bytes | Cells], tabular: bool) -> list[bytes | None]:
         """`None` for each record that needs a closer look."""

@@ -7,6 +7,7 @@ from functools import reduce
 
 import msgspec
 
+from dynaferry.codec.attributes import raw_attributes
 from dynaferry.connectors.dynamodb.actions import Mode
 from dynaferry.formats.rejects import reject_text
 from dynaferry.model.batches import Batch, RawItems
@@ -23,8 +24,6 @@ _SUMS = re.compile(
     rf"(?:(?:SET )?({_PATH}) = (?:\1|if_not_exists\(\1, :v\d+\)) [+-] :v\d+(?:, | |$)"
     rf"|(?:ADD )?{_PATH} :v\d+(?:, |$))+"
 )
-
-_attributes = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def _replaced_by_a_record(mode: Mode) -> Replaced:
@@ -64,7 +63,7 @@ class RejectOrder:
                 continue
             if replaced and self._merges and writes.operations[index] is Operation.PUT:
                 gone = set(replaced) - set(self._plan.keys.names)
-                item = _attributes(writes.items[index])
+                item = raw_attributes(writes.items[index])
                 rest = {name: value for name, value in item.items() if name not in gone}
                 writes.items[index] = msgspec.json.encode(rest)
             else:
@@ -118,7 +117,7 @@ class RejectOrder:
             if operation is Operation.DELETE:
                 yield index, True
             elif self._merges:
-                yield index, tuple(_attributes(writes.items[index]))
+                yield index, tuple(raw_attributes(writes.items[index]))
             elif self._by_a_record is not False:
                 yield index, self._by_a_record
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from dynaferry.codec.attributes import raw_attributes
 from dynaferry.connectors.dynamodb.attempts import Write
 from dynaferry.connectors.dynamodb.newer_by import is_newer, moment_of, written_alike
 from dynaferry.errors import BadRecordError, quoted
@@ -20,7 +21,6 @@ from dynaferry.model.writes import Operation
 Action = tuple[str, dict[str, Any]]
 ActionMaker = Callable[[Write], Action]
 
-_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _REMOVED = REMOVED, msgspec.Raw(msgspec.json.encode(REMOVED))
 
 
@@ -92,7 +92,7 @@ class Mode:
                 "ExpressionAttributeNames": {"#key": keys.names[0]},
             }
         # Only an expression and `--newer-by` look into a value.
-        item: dict[str, Any] = (msgspec.json.decode if self.update else _split)(write.item)
+        item: dict[str, Any] = (msgspec.json.decode if self.update else raw_attributes)(write.item)
         if self.newer_by in item and not self.update:
             item[self.newer_by] = msgspec.json.decode(item[self.newer_by])
         key = {name: item[name] for name in keys.names}

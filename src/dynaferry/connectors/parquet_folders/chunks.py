@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from dynaferry.codec.attributes import raw_attributes
 from dynaferry.connectors.files.hive import MISSING
 from dynaferry.connectors.files.spool import frame_of
 from dynaferry.errors import ChangedError
@@ -20,7 +21,6 @@ MOST_PARTITIONS = 10_000
 _LONGEST_FOLDER = 240
 _BUFFER_BYTES = 16 << 20
 
-_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _encode = msgspec.json.Encoder().encode
 
 # The encoded value of each attribute to partition by, which is empty where an item lacks it.
@@ -66,7 +66,7 @@ class Partitioner:
 
     def _grouped(self, items: list[bytes]) -> dict[_Values, list[dict[str, msgspec.Raw]]]:
         groups = defaultdict(list)
-        for item in map(_split, items):
+        for item in map(raw_attributes, items):
             groups[tuple([bytes(item.pop(name, b"")) for name in self._attributes])].append(item)
         return groups
 
