@@ -12,7 +12,6 @@ from support import servers
 ROWS = 300_000
 _SCRIPTS = str(Path(__file__).with_name("arrow_load_scripts.py"))
 _PEER = servers.TOOLS / "peers" / "bin" / "python"
-# In another process, because a child's peak memory begins as that of its parent.
 _WRITE = """
 import duckdb, sys
 lines, path, times = sys.argv[1:]

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 import urllib.request
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from support.command import PROGRAM
 from support.servers import ROOT, running
 
 SCRIPTS = str(Path(__file__).with_name("scripts.py"))
+_USAGE = Path(__file__).with_name("usage.py")
 misses = []
 
 
@@ -51,24 +51,17 @@ def measure(command, folder, written=None, **server):
     ):
         url = f"http://127.0.0.1:{port}"
         env = os.environ | {"AWS_ENDPOINT_URL": url, "DYNAFERRY_STATE_DIR": f"{work}/state"}
-        began = time.monotonic()
-        process = subprocess.Popen(
-            [str(word).replace("{port}", str(port)) for word in command],
-            env=env,
-            cwd=work,
-            stdout=log,
-            stderr=log,
+        usage = Path(work, "usage")
+        words = [str(word).replace("{port}", str(port)) for word in command]
+        process = subprocess.run(
+            [sys.executable, _USAGE, usage, *words], env=env, cwd=work, stdout=log, stderr=log
         )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.monotonic() - began, os.waitstatus_to_exitcode(status)
         log.seek(0)
-        assert process.returncode in ((0, 1) if "sync" in command else (0,)), log.read().decode()[
-            -2000:
-        ]
-        stats = ask(url, "Stats")
-    assert written is None or stats["written"] == written, stats
-    peak = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return Run(usage.ru_utime + usage.ru_stime, seconds, peak, stats)
+        allowed = (0, 1) if "sync" in command else (0,)
+        assert process.returncode in allowed, log.read().decode()[-2000:]
+        run = Run(*map(float, usage.read_text().split()), ask(url, "Stats"))
+    assert written is None or run.stats["written"] == written, run.stats
+    return run
 
 
 def median(runs, *arguments, **server):
