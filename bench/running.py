@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from dynaferry.demo.emulator import free_port
 from support.command import PROGRAM
-from support.servers import ROOT, running
+from support.servers import ROOT, TOOLS, running
 
 SCRIPTS = str(Path(__file__).with_name("scripts.py"))
 _USAGE = Path(__file__).with_name("usage.py")
@@ -42,8 +43,23 @@ def server_with(settings):
         yield port
 
 
+class _AbortError(Exception):
+    pass
+
+
 def measure(command, folder, written=None, **server):
     """Start-up is included. `written` is how many items the server must have been sent."""
+    try:
+        return _measure(command, folder, written, server)
+    except _AbortError:
+        # pydynox's runtime now and then panics, which should not end an hour's run.
+        if not Path(command[0]).is_relative_to(TOOLS / "peers"):
+            raise
+        print("  The peer aborted, and runs once more.", flush=True)
+        return _measure(command, folder, written, server)
+
+
+def _measure(command, folder, written, server):
     with (
         server_with(server) as port,
         tempfile.TemporaryDirectory(dir=folder) as work,
@@ -57,6 +73,8 @@ def measure(command, folder, written=None, **server):
             [sys.executable, _USAGE, usage, *words], env=env, cwd=work, stdout=log, stderr=log
         )
         log.seek(0)
+        if process.returncode == 256 - signal.SIGABRT:
+            raise _AbortError(log.read().decode()[-2000:])
         allowed = (0, 1) if "sync" in command else (0,)
         assert process.returncode in allowed, log.read().decode()[-2000:]
         run = Run(*map(float, usage.read_text().split()), ask(url, "Stats"))
