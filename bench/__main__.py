@@ -15,11 +15,10 @@ from bench.pacing import pacing
 from bench.parquet import parquet
 from bench.paths import paths, quick, small, startup
 from bench.reads import reads
-from bench.running import compare, flat, measure, misses, ours, report, script
+from bench.running import PEERS, compare, flat, measure, misses, ours, report, script
 from support import servers
 
 ROWS = 300_000
-PEERS = servers.TOOLS / "peers" / "bin"
 
 
 def _load(folder, count, **server):

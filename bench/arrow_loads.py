@@ -1,27 +1,17 @@
 """Parquet, frames and Arrow streams into a table."""
 
-import subprocess
 import sys
 from pathlib import Path
 
+import duckdb
+
 from bench import data
-from bench.running import compare, flat, measure, median, ours
+from bench.running import PEERS, compare, flat, measure, median, ours
 from dynaferry.model.values import plain_json
-from support import servers
 
 ROWS = 300_000
 _SCRIPTS = str(Path(__file__).with_name("arrow_load_scripts.py"))
-_PEER = servers.TOOLS / "peers" / "bin" / "python"
-_WRITE = """
-import duckdb, sys
-lines, path, times = sys.argv[1:]
-duckdb.sql('SET enable_progress_bar = false')
-duckdb.sql(f'''COPY (
-    SELECT pk AS myHashKey, sk || '#' || range AS myRangeKey,
-        * EXCLUDE (pk, sk, range) REPLACE (created::VARCHAR AS created)
-    FROM read_json('{lines}'), range({times})
-) TO '{path}' ''')
-"""
+_PEER = PEERS / "python"
 
 
 def orders_parquet(folder, times=1):
@@ -31,7 +21,13 @@ def orders_parquet(folder, times=1):
         with lines.open("w") as file:
             file.writelines(plain_json({"M": data.order(n)}) + "\n" for n in range(ROWS))
     if not path.exists():
-        subprocess.run([sys.executable, "-c", _WRITE, lines, path, str(times)], check=True)
+        with duckdb.connect() as database:
+            database.sql("SET enable_progress_bar = false")
+            database.sql(f"""COPY (
+                SELECT pk AS myHashKey, sk || '#' || range AS myRangeKey,
+                    * EXCLUDE (pk, sk, range) REPLACE (created::VARCHAR AS created)
+                FROM read_json('{lines}'), range({times})
+            ) TO '{path}'""")
     return path
 
 

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from bench import data
 from bench.pacing import sorted_input
-from bench.running import compare, median, ours, report
-from support import servers
+from bench.running import PEERS, compare, median, ours, report
 
 ORDERS, ROWS = 300_000, 500_000
 _SCRIPTS = Path(__file__).with_name("pydynox_scripts.py")
@@ -19,7 +18,7 @@ _COPY = "copy", "ddb://orders", "ddb://orders-copy"
 
 
 def _peer(*arguments):
-    return [servers.TOOLS / "peers" / "bin" / "python", _SCRIPTS, *arguments]
+    return [PEERS / "python", _SCRIPTS, *arguments]
 
 
 def _library(source, target):

@@ -16,6 +16,7 @@ from support.command import PROGRAM
 from support.servers import ROOT, TOOLS, running
 
 SCRIPTS = str(Path(__file__).with_name("scripts.py"))
+PEERS = TOOLS / "peers" / "bin"
 _USAGE = Path(__file__).with_name("usage.py")
 misses = []
 
@@ -53,7 +54,7 @@ def measure(command, folder, written=None, **server):
         return _measure(command, folder, written, server)
     except _AbortError:
         # pydynox's runtime now and then panics, which should not end an hour's run.
-        if not Path(command[0]).is_relative_to(TOOLS / "peers"):
+        if Path(command[0]).parent != PEERS:
             raise
         print("  The peer aborted, and runs once more.", flush=True)
         return _measure(command, folder, written, server)
