@@ -21,6 +21,7 @@ SCHEDULES = {
     "late-records": "--seed 108 --job sync --with late-records",
     "late-records-during-each-comparison": "--seed 70967 --job sync",
     "rename-on-an-empty-source": "--seed 70957 --job rollback",
+    "late-record-of-a-moved-key": "--seed 455872143 --job rollback",
     "old-file-during-a-clean-up": "--seed 20 --job retried-counters",
 }
 

@@ -104,7 +104,8 @@ class Attempt:
                 )
                 continue
             if not comparison.ok:
-                if comparison.collisions or comparison.rejected or not await self._more_arrives():
+                # A late change explains a clash of keys too: an item that moved has two records.
+                if not await self._more_arrives():
                     return verdicts.difference(
                         comparison, self.request, self._record, self.rejects_file
                     )
