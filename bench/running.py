@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from dynaferry.demo.emulator import free_port
+from dynaferry.cli.demo.emulator import free_port
 from support.command import PROGRAM
 from support.servers import ROOT, TOOLS, running
 

@@ -16,9 +16,9 @@ from simulation.network import Session
 
 from bench.server import Service
 from dynaferry.aws.transport import Reply
-from dynaferry.options import Read
-from dynaferry.runner.run import run_job
-from dynaferry.runtime import Runtime
+from dynaferry.base.options import Read
+from dynaferry.commands.registry import run_job
+from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.job import JobSpec
 
 

@@ -8,8 +8,8 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from dynaferry import errors
-from dynaferry.forks import library_call as _library_call
+from dynaferry.base import errors
+from dynaferry.base.forks import library_call as _library_call
 
 if TYPE_CHECKING:
     from dynaferry import aio as aio
@@ -41,14 +41,14 @@ if TYPE_CHECKING:
         remove_lambda as remove_lambda,
     )
     from dynaferry.api.listing import ls as ls
+    from dynaferry.api.reading.result import Reading as Reading
     from dynaferry.api.reads import read as read
-    from dynaferry.errors import (
+    from dynaferry.base.errors import (
         DynaferryError as DynaferryError,
         RefusedError as RefusedError,
         StoppedError as StoppedError,
     )
-    from dynaferry.inspection.findings import Inspection as Inspection
-    from dynaferry.options import (
+    from dynaferry.base.options import (
         Check as Check,
         Connection as Connection,
         Export as Export,
@@ -62,9 +62,9 @@ if TYPE_CHECKING:
         Shape as Shape,
         Write as Write,
     )
-    from dynaferry.reading.result import Reading as Reading
-    from dynaferry.reporting import Progress as Progress, Reporter as Reporter
-    from dynaferry.results import (
+    from dynaferry.base.reporting import Progress as Progress, Reporter as Reporter
+    from dynaferry.commands.inspect.findings import Inspection as Inspection
+    from dynaferry.model.results import (
         Comparison as Comparison,
         Cutover as Cutover,
         Difference as Difference,
@@ -86,13 +86,14 @@ _EXPORTS = {
     "api.lambdas": "deploy_lambda package_lambda remove_lambda",
     "api.listing": "ls",
     "api.reads": "read",
-    "errors": "DynaferryError RefusedError StoppedError",
-    "inspection.findings": "Inspection",
-    "options": "Check Connection Export Follow Format Import Inspect Job Pace Read Shape Write",
-    "reading.result": "Reading",
-    "reporting": "Progress Reporter",
-    "results": "Comparison Cutover Difference Estimate ExportStatus ImportSummary LateChange "
-    "ListedBackup ListedTable Summary TableResult",
+    "base.errors": "DynaferryError RefusedError StoppedError",
+    "commands.inspect.findings": "Inspection",
+    "base.options": "Check Connection Export Follow Format Import Inspect Job Pace Read Shape "
+    "Write",
+    "api.reading.result": "Reading",
+    "base.reporting": "Progress Reporter",
+    "model.results": "Comparison Cutover Difference Estimate ExportStatus ImportSummary "
+    "LateChange ListedBackup ListedTable Summary TableResult",
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
@@ -104,7 +105,7 @@ def __dir__() -> list[str]:
 @cache
 def _module(name: str) -> Any:
     # A child that may not import must still be able to catch the error that says so.
-    if name == "errors":
+    if name == "base.errors":
         return errors
     with _library_call():
         return import_module(f"dynaferry.{name}")

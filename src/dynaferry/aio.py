@@ -5,9 +5,9 @@ from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
 from dynaferry.api import calls, exports, inspection, jobs as job_calls, lambdas, listing, reads
-from dynaferry.async_calls import awaited
-from dynaferry.reading.async_result import AsyncReading as AsyncReading
-from dynaferry.reading.result import Reading
+from dynaferry.api.reading.async_result import AsyncReading as AsyncReading
+from dynaferry.api.reading.result import Reading
+from dynaferry.base.async_calls import awaited
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -17,7 +17,8 @@ from typing import Any
 import boto3
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 
-from dynaferry.errors import BadRecordError
+from dynaferry.base.errors import BadRecordError
+from dynaferry.base.options import Shape
 from dynaferry.model.descriptions import usable
 from dynaferry.model.endpoints import endpoint_for
 from dynaferry.model.expiry import TTL_UNAVAILABLE, time_to_live_in
@@ -32,7 +33,6 @@ from dynaferry.model.refusals import (
 )
 from dynaferry.model.shaper import Shaper, checked
 from dynaferry.model.values import Item, Value, from_base64, to_base64
-from dynaferry.options import Shape
 
 _SETTINGS = (
     "TARGET_TABLE",

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import dynaferry
-from dynaferry.catalog import FORMATS
+from dynaferry.base.catalog import FORMATS
 from dynaferry.connectors.dynamodb.actions import Mode
 from dynaferry.model.updates import UpdateExpression
 from support import sink_driver
@@ -50,7 +50,7 @@ SINKS = {
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     [
-        *("dynaferry.runner.run", "dynaferry.formats.xlsx_writer", "dynaferry.api.jobs"),
+        *("dynaferry.engine.runner.run", "dynaferry.formats.xlsx.writer", "dynaferry.api.jobs"),
         *("dynaferry.connectors.exports.sink", "dynaferry.connectors.dynamodb.senders"),
         *("dynaferry.aws.http", "botocore.session", "pytest"),
     ]

@@ -14,7 +14,7 @@ import pytest
 
 import dynaferry
 from dynaferry import DynaferryError, Format, Read
-from dynaferry.catalog import DATABASES, FORMATS
+from dynaferry.base.catalog import DATABASES, FORMATS
 from dynaferry.connectors.source import SourceRequest
 from dynaferry.model.batches import BATCH_RECORDS
 from support.command import rows_csv, write

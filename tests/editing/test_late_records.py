@@ -8,11 +8,11 @@ import pytest
 
 import dynaferry
 from dynaferry import RefusedError, Shape
-from dynaferry.errors import BadRecordError
+from dynaferry.base.errors import BadRecordError
+from dynaferry.base.options import MaskKey
 from dynaferry.model.keys import KeyAttribute, KeySchema
 from dynaferry.model.shaper import Shaper
 from dynaferry.model.values import item_from_plain
-from dynaferry.options import MaskKey
 from support.command import json_lines, read_items, write
 from support.db import item
 from support.migrations import BOTH, start_following, until

@@ -6,10 +6,10 @@ import pytest
 
 import dynaferry
 from dynaferry import Job, Shape
+from dynaferry.base.reporting import Reporter
+from dynaferry.commands.copy.copy_to_table import CopyToTable
+from dynaferry.commands.undo import steps as undo
 from dynaferry.connectors.dynamodb import late_writes, sink, transactions
-from dynaferry.reporting import Reporter
-from dynaferry.runner import undo
-from dynaferry.runner.copy_to_table import CopyToTable
 from support.command import write
 from support.db import item
 from support.proxy import DROP, error

@@ -9,7 +9,7 @@ import pytest
 
 import dynaferry
 from dynaferry import Job, Shape
-from dynaferry.runner import undo
+from dynaferry.commands.undo import steps as undo
 from support.application import before_first, counting_in
 from support.command import eventually, read_lines, rows_csv, write
 from support.db import item, numbered

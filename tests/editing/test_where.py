@@ -9,7 +9,7 @@ from hypothesis import given, settings, strategies as st
 
 import dynaferry
 from dynaferry import Shape
-from dynaferry.errors import DynaferryError
+from dynaferry.base.errors import DynaferryError
 from dynaferry.model.where import parse_where
 from support.command import eventually, job_status, read_items, rows_csv, write
 from support.db import ServiceError, item, numbered

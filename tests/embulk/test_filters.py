@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 
 import dynaferry
-from dynaferry.embulk.typecasts import caster
-from dynaferry.embulk.values import DEFAULT_FORMAT, Column
-from dynaferry.errors import DynaferryError, RefusedError
-from dynaferry.options import Pace
+from dynaferry.base.errors import DynaferryError, RefusedError
+from dynaferry.base.options import Pace
+from dynaferry.commands.embulk.typecasts import caster
+from dynaferry.commands.embulk.values import DEFAULT_FORMAT, Column
 from support.command import write
 from support.db import item
 from support.embulk import NULL, columns, file_job, job

@@ -8,7 +8,7 @@ import yaml
 
 import dynaferry
 from dynaferry import Job, RefusedError
-from dynaferry.embulk.jdbc_options import driver_for
+from dynaferry.commands.embulk.jdbc_options import driver_for
 from support.command import write
 from support.db import fresh_name, item
 from support.sql import execute

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 import dynaferry
-from dynaferry.embulk.job_file import read_job
-from dynaferry.errors import DynaferryError, RefusedError
+from dynaferry.base.errors import DynaferryError, RefusedError
+from dynaferry.commands.embulk.job_file import read_job
 from support.command import write
 
 AWKWARD = "a: #b\nout: {table: '{{ env.HOME }}'} \"\\"

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 
 import dynaferry
-from dynaferry.embulk.auth import instance_credentials
+from dynaferry.commands.embulk.auth import instance_credentials
 from support.command import read_lines, rows_csv, write
 from support.db import Table, fresh_name, item
 from support.embulk import NULL, columns, job

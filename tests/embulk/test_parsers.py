@@ -5,10 +5,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import dynaferry
-from dynaferry.embulk.charsets import codec_of
-from dynaferry.embulk.values import timestamp_parser, zone
-from dynaferry.errors import RefusedError
-from dynaferry.options import Format
+from dynaferry.base.errors import RefusedError
+from dynaferry.base.options import Format
+from dynaferry.commands.embulk.charsets import codec_of
+from dynaferry.commands.embulk.values import timestamp_parser, zone
 from support.command import read_lines, write
 from support.db import item
 from support.embulk import NULL, columns, file_job, job

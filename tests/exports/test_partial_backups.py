@@ -10,9 +10,9 @@ import pytest
 
 import dynaferry
 from dynaferry import Check, Export, Job, Read, Shape
+from dynaferry.commands.export_import.export_marks import export_scope
 from dynaferry.connectors.exports import sink as backup
 from dynaferry.connectors.source import SourceRequest
-from dynaferry.native.export_marks import export_scope
 from dynaferry.state.repeats import key_digests
 from support.command import read_items, rows_csv, write
 from support.db import bag, item, numbered

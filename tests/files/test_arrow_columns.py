@@ -8,14 +8,14 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from dynaferry.arrow import raw
-from dynaferry.arrow.choice import Choice
-from dynaferry.arrow.columns import OVERFLOW, Column
-from dynaferry.arrow.from_items import ItemColumns
-from dynaferry.arrow.layout import arrow_type
-from dynaferry.arrow.observed import ObservedItems
-from dynaferry.arrow.overflow import overflow_of
-from dynaferry.arrow.raw_columns import array_of
+from dynaferry.formats.arrow import raw
+from dynaferry.formats.arrow.choice import Choice
+from dynaferry.formats.arrow.columns import OVERFLOW, Column
+from dynaferry.formats.arrow.from_items import ItemColumns
+from dynaferry.formats.arrow.layout import arrow_type
+from dynaferry.formats.arrow.observed import ObservedItems
+from dynaferry.formats.arrow.overflow import overflow_of
+from dynaferry.formats.arrow.raw_columns import array_of
 from support.db import bag, item
 
 NUMBERS = [

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import dynaferry
-from dynaferry.storage.compression import zstd
+from dynaferry.aws.storage.compression import zstd
 from support.command import PROGRAM, rows_csv, write
 
 

@@ -10,17 +10,17 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from dynaferry.arrow.columns import OVERFLOW, Column
-from dynaferry.arrow.layout import Layout, arrow_type
-from dynaferry.arrow.pandas_rows import PandasRows
-from dynaferry.arrow.to_items import rows_of
+from dynaferry.base.options import Shape
+from dynaferry.engine.encoding.encoder import Encoder
+from dynaferry.engine.encoding.plan import Plan
+from dynaferry.formats.arrow.columns import OVERFLOW, Column
+from dynaferry.formats.arrow.layout import Layout, arrow_type
+from dynaferry.formats.arrow.pandas_rows import PandasRows
+from dynaferry.formats.arrow.to_items import rows_of
 from dynaferry.formats.partitions import with_partition
 from dynaferry.model.batches import Items
 from dynaferry.model.keys import KeyAttribute, KeySchema
 from dynaferry.model.values import normalised_item
-from dynaferry.options import Shape
-from dynaferry.pipeline.encoder import Encoder
-from dynaferry.pipeline.plan import Plan
 
 TEXTS = ["", "a", "7", 'q"\\', "\\n", "\x00\x1f\n\x7f", "é😀\u2028", "null", '{"unfit":0}', "$"]
 FLOATS = [0.0, -0.0, 7.0, 0.1, -2.5, 1e-7, 1e-5, 1e10, 1e15, 1e16, 1e22, 1 / 3, 123456789.125]

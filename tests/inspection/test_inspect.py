@@ -11,8 +11,8 @@ from rich.cells import cell_len
 
 import dynaferry
 from dynaferry import Inspect
-from dynaferry.inspection.attributes import MOST_NAMES
-from dynaferry.inspection.hot_keys import MOST_KEYS, HotKeys
+from dynaferry.commands.inspect.attributes import MOST_NAMES
+from dynaferry.commands.inspect.hot_keys import MOST_KEYS, HotKeys
 from support.command import eventually, job_status, json_lines, rows_csv, write
 from support.db import item, numbered
 from support.exports import change, write_export

@@ -5,7 +5,7 @@ from itertools import product
 
 import pytest
 
-from dynaferry.inspection.entities import MOST_ENTITIES, Entities
+from dynaferry.commands.inspect.entities import MOST_ENTITIES, Entities
 
 FEW = ["alice", "bob", "carol"]
 

@@ -4,9 +4,9 @@ from decimal import Decimal
 import pytest
 
 import dynaferry
-from dynaferry.inspection import traps
-from dynaferry.inspection.hot_keys import HotKeys
-from dynaferry.inspection.indexes import indexes_of
+from dynaferry.commands.inspect import warnings as traps
+from dynaferry.commands.inspect.hot_keys import HotKeys
+from dynaferry.commands.inspect.indexes import indexes_of
 from support.command import write
 from support.db import item, numbered
 from support.proxy import error

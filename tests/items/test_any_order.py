@@ -6,14 +6,14 @@ from types import SimpleNamespace
 from hypothesis import given, settings, strategies as st
 
 from dynaferry import DynaferryError, Pace, Shape, Write
+from dynaferry.base.options import MaskKey
+from dynaferry.base.reporting import SilentReporter
 from dynaferry.connectors.source import SourceInfo
+from dynaferry.engine.checks.survey import Survey
+from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.model.batches import Items
 from dynaferry.model.keys import KeyAttribute, KeySchema
 from dynaferry.model.values import item_from_plain
-from dynaferry.options import MaskKey
-from dynaferry.pipeline.encoder import Encoder
-from dynaferry.reporting import SilentReporter
-from dynaferry.runner.reading_ahead import Survey
 
 ENTITIES = [
     {"type": "order", "status": "OPEN", "version": 3, "total": 5},

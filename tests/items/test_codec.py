@@ -12,24 +12,24 @@ import msgspec
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from dynaferry.codec.from_plain import item_of_record
-from dynaferry.codec.numbers import has_odd_number, has_other_spelling
-from dynaferry.codec.spelling import one_spelling
-from dynaferry.codec.to_json import json_item
-from dynaferry.codec.to_plain import plain_item
-from dynaferry.errors import BadRecordError
-from dynaferry.formats import ion_reader
-from dynaferry.formats.ion_writer import ion_lines
-from dynaferry.formats.json_records import PLAIN, TYPED, parse_record, parse_records
-from dynaferry.formats.spreadsheets import cell_text, cell_texts
+from dynaferry.base.errors import BadRecordError
+from dynaferry.base.options import MaskKey, Shape
+from dynaferry.engine.encoding.encoder import Encoder
+from dynaferry.engine.encoding.plan import Plan
+from dynaferry.formats.ion import reader as ion_reader
+from dynaferry.formats.ion.writer import ion_lines
+from dynaferry.formats.json.records import PLAIN, TYPED, parse_record, parse_records
+from dynaferry.formats.tabular.spreadsheets import cell_text, cell_texts
 from dynaferry.model.batches import EncodedCells, Items, RawItems
+from dynaferry.model.codec.from_plain import item_of_record
+from dynaferry.model.codec.numbers import has_odd_number, has_other_spelling
+from dynaferry.model.codec.spelling import one_spelling
+from dynaferry.model.codec.to_json import json_item
+from dynaferry.model.codec.to_plain import plain_item
 from dynaferry.model.keys import KeyAttribute, KeySchema
 from dynaferry.model.limits import check_values
 from dynaferry.model.numbers import canonical, number
 from dynaferry.model.values import item_from_plain, normalised_item, plain_json
-from dynaferry.options import MaskKey, Shape
-from dynaferry.pipeline.encoder import Encoder
-from dynaferry.pipeline.plan import Plan
 from support.generators import ALL_TYPES, tables, values
 
 encode = msgspec.json.encode

@@ -4,7 +4,7 @@ import pytest
 
 import dynaferry
 from dynaferry import RefusedError, Shape, Write
-from dynaferry.errors import BadRecordError
+from dynaferry.base.errors import BadRecordError
 from dynaferry.model.casts import cast_to
 from support.command import json_lines, write
 from support.db import item

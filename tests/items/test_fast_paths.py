@@ -8,10 +8,14 @@ from unittest import mock
 import pytest
 from hypothesis import example, given, settings, strategies as st
 
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.options import Format, Shape
 from dynaferry.connectors.dynamodb.actions import Mode
-from dynaferry.errors import DynaferryError
-from dynaferry.formats import csv_reader, csv_rows
-from dynaferry.formats.csv_reader import read_csv
+from dynaferry.engine.encoding.encoder import Encoder
+from dynaferry.engine.encoding.plan import Plan
+from dynaferry.engine.encoding.row_template import RowTemplate
+from dynaferry.formats.csv import reader as csv_reader, rows as csv_rows
+from dynaferry.formats.csv.reader import read_csv
 from dynaferry.formats.reading import Input
 from dynaferry.model.batches import (
     ChangeEvent,
@@ -23,10 +27,6 @@ from dynaferry.model.batches import (
     row_cells,
 )
 from dynaferry.model.keys import KeyAttribute, KeySchema
-from dynaferry.options import Format, Shape
-from dynaferry.pipeline.encoder import Encoder
-from dynaferry.pipeline.plan import Plan
-from dynaferry.pipeline.row_template import RowTemplate
 from support.generators import tables, texts, values
 
 COLUMNS = ("id", "n", "g", "x%s")

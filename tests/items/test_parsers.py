@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, strategies as st
 
 from dynaferry import Shape
-from dynaferry.errors import DynaferryError
+from dynaferry.base.errors import DynaferryError
+from dynaferry.engine.encoding.key_mapping import KeyMapping
 from dynaferry.model.keys import KeyAttribute, KeySchema
 from dynaferry.model.templates import Template, parse_path, path_of_name
 from dynaferry.model.updates import UpdateExpression
-from dynaferry.pipeline.key_mapping import KeyMapping
 from support.generators import names, texts
 
 columns = names.filter(lambda name: not set(name) & set("{}"))

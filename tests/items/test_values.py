@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 from hypothesis import example, given, strategies as st
 
-from dynaferry.errors import BadRecordError
+from dynaferry.base.errors import BadRecordError
 from dynaferry.model.casts import cast_to
 from dynaferry.model.keys import KeyAttribute, KeySchema
 from dynaferry.model.limits import check_size, check_values, item_size, value_size

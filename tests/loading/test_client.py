@@ -14,12 +14,12 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from hypothesis import given, strategies as st
 
-from dynaferry import concurrency
 from dynaferry.aws.http import HttpTransport
 from dynaferry.aws.session import Session
 from dynaferry.aws.signing import Signer
 from dynaferry.aws.transport import Reply, TransportError
-from dynaferry.options import Connection
+from dynaferry.base import concurrency
+from dynaferry.base.options import Connection
 from support.command import rows_csv, write
 from support.proxy import DROP, error
 

@@ -6,7 +6,8 @@ import pytest
 
 import dynaferry
 from dynaferry import Job, Pace, Shape
-from dynaferry.pipeline import encoder, transfer
+from dynaferry.engine.encoding import encoder
+from dynaferry.engine.pipeline import transfer
 from support.command import read_items, rows_csv, write
 from support.db import numbered
 

@@ -9,7 +9,7 @@ import pytest
 
 import dynaferry
 from dynaferry import Shape, Write
-from dynaferry.storage.compression import zstd
+from dynaferry.aws.storage.compression import zstd
 from support.command import json_lines, read_lines, rows_csv, write
 from support.db import item, numbered
 

@@ -96,6 +96,6 @@ def test_a_likely_slip_gets_the_right_command(cli, arguments, hint):
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "xlsxwriter", None)
     # An earlier test in this process may have imported the writer.
-    monkeypatch.delitem(sys.modules, "dynaferry.formats.xlsx_writer", raising=False)
+    monkeypatch.delitem(sys.modules, "dynaferry.formats.xlsx.writer", raising=False)
     with pytest.raises(dynaferry.RefusedError, match=r"pip install 'dynaferry\[excel\]'"):
         dynaferry.copy(rows_csv(1), "out.xlsx")

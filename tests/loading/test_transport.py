@@ -9,13 +9,14 @@ import pycurl
 import pytest
 from botocore.exceptions import HTTPClientError
 
-from dynaferry import Connection, DynaferryError, concurrency
+from dynaferry import Connection, DynaferryError
 from dynaferry.aws.errors import aws_errors
 from dynaferry.aws.http import HttpTransport
 from dynaferry.aws.proxies import proxy_for
 from dynaferry.aws.session import Session
 from dynaferry.aws.transfers import Transfers
 from dynaferry.aws.transport import TransportError
+from dynaferry.base import concurrency
 from support.proxy import Reply
 
 

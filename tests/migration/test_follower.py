@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from dynaferry.concurrency import alongside
-from dynaferry.migration import spool as spools
-from dynaferry.migration.follower import Follower, GapError
-from dynaferry.migration.replay import PART, Replay
+from dynaferry.base.concurrency import alongside
+from dynaferry.connectors.dynamodb.streams import spool as spools
+from dynaferry.connectors.dynamodb.streams.follower import Follower, GapError
+from dynaferry.connectors.dynamodb.streams.replay import PART, Replay
 from support.fake_stream import FakeStream, VirtualTimeLoop
 
 

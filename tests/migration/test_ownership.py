@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from dynaferry.migration import written
+from dynaferry.commands.sync import written
 from support.command import eventually, job_status
 from support.db import item, numbered
 from support.exports import ExportService

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from dynaferry.demo.emulator import free_port
+from dynaferry.cli.demo.emulator import free_port
 from support.application import writing_to
 from support.command import eventually, job_status, write
 from support.db import item, numbered

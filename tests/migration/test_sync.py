@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dynaferry.demo.emulator import free_port
+from dynaferry.cli.demo.emulator import free_port
 from support.application import writing_to
 from support.command import eventually, job_status, read_lines, write
 from support.db import bag, item, numbered

@@ -124,7 +124,7 @@ def test_restore_lowers_the_table_and_owes_only_what_auto_scaling_refuses(
     )
     assert (table.capacity(), scaling.bounds) == (NORMAL, (50, 50))
     scaling.denied = False
-    monkeypatch.setattr("dynaferry.ratelimit.capacity._LANDING_SECONDS", 0)
+    monkeypatch.setattr("dynaferry.runtime.ratelimit.capacity._LANDING_SECONDS", 0)
     assert dynaferry.restore_capacity() == 1
     assert (scaling.bounds, scaling.decreases, dynaferry.jobs().owed) == ((3, 10), 1, [])
 

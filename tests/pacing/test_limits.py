@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import pytest
 
 from dynaferry.aws.tables import Table
-from dynaferry.concurrency import all_of
+from dynaferry.base.concurrency import all_of
 from dynaferry.connectors.dynamodb.attempts import Write
 from dynaferry.connectors.dynamodb.partition_queue import PartitionQueue
 from dynaferry.model.writes import Operation
-from dynaferry.ratelimit.adaptive_rate import AdaptiveRate
-from dynaferry.ratelimit.job_limits import TableLimit
-from dynaferry.ratelimit.limiter import Allowance, RateLimiter, consumed_units
+from dynaferry.runtime.ratelimit.adaptive_rate import AdaptiveRate
+from dynaferry.runtime.ratelimit.job_limits import TableLimit
+from dynaferry.runtime.ratelimit.limiter import Allowance, RateLimiter, consumed_units
 from support.command import eventually, job_status, rows_csv, write
 from support.fake_stream import VirtualTimeLoop
 from support.proxy import throttled

@@ -6,7 +6,7 @@ from statistics import mean
 import pytest
 
 from dynaferry import Connection, DynaferryError, RefusedError, Shape, copy
-from dynaferry.pipeline import pipeline
+from dynaferry.engine.pipeline import pipeline
 from support.command import json_lines, write
 from support.proxy import reply
 from support.servers import ROOT

@@ -8,7 +8,7 @@ import pytest
 
 import dynaferry
 from dynaferry import Format, Job, Shape
-from dynaferry.embulk.config_diff import ConfigDiff
+from dynaferry.commands.embulk.config_diff import ConfigDiff
 from dynaferry.state.append_file import AppendFile
 from dynaferry.state.folder_id import state_folder_id
 from dynaferry.state.jobs import locked_job

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from dynaferry.base.errors import DynaferryError
+from dynaferry.cli.demo import installation
 from dynaferry.cli.help_texts import EPILOG
-from dynaferry.demo import installation
-from dynaferry.errors import DynaferryError
 from support.command import write
 from support.db import Db, Table, item
 from support.servers import ROOT

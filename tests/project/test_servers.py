@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from dynaferry.demo.emulator import free_port
+from dynaferry.cli.demo.emulator import free_port
 from support import servers
 
 FAILING = [sys.executable, "-c", "raise SystemExit('no such data folder')"]

@@ -12,16 +12,17 @@ from botocore.exceptions import UnknownServiceError
 
 from dynaferry.aws.models import ModelLoader
 from dynaferry.aws.session import Session
+from dynaferry.base.options import Connection
 from dynaferry.cli.help_texts import COMMANDS
 from dynaferry.cli.parser import build_parser
-from dynaferry.options import Connection
 from support.command import rows_csv
 
 UNUSED_PACKAGES = "boto3 liquid numpy pandas pyarrow rich shtab yaml"
 UNUSED_MODULES = """
-    arrow comparison connectors.exports.source connectors.sql embulk formats.json_reader
-    formats.writing inspection many migration native pipeline.inference reading runner.dry_run
-    runner.increments serverless storage.s3 undoing
+    api.reading aws.storage.s3 commands.copy.increments commands.embulk commands.export_import
+    commands.inspect commands.lambda_sync commands.multi_table commands.sync commands.undo
+    commands.verify connectors.exports.source connectors.sql engine.checks.inference
+    engine.runner.dry_run formats.arrow formats.json.reader formats.writing
 """
 
 

@@ -155,7 +155,7 @@ def test_no_edit_is_applied_twice_and_all_can_be_undone(job, proxy, monkeypatch)
     assert job.resume().counts("written", "rejected") == (24, 0)
     job.source.holds(*(row(n, n=2) for n in range(24)), row(24, n=1))
     # No write is still on its way, so the undo need not wait for one.
-    monkeypatch.setattr("dynaferry.runner.undo.LAST_LANDING_SECONDS", 0)
+    monkeypatch.setattr("dynaferry.commands.undo.steps.LAST_LANDING_SECONDS", 0)
     assert dynaferry.undo("edit.undo").ok
     job.source.holds(*(row(n, n=1) for n in range(25)))
 

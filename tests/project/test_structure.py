@@ -7,6 +7,11 @@ import sys
 from support.servers import ROOT
 
 PACKAGE = ROOT / "src" / "dynaferry"
+LAYERS = [
+    *("base", "model", "spec", "aws", "state", "runtime", "formats", "connectors", "engine"),
+    *("commands", "api", "cli"),
+]
+ENTRY_FILES = ["aio", "aws_lambda", "__main__"]
 MODULES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts): ast.parse(path.read_text())
     for path in PACKAGE.rglob("*.py")
@@ -29,24 +34,37 @@ def own_imports(tree):
         yield from MODULES.keys() & {name, name.rpartition(".")[0]}
 
 
-def test_no_modules_and_no_packages_import_each_other():
-    modules = {name: set(own_imports(tree)) for name, tree in MODULES.items()}
-    packages = {}
-    for name, imported in modules.items():
-        package = name.partition(".")[0]
-        others = {other.partition(".")[0] for other in imported} - {package}
-        packages.setdefault(package, set()).update(others)
+def test_there_are_twelve_packages_and_three_entry_files():
+    assert {name.partition(".")[0] for name in MODULES} == {*LAYERS, *ENTRY_FILES}
 
-    for graph in (modules, packages):
-        order = list(graphlib.TopologicalSorter(graph).static_order())
-        assert order.index("errors") < order.index("__main__")
+
+def test_a_package_imports_only_from_those_below_it():
+    height = {name: index for index, name in enumerate(LAYERS + ENTRY_FILES)}
+    assert [
+        f"{name} imports {other}"
+        for name, tree in MODULES.items()
+        for other in own_imports(tree)
+        if height[other.partition(".")[0]] > height[name.partition(".")[0]]
+    ] == []
+
+
+def test_no_modules_and_no_commands_import_each_other():
+    modules = {name: set(own_imports(tree)) for name, tree in MODULES.items()}
+    commands = {}
+    for name, imported in modules.items():
+        if name.startswith("commands."):
+            others = {other.split(".")[1] for other in imported if other.startswith("commands.")}
+            commands.setdefault(name.split(".")[1], set()).update(others - {name.split(".")[1]})
+
+    for graph in (modules, commands):
+        graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_the_model_needs_only_the_standard_library():
     used = {
         imported.partition(".")[0]
         for name, tree in MODULES.items()
-        if name.startswith("model.")
+        if name.rpartition(".")[0] == "model"
         for imported in imports(tree)
     }
     assert used - sys.stdlib_module_names == {"dynaferry"}

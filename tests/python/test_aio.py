@@ -6,7 +6,8 @@ import threading
 import pytest
 
 import dynaferry
-from dynaferry import Job, Pace, RefusedError, Shape, StoppedError, aio, async_calls
+from dynaferry import Job, Pace, RefusedError, Shape, StoppedError, aio
+from dynaferry.base import async_calls
 from support.command import eventually, read_lines, rows_csv
 from support.db import numbered
 

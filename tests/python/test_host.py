@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 
 import dynaferry
-from dynaferry import Shape, aio, concurrency
+from dynaferry import Shape, aio
+from dynaferry.base import concurrency
 from support.command import eventually, rows_csv
 
 

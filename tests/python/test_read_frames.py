@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 
 from dynaferry import DynaferryError, StoppedError, read
-from dynaferry.codec.to_plain import plain_items
+from dynaferry.api.reading import pandas_frames
+from dynaferry.model.codec.to_plain import plain_items
 from dynaferry.model.values import item_from_plain, item_to_plain
-from dynaferry.reading import pandas_frames
 from support import generators
 from support.db import bag, item
 

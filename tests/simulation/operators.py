@@ -10,7 +10,7 @@ from typing import Any
 from unittest import mock
 
 import dynaferry
-from dynaferry.errors import RefusedError
+from dynaferry.base.errors import RefusedError
 from simulation.checks import require
 from simulation.world import CONNECTION
 

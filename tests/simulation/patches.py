@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 import dynaferry
-from dynaferry.concurrency import CallQueue
-from dynaferry.migration.follower import Follower
+from dynaferry.base.concurrency import CallQueue
+from dynaferry.connectors.dynamodb.streams.follower import Follower
 from dynaferry.spec.identity import digest_of
 
 _NOT_NEEDED = ("__main__", "cli", "demo", "embulk", "workers", "sql", "parquet", "aws_lambda")

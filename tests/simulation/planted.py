@@ -5,19 +5,19 @@ import json
 import uuid
 from unittest import mock
 
+from dynaferry.commands.sync.cutover import Attempt
+from dynaferry.commands.sync.ownership import Ownership
+from dynaferry.commands.undo.history import History
 from dynaferry.connectors.dynamodb import senders
 from dynaferry.connectors.dynamodb.batch_sender import BatchSender
 from dynaferry.connectors.dynamodb.guards import Guard
 from dynaferry.connectors.dynamodb.key_order import KeyOrder
 from dynaferry.connectors.dynamodb.sink import TableSink
+from dynaferry.engine.runner import repeats, run, starting
 from dynaferry.formats.undo_log import UndoLog
-from dynaferry.migration.cutover import Attempt
-from dynaferry.migration.ownership import Ownership
 from dynaferry.model.changes import Change
-from dynaferry.ratelimit import capacity
-from dynaferry.runner import repeats, run, starting
+from dynaferry.runtime.ratelimit import capacity
 from dynaferry.state.journal import identity
-from dynaferry.undoing.history import History
 from simulation import patches
 from simulation.network import Network
 

@@ -5,11 +5,11 @@ import functools
 import gc
 import math
 
-from dynaferry.errors import RefusedError
-from dynaferry.many.steps import run_many
-from dynaferry.reporting import Reporter
-from dynaferry.runner.run import run_job
-from dynaferry.runtime import Runtime
+from dynaferry.base.errors import RefusedError
+from dynaferry.base.reporting import Reporter
+from dynaferry.commands.multi_table.steps import run_many
+from dynaferry.commands.registry import run_job
+from dynaferry.runtime.runtime import Runtime
 from simulation import disk
 from simulation.checks import require
 from simulation.clock import VirtualLoop

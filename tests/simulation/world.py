@@ -9,8 +9,8 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from dynaferry.errors import DynaferryError
-from dynaferry.options import Connection
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.options import Connection
 from dynaferry.state.jobs import all_jobs
 from dynaferry.state.lasting import declare_lasting
 from simulation.checks import BrokenPromiseError, check_equal, require

@@ -10,9 +10,9 @@ import pytest
 
 import dynaferry
 from dynaferry import Job, Read, RefusedError, Shape, StoppedError, Write
+from dynaferry.commands.copy.copy_to_table import CopyToTable
+from dynaferry.commands.copy.increments import IncrementalLoad
 from dynaferry.connectors.sql import future_rows, new_rows
-from dynaferry.runner.copy_to_table import CopyToTable
-from dynaferry.runner.increments import IncrementalLoad
 from support.command import eventually, job_status
 from support.db import fresh_name, item
 from support.sql import execute

@@ -8,9 +8,9 @@ import pytest
 
 import dynaferry
 from dynaferry import Job, Read, RefusedError, Shape, StoppedError
+from dynaferry.base.errors import ChangedError, DynaferryError
 from dynaferry.connectors.source import SourceRequest
 from dynaferry.connectors.sql import source as sql_source
-from dynaferry.errors import ChangedError, DynaferryError
 from support.db import fresh_name
 from support.source_reader import read_after_each, read_part, with_source
 from support.sql import execute

@@ -7,7 +7,7 @@ import pytest
 
 import dynaferry
 from dynaferry import DynaferryError, Read, Reporter
-from dynaferry.redaction import without_password
+from dynaferry.base.redaction import without_password
 
 SECRET = "hunter2"
 # Nothing listens there.

@@ -7,8 +7,8 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from dynaferry.demo.emulator import Emulator, free_port, isolated_environment, wait_for_port
-from dynaferry.demo.installation import emulator_python
+from dynaferry.cli.demo.emulator import Emulator, free_port, isolated_environment, wait_for_port
+from dynaferry.cli.demo.installation import emulator_python
 from dynaferry.state.lasting import PLATFORM_VARIABLES
 
 ROOT = Path(__file__).parents[2]

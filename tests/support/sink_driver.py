@@ -7,18 +7,18 @@ from contextlib import closing
 from itertools import count
 
 from dynaferry.aws.http import HttpTransport
+from dynaferry.base.options import Connection, Format
 from dynaferry.connectors.dynamodb.senders import sender_for
 from dynaferry.connectors.dynamodb.sink import TableSink
 from dynaferry.connectors.exports import sink as backups
 from dynaferry.connectors.files.sink import FileSink
+from dynaferry.engine.encoding.encoder import Encoder
+from dynaferry.engine.encoding.plan import Plan
 from dynaferry.formats.writing import Output
 from dynaferry.model.batches import Items
 from dynaferry.model.writes import Ack
-from dynaferry.options import Connection, Format
-from dynaferry.pipeline.encoder import Encoder
-from dynaferry.pipeline.plan import Plan
-from dynaferry.ratelimit.limiter import RateLimiter
-from dynaferry.runtime import Runtime
+from dynaferry.runtime.ratelimit.limiter import RateLimiter
+from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.ends import table_address
 from dynaferry.state.checkpointer import Checkpointer
 from dynaferry.state.jobs import locked_job

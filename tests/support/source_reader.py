@@ -4,7 +4,7 @@ import json
 from contextlib import aclosing
 
 from dynaferry.connectors.registry import open_source
-from dynaferry.runtime import with_runtime
+from dynaferry.runtime.runtime import with_runtime
 
 
 def contents(batch):

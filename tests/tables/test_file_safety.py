@@ -12,8 +12,8 @@ import pytest
 
 import dynaferry
 from dynaferry import Format, Job
+from dynaferry.aws.storage.local import LocalStore
 from dynaferry.connectors.files.sink import FileSink
-from dynaferry.storage.local import LocalStore
 from support.command import PROGRAM, rows_csv, write
 from support.proxy import DROP
 

@@ -7,9 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from dynaferry.comparison import matcher
-from dynaferry.comparison.matcher import Matcher, Side
-from dynaferry.pipeline.digests import frame_of
+from dynaferry.commands.verify import matcher
+from dynaferry.commands.verify.matcher import Matcher, Side
+from dynaferry.engine.encoding.digests import frame_of
 from support.db import item, numbered
 
 

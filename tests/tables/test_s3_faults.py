@@ -13,7 +13,7 @@ from botocore.retries.standard import ExponentialBackoff
 import dynaferry
 from dynaferry import Connection, Format
 from dynaferry.aws.session import Session
-from dynaferry.storage import s3_upload
+from dynaferry.aws.storage import s3_upload
 from support.command import eventually, json_lines, read_items, rows_csv
 from support.db import item
 from support.exports import ExportService
@@ -229,7 +229,7 @@ def test_keys_that_expire_at_a_head_are_renewed(proxy, s3, bucket, monkeypatch):
 
 
 def test_a_diff_file_outlasts_a_busy_bucket(db, proxy, bucket, s3, monkeypatch):
-    monkeypatch.setattr("dynaferry.storage.s3_client._BRIEF_SECONDS", 0.01)
+    monkeypatch.setattr("dynaferry.aws.storage.s3_client._BRIEF_SECONDS", 0.01)
     busy = FAULTS["SlowDown"]
     proxy.on("PUT", lambda call: busy(call) if call.number <= FAILURES else None)
     check = dynaferry.Check(diff=f"s3://{bucket}/diff.jsonl")

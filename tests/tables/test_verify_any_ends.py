@@ -12,7 +12,7 @@ import pytest
 
 import dynaferry
 from dynaferry import Check, Connection, Format, Job, Pace, Read, RefusedError, Shape
-from dynaferry.comparison import matcher
+from dynaferry.commands.verify import matcher
 from support.command import json_lines, read_lines, rows_csv, write
 from support.db import item, numbered
 from support.exports import change, write_export

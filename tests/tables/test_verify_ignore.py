@@ -11,7 +11,7 @@ from support.db import item
 
 @pytest.fixture(autouse=True)
 def _no_settling(monkeypatch):
-    monkeypatch.setattr("dynaferry.comparison.diff_report._SETTLE_SECONDS", 0)
+    monkeypatch.setattr("dynaferry.commands.verify.diff_report._SETTLE_SECONDS", 0)
 
 
 def repair(source, target, *ignore):

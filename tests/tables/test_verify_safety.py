@@ -11,7 +11,7 @@ import pytest
 import dynaferry
 from dynaferry import Check, Connection, Format, Job, Read, RefusedError, Shape
 from dynaferry.connectors.files.source import FileSource
-from dynaferry.pipeline.plan import Plan
+from dynaferry.engine.encoding.plan import Plan
 from support.command import json_lines, read_lines, rows_csv, write
 from support.db import item, numbered
 
@@ -22,7 +22,7 @@ NUMBERS = Shape(types={"n": "N"})
 
 @pytest.fixture(autouse=True)
 def _no_settling(monkeypatch):
-    monkeypatch.setattr("dynaferry.comparison.diff_report._SETTLE_SECONDS", 0)
+    monkeypatch.setattr("dynaferry.commands.verify.diff_report._SETTLE_SECONDS", 0)
 
 
 def verify(source, target, **options):

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Protocol, cast
 
 from dynaferry.api.passwords import redacted
-from dynaferry.errors import DynaferryError, before_writing
-from dynaferry.options import (
+from dynaferry.base.errors import DynaferryError, before_writing
+from dynaferry.base.options import (
     Check,
     Connection,
     Export,
@@ -24,10 +24,10 @@ from dynaferry.options import (
     Write,
     non_defaults,
 )
-from dynaferry.reporting import Reporter
-from dynaferry.results import Comparison, Cutover, ExportStatus, ImportSummary, Summary
-from dynaferry.runner.run import run_job
-from dynaferry.runtime import with_runtime
+from dynaferry.base.reporting import Reporter
+from dynaferry.commands.registry import run_job
+from dynaferry.model.results import Comparison, Cutover, ExportStatus, ImportSummary, Summary
+from dynaferry.runtime.runtime import with_runtime
 from dynaferry.spec.ends import refuse_connection_string
 from dynaferry.spec.job import JobSpec
 
@@ -324,8 +324,8 @@ def run(
     file's. `config_diff` is the file of Embulk's `-c`.
     """
     # Imported here, so that other jobs do not pay for loading YAML.
-    from dynaferry.embulk.config_diff import diff_file_for
-    from dynaferry.embulk.job import read_embulk_job
+    from dynaferry.commands.embulk.config_diff import diff_file_for
+    from dynaferry.commands.embulk.job import read_embulk_job
 
     with before_writing():
         if config_diff == "":
@@ -361,7 +361,7 @@ def run_spec(spec: JobSpec, reporter: Reporter) -> object:
         refuse_connection_string(spec.source)
         refuse_connection_string(spec.target)
     if spec.has_many_tables:
-        from dynaferry.many.steps import run_many
+        from dynaferry.commands.multi_table.steps import run_many
 
         return with_runtime(partial(run_many, spec), reporter)
     return with_runtime(partial(run_job, spec), reporter)

@@ -1,12 +1,12 @@
 """Listing the exports that DynamoDB remembers."""
 
-from dynaferry.errors import before_writing
-from dynaferry.forks import library_call
-from dynaferry.native import export_requests
-from dynaferry.native.exports import export_status
-from dynaferry.options import Connection
-from dynaferry.results import ExportStatus
-from dynaferry.runtime import Runtime, with_runtime
+from dynaferry.base.errors import before_writing
+from dynaferry.base.forks import library_call
+from dynaferry.base.options import Connection
+from dynaferry.commands.export_import import export_requests
+from dynaferry.commands.export_import.exports import export_status
+from dynaferry.model.results import ExportStatus
+from dynaferry.runtime.runtime import Runtime, with_runtime
 from dynaferry.spec import ends
 
 

@@ -4,9 +4,9 @@ from typing import cast
 
 from dynaferry.api.calls import SourceEnd, run_spec
 from dynaferry.api.passwords import redacted
-from dynaferry.inspection.findings import Inspection
-from dynaferry.options import Connection, Format, Inspect, Pace, Read, Shape
-from dynaferry.reporting import Reporter
+from dynaferry.base.options import Connection, Format, Inspect, Pace, Read, Shape
+from dynaferry.base.reporting import Reporter
+from dynaferry.commands.inspect.findings import Inspection
 from dynaferry.spec.job import JobSpec
 
 

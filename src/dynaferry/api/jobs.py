@@ -7,13 +7,13 @@ from typing import Any, cast
 
 from dynaferry.api.passwords import redacted
 from dynaferry.aws.tables import MissingTableError
-from dynaferry.errors import DynaferryError, RefusedError, StoppedError, before_writing, quoted
-from dynaferry.forks import library_call
+from dynaferry.base.errors import DynaferryError, RefusedError, StoppedError, before_writing, quoted
+from dynaferry.base.forks import library_call
+from dynaferry.base.options import Connection
+from dynaferry.base.reporting import Reporter
 from dynaferry.model.descriptions import DeletingTableError
-from dynaferry.options import Connection
-from dynaferry.ratelimit import capacity
-from dynaferry.reporting import Reporter
-from dynaferry.runtime import Runtime, with_runtime
+from dynaferry.runtime.ratelimit import capacity
+from dynaferry.runtime.runtime import Runtime, with_runtime
 from dynaferry.spec.ends import TableAddress
 from dynaferry.spec.times import shown_time
 from dynaferry.spec.values import Limit, parse_limit
@@ -168,7 +168,7 @@ def advance_position(id: str) -> None:
         if saved is None or saved.held is None:
             raise DynaferryError(f"The load {file.id} is at the end of its last run already.")
         if saved.diff_file:
-            from dynaferry.embulk.config_diff import ConfigDiff
+            from dynaferry.commands.embulk.config_diff import ConfigDiff
 
             path, name = saved.diff_file
             ConfigDiff(Path(path), name).write(saved.held.values)

@@ -8,23 +8,23 @@ from pathlib import Path
 
 from dynaferry.aws.keyring import Keyring
 from dynaferry.aws.session import Session
+from dynaferry.aws.storage.local import LocalStore
+from dynaferry.base.errors import DynaferryError, StoppedError, before_writing
+from dynaferry.base.forks import library_call
+from dynaferry.base.options import Connection, Pace, Read, Shape
+from dynaferry.base.reporting import Reporter
+from dynaferry.commands.lambda_sync.bundle import bundle, shape_setting
+from dynaferry.commands.lambda_sync.deployment import Deployment, FunctionSpec
+from dynaferry.commands.lambda_sync.template import template
+from dynaferry.commands.sync import checks
 from dynaferry.connectors.dynamodb.source import TableSource
+from dynaferry.connectors.dynamodb.streams.settings import ensure_stream, view_type
 from dynaferry.connectors.files.sink import refuse_existing
-from dynaferry.errors import DynaferryError, StoppedError, before_writing
-from dynaferry.forks import library_call
-from dynaferry.migration import checks
-from dynaferry.migration.streams import ensure_stream, view_type
-from dynaferry.options import Connection, Pace, Read, Shape
-from dynaferry.pipeline.plan import check_live_table
-from dynaferry.reporting import Reporter
-from dynaferry.runner.reading_ahead import Survey
-from dynaferry.runtime import Runtime, with_runtime
-from dynaferry.serverless.bundle import bundle, shape_setting
-from dynaferry.serverless.deployment import Deployment, FunctionSpec
-from dynaferry.serverless.template import template
+from dynaferry.engine.checks.survey import Survey
+from dynaferry.engine.encoding.plan import check_live_table
+from dynaferry.runtime.runtime import Runtime, with_runtime
 from dynaferry.spec import ends
 from dynaferry.spec.job import loaded_shape
-from dynaferry.storage.local import LocalStore
 
 
 @library_call()

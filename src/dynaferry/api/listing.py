@@ -9,18 +9,18 @@ from typing import Literal
 from dynaferry.api.passwords import redacted
 from dynaferry.aws.client import DynamoDB
 from dynaferry.aws.errors import AwsError
+from dynaferry.aws.storage.base import Store
 from dynaferry.aws.tables import on_demand, table_names
-from dynaferry.concurrency import all_of
+from dynaferry.base.concurrency import all_of
+from dynaferry.base.errors import DynaferryError, before_writing
+from dynaferry.base.options import Connection
+from dynaferry.base.reporting import Reporter
 from dynaferry.connectors.exports.folders import Export, ExportFolders, moment
 from dynaferry.connectors.files.listing import list_files
-from dynaferry.errors import DynaferryError, before_writing
 from dynaferry.model.keys import KeySchema
-from dynaferry.options import Connection
-from dynaferry.reporting import Reporter
-from dynaferry.results import ListedBackup, ListedTable
-from dynaferry.runtime import Runtime, with_runtime
+from dynaferry.model.results import ListedBackup, ListedTable
+from dynaferry.runtime.runtime import Runtime, with_runtime
 from dynaferry.spec import ends
-from dynaferry.storage.base import Store
 
 _DESCRIBED_AT_ONCE = 32
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from dynaferry.forks import library_call
-from dynaferry.redaction import Redactor
-from dynaferry.reporting import RedactedNotes, Reporter
+from dynaferry.base.forks import library_call
+from dynaferry.base.redaction import Redactor
+from dynaferry.base.reporting import RedactedNotes, Reporter
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -6,10 +6,10 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from dynaferry.api.calls import SourceEnd
 from dynaferry.api.passwords import redacted
-from dynaferry.errors import DynaferryError, before_writing
-from dynaferry.options import Connection, Format, Pace, Read, Shape, non_defaults
-from dynaferry.reading.result import Reading
-from dynaferry.reporting import Reporter
+from dynaferry.api.reading.result import Reading
+from dynaferry.base.errors import DynaferryError, before_writing
+from dynaferry.base.options import Connection, Format, Pace, Read, Shape, non_defaults
+from dynaferry.base.reporting import Reporter
 from dynaferry.spec.ends import refuse_connection_string
 from dynaferry.spec.job import JobSpec
 

@@ -12,7 +12,7 @@ import pycurl
 from botocore.httpsession import get_cert_path
 
 from dynaferry.aws.session import Session
-from dynaferry.errors import DynaferryError
+from dynaferry.base.errors import DynaferryError
 
 # After one of these errors, another store may still know the server.
 UNTRUSTED = {pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE}

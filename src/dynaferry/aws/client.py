@@ -15,9 +15,9 @@ from dynaferry.aws.replies import answers
 from dynaferry.aws.signing import Signer
 from dynaferry.aws.slots import Slots
 from dynaferry.aws.transport import OpenTransport, Reply, TransportError
-from dynaferry.errors import DynaferryError
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.open_files import connections_each
 from dynaferry.model.endpoints import is_loopback
-from dynaferry.open_files import connections_each
 
 if TYPE_CHECKING:
     from dynaferry.aws.session import Session

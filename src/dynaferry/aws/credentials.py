@@ -13,7 +13,7 @@ from botocore.exceptions import ClientError, NoCredentialsError, RefreshWithMFAU
 
 from dynaferry.aws.keys import CHECK_SECONDS, Keys
 from dynaferry.aws.models import ModelLoader
-from dynaferry.errors import DynaferryError
+from dynaferry.base.errors import DynaferryError
 
 # Keys that have gone unchecked for longer, as in a laptop's sleep, may have expired.
 _STALE_SECONDS = 300

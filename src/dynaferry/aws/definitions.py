@@ -18,7 +18,7 @@ from dynaferry.aws.tables import (
     describe_briefly,
     on_demand,
 )
-from dynaferry.errors import DynaferryError
+from dynaferry.base.errors import DynaferryError
 from dynaferry.model.expiry import TTL_UNAVAILABLE
 from dynaferry.model.keys import KeyAttribute, KeySchema
 

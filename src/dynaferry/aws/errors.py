@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from dynaferry.errors import DynaferryError
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.redaction import Redactor
 from dynaferry.model.refusals import is_from_kms
-from dynaferry.redaction import Redactor
 
 _DENIED = ("AccessDeniedException", "AccessDenied", "403")
 _BAD_KEYS = "AWS does not accept the credentials. Check --profile and the AWS_ variables."

@@ -10,7 +10,7 @@ from dynaferry.aws.proxies import proxy_for
 from dynaferry.aws.session import CONNECT_SECONDS, Session
 from dynaferry.aws.transfers import Transfers
 from dynaferry.aws.transport import Headers, Reply, TransportError
-from dynaferry.open_files import connections_each
+from dynaferry.base.open_files import connections_each
 
 # The least that a link must carry in one timeout.
 _SLOWEST_BYTES = 128 << 10

@@ -15,10 +15,10 @@ from dynaferry.aws.credentials import (
     needs_mfa,
 )
 from dynaferry.aws.keys import Keys
-from dynaferry.concurrency import in_background
-from dynaferry.errors import DynaferryError
-from dynaferry.options import Connection
-from dynaferry.reporting import Reporter
+from dynaferry.base.concurrency import in_background
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.options import Connection
+from dynaferry.base.reporting import Reporter
 
 
 class Keyring:

@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote_to_bytes
 
 from botocore.utils import get_environ_proxies
 
-from dynaferry.errors import DynaferryError
+from dynaferry.base.errors import DynaferryError
 
 _DEFAULT_PORTS = {"http": 80, "https": 443} | dict.fromkeys(
     ("socks4", "socks4a", "socks5", "socks5h"), 1080

@@ -18,10 +18,10 @@ from dynaferry.aws.errors import aws_errors
 from dynaferry.aws.keyring import Keyring
 from dynaferry.aws.keys import Keys
 from dynaferry.aws.proxies import proxy_for
-from dynaferry.errors import DynaferryError, quoted
+from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.base.open_files import connections_each
+from dynaferry.base.options import Connection
 from dynaferry.model.endpoints import endpoint_for
-from dynaferry.open_files import connections_each
-from dynaferry.options import Connection
 
 CONNECT_SECONDS = 10
 # For each service that the DynamoDB client calls: an operation, and its member that names a table.

@@ -8,7 +8,7 @@ from typing import Any
 
 from dynaferry.aws.client import DynamoDB, backoff
 from dynaferry.aws.errors import AwsError
-from dynaferry.errors import ChangedError, DynaferryError
+from dynaferry.base.errors import ChangedError, DynaferryError
 from dynaferry.model.descriptions import DeletingTableError, is_changing, usable
 from dynaferry.model.expiry import TTL_UNAVAILABLE, time_to_live_in
 from dynaferry.model.keys import Key, KeySchema

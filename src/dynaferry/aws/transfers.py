@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pycurl
 
-from dynaferry.concurrency import in_background
+from dynaferry.base.concurrency import in_background
 
 _CLOSING_SECONDS = 0.2
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import Field, fields
 from typing import Any, TypeVar
 
-from dynaferry.errors import DynaferryError, before_writing, quoted
-from dynaferry.options import Connection, flag_of
+from dynaferry.base.errors import DynaferryError, before_writing, quoted
+from dynaferry.base.options import Connection, flag_of
 
 T = TypeVar("T")
 

@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO
 
+from dynaferry.base.redaction import Redactor
+from dynaferry.base.reporting import Progress, Reporter
 from dynaferry.cli.progress import Bars, Rate
-from dynaferry.redaction import Redactor
-from dynaferry.reporting import Progress, Reporter
 
 _PLAIN_LINE_SECONDS = 10
 # Control codes, and the marks that reorder text.

@@ -6,11 +6,8 @@ from dataclasses import asdict
 from typing import Any, TypeVar
 
 import dynaferry
-from dynaferry.cli import json_output, many_tables, output
-from dynaferry.cli.arguments import options_from
-from dynaferry.cli.console import Console
-from dynaferry.errors import DynaferryError, RefusedError
-from dynaferry.options import (
+from dynaferry.base.errors import DynaferryError, RefusedError
+from dynaferry.base.options import (
     Check,
     Connection,
     Export,
@@ -25,7 +22,10 @@ from dynaferry.options import (
     Shape,
     Write,
 )
-from dynaferry.results import Comparison, Summary
+from dynaferry.cli import json_output, multi_table, output
+from dynaferry.cli.arguments import options_from
+from dynaferry.cli.console import Console
+from dynaferry.model.results import Comparison, Summary
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ def _show(
 
 
 def _summary(arguments: Namespace, console: Console, summary: Summary) -> int:
-    in_words = many_tables.show_tables if summary.tables else output.show_summary
+    in_words = multi_table.show_tables if summary.tables else output.show_summary
     _show(arguments, console, summary, in_words, json_output.summary_json)
     for one in () if arguments.json else (summary, *(table.result for table in summary.tables)):
         for line in (one.athena_ddl or "").splitlines() if isinstance(one, Summary) else ():
@@ -62,7 +62,7 @@ def _summary(arguments: Namespace, console: Console, summary: Summary) -> int:
 
 
 def _comparison(arguments: Namespace, console: Console, comparison: Comparison) -> int:
-    in_words = many_tables.show_tables if comparison.tables else output.show_comparison
+    in_words = multi_table.show_tables if comparison.tables else output.show_comparison
     _show(arguments, console, comparison, in_words, json_output.comparison_json)
     return 0 if comparison.ok else 1
 
@@ -334,7 +334,7 @@ def jobs_limit(arguments: Namespace, console: Console) -> int:
 
 
 def demo(arguments: Namespace, console: Console) -> int:
-    from dynaferry.cli import tour
+    from dynaferry.cli.demo import tour
 
     format, shape, write = (
         options_from(arguments, Format),

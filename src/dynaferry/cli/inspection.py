@@ -8,10 +8,10 @@ from dataclasses import asdict
 from pathlib import PurePath
 from typing import Any
 
+from dynaferry.base.wording import counted, share, size
 from dynaferry.cli.console import Console
 from dynaferry.cli.layout import table, wrapped
-from dynaferry.inspection.findings import Attribute, HotKey, Inspection, LargeItem
-from dynaferry.wording import counted, share, size
+from dynaferry.commands.inspect.findings import Attribute, HotKey, Inspection, LargeItem
 
 _ENTITIES_SHOWN = 25
 _ATTRIBUTES_SHOWN = 50

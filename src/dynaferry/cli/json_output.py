@@ -4,14 +4,14 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from dynaferry.model.values import to_base64
-from dynaferry.results import (
+from dynaferry.model.results import (
     Comparison,
     Cutover,
     ExportStatus,
     Summary,
     TableResult,
 )
+from dynaferry.model.values import to_base64
 
 _SUMMARY_FIELDS = (
     "read",

@@ -8,9 +8,9 @@ from dataclasses import asdict
 from shutil import get_terminal_size
 from typing import Any
 
+from dynaferry.base.wording import size
 from dynaferry.cli.console import Console, harmless
-from dynaferry.results import ListedBackup, ListedTable
-from dynaferry.wording import size
+from dynaferry.model.results import ListedBackup, ListedTable
 
 
 def tables_json(tables: Sequence[ListedTable]) -> dict[str, Any]:

@@ -53,9 +53,9 @@ def _run(arguments: Namespace) -> int:
     gc.set_threshold(200_000, 5, 5)
     # pyarrow imports numpy, whose idle threads would each spin for a tenth of a second.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    from dynaferry.base.errors import DynaferryError, explain
     from dynaferry.cli import handlers
     from dynaferry.cli.console import Console, redacted
-    from dynaferry.errors import DynaferryError, explain
 
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         # Under nohup, SIGHUP is ignored, and must stay so.

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from dynaferry.base.errors import quoted
+from dynaferry.base.reporting import duration
+from dynaferry.base.wording import counted
 from dynaferry.cli.console import Console
 from dynaferry.cli.json_output import json_text
-from dynaferry.errors import quoted
 from dynaferry.model.changes import Change
-from dynaferry.model.values import Item
-from dynaferry.reporting import duration
-from dynaferry.results import (
+from dynaferry.model.results import (
     Comparison,
     Cutover,
     Estimate,
@@ -19,7 +19,7 @@ from dynaferry.results import (
     ImportSummary,
     Summary,
 )
-from dynaferry.wording import counted
+from dynaferry.model.values import Item
 
 _STALE_SECONDS = 3600
 _KEYS_SHOWN = 10

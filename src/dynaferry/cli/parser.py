@@ -6,9 +6,7 @@ import textwrap
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from dynaferry.cli import help_texts
-from dynaferry.cli.arguments import OneValue, add_connection, add_group, add_output
-from dynaferry.options import (
+from dynaferry.base.options import (
     Check,
     Export,
     Follow,
@@ -22,6 +20,8 @@ from dynaferry.options import (
     Shape,
     Write,
 )
+from dynaferry.cli import help_texts
+from dynaferry.cli.arguments import OneValue, add_connection, add_group, add_output
 from dynaferry.spec.commands import LAMBDA_SHAPING, OPTIONS, READING, Command
 
 _WIDTH = 78

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from dynaferry.reporting import Progress, duration
+from dynaferry.base.reporting import Progress, duration
 
 _BAR_WIDTH = 12
 

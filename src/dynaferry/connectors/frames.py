@@ -9,13 +9,13 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from typing import Any
 
-from dynaferry.concurrency import on_callers_thread
+from dynaferry.base.concurrency import on_callers_thread
+from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.base.reporting import Reporter
 from dynaferry.connectors.source import SourceInfo, SourceRequest
-from dynaferry.errors import DynaferryError, quoted
 from dynaferry.formats.batcher import batch_for_each
 from dynaferry.model.batches import Batch, Omissions, Position
-from dynaferry.ratelimit.limiter import RateLimiter
-from dynaferry.reporting import Reporter
+from dynaferry.runtime.ratelimit.limiter import RateLimiter
 
 _NAME = "the frame"
 _SERIES = "A Series has no columns. Pass series.to_frame(), or series.to_list() if it holds dicts."
@@ -116,7 +116,7 @@ class FrameSource:
         return batch
 
     def _from_pandas(self) -> tuple[Iterator[Batch], frozenset[str]]:
-        from dynaferry.arrow.pandas_rows import PandasRows
+        from dynaferry.formats.arrow.pandas_rows import PandasRows
 
         request, frame = self._request, self._request.end
         _check_names(list(frame.columns))
@@ -125,14 +125,14 @@ class FrameSource:
         return batch_for_each(rows.parts(), rows.batch, _NAME), rows.left_out
 
     def _from_arrow(self) -> tuple[Iterator[Batch], frozenset[str]]:
-        from dynaferry.arrow.streams import (
+        from dynaferry.formats.arrow.streams import (
             open_stream,
             parts_of,
             refuse_opaque_columns,
             with_legends,
         )
-        from dynaferry.arrow.to_items import rows_of
-        from dynaferry.formats.parquet_tags import holds_tagged_items, tagged_batches
+        from dynaferry.formats.arrow.to_items import rows_of
+        from dynaferry.formats.parquet.tags import holds_tagged_items, tagged_batches
 
         request, frame = self._request, self._request.end
         if _is(frame, "polars", "DataFrame"):

@@ -7,15 +7,15 @@ from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanage
 from functools import partial
 from typing import Any
 
-from dynaferry.async_calls import OnCallersLoop
-from dynaferry.codec.from_plain import item_of_record
-from dynaferry.concurrency import async_call, on_callers_thread
+from dynaferry.base.async_calls import OnCallersLoop
+from dynaferry.base.concurrency import async_call, on_callers_thread
+from dynaferry.base.errors import BadRecordError, DynaferryError
 from dynaferry.connectors.source import SourceInfo
-from dynaferry.errors import BadRecordError, DynaferryError
 from dynaferry.formats.batcher import JsonRecord, batched, items_or_events, singly
 from dynaferry.model.batches import BATCH_RECORDS, Batch, Position, Unreadable
+from dynaferry.model.codec.from_plain import item_of_record
 from dynaferry.model.values import item_from_plain
-from dynaferry.ratelimit.limiter import RateLimiter
+from dynaferry.runtime.ratelimit.limiter import RateLimiter
 
 # Gives a source's batches from the start: one at least, and the final one marked `last`.
 Batches = Callable[[], AsyncGenerator[Batch, None]]

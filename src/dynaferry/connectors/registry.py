@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.reporting import Reporter, UniqueNotes
 from dynaferry.connectors.dynamodb.source import open_table_source
 from dynaferry.connectors.exports.finding import find_exports
 from dynaferry.connectors.files.listing import list_files
@@ -13,9 +15,7 @@ from dynaferry.connectors.python import open_iterable
 from dynaferry.connectors.rewinding import RewindingSource
 from dynaferry.connectors.source import Opener, Source, SourceRequest
 from dynaferry.connectors.used_iterators import used_once
-from dynaferry.errors import DynaferryError
-from dynaferry.reporting import Reporter, UniqueNotes
-from dynaferry.runtime import Runtime
+from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec import ends
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from dynaferry.model.writes import Outcome, WriteBatch
-from dynaferry.ratelimit.limiter import RateLimiter
+from dynaferry.runtime.ratelimit.limiter import RateLimiter
 from dynaferry.spec.ends import TableAddress
 
 

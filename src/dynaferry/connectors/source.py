@@ -8,15 +8,15 @@ from typing import Any, Protocol, runtime_checkable
 
 from dynaferry.aws.definitions import Definition
 from dynaferry.aws.tables import Table
-from dynaferry.concurrency import Threaded
+from dynaferry.base.concurrency import Threaded
+from dynaferry.base.options import Connection, Format, Read
+from dynaferry.base.reporting import Reporter
 from dynaferry.model.batches import Batch, Items, Position
 from dynaferry.model.column_uses import ColumnUses
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.watermarks import Increment
-from dynaferry.options import Connection, Format, Read
-from dynaferry.ratelimit.limiter import RateLimiter
-from dynaferry.reporting import Reporter
-from dynaferry.runtime import Runtime
+from dynaferry.runtime.ratelimit.limiter import RateLimiter
+from dynaferry.runtime.runtime import Runtime
 
 
 @dataclass(frozen=True, kw_only=True)

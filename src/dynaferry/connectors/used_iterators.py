@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from weakref import ref
 
-from dynaferry.errors import DynaferryError
+from dynaferry.base.errors import DynaferryError
 
 # A retry comes soon, so the last few are enough.
 _used: deque[Callable[[], object]] = deque(maxlen=64)

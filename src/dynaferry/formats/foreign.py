@@ -6,8 +6,8 @@ import zipfile
 from pathlib import PurePosixPath
 from typing import BinaryIO
 
-from dynaferry.errors import DynaferryError
-from dynaferry.storage.compression import split_compression
+from dynaferry.aws.storage.compression import split_compression
+from dynaferry.base.errors import DynaferryError
 
 _CONVERT = "Convert it to CSV, JSON or Parquet."
 _UNPACK = "Unpack it, and give what it holds."

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from dynaferry.aws.definitions import Definition
-from dynaferry.errors import DynaferryError
+from dynaferry.base.errors import DynaferryError
 
 ROOT = "AWSDynamoDB"
 SUMMARY = "manifest-summary.json"

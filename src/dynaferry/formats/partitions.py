@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
-from dynaferry.errors import BadRecordError
+from dynaferry.base.errors import BadRecordError
 from dynaferry.model.batches import Batch, EncodedCells, Items, TextColumns, TextRows
 from dynaferry.model.limits import check_values
 from dynaferry.model.shaper import Cells, without_empty

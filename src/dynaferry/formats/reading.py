@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, BinaryIO, TextIO, cast
 
-from dynaferry.errors import DynaferryError, quoted
+from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.base.options import Format
 from dynaferry.model.batches import BATCH_BYTES, Omissions
 from dynaferry.model.column_uses import ColumnUses
-from dynaferry.options import Format
 
 if TYPE_CHECKING:
     from dynaferry.aws.definitions import Definition

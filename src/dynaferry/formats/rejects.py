@@ -13,16 +13,17 @@ from typing import Any, BinaryIO, NamedTuple, cast
 
 import msgspec
 
-from dynaferry.errors import BadRecordError, DynaferryError
+from dynaferry.aws.storage.compression import decompressed
+from dynaferry.base.errors import BadRecordError, DynaferryError
 from dynaferry.formats.batcher import batched, items_or_events, singly
-from dynaferry.formats.csv_console import CONSOLE_ROW, ConsoleColumns
-from dynaferry.formats.csv_dialect import Dialect, plain_cells
-from dynaferry.formats.csv_rows import fitted
-from dynaferry.formats.headers import Header
-from dynaferry.formats.json_constants import with_null_for
-from dynaferry.formats.json_records import parse_record
+from dynaferry.formats.csv.console import CONSOLE_ROW, ConsoleColumns
+from dynaferry.formats.csv.dialect import Dialect, plain_cells
+from dynaferry.formats.csv.rows import fitted
+from dynaferry.formats.json.constants import with_null_for
+from dynaferry.formats.json.records import parse_record
 from dynaferry.formats.partitions import with_partition
 from dynaferry.formats.reading import Input, Meter
+from dynaferry.formats.tabular.headers import Header
 from dynaferry.model.batches import (
     Batch,
     TextColumns,
@@ -33,7 +34,6 @@ from dynaferry.model.keys import Key
 from dynaferry.model.limits import check_values
 from dynaferry.model.rejects import History, Replaced
 from dynaferry.model.shaper import Cells, SqlRow, without_empty
-from dynaferry.storage.compression import decompressed
 
 VERSION = 2
 # Starts the form of a record that has yet to take the column types of an Embulk job's parser.
@@ -244,7 +244,7 @@ def _record(form: str, raw: bytes, source: Input) -> _Mended:
     if raw.startswith(b'"'):
         raw = msgspec.json.decode(raw, type=str).encode()
     if form == "ion":
-        from dynaferry.formats.ion_reader import parse_line
+        from dynaferry.formats.ion.reader import parse_line
 
         return _Mended(parse_line(raw))
     return _Mended(parse_record(with_null_for(source.format.null, raw), form))

@@ -13,9 +13,9 @@ from typing import BinaryIO, Literal
 
 import msgspec
 
-from dynaferry.concurrency import Coalescer
-from dynaferry.durable_files import make_folder, publish
-from dynaferry.errors import DynaferryError
+from dynaferry.base.concurrency import Coalescer
+from dynaferry.base.durable_files import make_folder, publish
+from dynaferry.base.errors import DynaferryError
 from dynaferry.model.changes import Change
 from dynaferry.model.values import Item
 from dynaferry.state.append_file import AppendFile

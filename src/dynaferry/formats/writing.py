@@ -6,10 +6,10 @@ from typing import BinaryIO
 
 import msgspec
 
-from dynaferry.arrow.observed import ObservedItems
+from dynaferry.base.options import Format
+from dynaferry.formats.arrow.observed import ObservedItems
 from dynaferry.model.templates import parse_selector
 from dynaferry.model.values import Item
-from dynaferry.options import Format
 
 # Gives all the encoded items, a block at a time. A writer calls it again for a second pass.
 Blocks = Callable[[], Iterator[list[bytes]]]

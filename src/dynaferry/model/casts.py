@@ -9,7 +9,7 @@ from decimal import Decimal, InvalidOperation
 from functools import partial
 from typing import Any
 
-from dynaferry.errors import BadRecordError, DynaferryError, quoted
+from dynaferry.base.errors import BadRecordError, DynaferryError, quoted
 from dynaferry.model.dates import Order, epoch_seconds, unit_of_time
 from dynaferry.model.limits import check_values
 from dynaferry.model.numbers import number

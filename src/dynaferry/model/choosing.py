@@ -2,7 +2,7 @@
 
 import shlex
 
-from dynaferry.errors import BadRecordError, quoted
+from dynaferry.base.errors import BadRecordError, quoted
 from dynaferry.model.casts import null_advice, text_of
 from dynaferry.model.conditions import Condition, Operand, Path, Record, Size, Test
 

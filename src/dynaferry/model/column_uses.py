@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Self
 
+from dynaferry.base.options import Shape
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.shaper import Shaper
-from dynaferry.options import Shape
 
 
 @dataclass(frozen=True, kw_only=True)

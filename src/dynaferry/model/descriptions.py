@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dynaferry.errors import DynaferryError
+from dynaferry.base.errors import DynaferryError
 
 
 class DeletingTableError(DynaferryError):

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-from dynaferry.errors import BadRecordError, quoted
+from dynaferry.base.errors import BadRecordError, quoted
+from dynaferry.base.options import Shape
 from dynaferry.model.changes import Change, same_value
 from dynaferry.model.choosing import Chooser
 from dynaferry.model.conditions import names_in
@@ -16,7 +17,6 @@ from dynaferry.model.templates import parse_selector
 from dynaferry.model.update_results import updated_item
 from dynaferry.model.updates import UpdateExpression
 from dynaferry.model.values import Item
-from dynaferry.options import Shape
 
 KEY_CHANGE = "an item's key cannot change in place; `dynaferry sync` moves a table to a new key"
 

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from dynaferry.errors import BadRecordError, quoted
+from dynaferry.base.errors import BadRecordError, quoted
 from dynaferry.model.casts import cast_to, null_advice
 from dynaferry.model.dates import unit_of_time
 from dynaferry.model.values import Value

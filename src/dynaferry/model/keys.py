@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from dynaferry.errors import BadRecordError, quoted
+from dynaferry.base.errors import BadRecordError, quoted
 from dynaferry.model.limits import MAX_ITEM_BYTES, value_size
 from dynaferry.model.values import Item, Value, normalised
 

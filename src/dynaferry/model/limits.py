@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from dynaferry.errors import BadRecordError, quoted
+from dynaferry.base.errors import BadRecordError, quoted
 from dynaferry.model.numbers import canonical, number, stored_size
 from dynaferry.model.values import MAX_DEPTH, TOO_DEEP, Item, Value, from_base64, in_attribute
 

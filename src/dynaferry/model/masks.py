@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from dynaferry.errors import quoted
+from dynaferry.base.errors import quoted
+from dynaferry.base.options import MaskKey
 from dynaferry.model import selectors
 from dynaferry.model.limits import check_values
 from dynaferry.model.numbers import canonical
 from dynaferry.model.templates import parse_selector
 from dynaferry.model.values import Item, Value, from_base64, to_base64
-from dynaferry.options import MaskKey
 
 _HASH_BYTES = 16
 # Numbers get 18 digits, the most that always fit a 64-bit integer.

@@ -3,7 +3,7 @@
 import re
 from decimal import Decimal
 
-from dynaferry.errors import BadRecordError, quoted
+from dynaferry.base.errors import BadRecordError, quoted
 
 MAX_DIGITS = 38
 _TOO_LONG = 10**MAX_DIGITS

@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from dynaferry.errors import BadRecordError, DynaferryError, quoted
+from dynaferry.base.errors import BadRecordError, DynaferryError, quoted
+from dynaferry.base.options import Shape
 from dynaferry.model import selectors, transforms
 from dynaferry.model.casts import Cast, cast_to, check_key_source, in_type_of
 from dynaferry.model.changes import same_value
@@ -24,7 +25,6 @@ from dynaferry.model.templates import (
 )
 from dynaferry.model.values import Item, Value, in_attribute
 from dynaferry.model.where import parse_where
-from dynaferry.options import Shape
 
 # An item, or a row of a table-like source in which `None` is an empty cell.
 Cells = Mapping[str, Value | None]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
-from dynaferry.errors import BadRecordError, quoted
+from dynaferry.base.errors import BadRecordError, quoted
 from dynaferry.model import selectors
 from dynaferry.model.selectors import Selector
 from dynaferry.model.templates import parse_selector

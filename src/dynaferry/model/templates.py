@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Self
 
-from dynaferry.errors import BadRecordError, DynaferryError, quoted
+from dynaferry.base.errors import BadRecordError, DynaferryError, quoted
 from dynaferry.model.casts import text_of
 from dynaferry.model.selectors import Selector, find, selector_of
 from dynaferry.model.values import MAX_DEPTH, Item

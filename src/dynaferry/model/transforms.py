@@ -8,8 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Self, TypeVar
 
-from dynaferry.errors import BadRecordError, DynaferryError, quoted
-from dynaferry.model.isolation import isolated
+from dynaferry.base.errors import BadRecordError, DynaferryError, quoted
+from dynaferry.base.isolation import isolated
 from dynaferry.model.values import Item, item_from_plain, item_to_plain
 
 T = TypeVar("T")

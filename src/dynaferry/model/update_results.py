@@ -3,7 +3,7 @@
 from collections import deque
 from decimal import Context, Decimal
 
-from dynaferry.errors import BadRecordError, quoted
+from dynaferry.base.errors import BadRecordError, quoted
 from dynaferry.model.conditions import Path
 from dynaferry.model.numbers import canonical
 from dynaferry.model.updates import Token, UpdateExpression

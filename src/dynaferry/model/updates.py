@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Self
 
-from dynaferry.errors import BadRecordError, DynaferryError, quoted
+from dynaferry.base.errors import BadRecordError, DynaferryError, quoted
 from dynaferry.model.expiry import as_expiry, check_seconds
 from dynaferry.model.numbers import canonical
 from dynaferry.model.values import Item, Value

@@ -11,7 +11,7 @@ from json.encoder import encode_basestring
 from typing import Any
 from uuid import UUID
 
-from dynaferry.errors import BadRecordError, quoted
+from dynaferry.base.errors import BadRecordError, quoted
 from dynaferry.model import times
 from dynaferry.model.numbers import canonical, number, whole_number
 

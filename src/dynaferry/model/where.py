@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from dynaferry.errors import BadRecordError, DynaferryError
+from dynaferry.base.errors import BadRecordError, DynaferryError
 from dynaferry.model.conditions import Condition, Constant, Logic, Operand, Path, Size, Test
 from dynaferry.model.numbers import canonical
 from dynaferry.model.values import TAGS, Value

@@ -3,7 +3,7 @@
 from dataclasses import fields
 from typing import Literal
 
-from dynaferry.options import (
+from dynaferry.base.options import (
     Check,
     Export,
     Follow,

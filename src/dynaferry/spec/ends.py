@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass, replace
 
-from dynaferry.catalog import DATABASES, FORMATS
-from dynaferry.errors import DynaferryError, quoted
-from dynaferry.options import Connection
-from dynaferry.redaction import is_connection_string, without_password as without_password
+from dynaferry.base.catalog import DATABASES, FORMATS
+from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.base.options import Connection
+from dynaferry.base.redaction import is_connection_string, without_password as without_password
 
 _ARN = re.compile(r"arn:[\w-]+:dynamodb:([\w-]+):\d+:table/([^/]+)")
 _NAME = re.compile(r"[A-Za-z0-9_.-]{3,255}")

@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
+from dynaferry.base.options import Shape, non_defaults
 from dynaferry.model.transforms import Script
-from dynaferry.options import Shape, non_defaults
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,10 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
 from typing import Any, Protocol
 
-from dynaferry.errors import DynaferryError, before_writing, quoted
-from dynaferry.model import transforms
-from dynaferry.model.shaper import Shaper
-from dynaferry.options import (
+from dynaferry.base.errors import DynaferryError, before_writing, quoted
+from dynaferry.base.options import (
     Check,
     Connection,
     Export,
@@ -24,6 +22,8 @@ from dynaferry.options import (
     Write,
     flag_of,
 )
+from dynaferry.model import transforms
+from dynaferry.model.shaper import Shaper
 from dynaferry.spec import ends
 from dynaferry.spec.commands import OPTIONS, READING, Command
 from dynaferry.spec.masking import refuse_random_key, with_mask_key

@@ -4,9 +4,9 @@ import os
 import secrets
 from dataclasses import replace
 
-from dynaferry.errors import DynaferryError
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.options import MaskKey, Shape
 from dynaferry.model.templates import parse_path
-from dynaferry.options import MaskKey, Shape
 
 KEY_VARIABLE = "DYNAFERRY_MASK_KEY"
 _SHORTEST_KEY = 16

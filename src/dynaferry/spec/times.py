@@ -2,7 +2,7 @@
 
 from datetime import UTC, date, datetime, timedelta
 
-from dynaferry.errors import DynaferryError, quoted
+from dynaferry.base.errors import DynaferryError, quoted
 
 
 def parse_time(text: str, flag: str) -> datetime:

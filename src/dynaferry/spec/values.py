@@ -7,8 +7,8 @@ from dataclasses import fields
 from decimal import Decimal
 from typing import Any
 
-from dynaferry.errors import DynaferryError, quoted
-from dynaferry.options import Check, Write, flag_of
+from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.base.options import Check, Write, flag_of
 from dynaferry.spec.times import parse_time
 
 _MAY_BE_ZERO = ("limit", "skip_rows", "max_rejects", "retry_for", "settle")

@@ -8,9 +8,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from dynaferry.errors import DynaferryError
+from dynaferry.base.errors import DynaferryError
+from dynaferry.model.results import Summary
 from dynaferry.model.writes import Ack
-from dynaferry.results import Summary
 from dynaferry.state.append_file import AppendFile
 from dynaferry.state.jobs import JobState
 from dynaferry.state.records import Checkpoint, PartState

@@ -4,7 +4,7 @@ import os
 
 import msgspec
 
-from dynaferry.durable_files import publish
+from dynaferry.base.durable_files import publish
 from dynaferry.model.keys import KeySchema
 from dynaferry.state.folder import open_private, state_folder
 from dynaferry.state.jobs import JobState

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 
 import msgspec
 
-from dynaferry.errors import DynaferryError, is_disk_failure
+from dynaferry.base.errors import DynaferryError, is_disk_failure
 from dynaferry.state.folder import open_database, state_folder
 from dynaferry.state.locks import holding_lock
 from dynaferry.state.records import NamedRun

@@ -11,8 +11,8 @@ from typing import IO, Any, BinaryIO, TypeVar, cast
 
 from platformdirs import user_state_dir
 
-from dynaferry.durable_files import make_folder, sync_folder
-from dynaferry.errors import DynaferryError
+from dynaferry.base.durable_files import make_folder, sync_folder
+from dynaferry.base.errors import DynaferryError
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, Unpack, cast
 
 import msgspec
 
-from dynaferry.errors import DynaferryError
+from dynaferry.base.errors import DynaferryError
 from dynaferry.state.folder import open_database, read_json, state_folder, when_free, write_json
 from dynaferry.state.locks import is_locked, try_lock
 from dynaferry.state.records import Checkpoint, Controls, JobRecord, PartState, Status

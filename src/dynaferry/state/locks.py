@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from dynaferry.errors import DynaferryError
+from dynaferry.base.errors import DynaferryError
 from dynaferry.spec.identity import digest_of
 from dynaferry.state.folder import state_folder
 

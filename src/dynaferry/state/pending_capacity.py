@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from dynaferry.options import Connection
+from dynaferry.base.options import Connection
 from dynaferry.spec.identity import digest_of
 from dynaferry.state.folder import read_json, state_folder, when_free
 from dynaferry.state.locks import is_locked

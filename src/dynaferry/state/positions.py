@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from dynaferry.errors import DynaferryError
+from dynaferry.base.errors import DynaferryError
 from dynaferry.model.watermarks import Watermark
 from dynaferry.state.folder import read_json, state_folder, when_free, write_json
 from dynaferry.state.locks import exclusively

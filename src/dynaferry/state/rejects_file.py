@@ -11,8 +11,8 @@ from pathlib import Path
 
 import msgspec
 
-from dynaferry.durable_files import publish, sync_folder
-from dynaferry.errors import DynaferryError
+from dynaferry.base.durable_files import publish, sync_folder
+from dynaferry.base.errors import DynaferryError
 from dynaferry.state.folder import open_private
 from dynaferry.state.jobs import JobState
 from dynaferry.state.reject_log import RejectLog, outline

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from dynaferry.options import Write
+from dynaferry.base.options import Write
 from dynaferry.spec.job import JobSpec
 from simulation.checks import check_counts, check_equal, check_items, check_versions
 from simulation.files import read_items

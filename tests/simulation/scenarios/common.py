@@ -1,6 +1,6 @@
 """Steps that several scenarios share."""
 
-from dynaferry.options import Pace, Read
+from dynaferry.base.options import Pace, Read
 from simulation.application import Application
 from simulation.checks import check_equal, require
 from simulation.data import Keys, create_table, draw_size, fill

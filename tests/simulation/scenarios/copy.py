@@ -1,6 +1,6 @@
 """A table into another, which it may create and verify."""
 
-from dynaferry.options import Pace, Write
+from dynaferry.base.options import Pace, Write
 from dynaferry.spec.job import JobSpec
 from simulation.application import Application
 from simulation.checks import check_counts, check_items, check_versions, require

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from dynaferry.options import Write
+from dynaferry.base.options import Write
 from dynaferry.spec.job import JobSpec
 from simulation.application import Application
 from simulation.checks import check_counts, check_equal, check_items, read_rejects, require

@@ -1,6 +1,6 @@
 """Deleting the items that match, while the application changes which do."""
 
-from dynaferry.options import Shape, Write
+from dynaferry.base.options import Shape, Write
 from simulation.checks import require
 from simulation.orders import Orders
 from simulation.scenarios.update import OPEN, Edit, is_open, run_edit

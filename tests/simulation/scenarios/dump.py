@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dynaferry.options import Format
+from dynaferry.base.options import Format
 from dynaferry.spec.job import JobSpec
 from simulation.checks import check_counts, check_items, check_versions, require
 from simulation.files import read_items

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from dynaferry.options import Job, Pace, Shape, Write
+from dynaferry.base.options import Job, Pace, Shape, Write
 from dynaferry.spec.job import JobSpec
 from simulation.application import Application
 from simulation.checks import check_counts, check_equal, check_items, read_rejects

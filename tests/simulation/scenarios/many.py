@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from dynaferry.options import Format, Shape, Write
+from dynaferry.base.options import Format, Shape, Write
 from dynaferry.spec.job import JobSpec
 from simulation.checks import check_counts, check_equal, check_items, require
 from simulation.data import Keys, create_table, put

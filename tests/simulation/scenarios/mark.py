@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dynaferry.options import Mark
+from dynaferry.base.options import Mark
 from dynaferry.spec.job import JobSpec
 from simulation.checks import check_counts, check_items, require
 from simulation.scenarios import common

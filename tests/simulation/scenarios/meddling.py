@@ -5,7 +5,7 @@ import re
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from dynaferry.options import Check, Follow, Job, Shape, Write
+from dynaferry.base.options import Check, Follow, Job, Shape, Write
 from dynaferry.spec.job import JobSpec
 from simulation.application import Application
 from simulation.checks import BrokenPromiseError, check_items, require

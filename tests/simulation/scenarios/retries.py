@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from dynaferry.options import Job, Shape, Write
+from dynaferry.base.options import Job, Shape, Write
 from dynaferry.spec.job import JobSpec
 from simulation.checks import check_equal, require
 from simulation.data import Keys, put

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from dynaferry.options import Shape
+from dynaferry.base.options import Shape
 from simulation.application import Application
 from simulation.data import Keys
 from simulation.scenarios.common import OWN_NUMBERS

@@ -5,9 +5,9 @@ import copy
 from dataclasses import replace
 from unittest import mock
 
-from dynaferry.errors import RefusedError
-from dynaferry.migration import cutover
-from dynaferry.options import Follow
+from dynaferry.base.errors import RefusedError
+from dynaferry.base.options import Follow
+from dynaferry.commands.sync import cutover
 from dynaferry.spec.job import JobSpec
 from simulation.application import Application
 from simulation.checks import check_items, require

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from dynaferry.options import Check, Job, Write
+from dynaferry.base.options import Check, Job, Write
 from dynaferry.spec.job import JobSpec
 from simulation.checks import check_counts, require
 from simulation.files import write_input

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from dynaferry.options import Job, Read, Shape, Write
+from dynaferry.base.options import Job, Read, Shape, Write
 from dynaferry.spec.job import JobSpec
 from simulation.checks import check_counts, check_equal, require
 from simulation.orders import Orders

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from dynaferry.options import Check, Pace
+from dynaferry.base.options import Check, Pace
 from dynaferry.spec.job import JobSpec
 from simulation.application import Application
 from simulation.checks import check_equal, check_items

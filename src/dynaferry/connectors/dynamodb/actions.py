@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from dynaferry.codec.attributes import raw_attributes
+from dynaferry.base.errors import BadRecordError, quoted
 from dynaferry.connectors.dynamodb.attempts import Write
 from dynaferry.connectors.dynamodb.newer_by import is_newer, moment_of, written_alike
-from dynaferry.errors import BadRecordError, quoted
 from dynaferry.model.changes import Change
+from dynaferry.model.codec.attributes import raw_attributes
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.update_results import updated_item
 from dynaferry.model.updates import REMOVED, UpdateExpression, without_removed

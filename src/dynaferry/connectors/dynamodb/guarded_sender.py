@@ -8,14 +8,14 @@ import msgspec
 
 from dynaferry.aws.errors import AwsError, ThrottledError
 from dynaferry.aws.tables import Table
-from dynaferry.concurrency import Coalescer
+from dynaferry.base.concurrency import Coalescer
+from dynaferry.base.errors import BadRecordError
 from dynaferry.connectors.dynamodb.actions import Action
 from dynaferry.connectors.dynamodb.attempts import Attempt, Write, raise_throttled
 from dynaferry.connectors.dynamodb.blame import raise_if_table_fault
 from dynaferry.connectors.dynamodb.guards import Guard
 from dynaferry.connectors.dynamodb.reads import PacedReads
 from dynaferry.connectors.dynamodb.transactions import Transactions, only_busy
-from dynaferry.errors import BadRecordError
 from dynaferry.formats.undo_log import UndoLog
 from dynaferry.model.changes import Change, same_item
 from dynaferry.model.keys import Key

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any, Self
 
+from dynaferry.base.errors import BadRecordError
 from dynaferry.connectors.dynamodb.actions import Action
-from dynaferry.errors import BadRecordError
 from dynaferry.model.changes import Change, same_value
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.values import Item

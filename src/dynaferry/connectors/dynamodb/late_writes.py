@@ -9,8 +9,8 @@ import msgspec
 
 from dynaferry.aws.errors import AwsError
 from dynaferry.aws.tables import Table
+from dynaferry.base.errors import DynaferryError, StoppedError
 from dynaferry.connectors.dynamodb.attempts import LAST_LANDING_SECONDS
-from dynaferry.errors import DynaferryError, StoppedError
 from dynaferry.model.batches import Items
 from dynaferry.model.keys import Key
 from dynaferry.model.values import Item, normalised_item

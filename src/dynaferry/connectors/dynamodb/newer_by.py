@@ -5,7 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from dynaferry.errors import BadRecordError, quoted
+from dynaferry.base.errors import BadRecordError, quoted
 from dynaferry.model.conditions import in_order
 from dynaferry.model.dates import ISO_DATE
 from dynaferry.model.values import Item, Value

@@ -7,7 +7,7 @@ from dynaferry.aws.tables import Table
 from dynaferry.model.keys import Key
 from dynaferry.model.limits import MAX_ITEM_BYTES, item_size
 from dynaferry.model.values import Item
-from dynaferry.ratelimit.limiter import RateLimiter
+from dynaferry.runtime.ratelimit.limiter import RateLimiter
 
 
 @dataclass

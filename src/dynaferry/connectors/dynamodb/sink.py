@@ -13,6 +13,8 @@ from operator import attrgetter
 
 from dynaferry.aws.errors import ThrottledError
 from dynaferry.aws.tables import Table
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.reporting import Reporter
 from dynaferry.connectors.dynamodb.attempts import (
     LAST_LANDING_SECONDS,
     LATE_WRITE_SECONDS,
@@ -29,11 +31,9 @@ from dynaferry.connectors.dynamodb.newer_items import items_in_the_way
 from dynaferry.connectors.dynamodb.partition_queue import PartitionQueue
 from dynaferry.connectors.dynamodb.single_sender import SingleSender
 from dynaferry.connectors.sink import SharedTarget
-from dynaferry.errors import DynaferryError
 from dynaferry.model.keys import Key
 from dynaferry.model.writes import Operation, Outcome, WriteBatch
-from dynaferry.ratelimit.limiter import RateLimiter, consumed_units
-from dynaferry.reporting import Reporter
+from dynaferry.runtime.ratelimit.limiter import RateLimiter, consumed_units
 from dynaferry.state.doubts import Doubts
 from dynaferry.state.quotas import Quota
 

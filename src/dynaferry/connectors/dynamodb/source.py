@@ -15,16 +15,16 @@ from dynaferry.aws.client import on_one_line
 from dynaferry.aws.definitions import Definition
 from dynaferry.aws.errors import ThrottledError
 from dynaferry.aws.tables import Table
+from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.base.options import Read
+from dynaferry.base.reporting import Reporter, UniqueNotes
 from dynaferry.connectors.dynamodb.key_conditions import queries_for
 from dynaferry.connectors.source import SourceInfo, SourceRequest
-from dynaferry.errors import DynaferryError, quoted
 from dynaferry.model.batches import BATCH_RECORDS, Batch, Position, RawItems
 from dynaferry.model.values import Item
 from dynaferry.model.where import parse_where
-from dynaferry.options import Read
-from dynaferry.ratelimit.limiter import RateLimiter, consumed_units
-from dynaferry.reporting import Reporter, UniqueNotes
-from dynaferry.runtime import Runtime
+from dynaferry.runtime.ratelimit.limiter import RateLimiter, consumed_units
+from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.commands import EXPRESSIONS
 from dynaferry.spec.ends import table_address
 

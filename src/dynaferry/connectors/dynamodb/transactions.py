@@ -12,7 +12,7 @@ import msgspec
 from dynaferry.aws.client import backoff
 from dynaferry.aws.errors import AwsError, ThrottledError
 from dynaferry.aws.tables import Table
-from dynaferry.concurrency import Coalescer
+from dynaferry.base.concurrency import Coalescer
 from dynaferry.connectors.dynamodb.actions import Action
 from dynaferry.connectors.dynamodb.attempts import (
     LAST_LANDING_SECONDS,

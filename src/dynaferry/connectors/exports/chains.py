@@ -4,10 +4,10 @@ import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.base.options import Read
 from dynaferry.connectors.exports.folders import Export, moment
 from dynaferry.connectors.files.listing import some_paths
-from dynaferry.errors import DynaferryError, quoted
-from dynaferry.options import Read
 from dynaferry.spec.times import last_moment_of
 
 _CLOCKS_DIFFER_SECONDS = 3600

@@ -9,16 +9,16 @@ from typing import BinaryIO
 
 import msgspec
 
-from dynaferry.errors import DynaferryError
+from dynaferry.aws.storage.base import File, Store
+from dynaferry.aws.storage.compression import decompressed
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.options import Format
 from dynaferry.formats.batcher import Run, batched
-from dynaferry.formats.json_reader import read_json
+from dynaferry.formats.json.reader import read_json
 from dynaferry.formats.manifests import DataFile, Summary, checksum, new_md5
 from dynaferry.formats.reading import MAX_RECORD_BYTES, EmptyInputError, Input
 from dynaferry.model.batches import NO_ITEM, Batch, ChangeEvents, RawItems
-from dynaferry.options import Format
 from dynaferry.state.folder import scratch_file
-from dynaferry.storage.base import File, Store
-from dynaferry.storage.compression import decompressed
 
 _BLOCK_BYTES = 1 << 18
 
@@ -82,7 +82,7 @@ def read_data(
 
 def _batches(source: Input, summary: Summary) -> Iterator[Batch]:
     if summary.output_format == "ION":
-        from dynaferry.formats.ion_reader import read_ion
+        from dynaferry.formats.ion.reader import read_ion
 
         return read_ion(source)
     return (

@@ -4,6 +4,9 @@ import posixpath
 from datetime import datetime
 
 from dynaferry.aws.errors import AwsError
+from dynaferry.aws.storage.base import Store
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.options import Read
 from dynaferry.connectors.exports.chains import Chain, choose_chain, chosen_by, latest_moment
 from dynaferry.connectors.exports.folders import (
     IN_EXPORT,
@@ -17,10 +20,7 @@ from dynaferry.connectors.exports.folders import (
 )
 from dynaferry.connectors.exports.runs import expected_tables, missed_by_last_run
 from dynaferry.connectors.files.listing import Listing, some_paths
-from dynaferry.errors import DynaferryError
 from dynaferry.formats import manifests
-from dynaferry.options import Read
-from dynaferry.storage.base import Store
 
 
 def find_exports(store: Store, listing: Listing, read: Read | None) -> Chain | None:

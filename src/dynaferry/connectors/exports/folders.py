@@ -12,10 +12,10 @@ from typing import TypeVar
 
 import msgspec
 
-from dynaferry.errors import DynaferryError
+from dynaferry.aws.storage.base import File, Store, read_whole
+from dynaferry.base.errors import DynaferryError
 from dynaferry.formats import manifests
 from dynaferry.formats.manifests import DataFile, Details, Summary
-from dynaferry.storage.base import File, Store, read_whole
 
 T = TypeVar("T")
 U = TypeVar("U")

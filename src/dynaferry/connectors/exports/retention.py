@@ -6,12 +6,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import partial
 
+from dynaferry.aws.storage.base import Store
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.wording import counted
 from dynaferry.connectors.exports.folders import Export, ExportFolders
 from dynaferry.connectors.exports.runs import spent_runs
-from dynaferry.errors import DynaferryError
 from dynaferry.formats import manifests
-from dynaferry.storage.base import Store
-from dynaferry.wording import counted
 
 # What a backup writes. Anything else in its folder is the user's.
 _OUR_FILE = re.compile(

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import msgspec
 
+from dynaferry.aws.storage.base import File, Store, read_whole
+from dynaferry.base.errors import DynaferryError
 from dynaferry.connectors.exports.folders import Export, moment
-from dynaferry.errors import DynaferryError
 from dynaferry.formats import manifests
-from dynaferry.storage.base import File, Store, read_whole
 
 VERSION = 1
 _PATH = re.compile(rf"(.*{manifests.ROOT}/runs/)([0-9]{{14}})-([0-9a-f]{{12}})\.json")

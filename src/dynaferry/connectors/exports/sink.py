@@ -10,20 +10,20 @@ from typing import Any
 import msgspec
 
 from dynaferry.aws.errors import AwsError
+from dynaferry.aws.storage.base import Store
+from dynaferry.aws.storage.compression import compressed
+from dynaferry.aws.storage.streams import writing_to
+from dynaferry.base.errors import ChangedError
 from dynaferry.connectors.exports.data_files import matches
 from dynaferry.connectors.files.sink import render
 from dynaferry.connectors.files.spool import Spool
 from dynaferry.connectors.sink import ImmediateSink
-from dynaferry.errors import ChangedError
 from dynaferry.formats import manifests
 from dynaferry.formats.manifests import DataFile, Details, Summary, checksum, new_md5
 from dynaferry.formats.registry import writer_for
 from dynaferry.formats.writing import Blocks, Output
 from dynaferry.model.writes import Outcome, WriteBatch
 from dynaferry.state.jobs import JobState
-from dynaferry.storage.base import Store
-from dynaferry.storage.compression import compressed
-from dynaferry.storage.streams import writing_to
 
 # Before compression. Only one file's items wait on this machine at a time.
 FILE_BYTES = 128 << 20

@@ -10,13 +10,15 @@ from typing import Any
 
 import msgspec
 
-from dynaferry.catalog import FORMATS, load
-from dynaferry.concurrency import Threaded
+from dynaferry.aws.storage.base import Store, confirm_files
+from dynaferry.base.catalog import FORMATS, load
+from dynaferry.base.concurrency import Threaded
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.reporting import Reporter
 from dynaferry.connectors.exports.chains import Chain
 from dynaferry.connectors.exports.data_files import check, read_data
 from dynaferry.connectors.exports.folders import locate_data
 from dynaferry.connectors.source import Content, SourceInfo, SourceRequest, skipping
-from dynaferry.errors import DynaferryError
 from dynaferry.formats.batcher import batched
 from dynaferry.model.batches import (
     Batch,
@@ -27,11 +29,9 @@ from dynaferry.model.batches import (
 )
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.values import Item, normalised
-from dynaferry.ratelimit.limiter import RateLimiter
-from dynaferry.reporting import Reporter
-from dynaferry.runtime import Runtime
+from dynaferry.runtime.ratelimit.limiter import RateLimiter
+from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.identity import digest_of
-from dynaferry.storage.base import Store, confirm_files
 
 _FILES_AT_ONCE = 16
 _CHANGED = "changed"

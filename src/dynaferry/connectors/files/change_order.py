@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.connectors.files.listing import some_paths
-from dynaferry.errors import DynaferryError, quoted
-from dynaferry.formats.change_records import ChangeRecords, Stamp
+from dynaferry.formats.json.change_records import ChangeRecords, Stamp
 from dynaferry.model.batches import BATCH_BYTES, BATCH_RECORDS, NO_ITEM, ChangeEvent, Unreadable
 from dynaferry.model.values import normalised_item, plain_json
 

@@ -5,8 +5,8 @@ from typing import BinaryIO
 
 from xxhash import xxh3_128
 
-from dynaferry.storage.base import File, Store
-from dynaferry.storage.compression import decompressed
+from dynaferry.aws.storage.base import File, Store
+from dynaferry.aws.storage.compression import decompressed
 
 
 def _of_bytes(stream: BinaryIO) -> str:

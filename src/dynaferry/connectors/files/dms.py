@@ -4,13 +4,13 @@ import re
 from dataclasses import replace
 from posixpath import dirname
 
+from dynaferry.aws.storage.base import File
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.options import Format
 from dynaferry.connectors.source import SourceRequest
-from dynaferry.errors import DynaferryError
 from dynaferry.model.batches import Batch
 from dynaferry.model.conditions import names_in
 from dynaferry.model.where import parse_where
-from dynaferry.options import Format
-from dynaferry.storage.base import File
 
 _FULL_LOAD = re.compile(r"(?:.*/)?LOAD[0-9A-F_]+\.(?:csv|parquet)(?:\.\w+)?")
 _CHANGES = re.compile(r"(?:.*/)?([0-9]{8}-[0-9]{9,10})\.(?:csv|parquet)(?:\.\w+)?")

@@ -5,9 +5,9 @@ import re
 
 import msgspec
 
+from dynaferry.aws.storage.base import File, Store, read_whole
+from dynaferry.base.errors import DynaferryError
 from dynaferry.connectors.files.listing import some_paths
-from dynaferry.errors import DynaferryError
-from dynaferry.storage.base import File, Store, read_whole
 
 _SIGNATURE = re.compile(rb'"name"\s*:\s*"DynamoDB-export"')
 

@@ -4,8 +4,8 @@ import re
 from itertools import takewhile
 from urllib.parse import unquote
 
+from dynaferry.aws.storage.base import File
 from dynaferry.connectors.files.listing import Listing
-from dynaferry.storage.base import File
 
 _PARTITION = re.compile(r"([^=]+)=([^=]*)")
 MISSING = "__HIVE_DEFAULT_PARTITION__"

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from dynaferry.aws.errors import AwsError
+from dynaferry.aws.storage.base import File, Store
+from dynaferry.base.errors import DynaferryError
 from dynaferry.connectors.files.hive import without_partitions
 from dynaferry.connectors.files.listing import Listing
-from dynaferry.errors import DynaferryError
 from dynaferry.formats.registry import format_by_name
-from dynaferry.storage.base import File, Store
 
 # How many folders are searched for a log that the source leaves out, and how far into each log.
 _SEARCHED_FOLDERS = 10

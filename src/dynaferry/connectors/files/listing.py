@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dynaferry.aws.errors import AwsError
-from dynaferry.errors import DynaferryError
+from dynaferry.aws.storage.base import File, Store
+from dynaferry.base.errors import DynaferryError
 from dynaferry.spec import ends
-from dynaferry.storage.base import File, Store
 
 _WILDCARD = re.compile(r"[*?\[]")
 

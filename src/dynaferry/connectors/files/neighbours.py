@@ -7,7 +7,7 @@ from itertools import islice, takewhile
 from typing import BinaryIO
 
 from dynaferry.aws.errors import AwsError
-from dynaferry.storage.base import File, Store
+from dynaferry.aws.storage.base import File, Store
 
 # The last by name, which with a date in it are the newest.
 _FILES, _FOLDERS = 20, 3

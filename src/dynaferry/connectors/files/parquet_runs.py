@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from dynaferry.aws.storage.base import Store
+from dynaferry.base.errors import DynaferryError
 from dynaferry.connectors.files.hive import without_partitions
 from dynaferry.connectors.files.listing import Listing
-from dynaferry.errors import DynaferryError
-from dynaferry.storage.base import Store
 
 # Written last. Spark and Hadoop wait for this name. It is empty, or polars would not pass over it.
 SUCCESS = "_SUCCESS"

@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dynaferry.arrow.observed import ObservedItems
-from dynaferry.arrow.parsing import Observer, read_parsed
+from dynaferry.base.errors import DynaferryError
 from dynaferry.connectors.files.spool import Spool
-from dynaferry.errors import DynaferryError
+from dynaferry.formats.arrow.observed import ObservedItems
+from dynaferry.formats.arrow.parsing import Observer, read_parsed
 from dynaferry.model.batches import BATCH_BYTES
 
 

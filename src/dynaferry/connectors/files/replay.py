@@ -8,12 +8,12 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any, TypeVar
 
+from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.base.reporting import Progress, Reporter
 from dynaferry.connectors.files.change_order import ChangeOrder
 from dynaferry.connectors.source import BlockingSource, Source, SourceRequest
-from dynaferry.errors import DynaferryError, quoted
-from dynaferry.formats.change_records import ChangeRecords
+from dynaferry.formats.json.change_records import ChangeRecords
 from dynaferry.model.batches import Batch, ChangeEvents, Omissions, Position
-from dynaferry.reporting import Progress, Reporter
 
 T = TypeVar("T")
 

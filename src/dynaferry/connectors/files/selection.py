@@ -6,17 +6,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
 from dynaferry.aws.definitions import Definition
+from dynaferry.aws.storage.base import File, Store, read_whole
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.reporting import Reporter
 from dynaferry.connectors.files.emr_exports import is_manifest, listed_files
 from dynaferry.connectors.files.hive import partition_of
 from dynaferry.connectors.files.lake_tables import refuse_lake_tables
 from dynaferry.connectors.files.listing import Listing, some_paths
 from dynaferry.connectors.files.parquet_runs import STAGED, part_of_a_run, refuse_unfinished_run
-from dynaferry.errors import DynaferryError
 from dynaferry.formats.manifests import ROOT
 from dynaferry.formats.registry import format_by_name
 from dynaferry.model.keys import KeySchema
-from dynaferry.reporting import Reporter
-from dynaferry.storage.base import File, Store, read_whole
 
 # What Hadoop, Spark, Athena, macOS and Excel leave beside data.
 _MARKER = re.compile(

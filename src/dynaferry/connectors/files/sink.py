@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from dynaferry.catalog import FORMATS, load
+from dynaferry.aws.storage.base import ExistsError, Store
+from dynaferry.aws.storage.compression import compressed, split_compression
+from dynaferry.aws.storage.streams import StandardOutput, writing_to
+from dynaferry.base.catalog import FORMATS, load
 from dynaferry.connectors.files.spool import Spool
 from dynaferry.connectors.sink import ImmediateSink
 from dynaferry.formats.registry import writer_for
 from dynaferry.formats.writing import Blocks, Output
 from dynaferry.model.writes import Outcome, WriteBatch
 from dynaferry.state.jobs import JobState
-from dynaferry.storage.base import ExistsError, Store
-from dynaferry.storage.compression import compressed, split_compression
-from dynaferry.storage.streams import StandardOutput, writing_to
 
 
 async def render(write: Callable[[Blocks], Any], spool: Spool) -> Any:

@@ -9,7 +9,9 @@ from functools import cache
 from pathlib import PurePosixPath
 from typing import BinaryIO
 
-from dynaferry.catalog import FORMATS, load
+from dynaferry.aws.storage.base import File, Store, confirm_files
+from dynaferry.base.catalog import FORMATS, load
+from dynaferry.base.reporting import Reporter
 from dynaferry.connectors.files.content import file_digest
 from dynaferry.connectors.files.dms import DmsFiles
 from dynaferry.connectors.files.listing import Listing
@@ -23,17 +25,15 @@ from dynaferry.connectors.source import (
     SourceRequest,
     skipping,
 )
-from dynaferry.formats.json_constants import CONSTANTS
+from dynaferry.formats.json.constants import CONSTANTS
 from dynaferry.formats.partitions import with_partition
 from dynaferry.formats.reading import EmptyInputError, Input
 from dynaferry.formats.registry import Reader, format_by_name, read_file
 from dynaferry.formats.rejects import digest_of_origins
 from dynaferry.model.batches import Batch, Items, Position
 from dynaferry.model.keys import KeySchema
-from dynaferry.reporting import Reporter
 from dynaferry.spec.identity import digest_of
 from dynaferry.state.folder import scratch_file
-from dynaferry.storage.base import File, Store, confirm_files
 
 # How many files have their first rows checked before anything is written.
 _CHECKED_FILES = 100

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from dynaferry.arrow.observed import ObservedItems
+from dynaferry.aws.storage.compression import zstd
+from dynaferry.formats.arrow.observed import ObservedItems
 from dynaferry.model.batches import BATCH_BYTES
 from dynaferry.state.append_file import AppendFile
-from dynaferry.storage.compression import zstd
 
 
 class Spool(AppendFile):

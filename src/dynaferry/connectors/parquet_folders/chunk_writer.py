@@ -4,11 +4,11 @@ import asyncio
 import io
 from collections.abc import Iterator
 
-from dynaferry.arrow.layout import Layout
-from dynaferry.arrow.observed import ObservedItems
-from dynaferry.arrow.parsing import observe
 from dynaferry.connectors.files.spool import blocks_in
-from dynaferry.formats.parquet_writer import write_blocks
+from dynaferry.formats.arrow.layout import Layout
+from dynaferry.formats.arrow.observed import ObservedItems
+from dynaferry.formats.arrow.parsing import observe
+from dynaferry.formats.parquet.writer import write_blocks
 
 
 class ChunkWriter:

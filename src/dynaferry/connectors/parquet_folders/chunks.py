@@ -8,10 +8,10 @@ from urllib.parse import quote
 
 import msgspec
 
-from dynaferry.codec.attributes import raw_attributes
+from dynaferry.base.errors import ChangedError
 from dynaferry.connectors.files.hive import MISSING
 from dynaferry.connectors.files.spool import frame_of
-from dynaferry.errors import ChangedError
+from dynaferry.model.codec.attributes import raw_attributes
 from dynaferry.model.numbers import canonical
 from dynaferry.model.values import Item, Value
 from dynaferry.state.folder import open_private

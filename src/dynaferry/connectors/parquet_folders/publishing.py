@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from dynaferry.aws.storage.base import Store
+from dynaferry.aws.storage.s3 import S3Store
+from dynaferry.base.durable_files import publish, sync_folder
+from dynaferry.base.errors import DynaferryError
 from dynaferry.connectors.files.parquet_runs import STAGED, SUCCESS, Run, run_of, runs_in
-from dynaferry.durable_files import publish, sync_folder
-from dynaferry.errors import DynaferryError
 from dynaferry.spec.identity import digest_of
 from dynaferry.state.folder_id import state_folder_id
 from dynaferry.state.jobs import JobState
-from dynaferry.storage.base import Store
-from dynaferry.storage.s3 import S3Store
 
 _NIGHTLY = "For a run each night, put a date in the folder's name, as in orders/dt=%F/."
 _COPIES_AT_ONCE = 32

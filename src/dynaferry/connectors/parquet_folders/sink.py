@@ -10,10 +10,9 @@ from typing import Any
 
 import msgspec
 
-from dynaferry.arrow.choice import sql_name, unique_name
-from dynaferry.arrow.layout import Layout
-from dynaferry.arrow.observed import ObservedItems
-from dynaferry.concurrency import all_of
+from dynaferry.base.concurrency import all_of
+from dynaferry.base.errors import quoted
+from dynaferry.base.wording import counted
 from dynaferry.connectors.files.hive import MISSING, without_partitions
 from dynaferry.connectors.files.sink import render
 from dynaferry.connectors.files.spool import Spool
@@ -21,14 +20,15 @@ from dynaferry.connectors.parquet_folders.chunk_writer import ChunkWriter
 from dynaferry.connectors.parquet_folders.chunks import Chunk, Partition, Partitioner, into_chunks
 from dynaferry.connectors.parquet_folders.publishing import Folder
 from dynaferry.connectors.sink import ImmediateSink
-from dynaferry.errors import quoted
-from dynaferry.formats.athena import athena_ddl
-from dynaferry.formats.parquet_writer import choose_layout, note_overflow
+from dynaferry.formats.arrow.choice import sql_name, unique_name
+from dynaferry.formats.arrow.layout import Layout
+from dynaferry.formats.arrow.observed import ObservedItems
+from dynaferry.formats.parquet.athena import athena_ddl
+from dynaferry.formats.parquet.writer import choose_layout, note_overflow
 from dynaferry.formats.writing import Output
 from dynaferry.model.writes import Outcome, WriteBatch
+from dynaferry.runtime.workers.group import WorkerGroup
 from dynaferry.state.jobs import JobState
-from dynaferry.wording import counted
-from dynaferry.workers.group import WorkerGroup
 
 # Of items as DynamoDB JSON. A worker holds one chunk, compressed, and its file.
 FILE_BYTES = 256 << 20

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple, Protocol
 
-from dynaferry.catalog import DATABASES, load
-from dynaferry.errors import BadRecordError
-from dynaferry.extras import needs_extra
+from dynaferry.base.catalog import DATABASES, load
+from dynaferry.base.errors import BadRecordError
+from dynaferry.base.extras import needs_extra
 from dynaferry.model.casts import cast_to
 from dynaferry.model.dates import iso_duration
 from dynaferry.model.numbers import number, whole_number

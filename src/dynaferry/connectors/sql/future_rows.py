@@ -8,9 +8,9 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
+from dynaferry.base.errors import DynaferryError
 from dynaferry.connectors.sql.database import Unfit, UtcTime
 from dynaferry.connectors.sql.order_key import MOST_TIES, OrderKey, Rows
-from dynaferry.errors import DynaferryError
 
 _CLOCKS_DIFFER = timedelta(minutes=1)
 # A time with no zone may be local time, and no zone is further ahead of UTC than this.

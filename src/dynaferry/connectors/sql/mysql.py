@@ -16,6 +16,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import pymysql
 from pymysql.constants import CLIENT, ER, FIELD_TYPE, FLAG
 
+from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.connectors.sql.database import (
     Fetch,
     JsonText,
@@ -35,7 +36,6 @@ from dynaferry.connectors.sql.mysql_floats import (
     shortest,
     vector_numbers,
 )
-from dynaferry.errors import DynaferryError, quoted
 from dynaferry.model.values import from_base64
 
 _SETTINGS = ("unix_socket", "ssl_mode", "ssl_ca", "ssl_cert", "ssl_key", "password")

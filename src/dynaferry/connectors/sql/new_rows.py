@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.connectors.sql.database import Database, Saved, Select, UtcTime
 from dynaferry.connectors.sql.future_rows import FutureRows
 from dynaferry.connectors.sql.order_key import MOST_TIES, OrderKey, Rows, fetched_from
-from dynaferry.errors import DynaferryError, quoted
 from dynaferry.model.batches import Position
 from dynaferry.model.watermarks import Watermark
 from dynaferry.spec.identity import digest_of

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
+from dynaferry.base.errors import ChangedError, DynaferryError, quoted
 from dynaferry.connectors.sql.database import Database, Fetch, KeyColumn, Saved, Select
-from dynaferry.errors import ChangedError, DynaferryError, quoted
 from dynaferry.model.batches import BATCH_RECORDS
 from dynaferry.model.values import to_base64
 

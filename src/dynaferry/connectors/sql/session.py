@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.extras import install_command
+from dynaferry.base.redaction import Redactor, without_password
 from dynaferry.connectors.sql.database import Database, TypeMapping, connect
-from dynaferry.errors import DynaferryError
-from dynaferry.extras import install_command
-from dynaferry.redaction import Redactor, without_password
 
 # A driver would take only a part of such a password, and the rest for a host or a setting.
 _UNENCODED_PASSWORD = re.compile(

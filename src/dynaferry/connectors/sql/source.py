@@ -8,19 +8,19 @@ from typing import Any
 
 import msgspec
 
+from dynaferry.base.errors import BadRecordError, ChangedError, DynaferryError, quoted
+from dynaferry.base.options import Read
+from dynaferry.base.redaction import without_password
 from dynaferry.connectors.source import BlockingSource, SourceInfo
 from dynaferry.connectors.sql.database import Database, Saved, Select, TypeMapping, to_value
 from dynaferry.connectors.sql.new_rows import Doubtful, NewRows, Piece, watermark_in
 from dynaferry.connectors.sql.order_key import OrderKey, Rows, fetched_from
 from dynaferry.connectors.sql.session import session
-from dynaferry.errors import BadRecordError, ChangedError, DynaferryError, quoted
 from dynaferry.model.batches import Batch, Items, Position, Unreadable
 from dynaferry.model.numbers import number
 from dynaferry.model.shaper import Cells, SqlRow
 from dynaferry.model.values import Value, in_attribute
 from dynaferry.model.watermarks import Start, Watermark
-from dynaferry.options import Read
-from dynaferry.redaction import without_password
 from dynaferry.spec.identity import digest_of
 
 # A position of version 1 ends after its key. Versions 1 and 2 are of jobs with the legacy mapping.

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from dynaferry.base.errors import DynaferryError
 from dynaferry.connectors.sql.database import Fetch, JsonText, KeyColumn, Saved, Select, TypeMapping
-from dynaferry.errors import DynaferryError
 from dynaferry.model.values import from_base64
 
 

@@ -1,0 +1,78 @@
+"""The seam between formats and the places that hold files."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import BinaryIO, Protocol
+
+from dynaferry.base.errors import ChangedError, DynaferryError
+
+
+@dataclass(frozen=True)
+class File:
+    """A file as it was when it was listed."""
+
+    path: str
+    # `None` for a pipe.
+    size: int | None
+    # Changes when the content does.
+    version: str = ""
+
+
+class ExistsError(DynaferryError):
+    """A file is in the way of one that may not replace it."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(f"{path} exists. Give --overwrite to replace it, or choose another name.")
+
+
+class Store(Protocol):
+    """A place that holds files. Paths use `/`, and every method blocks."""
+
+    # Whether it is reached through AWS, and so uses a job's connection options.
+    remote: bool
+
+    def absolute(self, path: str) -> str:
+        """The path in a form that does not depend on the working folder."""
+
+    def find(self, path: str) -> File | None:
+        """The file at this path. A folder is not a file."""
+
+    def under(self, folder: str) -> Iterator[File]:
+        """Every file in the folder, at any depth."""
+
+    def entries(self, folder: str) -> tuple[list[File], list[str]]:
+        """The files and the folders that are directly in it."""
+
+    def matching(self, pattern: str) -> Iterator[File]:
+        """Every file that matches the glob."""
+
+    def open(self, file: File) -> BinaryIO:
+        """Seekable, unless the file is a pipe."""
+
+    def check_writable(self, path: str) -> None:
+        """Raise now what `create` would raise at the end of a long job."""
+
+    def create(
+        self, path: str, writer: str, replace: bool = True
+    ) -> AbstractContextManager[BinaryIO]:
+        """The file appears, or replaces an older one, only when the block ends well.
+
+        Without `replace`, a file that is there by then stays, and `ExistsError` is raised.
+        What a killed run of the same `writer` left behind is cleared away.
+        """
+
+    def remove(self, paths: list[str]) -> None:
+        """Remove these files, in order. One that is gone already is no error."""
+
+
+def confirm_files(store: Store, files: Iterable[File]) -> None:
+    """Raises unless each file is as it was when it was listed."""
+    for file in files:
+        if file.size is not None and store.find(file.path) != file:
+            raise ChangedError(f"{file.path} was changed or removed while the job ran.")
+
+
+def read_whole(store: Store, file: File) -> bytes:
+    with store.open(file) as stream:
+        return stream.read()

@@ -1,0 +1,130 @@
+"""Files on this machine, and standard input."""
+
+import glob
+import os
+import secrets
+import shutil
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from dynaferry.aws.storage.base import ExistsError, File
+from dynaferry.base.durable_files import make_folder, sync_folder
+from dynaferry.base.errors import DynaferryError
+
+
+class LocalStore:
+    """The `Store` for this machine's files."""
+
+    remote = False
+
+    def absolute(self, path: str) -> str:
+        return path if path == "-" else Path(path).resolve().as_posix()
+
+    def find(self, path: str) -> File | None:
+        if path == "-":
+            return File(path, None)
+        try:
+            status = Path(path).stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        if stat.S_ISDIR(status.st_mode):
+            return None
+        size = status.st_size if stat.S_ISREG(status.st_mode) else None
+        return File(Path(path).as_posix(), size, str(status.st_mtime_ns))
+
+    def under(self, folder: str) -> Iterator[File]:
+        if not Path(folder).is_dir():
+            return
+        # A folder that cannot be listed must not pass for an empty one.
+        for parent, _, names in os.walk(folder, onerror=_raise, followlinks=True):
+            yield from filter(None, (self._listed(str(Path(parent, name))) for name in names))
+
+    def entries(self, folder: str) -> tuple[list[File], list[str]]:
+        _, folders, names = next(os.walk(folder), (folder, [], []))
+        files = filter(None, (self.find(f"{folder}/{name}") for name in names))
+        return list(files), [f"{folder}/{name}" for name in folders]
+
+    def matching(self, pattern: str) -> Iterator[File]:
+        return filter(None, map(self._listed, glob.iglob(pattern, recursive=True)))  # noqa: PTH207
+
+    def open(self, file: File) -> BinaryIO:
+        return (
+            os.fdopen(os.dup(sys.stdin.fileno()), "rb")
+            if file.path == "-"
+            else Path(file.path).open("rb")
+        )
+
+    def check_writable(self, path: str) -> None:
+        target = Path(path).resolve()
+        if target.exists() and not target.is_file():
+            raise DynaferryError(
+                f"{path} is not a regular file. Use - for a pipe, or end a folder with /."
+            )
+        folder = next(parent for parent in target.parents if parent.exists())
+        if not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise DynaferryError(
+                f"{folder} is not a folder that you can write to. Choose another target."
+            )
+
+    @contextmanager
+    def create(self, path: str, writer: str, replace: bool = True) -> Iterator[BinaryIO]:
+        target = Path(path).resolve()
+        make_folder(target.parent)
+        # A name of its own, as the same job may be running with another state folder.
+        partial = target.with_name(f".dynaferry-{writer}.{secrets.token_hex(4)}.partial")
+        try:
+            for stale in target.parent.glob(f".dynaferry-{writer}.*partial"):
+                stale.unlink(missing_ok=True)
+            with partial.open("wb") as stream:
+                if target.exists():
+                    shutil.copymode(target, partial)
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            if not partial.exists():
+                raise DynaferryError(
+                    f"{path} could not be written: {partial.name} was removed, as happens when "
+                    "the same job runs twice at once. Let the other run end."
+                )
+            if replace:
+                partial.replace(target)
+            elif not _move_if_absent(partial, target):
+                raise ExistsError(path)
+            sync_folder(target.parent)
+        except OSError as error:
+            raise DynaferryError(
+                f"{path} could not be written: {error.strerror}. Free some space, or check the "
+                "folder."
+            ) from error
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def remove(self, paths: list[str]) -> None:
+        for path in map(Path, paths):
+            path.unlink(missing_ok=True)
+            # As on S3, where a folder goes with its last file.
+            with suppress(OSError):
+                path.parent.rmdir()
+
+    def _listed(self, path: str) -> File | None:
+        """A link to nothing is listed too, so that its file is not left out unnoticed."""
+        return self.find(path) if Path(path).exists() else File(Path(path).as_posix(), 0)
+
+
+def _move_if_absent(partial: Path, target: Path) -> bool:
+    try:
+        os.link(partial, target)
+    except OSError:
+        if target.exists():
+            return False
+        # Some file systems have no hard links.
+        partial.replace(target)
+    return True
+
+
+def _raise(error: OSError) -> None:
+    raise error

@@ -1,0 +1,116 @@
+"""How a job tells its user what is going on."""
+
+import getpass
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from dynaferry.base.redaction import Redactor
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a job has come. `fraction` is from 0 to 1, if the size is known."""
+
+    phase: str
+    records: int
+    fraction: float | None = None
+    detail: str = ""
+    # In a job of many tables: that of each one that is running, by its name.
+    tables: Mapping[str, "Progress"] = field(default_factory=dict, hash=False)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+class Reporter:
+    """Receives messages and progress. This one logs to `dynaferry`; subclass it to show them
+    elsewhere.
+    """
+
+    def note(self, message: str) -> None:
+        """Called with each message for the user, from any thread."""
+        logging.getLogger("dynaferry").info("%s", message)
+
+    def progress(self, progress: Progress) -> None:
+        """Called a few times a second while a job runs."""
+
+    def confirm(self, question: str) -> bool:
+        """Called before a delete by condition, from any thread. False refuses the job."""
+        return True
+
+    def ask(self, question: str) -> str:
+        """Called for an MFA code, on a thread of its own. Raises `EOFError` if none can come."""
+        return getpass.getpass(f"{question} ")
+
+
+class BufferedNotes(Reporter):
+    """Keeps notes back until `release`, so that the limits that apply can be said first."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
+        self._buffered: list[str] | None = []
+
+    def note(self, message: str) -> None:
+        if self._buffered is None:
+            self._reporter.note(message)
+        else:
+            self._buffered.append(message)
+
+    def progress(self, progress: Progress) -> None:
+        self._reporter.progress(progress)
+
+    def confirm(self, question: str) -> bool:
+        self.release()
+        return self._reporter.confirm(question)
+
+    def ask(self, question: str) -> str:
+        return self._reporter.ask(question)
+
+    def release(self, first: Sequence[str] = ()) -> None:
+        buffered, self._buffered = self._buffered or [], None
+        for message in (*first, *buffered):
+            self._reporter.note(message)
+
+
+class RedactedNotes(Reporter):
+    """Passes notes on without the passwords that the job was given."""
+
+    def __init__(self, reporter: Reporter, redact: Redactor) -> None:
+        self._reporter = reporter
+        self._redact = redact
+
+    def note(self, message: str) -> None:
+        self._reporter.note(self._redact(message))
+
+    def confirm(self, question: str) -> bool:
+        return self._reporter.confirm(self._redact(question))
+
+    def ask(self, question: str) -> str:
+        return self._reporter.ask(question)
+
+    def progress(self, progress: Progress) -> None:
+        self._reporter.progress(progress)
+
+
+class UniqueNotes(Reporter):
+    """Passes each note on once. A source may be read twice, or on several workers."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
+        self._seen: set[str] = set()
+
+    def note(self, message: str) -> None:
+        if message not in self._seen:
+            self._seen.add(message)
+            self._reporter.note(message)
+
+
+class SilentReporter(Reporter):
+    """Drops every message."""
+
+    def note(self, message: str) -> None:
+        pass

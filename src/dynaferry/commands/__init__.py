@@ -1,0 +1,1 @@
+"""Each command has a folder here, with all that only it uses."""

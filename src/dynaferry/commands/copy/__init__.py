@@ -1,0 +1,1 @@
+"""`copy`: moving any source into any target, once."""

@@ -1,0 +1,60 @@
+"""`--via-export`: reading an export of a table in the place of the table."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from dynaferry.base.options import Export, Read
+from dynaferry.base.reporting import Reporter
+from dynaferry.connectors.registry import open_source
+from dynaferry.connectors.source import Source, SourceInfo, SourceRequest
+from dynaferry.engine.checks.conditions import check_conditions
+from dynaferry.engine.checks.names import check_columns
+from dynaferry.engine.checks.survey import Survey
+from dynaferry.engine.encoding.plan import check_live_table
+from dynaferry.engine.runner.sources import note_paths_elsewhere
+from dynaferry.engine.runner.steps import Steps
+from dynaferry.model.shaper import Shaper
+from dynaferry.spec.job import JobSpec
+
+
+async def exported_source(steps: Steps[Any], source: Source, request: SourceRequest) -> Source:
+    """Export the source's table, and open the export in its place."""
+    from dynaferry.commands.export_import.exports import run_export
+
+    spec = steps.spec
+    if source.info.of_rejects:
+        return source
+    table, url = source.info.table, request.read.via_export
+    assert table is not None
+    assert url is not None
+    (status,) = await run_export(
+        table,
+        url,
+        store=steps.runtime.s3(request.connection),
+        options=Export(),
+        read=request.read,
+        job=steps.state,
+        reporter=steps.reporter,
+    )
+    steps.reporter.note(f"Reading the export at {status.location}, which stays there.")
+    request = replace(request, end=status.location, read=Read(), inspect=True)
+    export = await steps.resources.enter_async_context(
+        open_source(request, steps.runtime, steps.reporter)
+    )
+    # The table gave no sample, as that would take read capacity.
+    note_paths_elsewhere(export, spec)
+    # After a resume, the checks are made again only if they may not have been passed.
+    resumes = steps.state.checkpoint().counts.read > 0
+    survey = Survey(export, spec.pace, steps.reporter, resumes)
+    await survey.check(spec.shape, partial(_check, spec))
+    return export
+
+
+def _check(spec: JobSpec, info: SourceInfo, reporter: Reporter) -> None:
+    if spec.command == "sync":
+        check_live_table(info, reporter, spec.shape)
+    else:
+        shaper = Shaper(spec.shape, None)
+        check_columns(info, shaper, reporter)
+        check_conditions(info, shaper, reporter, deletes=spec.write.mode == "delete")

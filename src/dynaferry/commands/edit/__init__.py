@@ -1,0 +1,1 @@
+"""`update` and `delete`: changing a table's own items."""

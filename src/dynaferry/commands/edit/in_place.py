@@ -1,0 +1,142 @@
+"""What a job with the same table at both ends may be asked to do."""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from dynaferry.aws.tables import Table
+from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.base.options import Read, Shape, non_defaults
+from dynaferry.base.reporting import Reporter
+from dynaferry.connectors.dynamodb.source import TableSource
+from dynaferry.connectors.source import SourceInfo
+from dynaferry.engine.checks.names import source_names
+from dynaferry.engine.checks.survey import Survey
+from dynaferry.engine.checks.witnesses import read_on_for
+from dynaferry.engine.pipeline.pipeline import Feed
+from dynaferry.model.batches import Position
+from dynaferry.model.updates import UpdateExpression
+from dynaferry.model.writes import WriteBatch
+from dynaferry.runtime.runtime import Runtime
+from dynaferry.spec.job import JobSpec
+from dynaferry.state.quotas import Quota
+
+_EDITS = {"types", "mask", "set", "rename", "select", "drop", "transform"}
+# An attribute that is written out on the left of <>, and not given as a #name.
+_UNEQUAL_NAME = re.compile(r"(?<![#:.\w])([A-Za-z]\w*)\s*<>")
+
+
+def check_in_place(spec: JobSpec, table: Table) -> None:
+    write, read, shape = spec.write, spec.read, spec.shape
+    if spec.command == "copy" and write.mode == "replace" and write.update_expression is None:
+        # A copy that was meant for another account would otherwise edit the original.
+        raise DynaferryError(
+            f"{table} is both source and target. To change its items, use `dynaferry update "
+            f"{table.name}`. If the target is elsewhere, give --to-profile or --to-region."
+        )
+    unfit = {
+        "--mode insert would write nothing": write.mode == "insert",
+        "--newer-by would compare each item with itself": write.newer_by,
+        "--verify would compare the table with itself": spec.verify,
+        "--index could miss items or give old ones; choose them with --where": read.index,
+        "--via-export would give old items": read.via_export,
+        "--eventually-consistent could pass over an item that matches": read.eventually_consistent,
+        "a dry run counts all of it, and not what is left for --resume": (
+            spec.job.dry_run and spec.job.resume
+        ),
+    }
+    for reason, given in unfit.items():
+        if given:
+            raise DynaferryError(f"{table} is both source and target, so {reason}. Leave it out.")
+    chooses = (
+        shape.where or shape.transform or read.filter_expression or read.key_condition_expression
+    )
+    if write.mode == "delete" and not chooses and not spec.all_items:
+        command = (
+            "give" if spec.command == "delete" else f"run `dynaferry delete {table.name}` with"
+        )
+        raise DynaferryError(
+            f"This would delete every item of {table}. Choose items with --where, or if all "
+            f"should go, {command} --all."
+        )
+    if chooses and spec.all_items:
+        raise DynaferryError("--all contradicts a condition. Choose one.")
+    edits = non_defaults(shape).keys() & _EDITS
+    if write.mode == "replace" and write.update_expression is None and not edits:
+        raise DynaferryError(
+            f"Nothing says how the items of {table} should change. Give --set, --rename, --drop, "
+            "--type, --mask, --transform or --update-expression."
+        )
+    if spec.command == "update" and write.update_expression is not None:
+        _check_only_values(shape, write.update_expression)
+
+
+async def check_filter_names(spec: JobSpec, table: Table, reporter: Reporter) -> None:
+    """Refuse a delete whose `--filter-expression` takes every item, for a name that none has.
+
+    The filter hides the items that have the name, so the table is read without it.
+    """
+    names = _UNEQUAL_NAME.findall(spec.read.filter_expression or "")
+
+    def check(info: SourceInfo, _: Reporter) -> None:
+        for name in (name for name in names if name not in source_names(info)):
+            read_on_for(info, name)
+            if any(batch.count for batch in info.evidence):
+                raise DynaferryError(
+                    f"No item of {table} has {quoted(name)}, and --filter-expression would delete "
+                    "items for that. Check its spelling, and if it is right, write it as a #name."
+                )
+
+    if names:
+        whole = TableSource(table, Read(), reporter)
+        await whole.take_sample()
+        await Survey(whole, spec.pace, reporter).check(Shape(), check)
+
+
+async def refuse_read_of_target(source: object, target: Table, runtime: Runtime) -> None:
+    """For a source that `dynaferry.read` has made."""
+    live_table = getattr(type(source), "live_table", None)
+    address = live_table(source) if live_table else None
+    if address and (await runtime.table(address)).id == target.id:
+        raise DynaferryError(
+            f"{target} is both what is read and the target, so the read would meet the job's own "
+            "writes. To change its items, use dynaferry.update. To add others made from them, "
+            "read them first, as with to_arrow()."
+        )
+
+
+def _check_only_values(shape: Shape, expression: str) -> None:
+    used = UpdateExpression.parse(expression, [*shape.set, *shape.types]).columns.values()
+    unused = {*shape.set, *shape.types}.difference(used)
+    if shape.rename or shape.drop or shape.select or shape.mask or shape.transform or unused:
+        raise DynaferryError(
+            "With --update-expression, only the expression changes the item, and --set and "
+            "--type only make its :values. Put the other changes in the expression, or run them "
+            "as a second job."
+        )
+
+
+async def confirm_delete(spec: JobSpec, table: Table, reporter: Reporter) -> None:
+    _, _, _, region, account, *_ = table.arn.split(":")
+    read = spec.read
+    conditions = (spec.shape.where, read.key_condition_expression, read.filter_expression)
+    condition = " AND ".join(filter(None, conditions))
+    which = "EVERY item" if spec.all_items else "the items"
+    question = f"Delete {which} of the table {table.name}, in {region}, account {account}" + (
+        f", where {condition}?" if condition else "?"
+    )
+    if not await asyncio.to_thread(reporter.confirm, question):
+        raise DynaferryError("The delete was not confirmed.")
+
+
+def within(quota: Quota, feed: Feed) -> Feed:
+    """`--limit` for an edit. The items that a killed run changed last are not there to count."""
+
+    async def limited(part: str, position: Position) -> AsyncGenerator[WriteBatch, None]:
+        async with aclosing(feed(part, position)) as pieces:
+            async for writes in pieces:
+                over = quota.take(writes.keys, in_part=True)
+                yield writes.only([at for at, key in enumerate(writes.keys) if key not in over])
+
+    return limited

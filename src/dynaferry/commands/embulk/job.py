@@ -1,0 +1,101 @@
+"""An Embulk job file, as the parts of a `JobSpec`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.options import Connection, Pace, Shape, Write
+from dynaferry.commands.embulk.filtered import FilteredInput
+from dynaferry.commands.embulk.filters import Filter, RemoveColumns, Rename, read_filters
+from dynaferry.commands.embulk.inputs import Input
+from dynaferry.commands.embulk.job_file import choice, plugin_type, read_job, section
+from dynaferry.commands.embulk.parsers import PARSERS, Parser
+from dynaferry.commands.embulk.problems import checked_apart, gathered_problems
+from dynaferry.commands.embulk.source_override import StandIn
+from dynaferry.commands.embulk.translation import Out, shape_of
+from dynaferry.spec.ends import refuse_connection_string
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbulkJob:
+    """What a job file asks for. `connection` is the target's."""
+
+    source: Any
+    target: str
+    connection: Connection
+    shape: Shape
+    write: Write
+    pace: Pace
+    stops_on_invalid_record: bool
+
+
+def read_embulk_job(path: Path, source: Any, properties: Sequence[str]) -> EmbulkJob:
+    """A `source` takes the place of the file's `in:`."""
+    document = read_job(path, with_input=source is None)
+    given = document.get("in")
+    settings = given.get("parser") if isinstance(given, dict) else None
+    is_known = isinstance(settings, dict) and str(settings.get("type")) in PARSERS
+    filters: list[Filter] = []
+    parser = None
+    with gathered_problems() as problems:
+        for name in document:
+            with checked_apart():
+                choice(name, ("in", "out", "filters", "exec"), "The section")
+        with checked_apart():
+            filters = read_filters(document.get("filters") or [])
+        # The pipeline does these two itself, unless they must take turns with others.
+        simple = [filter for filter in filters if isinstance(filter, Rename | RemoveColumns)]
+        shape, lenient = shape_of(simple if simple == filters else [])
+        if is_known:
+            with checked_apart():
+                parser = Parser(settings, stands_in=source is not None)
+        with checked_apart():
+            plugin_type(document.get("out"), ("dynamodb",), "The output plugin")
+            out = section(Out, document.get("out"), "out")
+            with checked_apart():
+                connection = out.connection(properties)
+            write, pace = out.write(), out.pace()
+        others = len(problems)
+        if source is None:
+            with checked_apart():
+                if given is None:
+                    raise DynaferryError("There is no `in:`. Add one.")
+                source = Input.of(given, properties, lenient)
+            if settings is not None and not is_known:
+                with checked_apart():
+                    plugin_type(settings, PARSERS, "The parser")
+        elif settings or lenient or simple != filters:
+            refuse_connection_string(source)
+            end = str(source) if isinstance(source, Path) else source
+            source = StandIn(end, parser, lenient, skips_parser=bool(settings) and not is_known)
+    if problems:
+        raise _refusal(path, problems, about_input=len(problems) > others)
+    if simple != filters:
+        types = {column.name: column.type for column in parser.columns} if parser else {}
+        source = FilteredInput(source, filters, types)
+    steps = [*filters, parser.options] if parser else filters
+    return EmbulkJob(
+        source=source,
+        target=f"ddb://{out.table}",
+        connection=connection,
+        shape=shape,
+        write=write,
+        pace=pace,
+        stops_on_invalid_record=any(getattr(s, "stop_on_invalid_record", False) for s in steps),
+    )
+
+
+def _refusal(path: Path, problems: Sequence[str], about_input: bool) -> DynaferryError:
+    if len(problems) == 1:
+        text = f"{path}: {problems[0]}"
+    else:
+        numbered = (f"({number}) {problem}" for number, problem in enumerate(problems, 1))
+        text = f"{path} has {len(problems)} problems. {' '.join(numbered)}"
+    if about_input:
+        text += (
+            f" A SOURCE can stand in for `in:`, as in `dynaferry run {path} SOURCE`. It is any "
+            "file, table or database URL that `dynaferry copy` reads."
+        )
+    return DynaferryError(text)

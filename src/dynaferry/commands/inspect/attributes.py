@@ -1,0 +1,120 @@
+"""Counting the types of each attribute, and of the members of maps."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+from itertools import chain
+
+from dynaferry.commands.inspect.findings import Attribute
+from dynaferry.model.values import Item, Value
+
+MOST_NAMES = 1000
+MOST_MEMBERS = 100
+_MOST_MEMBERS_IN_ALL = 5000
+_MOST_LEVELS = 4
+# A float keeps any number of so many digits.
+_FLOAT_DIGITS = 15
+
+# The values that some items have under each name.
+Columns = dict[str, list[Value]]
+
+
+@dataclass(slots=True)
+class _Node:
+    types: Counter[str] = field(default_factory=Counter)
+    # `None` once there are too many to list.
+    members: "dict[str, _Node] | None" = field(default_factory=dict)
+
+
+class Attributes:
+    """The first `MOST_NAMES` names, with exact counts. The values of later names are one count."""
+
+    def __init__(self, always: Iterable[str]) -> None:
+        """The names in `always` are counted however late they come."""
+        self._nodes = {name: _Node() for name in always}
+        self._members = 0
+        self.other_values = 0
+        # By top-level attribute: how many numbers a float would change, and the first of them.
+        self.long_numbers: dict[str, tuple[int, str]] = {}
+
+    def add(self, columns: Columns) -> None:
+        for name, values in columns.items():
+            if name not in self._nodes:
+                if len(self._nodes) >= MOST_NAMES:
+                    self.other_values += len(values)
+                    continue
+                self._nodes[name] = _Node()
+            node = self._nodes[name]
+            self._count(node, values, level=1)
+            if not node.types.keys().isdisjoint(("N", "NS", "L", "M")):
+                self._find_long_numbers(name, values)
+
+    def found(self) -> list[Attribute]:
+        """The most common first, and each map before its members."""
+        return list(_listed(self._nodes, ()))
+
+    def _count(self, node: _Node, values: list[Value], level: int) -> None:
+        node.types.update(chain.from_iterable(values))
+        if "M" not in node.types or node.members is None:
+            return
+        columns = columns_of(value["M"] for value in values if "M" in value)
+        new = len(columns.keys() - node.members.keys())
+        if new and (
+            level == _MOST_LEVELS
+            or len(node.members) + new > MOST_MEMBERS
+            or self._members + new > _MOST_MEMBERS_IN_ALL
+        ):
+            node.members = None
+            return
+        self._members += new
+        for name, inner in columns.items():
+            self._count(node.members.setdefault(name, _Node()), inner, level + 1)
+
+    def _find_long_numbers(self, name: str, values: list[Value]) -> None:
+        changed = [
+            text
+            for text in _numbers_in(values)
+            if len(text) > _FLOAT_DIGITS and Decimal(repr(float(text))) != Decimal(text)
+        ]
+        if changed:
+            count, first = self.long_numbers.get(name, (0, changed[0]))
+            self.long_numbers[name] = count + len(changed), first
+
+
+def columns_of(items: Iterable[Item]) -> Columns:
+    columns: Columns = defaultdict(list)
+    for item in items:
+        for name, value in item.items():
+            columns[name].append(value)
+    return columns
+
+
+def _numbers_in(values: list[Value]) -> list[str]:
+    """At any depth."""
+    numbers: list[str] = []
+    while values:
+        inner: list[Value] = []
+        for value in values:
+            if "N" in value:
+                numbers.append(value["N"])
+            elif "M" in value:
+                inner += value["M"].values()
+            elif "L" in value:
+                inner += value["L"]
+            elif "NS" in value:
+                numbers += value["NS"]
+        values = inner
+    return numbers
+
+
+def _listed(nodes: dict[str, _Node], parent: tuple[str, ...]) -> Iterator[Attribute]:
+    for name, node in sorted(nodes.items(), key=lambda one: (-one[1].types.total(), one[0])):
+        if node.types:
+            yield Attribute(
+                path=(*parent, name),
+                items=node.types.total(),
+                types=dict(node.types.most_common()),
+                members_omitted=node.members is None,
+            )
+            yield from _listed(node.members or {}, (*parent, name))

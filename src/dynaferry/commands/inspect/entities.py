@@ -1,0 +1,183 @@
+"""Counting items by the pattern of their keys.
+
+A word in a key is a constant if few words take its place, and otherwise it is a value.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from statistics import median
+from typing import NamedTuple
+
+from dynaferry.commands.inspect.findings import Entity
+from dynaferry.commands.inspect.key_parts import (
+    ONE_VALUE,
+    VALUE,
+    Part,
+    Parts,
+    Role,
+    masked,
+    parts_of,
+    spelled,
+)
+
+MOST_ENTITIES = 200
+_MOST_PATTERNS = 4000
+_MOST_SETTLED = 1000
+# With more words than this at a place, no later item can make constants of them.
+_SURELY_VALUES = 100
+
+# How many words may share a place and be constants: if they recur, and if they mostly do not.
+_MOST_CAPITALS = {
+    Role.LABEL: (_SURELY_VALUES, 16),
+    Role.JOINED_LABEL: (24, 3),
+    Role.SECOND_LABEL: (16, 4),
+    Role.AFTER_LABEL: (1, 0),
+    Role.AFTER_VALUE: (24, 8),
+    Role.WHOLE: (24, 8),
+}
+_MOST_OTHERS = {
+    Role.LABEL: (24, 8),
+    Role.JOINED_LABEL: (8, 1),
+    Role.AFTER_VALUE: (6, 1),
+    Role.WHOLE: (6, 1),
+}
+
+# The parts of the partition key, and those of the sort key if there is one.
+Pattern = tuple[Parts, ...]
+
+
+class _Place(NamedTuple):
+    """Where words are alternatives to each other."""
+
+    # For a place in the sort key: the partition key's pattern.
+    under: str | None
+    before: Parts
+    role: Role
+    capitals: bool
+
+
+# Gives the constants among the words at a place, or `None` to leave that open.
+_Judge = Callable[[_Place, dict[_Place, Counter[str]]], set[str] | None]
+
+
+class Entities:
+    """The count and size of the items of each key pattern. What does not fit is one count."""
+
+    def __init__(self) -> None:
+        self._items: Counter[Pattern] = Counter()
+        self._bytes: Counter[Pattern] = Counter()
+        # The places at which all words are values, but for these.
+        self._settled: dict[_Place, set[str]] = {}
+        self._full = False
+        self._others = 0
+
+    def add(self, keys: Iterable[Iterable[str]], sizes: list[int]) -> None:
+        """`keys` has a column for each key attribute, with "" for a number or a binary value."""
+        alike: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
+        texts = zip(*(map(masked, column) for column in keys), strict=True)
+        for key, size in zip(texts, sizes, strict=True):
+            alike[key].append(size)
+        for key, some in alike.items():
+            pattern = tuple(map(parts_of, key))
+            if pattern not in self._items and self._settled:
+                for side, parts in enumerate(pattern):
+                    for depth in range(len(parts)):
+                        pattern = self._generalised(pattern, side, depth)
+            if self._full and pattern not in self._items:
+                self._others += len(some)
+                continue
+            self._items[pattern] += len(some)
+            self._bytes[pattern] += sum(some)
+        if len(self._items) > _MOST_PATTERNS and not self._full:
+            self._settle(_if_crowded)
+            # Nothing is evicted, so the counts of the patterns that are kept stay exact.
+            self._full = len(self._items) > _MOST_PATTERNS / 2 or len(self._settled) > _MOST_SETTLED
+
+    def finish(self) -> tuple[list[Entity], int]:
+        """The entities, largest first, and how many items are in none of them."""
+        self._settle(_constants)
+        items: Counter[tuple[str, ...]] = Counter()
+        sizes: Counter[tuple[str, ...]] = Counter()
+        for pattern, count in self._items.items():
+            key = tuple(map(spelled, pattern))
+            items[key] += count
+            sizes[key] += self._bytes[pattern]
+        entities = [
+            Entity(
+                partition_key=key[0],
+                sort_key=key[1] if key[1:] else None,
+                items=items[key],
+                bytes=sizes[key],
+            )
+            for key in sorted(items, key=lambda key: (-items[key], key))[:MOST_ENTITIES]
+        ]
+        return entities, self._others + items.total() - sum(one.items for one in entities)
+
+    def _settle(self, judge: _Judge) -> None:
+        """From left to right, because a word that becomes a value joins the places after it."""
+        places = {
+            (s, d) for one in self._items for s, parts in enumerate(one) for d in range(len(parts))
+        }
+        for side, depth in sorted(places):
+            words: defaultdict[_Place, Counter[str]] = defaultdict(Counter)
+            for pattern, count in self._items.items():
+                if depth < len(pattern[side]):
+                    words[_place(pattern, side, depth)][pattern[side][depth].text] += count
+            for place in words:
+                if place.role is not Role.VALUE and (kept := judge(place, words)) is not None:
+                    self._settled[place] = kept
+            items, sizes = self._items, self._bytes
+            self._items, self._bytes = Counter(), Counter()
+            for pattern, count in items.items():
+                general = self._generalised(pattern, side, depth)
+                self._items[general] += count
+                self._bytes[general] += sizes[pattern]
+
+    def _generalised(self, pattern: Pattern, side: int, depth: int) -> Pattern:
+        parts = pattern[side]
+        if depth >= len(parts) or parts[depth].role is Role.VALUE or not parts[depth].text:
+            return pattern
+        constants = self._settled.get(_place(pattern, side, depth))
+        if constants is None or parts[depth].text in constants:
+            return pattern
+        value = Part(Role.VALUE, VALUE, parts[depth].separator)
+        # Without its label, `a-b-c` is one name.
+        unlabelled = depth == 0 and parts[0].role is Role.JOINED_LABEL
+        parts = ONE_VALUE if unlabelled else (*parts[:depth], value, *parts[depth + 1 :])
+        return (*pattern[:side], parts, *pattern[side + 1 :])
+
+
+def _place(pattern: Pattern, side: int, depth: int) -> _Place:
+    part = pattern[side][depth]
+    under = spelled(pattern[0]) if side else None
+    return _Place(under, pattern[side][:depth], part.role, part.text.isupper())
+
+
+def _if_crowded(place: _Place, words: dict[_Place, Counter[str]]) -> set[str] | None:
+    return _outstanding(place, words[place]) if len(words[place]) > _SURELY_VALUES else None
+
+
+def _constants(place: _Place, words: dict[_Place, Counter[str]]) -> set[str]:
+    counts = words[place]
+    if place.role is Role.WHOLE and place.under is None:
+        # A partition key of one word is a name, unless it stands among keys that have labels.
+        labelled = any(other.role is Role.LABEL for other in words)
+        return set(counts) if labelled and place.capitals and len(counts) <= 8 else set()
+    recurring = counts.total() >= 2 * len(counts)
+    values = words.get(place._replace(role=Role.VALUE, capitals=False), Counter()).total()
+    by_chance = place.role is Role.JOINED_LABEL or not (recurring or place.capitals)
+    # Among many random ids, a few have no digit.
+    if by_chance and counts.total() * 20 < values:
+        return set()
+    if_recurring, otherwise = (_MOST_CAPITALS if place.capitals else _MOST_OTHERS)[place.role]
+    if len(counts) <= (if_recurring if recurring else otherwise):
+        return set(counts)
+    return _outstanding(place, counts)
+
+
+def _outstanding(place: _Place, counts: Counter[str]) -> set[str]:
+    """A sort key such as `profile` among names. In a partition key, it would be a busy name."""
+    if place.under is None or place.role is not Role.WHOLE:
+        return set()
+    least = max(counts.total() / 10, 5 * median(counts.values()))
+    return {word for word, count in counts.items() if count >= least}

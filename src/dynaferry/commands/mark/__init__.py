@@ -1,0 +1,1 @@
+"""`mark`: pushing a table's items through its stream."""

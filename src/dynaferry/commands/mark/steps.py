@@ -1,0 +1,160 @@
+"""Pushing a table's items through its stream by changing one attribute of each."""
+
+import uuid
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from dynaferry.aws.tables import Table
+from dynaferry.base.concurrency import all_of
+from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.base.options import Read, Shape
+from dynaferry.base.reporting import Progress, Reporter
+from dynaferry.connectors.dynamodb.actions import Action
+from dynaferry.connectors.dynamodb.attempts import Write
+from dynaferry.connectors.dynamodb.guards import parenthesised
+from dynaferry.connectors.dynamodb.single_sender import SingleSender
+from dynaferry.connectors.dynamodb.sink import TableSink
+from dynaferry.connectors.dynamodb.source import (
+    TableSource,
+    expression_parameters,
+)
+from dynaferry.connectors.dynamodb.streams.settings import view_type
+from dynaferry.engine.encoding.plan import Plan
+from dynaferry.engine.pipeline.transfer import Transfer
+from dynaferry.engine.runner.sources import estimated_write_units, read_limits
+from dynaferry.engine.runner.transfer_steps import TransferSteps
+from dynaferry.model.keys import KeySchema
+from dynaferry.model.marks import PREFIX
+from dynaferry.model.results import Summary
+from dynaferry.model.shaper import without_empty
+from dynaferry.runtime.ratelimit.job_limits import JobLimits, Kind, TableLimit
+from dynaferry.runtime.ratelimit.limiter import RateLimiter
+from dynaferry.spec import ends
+from dynaferry.spec.identity import JobIdentity, digest_of
+
+_OURS = "#dynaferry BETWEEN :dynaferry AND :dynaferry_end"
+_BOUNDS = {":dynaferry": {"S": PREFIX}, ":dynaferry_end": {"S": PREFIX + "~"}}
+
+
+class MarkItems(TransferSteps[Summary]):
+    """Sets an attribute on a table's items, or removes it, and changes nothing else."""
+
+    async def plan(self) -> None:
+        spec, attribute, clear = self.spec, self.spec.mark.attribute, self.spec.mark.clear
+        self.phase = "Clearing" if clear else "Marking"
+        address = ends.table_address(spec.source, spec.source_connection)
+        self._table = table = await self.runtime.table(address)
+        if not attribute or attribute in table.keys.types:
+            raise DynaferryError(
+                f"{quoted(attribute)} is a key of {table} or of an index. Choose another "
+                "--attribute."
+            )
+        if not clear and view_type(table) is None:
+            raise DynaferryError(
+                f"The stream of {table} is off, so marks would go nowhere. "
+                "Run `dynaferry lambda deploy` first."
+            )
+        read = _also(spec.read, _OURS, attribute) if clear else spec.read
+        self.source = self._scan = TableSource(table, read, self.reporter)
+        await self._scan.take_sample()
+        self.encoding = Plan(shape=Shape(select=table.keys.names), keys=table.keys, ordered=False)
+
+    async def identify(self) -> JobIdentity:
+        mark = self.spec.mark
+        return JobIdentity(
+            id=digest_of("mark", self.source.info.identity, mark.attribute, mark.clear),
+            title=f"mark {self._table}{' --clear' if mark.clear else ''}",
+        )
+
+    async def claim(self) -> None:
+        table, record, mark = self._table, self.state.record, self.spec.mark
+        # A write that changes nothing makes no stream record, so each job has a value of its own.
+        self._value = None if mark.clear else record.mark or PREFIX + uuid.uuid4().hex
+        sender = SingleSender(table, partial(_action, table.keys, mark.attribute, self._value))
+        self._writes = RateLimiter()
+        self.use_sink(TableSink(table, sender, self._writes, self.reporter), table.name)
+
+    def capacity(self) -> list[tuple[Table, Kind]]:
+        return [(self._table, "Read"), (self._table, "Write")]
+
+    def limits(self) -> list[TableLimit]:
+        writes = TableLimit(
+            kind="Write",
+            table=self._table,
+            limiter=self._writes,
+            limit=self.spec.pace.max_wcu,
+            estimated_units=estimated_write_units(self.source.info),
+        )
+        return [writes, *read_limits(self.source, self.spec.pace)]
+
+    async def run_transfer(self, transfer: Transfer) -> None:
+        if self._value and self.state.record.mark is None:
+            await _refuse_if_used(self._scan, self.spec.mark.attribute, self.reporter)
+            self.state.record.mark = self._value
+            self.state.save()
+        await transfer.run()
+
+    async def result(self, limits: JobLimits) -> Summary:
+        return self.summary()
+
+
+def _also(read: Read, condition: str, attribute: str) -> Read:
+    given = expression_parameters(read)
+    names = given.get("ExpressionAttributeNames", {}) | {"#dynaferry": attribute}
+    values = given.get("ExpressionAttributeValues", {}) | _BOUNDS
+    if read.filter_expression:
+        condition += f" AND {parenthesised(read.filter_expression)}"
+    return replace(
+        read,
+        filter_expression=condition,
+        expression_attribute_names=msgspec.json.encode(names).decode(),
+        expression_attribute_values=msgspec.json.encode(values).decode(),
+    )
+
+
+async def _refuse_if_used(source: TableSource, attribute: str, reporter: Reporter) -> None:
+    table = source.info.table
+    assert table is not None
+    theirs = TableSource(
+        table, _also(Read(), f"attribute_exists(#dynaferry) AND NOT ({_OURS})", attribute), reporter
+    )
+    theirs.limiter = source.limiter
+    parts, scanned = iter(theirs.info.stages[0]), 0
+
+    async def keep_looking() -> None:
+        nonlocal scanned
+        for part in parts:
+            async for batch in theirs.read(part, None):
+                for item in batch.cells():
+                    key = table.keys.show(table.keys.key(without_empty(item)))
+                    raise DynaferryError(
+                        f"The application uses {quoted(attribute)} in {table}, as on {key}. "
+                        "Choose another --attribute."
+                    )
+                scanned += int(batch.progress)
+                reporter.progress(Progress(f"Checking that {attribute} is free", scanned))
+
+    await all_of(*(keep_looking() for _ in range(16)))
+
+
+def _action(keys: KeySchema, attribute: str, value: str | None, write: Write) -> Action:
+    """An update under a condition: putting the scanned item back would undo the application's
+    writes.
+    """
+    request: dict[str, Any] = {
+        "Key": msgspec.json.decode(write.item),
+        "UpdateExpression": "REMOVE #dynaferry",
+        "ConditionExpression": f"attribute_exists(#key) AND {_OURS}",
+        "ExpressionAttributeNames": {"#key": keys.names[0], "#dynaferry": attribute},
+        "ExpressionAttributeValues": dict(_BOUNDS),
+    }
+    if value:
+        request["UpdateExpression"] = "SET #dynaferry = :mark"
+        request["ConditionExpression"] = (
+            f"attribute_exists(#key) AND (attribute_not_exists(#dynaferry) OR {_OURS})"
+        )
+        request["ExpressionAttributeValues"][":mark"] = {"S": value}
+    return "Update", request

@@ -1,0 +1,117 @@
+"""Checking every table's job before any of them writes."""
+
+import time
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.base.reporting import SilentReporter
+from dynaferry.commands.multi_table.pairs import Member
+from dynaferry.commands.registry import steps_of
+from dynaferry.engine.checks.names import lacking_paths
+from dynaferry.engine.runner.copy_names import dated
+from dynaferry.engine.runner.migrations_on_record import refuse_against_migrations
+from dynaferry.runtime.runtime import Runtime
+from dynaferry.spec import ends
+from dynaferry.spec.job import JobSpec
+from dynaferry.spec.paths import overlap
+
+_FAULTS_SHOWN = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checked:
+    """What checking one table's job showed. The job plans again when its turn comes."""
+
+    source_id: str | None
+    target_id: str | None
+    creates: bool
+    items: float | None
+    # The sample held every record.
+    tiny: bool
+    surveyed: bool
+    parts: int
+    # As `lacking_paths` gives them.
+    lacking: dict[str, bool]
+
+
+async def check(spec: JobSpec, runtime: Runtime) -> Checked:
+    async with AsyncExitStack() as resources:
+        steps = steps_of(spec)(spec, runtime, SilentReporter(), resources)
+        await steps.plan()
+        refuse_against_migrations(steps)
+        await steps.check()
+        info, target = steps.source.info, steps.target_table
+        tiny = info.fully_sampled
+        return Checked(
+            source_id=info.table.id if info.table else None,
+            target_id=target.id if target else None,
+            creates=target is None and ends.is_table(spec.target),
+            items=sum(one.count for one in info.samples) if tiny else info.estimated_items,
+            tiny=tiny,
+            surveyed=info.surveyed,
+            parts=min(info.parts_at_once, max(map(len, info.stages))),
+            lacking=lacking_paths(info, spec.shape),
+        )
+
+
+def refuse_faults(lines: list[str], faulty: int, total: int) -> None:
+    if lines:
+        more = " The others have other faults." if len(lines) > _FAULTS_SHOWN else ""
+        shown = " ".join(lines[:_FAULTS_SHOWN])
+        raise DynaferryError(f"{faulty:,} of {total:,} tables cannot be done. {shown}{more}")
+
+
+def refuse_targets_that_are_sources(checked: dict[str, Checked]) -> None:
+    sources = {one.source_id: name for name, one in checked.items() if one.source_id}
+    for name, one in checked.items():
+        if one.target_id in sources:
+            raise DynaferryError(
+                f"The target for {name} is {sources[one.target_id]}, which is also a source of "
+                "this job. Choose patterns that do not overlap, or if the targets are elsewhere, "
+                "give --to-profile or --to-region."
+            )
+
+
+def paths_found(paths: list[str], checked: list[Checked]) -> list[str]:
+    """Return those of the shape's paths that any table has."""
+    found = [path for path in paths if any(path not in one.lacking for one in checked)]
+    for path in paths:
+        if path in found:
+            continue
+        if all(one.lacking[path] for one in checked):
+            raise DynaferryError(
+                f"No table has {quoted(path)}, which --select, --drop or --mask names. Correct it: "
+                "`dynaferry inspect` lists a table's attributes."
+            )
+    return found
+
+
+def refuse_shared_files(target: str, members: list[Member]) -> None:
+    """Most laptops take two names that differ only in case for one file."""
+    if "*" not in target or ends.is_table(target) or target.startswith("s3://"):
+        return
+    spellings: dict[str, str] = {}
+    for member in members:
+        if (other := spellings.setdefault(member.stem.casefold(), member.name)) != member.name:
+            raise DynaferryError(
+                f"The files for {other} and {member.name} would differ only in case. Give each of "
+                "those a job of its own."
+            )
+
+
+def refuse_writing_among_sources(spec: JobSpec, glob: str, runtime: Runtime) -> None:
+    written = {
+        "The target": None if spec.command == "verify" else dated(spec.target, time.time()),
+        "--rejects": spec.job.rejects,
+        "--undo-log": spec.job.undo_log,
+        "--diff": spec.check.diff,
+    }
+    for what, path in written.items():
+        if path is None or ends.is_table(path):
+            continue
+        if overlap(glob, runtime.store(path, spec.target_connection).absolute(path)):
+            raise DynaferryError(
+                f"{what} {path} could name a file that is also a source of this job. Write to "
+                "another folder."
+            )

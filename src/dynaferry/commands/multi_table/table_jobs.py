@@ -1,0 +1,163 @@
+"""One table's part in a job of many, and what that job remembers of it."""
+
+import asyncio
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import Any
+
+import msgspec
+
+from dynaferry.aws.errors import AwsError
+from dynaferry.aws.tables import MissingTableError, describe_briefly
+from dynaferry.base.errors import AbandonedError, RefusedError, explain
+from dynaferry.base.options import Connection
+from dynaferry.base.reporting import Reporter
+from dynaferry.commands.multi_table.pairs import Member, target_of
+from dynaferry.commands.registry import steps_of
+from dynaferry.engine.runner.named_runs import used_tables
+from dynaferry.engine.runner.run import run_steps
+from dynaferry.engine.runner.steps import Steps
+from dynaferry.formats import manifests
+from dynaferry.model.results import Summary, TableResult
+from dynaferry.runtime.runtime import Runtime
+from dynaferry.spec import ends
+from dynaferry.spec.job import JobSpec
+from dynaferry.state.jobs import JobFiles, JobState
+
+
+class _Record(msgspec.Struct, kw_only=True):
+    # From when its job was claimed: what tells its two ends from any that take their places.
+    ends: tuple[str | None, str | None] | None = None
+    summary: Summary | None = None
+
+
+class TableJob:
+    """Runs one table's job, and keeps what a resume needs in the `state` of the whole job."""
+
+    def __init__(self, member: Member, target: str, state: JobState | None) -> None:
+        self.member, self.state = member, state
+        self._record = (state and state.document(self._document, _Record)) or _Record()
+        done = self._record.summary
+        self.outcome: TableResult[Any] = TableResult(
+            name=member.name,
+            source=member.source or "",
+            target=target_of(member, target),
+            result=done,
+            as_of=member.as_of,
+            problem=None if done and member.source is None else member.problem,
+        )
+        self.touched = self._record.ends is not None
+        # Set while it runs.
+        self.files: JobFiles | None = None
+
+    @property
+    def is_due(self) -> bool:
+        return self.member.source is not None and not (self.outcome.result or self.outcome.error)
+
+    def spec(self, whole: JobSpec, of_backups: bool) -> JobSpec:
+        """Its own, from that of the whole job."""
+        member, read, job = self.member, whole.read, whole.job
+        assert whole.among is not None
+        if whole.command == "verify" and "*" not in whole.target:
+            # For the target, which is a folder of backups.
+            read = replace(read, table=member.name)
+        elif of_backups:
+            read = replace(read, table=None, at=None)
+        target = self.outcome.target
+        return replace(
+            whole,
+            source=member.source,
+            # Its date has been filled in.
+            target=target.replace("%", "%%") if whole.command == "copy" else target,
+            read=read,
+            job=replace(job, rejects=self._own(job.rejects), undo_log=self._own(job.undo_log)),
+            check=replace(whole.check, diff=self._own(whole.check.diff)),
+            among=replace(whole.among, chain=member.chain),
+        )
+
+    async def replaced_end(self, spec: JobSpec, runtime: Runtime) -> str | None:
+        """Which end is no longer the one that an earlier run worked on, if either."""
+        if self._record.ends is None:
+            return None
+        (source, target), member = self._record.ends, self.member
+        now = member.version
+        if member.source and ends.is_table(member.source):
+            now = await _table_id(member.source, spec.source_connection, runtime)
+        elif self.state and self.state.record.run and self.state.record.run.content:
+            # A run with a name has been found to have the same content, whatever the files' times.
+            now = source
+        if member.source and now != source:
+            return "source"
+        if ends.is_table(self.outcome.target):
+            now = await _table_id(self.outcome.target, spec.target_connection, runtime)
+            return None if now == target else "target"
+        return None if await self._file_remains(spec.target_connection, runtime) else "target"
+
+    def start_over(self) -> None:
+        self._record, self.outcome.result = _Record(), None
+        self._save()
+
+    async def run(self, spec: JobSpec, runtime: Runtime, reporter: Reporter, creates: bool) -> None:
+        touched_before = self.touched = self.touched or creates
+        try:
+            self.outcome.result = await run_steps(steps_of(spec), spec, runtime, reporter, self)
+        except AbandonedError:
+            raise
+        except Exception as error:
+            self.outcome.error = explain(error)
+            if isinstance(error, RefusedError):
+                self.touched = touched_before
+        finally:
+            self.files = None
+
+    def claimed(self, steps: Steps[Any]) -> None:
+        self.files = steps.state
+        self.touched |= steps.spec.command == "copy" or steps.spec.check.repair
+        source, target = steps.source.info.table, steps.target_table
+        pinned = source.id if source else self.member.version, target.id if target else None
+        if self._record.ends != pinned:
+            self._record.ends = pinned
+            self._save()
+        if self.state and (run := self.state.record.run):
+            run.tables += [used for used in used_tables(steps) if used not in run.tables]
+            self.state.save()
+
+    def finished(self, steps: Steps[Any], result: Any) -> None:
+        if isinstance(result, Summary):
+            self._record.summary = result
+            self._save()
+
+    @property
+    def _document(self) -> str:
+        return f"table {self.member.name}"
+
+    def _save(self) -> None:
+        if self.state and not self.state.temporary:
+            self.state.save_document(self._document, self._record)
+
+    def _own(self, path: str | None) -> str | None:
+        return path and target_of(self.member, path)
+
+    async def _file_remains(self, connection: Connection, runtime: Runtime) -> bool:
+        summary, path = self._record.summary, self.outcome.target
+        if summary is None:
+            return True
+        if summary.backup:
+            # As it is reached from this run's working folder.
+            summary.backup = f"{path}{manifests.ROOT}/{PurePosixPath(summary.backup).name}/"
+            path = summary.backup + manifests.SUMMARY
+        try:
+            return await asyncio.to_thread(runtime.store(path, connection).find, path) is not None
+        except AwsError as error:
+            # Permission to write is enough for a backup.
+            if error.denied and summary.backup:
+                return True
+            raise
+
+
+async def _table_id(end: str, connection: Connection, runtime: Runtime) -> str | None:
+    address = ends.table_address(end, connection)
+    try:
+        return (await describe_briefly(await runtime.client(address), address.reference)).id
+    except MissingTableError:
+        return None

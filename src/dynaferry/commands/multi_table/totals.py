@@ -1,0 +1,65 @@
+"""One result from those of many tables."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+from dynaferry.model.results import Comparison, Estimate, Summary, TableResult
+
+
+def total_summary(tables: list[TableResult[Any]], seconds: float) -> Summary:
+    results = [table.result for table in tables if isinstance(table.result, Summary)]
+    comparisons = [result.comparison for result in results if result.comparison]
+    estimates = [result.estimate for result in results if result.estimate]
+    return Summary(
+        **_sums(Summary, results),
+        rejects_file=None,
+        seconds=round(seconds, 3),
+        collided=any(result.collided for result in results),
+        comparison=Comparison(**_sums(Comparison, comparisons)) if comparisons else None,
+        estimate=_total_estimate(estimates) if estimates else None,
+        tables=tables,
+    )
+
+
+def total_comparison(tables: list[TableResult[Any]]) -> Comparison:
+    results = [table.result for table in tables if isinstance(table.result, Comparison)]
+    total = Comparison(**_sums(Comparison, results), tables=tables)
+    if any(result.would_repair is not None for result in results):
+        total.would_repair = sum(result.would_repair or 0 for result in results)
+        total.would_delete = sum(result.would_delete or 0 for result in results)
+    return total
+
+
+def take_unmatched(tables: list[TableResult[Any]], paths: list[str]) -> list[str]:
+    """Those of the paths that no table matched. A table that lacks one is not at fault."""
+    results = [table.result for table in tables if table.result]
+    with_records = [result for result in results if _has_records(result)]
+    unmatched = [path for path in paths if all(path in one.unmatched for one in with_records)]
+    for result in results:
+        result.unmatched = []
+    return unmatched if with_records else []
+
+
+def _has_records(result: Summary | Comparison) -> bool:
+    if isinstance(result, Summary):
+        return result.read > result.rejected
+    return bool(result.same + result.different + result.missing or result.unmatched)
+
+
+def _total_estimate(estimates: list[Estimate]) -> Estimate:
+    seconds = [one.seconds for one in estimates if one.seconds is not None]
+    return replace(
+        estimates[0],
+        **_sums(Estimate, estimates),
+        from_sample=any(one.from_sample for one in estimates),
+        seconds=max(seconds, default=None),
+        dollars=sum(one.dollars for one in estimates),
+        hottest_keys=[],
+        first_items=[],
+        advice=[],
+    )
+
+
+def _sums(kind: type, results: list[Any]) -> dict[str, Any]:
+    counts = [field.name for field in fields(kind) if field.type is int]
+    return {name: sum(getattr(result, name) for result in results) for name in counts}

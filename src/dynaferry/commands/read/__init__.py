@@ -1,0 +1,1 @@
+"""`read`: handing the items of any source to Python."""

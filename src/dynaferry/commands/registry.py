@@ -1,0 +1,61 @@
+"""Finds the steps of each command, and runs them."""
+
+from typing import Any
+
+from dynaferry.engine.runner.run import run_steps
+from dynaferry.engine.runner.steps import Steps
+from dynaferry.runtime.runtime import Runtime
+from dynaferry.spec import ends
+from dynaferry.spec.job import JobSpec
+
+
+async def run_job(spec: JobSpec, runtime: Runtime) -> Any:
+    """Run the job, and return what its command's library call returns.
+
+    Raises `RefusedError` if nothing was written, and `StoppedError` if it ended part-way.
+    """
+    return await run_steps(steps_of(spec), spec, runtime, runtime.reporter)
+
+
+def steps_of(spec: JobSpec) -> type[Steps[Any]]:
+    """Imported only now, so that a job starts without loading the others."""
+    match spec.command:
+        case "verify":
+            from dynaferry.commands.verify.steps import Verify
+
+            return Verify
+        case "sync" if spec.follow.audit:
+            from dynaferry.commands.sync.audit_steps import AuditSwitch
+
+            return AuditSwitch
+        case "sync":
+            from dynaferry.commands.sync.steps import Sync
+
+            return Sync
+        case "mark":
+            from dynaferry.commands.mark.steps import MarkItems
+
+            return MarkItems
+        case "inspect":
+            from dynaferry.commands.inspect.steps import InspectSource
+
+            return InspectSource
+        case "read":
+            from dynaferry.commands.read.steps import ReadSource
+
+            return ReadSource
+        case "undo":
+            from dynaferry.commands.undo.steps import Undo
+
+            return Undo
+        case "export" | "import":
+            from dynaferry.commands.export_import.steps import ExportToS3, ImportFromS3
+
+            return ExportToS3 if spec.command == "export" else ImportFromS3
+    if ends.is_table(spec.target):
+        from dynaferry.commands.copy.copy_to_table import CopyToTable
+
+        return CopyToTable
+    from dynaferry.commands.copy.copy_to_file import CopyToFile
+
+    return CopyToFile

@@ -1,0 +1,138 @@
+"""After a switch: reading on in the stream of the table that was left, for what came late."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from dynaferry.base.concurrency import alongside
+from dynaferry.base.reporting import Progress, Reporter, duration
+from dynaferry.commands.sync.write_log import OwnWrites
+from dynaferry.connectors.dynamodb.streams.settings import FollowedStream
+from dynaferry.model.results import Cutover, LateChange
+
+_MOST_LISTED = 1000
+
+
+@dataclass(kw_only=True)
+class Audit:
+    """Reports changes, and never applies them. The stream's spool starts where the switch was."""
+
+    stream: FollowedStream
+    switched_at: float
+    own_writes: OwnWrites
+    # The times between which version 2 wrote to this table, without a log, if it did.
+    unlogged: tuple[float, float] | None
+    # The stream is still the table's.
+    is_on: bool
+    # How long to wait for the shards to close. They may never, on an emulator.
+    most_seconds: float
+    reporter: Reporter
+    _late: int = 0
+    _changes: list[LateChange] = field(default_factory=list)
+
+    async def run(self) -> Cutover:
+        self.stream.follower.may_end = True
+        still_open = await alongside(self._read(), self.stream.follower.run(), self._keep_taking())
+        self._take()
+        return Cutover(
+            safe=not self._late,
+            reason=self._reason(still_open),
+            kind="audit",
+            late=self._late,
+            late_changes=self._changes,
+        )
+
+    async def _read(self) -> int:
+        """Returns how many of the shards that could hold a late change are still open."""
+        follower, until = self.stream.follower, time.time() + self.most_seconds
+        await self._drain()
+        shards = follower.unfinished()
+        if shards and not self._late and time.time() < until:
+            self.reporter.note(
+                "No late change so far. Reading on until the shards close, which takes up to "
+                "about four hours; --settle SECONDS ends it sooner."
+            )
+            while shards & follower.unfinished() and not self._late and time.time() < until:
+                await asyncio.sleep(0.25)
+            await self._drain()
+        return len(shards & follower.unfinished())
+
+    async def _drain(self) -> None:
+        """Or read up to now, if the table keeps changing."""
+        follower, began = self.stream.follower, time.time()
+        quiet = asyncio.create_task(follower.quiet())
+        try:
+            while not (quiet.done() or (follower.listed and follower.is_past(began))):
+                await asyncio.sleep(0.05)
+        finally:
+            quiet.cancel()
+        self._take()
+
+    async def _keep_taking(self) -> None:
+        while True:
+            self._take()
+            self.reporter.progress(Progress("Auditing", self.stream.spool.arrived))
+            await asyncio.sleep(0.25)
+
+    def _take(self) -> None:
+        while page := self.stream.spool.page_after(0):
+            # The table's own TTL goes on deleting, as the other table's does.
+            records = [
+                record
+                for record in msgspec.json.decode(page[1])
+                if not (record.get("userIdentity") and self._is_after_switch(record))
+            ]
+            for record in self.own_writes.others(records):
+                self._see(record)
+            self.stream.spool.trim(page[0])
+
+    def _is_after_switch(self, record: dict[str, Any]) -> bool:
+        return _time_of(record) > self.switched_at
+
+    def _see(self, record: dict[str, Any]) -> None:
+        made, after_switch = _time_of(record), self._is_after_switch(record)
+        if after_switch and self.unlogged and int(self.unlogged[0]) <= made <= self.unlogged[1]:
+            return
+        self._late += 1
+        if len(self._changes) < _MOST_LISTED:
+            self._changes.append(
+                LateChange(
+                    key=record["dynamodb"]["Keys"],
+                    event=record.get("eventName", ""),
+                    time=datetime.fromtimestamp(made, UTC).isoformat(),
+                    after_switch=after_switch,
+                )
+            )
+
+    def _reason(self, still_open: int) -> str:
+        table = self.stream.table
+        if self._late:
+            changes = "1 change" if self._late == 1 else f"{self._late:,} changes"
+            writer = any(change.after_switch for change in self._changes)
+            return (
+                f"{changes} reached {table} too late for the switch, and none was applied. "
+                f"{'Something has written to it since: stop that. ' if writer else ''}"
+                "Put those items right in the live table; the stream holds their changes for a day."
+            )
+        found = f"No change to {table} from before the switch has been missed"
+        if still_open:
+            since = duration(time.time() - self.switched_at)
+            found += f" in the {since} since. That is no proof yet, as some shards are still open."
+        else:
+            found += ": the shards that could hold one are closed, and read to their end."
+        if not self.is_on:
+            return f"{found} Its stream has been switched off, and shows no later writes."
+        if self.unlogged:
+            return (
+                f"{found} While dynaferry 0.2.0 carried changes back, other writes to it could not "
+                "be told from the job's."
+            )
+        return f"{found} No other writer has been seen since."
+
+
+def _time_of(record: dict[str, Any]) -> int:
+    return int(record["dynamodb"].get("ApproximateCreationDateTime", 0))

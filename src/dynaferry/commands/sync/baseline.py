@@ -1,0 +1,156 @@
+"""The full comparison of a migration's tables, made while the application runs."""
+
+import asyncio
+import io
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from dynaferry.aws.tables import Table
+from dynaferry.base.concurrency import alongside
+from dynaferry.base.reporting import Progress, Reporter
+from dynaferry.commands.sync.dirty_keys import DirtyKeys
+from dynaferry.commands.verify.digest_store import DigestStore
+from dynaferry.commands.verify.matcher import Matched, Side
+from dynaferry.commands.verify.scans import Scans
+from dynaferry.connectors.dynamodb.sink import landing_seconds
+from dynaferry.connectors.dynamodb.streams.settings import FollowedStream
+from dynaferry.engine.encoding.digests import TRACED, frames_in
+from dynaferry.model.keys import Key
+from dynaferry.runtime.ratelimit.job_limits import JobLimits
+from dynaferry.state.checkpointer import Checkpointer
+from dynaferry.state.jobs import JobState, remove_folder
+from dynaferry.state.migration_records import BaselineRecord, MigrationRecord
+from dynaferry.state.writers import busy_writer, last_writers
+
+_FOLDER = "baseline"
+# Every key that is replayed during a baseline is read again, so that waits for a backlog.
+_BACKLOG_RECORDS = 10_000
+_MOST_LAG_SECONDS = 60
+
+
+@dataclass(kw_only=True)
+class Baseline(Reporter):
+    """Makes the baseline, and another whenever that is void. Its mismatches become dirty keys.
+
+    It goes on from its checkpoints after a kill.
+    """
+
+    job: JobState
+    tables: tuple[Table, Table]
+    scans: Scans
+    limits: JobLimits
+    dirty: DirtyKeys
+    # Whether an item that only the target has may be other than the target's own.
+    matters: Callable[[Key], bool]
+    reporter: Reporter
+    # How far it is, in words.
+    state: str = "waiting to compare"
+
+    @property
+    def ready(self) -> bool:
+        baseline = self._record.baseline
+        return baseline is not None and baseline.done and not self._was_written(baseline)
+
+    @property
+    def _record(self) -> MigrationRecord:
+        return self.job.record.migration
+
+    async def run(self, stream: FollowedStream) -> None:
+        while True:
+            while self._record.baseline is None:
+                await self._begin_if_free(stream)
+            await alongside(self._until_void(), self._make(self._record.baseline, stream))
+
+    def void(self, why: str) -> None:
+        self._record.baseline, self.state = None, "waiting to compare"
+        self.job.save()
+        self.reporter.note(f"{why}, so the tables are to be compared in full again.")
+
+    def note(self, message: str) -> None:
+        self.reporter.note(message)
+
+    def progress(self, progress: Progress) -> None:
+        far = f"{progress.records:,}" if progress.fraction is None else f"{progress.fraction:.0%}"
+        self.state = f"comparing in full ({far})"
+
+    @property
+    def _copy(self) -> Table:
+        """The table that the application does not use. The other's writes are in its stream."""
+        old, new = self.tables
+        return old if self._record.cut_over else new
+
+    def _was_written(self, baseline: BaselineRecord) -> bool:
+        return not set(last_writers(self._copy, but=self.job.id)) <= set(baseline.repairs)
+
+    async def _begin_if_free(self, stream: FollowedStream) -> None:
+        # Those of the live table are for after a cut-over, which keeps the baseline.
+        repairs = [run for table in self.tables for run in last_writers(table, but=self.job.id)]
+        busy = busy_writer(self._copy, but=self.job.id)
+        self.state = f"waiting for the job {busy} to end" if busy else "waiting to compare"
+        if stream.spool.records > _BACKLOG_RECORDS or busy:
+            await asyncio.sleep(0.25)
+            return
+        if last_writers(self._copy, but=self.job.id):
+            await asyncio.sleep(max(map(landing_seconds, self.tables)))
+        remove_folder(self.job.folder / _FOLDER)
+        # After the cut-over, a dirty key is a change that has yet to be carried back.
+        if not self._record.cut_over:
+            self.dirty.start_again()
+            self.dirty.commit()
+        self._record.baseline = BaselineRecord(repairs=repairs, shares=self.scans.shares)
+        self.job.save()
+
+    async def _until_void(self) -> None:
+        while baseline := self._record.baseline:
+            if self._was_written(baseline):
+                self.void("Another job has written to one of them")
+            await asyncio.sleep(0.25)
+
+    async def _make(self, baseline: BaselineRecord, stream: FollowedStream) -> None:
+        folder = self.job.folder / _FOLDER
+        if not baseline.done:
+            folder.mkdir(mode=0o700, exist_ok=True)
+            baseline.ignored = 0
+            with ExitStack() as stack:
+                store = DigestStore(baseline.shares, folder / "digests.db")
+                stack.callback(store.close)
+                scanned = await replace(self.scans, reporter=self).run(
+                    store,
+                    {side: self._state_of(side, stack) for side in Side},
+                    self.limits,
+                    found=lambda matched: self._mark(matched, baseline),
+                    before_matching=lambda: self._prepare_matching(store, stream),
+                )
+            self.dirty.commit()
+            baseline.done, baseline.items = True, scanned.source.read
+            self.job.save()
+        remove_folder(folder)
+
+    def _state_of(self, side: Side, stack: ExitStack) -> tuple[JobState, Checkpointer]:
+        job = stack.enter_context(closing(self.job.child(f"{_FOLDER}/{side.name.lower()}")))
+        job.record.started = True
+        return job, stack.enter_context(closing(Checkpointer(job)))
+
+    async def _prepare_matching(self, store: DigestStore, stream: FollowedStream) -> None:
+        # Until its delete is replayed, an item that the source lost counts as the target's own.
+        scanned_at = time.monotonic()
+        while time.monotonic() - scanned_at < min(stream.lag(), _MOST_LAG_SECONDS):
+            await asyncio.sleep(0.1)
+        for frames in store.blocks(TRACED, Side.SOURCE):
+            rows = [row for _, rows in frames_in(io.BytesIO(frames)) for row in rows]
+            self.dirty.add_encoded_owners([(key, owner) for key, _, owner in rows if key])
+            self.dirty.suspect(Side.SOURCE, [owner for key, _, owner in rows if not key])
+            await asyncio.sleep(0)
+
+    def _mark(self, matched: Matched, baseline: BaselineRecord) -> None:
+        keys = [
+            one.key
+            for one in matched.mismatches
+            if one.kept is not None or self.matters(tuple(msgspec.json.decode(one.key)))
+        ]
+        baseline.ignored += len(matched.mismatches) - len(keys)
+        self.dirty.suspect(Side.TARGET, keys + matched.repeats)

@@ -1,0 +1,91 @@
+"""What a source table and a shape must be for a stream to keep the target exact."""
+
+from dataclasses import replace
+
+from dynaferry.aws.tables import Table
+from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.base.options import Shape, Write
+from dynaferry.base.reporting import Reporter
+from dynaferry.connectors.dynamodb.streams.settings import BOTH_IMAGES, view_type
+from dynaferry.connectors.source import SourceInfo
+from dynaferry.engine.encoding.key_mapping import keeps_keys, undetermined_keys
+from dynaferry.engine.encoding.plan import Plan, make_plan
+from dynaferry.model.keys import KeySchema
+from dynaferry.model.shaper import Shaper
+
+# Covers an export's delay, and the 15 minutes by which AWS lets a clock be wrong.
+REPLAY_MARGIN_SECONDS = 1800
+
+
+def plan_migration(
+    info: SourceInfo, target: Table, shape: Shape, enable_stream: bool, reporter: Reporter
+) -> Plan:
+    source = info.table
+    assert source is not None
+    if (
+        source.description.get("TableArn") == target.description.get("TableArn")
+        and source.id == target.id
+    ):
+        raise DynaferryError(f"{source} is both source and target. Name another table.")
+    view = view_type(source) or (BOTH_IMAGES if enable_stream else None)
+    if view is None:
+        raise DynaferryError(
+            f"The stream of {source} is off. Give --enable-stream to switch it on; it then stays "
+            "on."
+        )
+    _check_shape(Shaper(shape, target.keys), source.keys, target.keys, "OLD" in view)
+    # `check_live_table` has judged the names that today's items lack, when the job began.
+    fully_known, info = info.fully_known, replace(info, fully_sampled=False, surveyed=False)
+    # The backfill's keys are always recorded, for the sake of a restart.
+    plan = make_plan(info, shape, Write(), target.keys, str(target), reporter)
+    # A name that no item has yet may be misspelt, so each later item is checked for one like it.
+    guards = replace(plan.guards, unseen=plan.unseen_drops if fully_known else ())
+    return replace(plan, count_repeats=True, unseen_drops=(), guards=guards)
+
+
+def check_stream_can_close(table: Table) -> None:
+    if table.regions > 1:
+        raise DynaferryError(
+            f"{table} is a global table, and AWS does not let a replica's stream be switched off. "
+            "Nothing was changed. Leave --close-stream out: the switch then waits for late "
+            "changes, for as long as --settle says."
+        )
+
+
+def check_separators(info: SourceInfo, plan: Plan) -> None:
+    """In `{a}#{b}`, nothing shows where `a` ends if it holds a `#` too."""
+    assert plan.keys is not None
+    shaper = Shaper(plan.shape, plan.keys)
+    templates = [shaper.sets[name,] for name in plan.keys.names if (name,) in shaper.sets]
+    alone = [shaper.columns_behind(name) for name in plan.keys.names]
+    ends = [
+        (column, literal)
+        for template in templates
+        for column, literal in zip(template.columns[:-1], template.literals[1:], strict=False)
+        if (column,) not in alone
+    ]
+    for cells in (cells for sample in info.samples for cells in sample.cells()):
+        for column, literal in ends if not shaper.transform else ():
+            text = next((v for v in (cells.get(column) or {}).values() if isinstance(v, str)), "")
+            if (text + literal).index(literal) < len(text):
+                raise DynaferryError(
+                    f"In the new key, {quoted(literal)} ends {{{column}}}, and its value "
+                    f"{quoted(text)} holds that too, so two items could get one key. Choose a "
+                    "separator that its values never hold."
+                )
+
+
+def _check_shape(
+    shaper: Shaper, source: KeySchema, target: KeySchema, has_old_images: bool
+) -> None:
+    if not shaper.transform and (lost := undetermined_keys(shaper, source, target)):
+        raise DynaferryError(
+            f"The target's key, {target}, does not determine the source's {quoted(lost[0])}, so "
+            "deleting one item could delete another. Build the key from it, as in --set "
+            f"'{target.names[0]}=ITEM#{{{lost[0]}}}'."
+        )
+    if not has_old_images and (shaper.where or not keeps_keys(shaper, source, target)):
+        raise DynaferryError(
+            "The stream has no old images, so with --where, a transform or a new key it cannot "
+            f"tell what to delete. Switch the stream off, and on again as {BOTH_IMAGES}."
+        )

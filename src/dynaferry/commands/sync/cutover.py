@@ -1,0 +1,235 @@
+"""One attempt at a cut-over, or at the cut-over back."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import astuple, dataclass, field, replace
+
+from dynaferry.aws.errors import AwsError
+from dynaferry.aws.tables import Table
+from dynaferry.base.reporting import Reporter, duration
+from dynaferry.commands.sync import verdicts
+from dynaferry.commands.sync.requests import Request
+from dynaferry.commands.sync.verifier import Verifier
+from dynaferry.connectors.dynamodb.streams.settings import FollowedStream, switch_stream_off
+from dynaferry.model.results import Comparison, Cutover
+from dynaferry.state.jobs import JobState
+from dynaferry.state.migration_records import MigrationRecord, SwitchRecord
+from dynaferry.state.writers import busy_writer, last_writers
+
+# How late a change may show in the stream. An emulator's are there at once.
+_SETTLE_SECONDS, _LOCAL_SETTLE_SECONDS = 30, 0
+# A record's time is rounded down to the second.
+_CLOCK_SLACK_SECONDS = 1
+_MOST_LISTED = 1000
+
+
+class _StillArrivingError(Exception):
+    """A change came that the attempt cannot account for."""
+
+
+@dataclass(kw_only=True)
+class Attempt:
+    """Drains the stream and compares: with a `verifier` its dirty keys, and otherwise all."""
+
+    request: Request
+    job: JobState
+    stream: FollowedStream
+    target: Table
+    verifier: Verifier | None
+    compare: Callable[[], Awaitable[Comparison]]
+    # Whether all else that a switch needs is done, once the spool is empty.
+    is_settled: Callable[[], bool]
+    check_lineage: Callable[[], Awaitable[None]]
+    show_phase: Callable[[str], None]
+    rejects_file: str | None
+    reporter: Reporter
+    _asked_at: float = field(default_factory=lambda: time.time())
+    _comparison: Comparison | None = None
+
+    @property
+    def _record(self) -> MigrationRecord:
+        return self.job.record.migration
+
+    async def run(self) -> Cutover | None:
+        """If it is safe, the switch is on record. `None` if the request was withdrawn."""
+        try:
+            reason = await self._obstacle()
+        except _StillArrivingError:
+            reason = verdicts.still_arriving(self.stream.table, self.request)
+        if reason and self._record.stream_closed:
+            reason += f" {verdicts.stream_is_off(self.stream.table, self.request.rollback)}"
+        if reason is None and self.request.withdrawn:
+            return None
+        result = Cutover(
+            safe=reason is None,
+            reason=reason or self._proof(),
+            comparison=self._comparison,
+            short=self.verifier is not None,
+            kind="rollback" if self.request.rollback else "cutover",
+        )
+        if self.request.rollback and self.verifier:
+            count, keys = self.verifier.dirty.left_behind(_MOST_LISTED)
+            key_items = list(map(self.stream.table.keys.key_item, keys))
+            result = replace(result, left_behind=count, first_left_behind=key_items)
+        if result.safe:
+            self._switch()
+        return result
+
+    async def _obstacle(self) -> str | None:
+        spool = self.stream.spool
+        if self.verifier and not (self.request.close_stream or self._record.stream_closed):
+            await self._settle()
+        while True:
+            await self._drain()
+            await self._await_baseline()
+            arrived, writers = spool.arrived, await self._await_other_writers()
+            self.show_phase("Verifying")
+            comparison = await (self.verifier.check_all() if self.verifier else self.compare())
+            self._comparison = comparison
+            if not self.verifier:
+                await self._drain()
+            await self.check_lineage()
+            if spool.arrived != arrived:
+                if self.stream.follower.newest + _CLOCK_SLACK_SECONDS > self._asked_at:
+                    raise _StillArrivingError
+                await self._wait_for_late_changes("A change from before the request came late.")
+                continue
+            if self.verifier and not self.verifier.baseline.ready:
+                continue
+            if writers != last_writers(self.target, but=self.job.id):
+                self.reporter.note(
+                    f"Another job has written {self.target}, so it is compared again."
+                )
+                continue
+            if not comparison.ok:
+                # A late change explains a clash of keys too: an item that moved has two records.
+                if not await self._more_arrives():
+                    return verdicts.difference(
+                        comparison, self.request, self._record, self.rejects_file
+                    )
+            elif self.request.close_stream and not self._record.stream_closed:
+                if refused := await self._close_stream():
+                    return refused
+                if spool.arrived == arrived and not self.verifier:
+                    return None
+            else:
+                return None
+
+    async def _await_other_writers(self) -> list[str]:
+        """A comparison proves nothing while another job of ours writes behind it."""
+        target, own = self.target, self.job.id
+        if busy := busy_writer(target, but=own):
+            self.reporter.note(f"The job {busy} is writing {target}, so this waits for its end.")
+            await self._until(lambda: not busy_writer(target, but=own))
+        return last_writers(target, but=own)
+
+    def _settle_seconds(self, usual: float) -> float:
+        for given in (self.request.settle, self._record.settle):
+            if given is not None:
+                return given
+        return max(usual, math.ceil(2 * self._slowest()))
+
+    def _slowest(self) -> float:
+        return max(self._record.slowest, self.stream.follower.slowest)
+
+    async def _settle(self) -> None:
+        self.show_phase("Settling")
+        seconds, slowest = self._settle_seconds(_SETTLE_SECONDS), self._slowest()
+        if seconds:
+            self.reporter.note(f"Waiting {duration(seconds)}, in case the stream is late.")
+        if slowest > max(1, seconds / 3):
+            self.reporter.note(
+                f"By this machine's clock, it has been {duration(slowest)} late before."
+            )
+        await self._until(
+            lambda: time.time() >= self._asked_at + self._settle_seconds(_SETTLE_SECONDS)
+        )
+
+    async def _await_baseline(self) -> None:
+        if self.verifier and not self.verifier.baseline.ready:
+            baseline = self.verifier.baseline
+            self.reporter.note("The full comparison is not done yet, so this waits for it.")
+            self.show_phase("Verifying")
+            await self._until(lambda: baseline.ready)
+            await self._drain()
+
+    async def _more_arrives(self) -> bool:
+        """Empty pages do not prove a drain: a record can be late, and so can a shard's listing."""
+        arrived = self.stream.spool.arrived
+        await self._wait_for_late_changes("The tables differ.")
+        return self.stream.spool.arrived != arrived
+
+    async def _wait_for_late_changes(self, why: str) -> None:
+        usual = _LOCAL_SETTLE_SECONDS if self.stream.table.client.loopback else _SETTLE_SECONDS
+        until = self._asked_at + self._settle_seconds(usual)
+        if until > time.time() and not self._record.stream_closed:
+            self.reporter.note(
+                f"{why} Waiting {duration(until - time.time())}, in case the stream is late."
+            )
+            self.show_phase("Settling")
+            await self._until(lambda: time.time() >= until)
+            await self._drain()
+
+    async def _close_stream(self) -> str | None:
+        """Returns why it could not."""
+        self.show_phase("Closing the stream")
+        self._record.stream_closed = self.stream.follower.may_end = True
+        self.job.save()
+        try:
+            await switch_stream_off(self.stream.table)
+        except AwsError as error:
+            self._record.stream_closed = self.stream.follower.may_end = False
+            self.job.save()
+            return f"{error} The stream stays on."
+        self.reporter.note(f"Switched the stream of {self.stream.table} off.")
+        await self._drain()
+        return None
+
+    async def _drain(self) -> None:
+        """Wait until every change is read and written."""
+        follower, spool = self.stream.follower, self.stream.spool
+        self.show_phase("Draining")
+
+        def is_drained() -> bool:
+            if self._record.stream_closed and not follower.ended:
+                follower.list_now()
+                return False
+            return quiet.done() and not spool.records and self.is_settled()
+
+        quiet = asyncio.create_task(follower.quiet())
+        try:
+            await self._until(is_drained)
+        finally:
+            quiet.cancel()
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while self.stream.follower.newest <= self._asked_at + _CLOCK_SLACK_SECONDS:
+            if condition():
+                return
+            await asyncio.sleep(0.02)
+        raise _StillArrivingError
+
+    def _proof(self) -> str:
+        record = self._record
+        return verdicts.proof(
+            self.target,
+            baseline_items=record.baseline.items if self.verifier and record.baseline else None,
+            settled=None if record.stream_closed else self._settle_seconds(_SETTLE_SECONDS),
+            rollback=self.request.rollback,
+        )
+
+    def _switch(self) -> None:
+        record, stream = self._record, self.stream
+        # What comes from now on is for an audit to find.
+        stream.follower.dropping = True
+        record.switch = SwitchRecord(
+            time=time.time(),
+            stream=stream.arn,
+            shards=list(map(astuple, stream.spool.shards().values())),
+            stream_closed=record.stream_closed,
+        )
+        record.stream_closed = False
+        record.cut_over, record.rolled_back = True, self.request.rollback
+        self.job.save()

@@ -1,0 +1,53 @@
+"""What must stay the same for as long as a migration lasts: both tables, and the stream."""
+
+from dynaferry.aws.tables import Table, describe_briefly
+from dynaferry.base.errors import DynaferryError
+from dynaferry.connectors.dynamodb.streams.follower import GapError
+from dynaferry.connectors.dynamodb.streams.settings import stream_arn
+from dynaferry.state.migration_records import NEW_TABLE, OLD_TABLE, MigrationRecord
+
+_STREAM = "The stream was switched off or replaced"
+
+
+def lineage_of(old: Table, new: Table) -> dict[str, str | None]:
+    return {OLD_TABLE: old.id, NEW_TABLE: new.id, _STREAM: stream_arn(old)}
+
+
+def have_one_target(first: MigrationRecord, second: MigrationRecord) -> bool:
+    return bool(
+        first.lineage and second.lineage and first.lineage[NEW_TABLE] == second.lineage[NEW_TABLE]
+    )
+
+
+def followed_arn(record: MigrationRecord) -> str:
+    """The stream whose changes the job applies: the old table's, or after a cut-over the new's."""
+    assert record.lineage is not None
+    return str(record.back_stream if record.cut_over else record.lineage[_STREAM])
+
+
+def check_lineage(record: MigrationRecord, old: Table, new: Table) -> None:
+    assert record.lineage is not None
+    for change, table in ((OLD_TABLE, old), (NEW_TABLE, new)):
+        if record.lineage[change] != table.id:
+            raise GapError(change)
+    arn = stream_arn(new if record.cut_over else old)
+    if arn != followed_arn(record) and not (record.stream_closed and arn is None):
+        raise GapError(_STREAM)
+
+
+async def check_lineage_now(record: MigrationRecord, old: Table, new: Table) -> None:
+    back_stream = record.back_stream
+    old = await describe_briefly(old.client, old.reference)
+    new = await describe_briefly(new.client, new.reference)
+    # The migration may have ended meanwhile.
+    if not record.is_over:
+        check_lineage(record, old, new)
+    if back_stream and not record.cut_over and stream_arn(new) != back_stream:
+        raise back_stream_lost(new)
+
+
+def back_stream_lost(new: Table) -> DynaferryError:
+    """Before the cut-over, that loses nothing."""
+    return DynaferryError(
+        f"The stream of {new} was switched off or replaced, and --reversible needs it."
+    )

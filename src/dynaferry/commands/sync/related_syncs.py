@@ -1,0 +1,75 @@
+"""What the other migrations on record mean for a sync between two tables."""
+
+from dynaferry.aws.tables import Table
+from dynaferry.base.errors import DynaferryError
+from dynaferry.spec.identity import digest_of
+from dynaferry.spec.job import JobSpec
+from dynaferry.state.jobs import JobFiles, recorded_jobs
+from dynaferry.state.migration_records import MigrationRecord
+from dynaferry.state.records import JobRecord
+
+
+def jobs_to_replace(id: str, spec: JobSpec, old: Table, new: Table) -> list[JobFiles]:
+    """List the jobs with another shape that --restart replaces. Without it, they refuse the sync.
+
+    A forgotten option would otherwise start a second job, writing other items there.
+    """
+    others = [(other, its.migration) for other, its in _syncs(old, new) if other.id != id]
+    for other, its in others:
+        if other.running or (its.cut_over and not its.is_over) or not spec.job.restart:
+            follow = spec.follow
+            flag = " with --rollback" if follow.rollback else " with --cutover" * follow.cutover
+            otherwise = (
+                f"It was cut over, so --restart would overwrite {new}, which may be live."
+                if its.has_moved
+                else "To change them, stop that job and give --restart: the cut-over then names "
+                "the items that only the old options gave, as extra."
+            )
+            raise DynaferryError(
+                f"The job {other.id} syncs these tables with other shape options. Give the same "
+                f"options{flag}. {otherwise}"
+            )
+    return [other for other, _ in others]
+
+
+def cut_over_the_other_way(
+    record: MigrationRecord, old: Table, new: Table
+) -> list[tuple[JobFiles, MigrationRecord]]:
+    """List the migrations that moved the application off `new`, whose items are thus stale."""
+    others = _syncs(new, old)
+    for other, its in others:
+        if other.running:
+            raise DynaferryError(
+                f"The job {other.id} syncs these tables the other way, so each would echo the "
+                "other's writes. Cut it over, or stop it."
+            )
+        if record.switch and _last_run(its) > record.switch.time:
+            raise DynaferryError(
+                f"The job {other.id} has synced these tables the other way since the cut-over, "
+                f"so {old} may be live, and carrying changes back would overwrite it. Go on with "
+                "that job."
+            )
+    return [(other, its.migration) for other, its in others if its.migration.has_moved]
+
+
+def refuse_a_target_that_goes_back_whole(id: str, new: Table) -> None:
+    for other, record in recorded_jobs():
+        same_target = record.destination == digest_of(new.location)
+        takes_all = record.migration.takes_every_key and not record.migration.is_over
+        if other.id != id and same_target and takes_all:
+            raise DynaferryError(
+                f"The job {other.id} is --reversible, and would take this job's items in {new} "
+                "for its own and carry them back. Run that job with a --reverse-transform that "
+                "returns None for them."
+            )
+
+
+def _syncs(source: Table, target: Table) -> list[tuple[JobFiles, JobRecord]]:
+    ends = digest_of(*source.location, *target.location)
+    return [(job, record) for job, record in recorded_jobs() if record.ends == ends]
+
+
+def _last_run(record: JobRecord) -> float:
+    # Version 2 recorded only when the job began and when it was cut over.
+    switch = record.migration.switch
+    return max(record.migration.last_run, record.began or 0, switch.time if switch else 0)

@@ -1,0 +1,404 @@
+"""Copying a live table, following its stream, and cutting over."""
+
+import asyncio
+import math
+import time
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+from dynaferry.aws.tables import Table
+from dynaferry.base.errors import DynaferryError, StoppedError
+from dynaferry.base.options import Job, Read, Shape
+from dynaferry.base.reporting import Reporter, duration
+from dynaferry.commands.copy.via_export import exported_source
+from dynaferry.commands.sync import checks, related_syncs
+from dynaferry.commands.sync.inverse import Inverse
+from dynaferry.commands.sync.lineage import check_lineage, followed_arn, lineage_of
+from dynaferry.commands.sync.metrics import serving_metrics
+from dynaferry.commands.sync.migration import FOLLOWING, FOLLOWING_BACK
+from dynaferry.commands.sync.parts import MigrationParts
+from dynaferry.commands.sync.requests import Request, refusal, request_cutover
+from dynaferry.commands.sync.verdicts import stream_is_off
+from dynaferry.commands.sync.written import WrittenKeys
+from dynaferry.connectors.dynamodb.source import TableSource, open_table_source
+from dynaferry.connectors.dynamodb.streams.follower import GapError
+from dynaferry.connectors.dynamodb.streams.settings import ensure_stream, stream_arn, view_type
+from dynaferry.engine.checks.survey import Survey, continues_between
+from dynaferry.engine.encoding.encoder import Encoder
+from dynaferry.engine.encoding.key_mapping import keeps_keys
+from dynaferry.engine.encoding.plan import Plan, check_live_table
+from dynaferry.engine.pipeline.transfer import TICK_SECONDS, Transfer
+from dynaferry.engine.runner.delete_limits import set_delete_limit
+from dynaferry.engine.runner.estimates import comparison_seconds
+from dynaferry.engine.runner.repeats import refuse_unless_state_lasts
+from dynaferry.engine.runner.sources import source_request
+from dynaferry.engine.runner.target_table import TargetTable
+from dynaferry.engine.runner.transfer_steps import TransferSteps
+from dynaferry.model import transforms
+from dynaferry.model.results import Cutover
+from dynaferry.model.shaper import Shaper
+from dynaferry.model.transforms import Script
+from dynaferry.runtime.ratelimit.job_limits import JobLimits, Kind, TableLimit
+from dynaferry.spec import ends
+from dynaferry.spec.identity import JobIdentity, digest_of, shape_identity
+from dynaferry.state.jobs import JobFiles, JobState
+from dynaferry.state.migration_records import MigrationRecord
+from dynaferry.state.records import JobRecord
+
+# An export's cut can lie a minute before its stated time, and the stream must reach back past that.
+_STREAM_AGE_FOR_EXPORT = 180
+
+
+class Sync(TransferSteps[Cutover]):
+    """Keeps a table equal to another, until a cut-over. Its state outlasts it."""
+
+    phase = "Backfilling"
+    source: TableSource
+
+    async def plan(self) -> None:
+        spec = self.spec
+        address = ends.table_address(spec.target, spec.target_connection)
+        self._target = await TargetTable.find(self.runtime, address, spec.write)
+        self._request = replace(
+            source_request(spec), end=f"ddb://{spec.source.removeprefix('ddb://')}"
+        )
+        self.source = await self.resources.enter_async_context(
+            open_table_source(self._request, self.runtime, self.reporter)
+        )
+        assert self.source.info.table is not None
+        self._old = self.source.info.table
+        survey, existing = Survey(self.source, spec.pace, self.reporter), self._target.existing
+        followed = existing if spec.follow.rollback else self._old
+        if spec.follow.close_stream and followed:
+            checks.check_stream_can_close(followed)
+        both = existing and digest_of(*self._old.location, *existing.location)
+        if spec.job.restart or not (both and continues_between(both)):
+            await survey.check(spec.shape, partial(check_live_table, shape=spec.shape))
+            await survey.check(
+                spec.shape, lambda info, _: self._target.look_for_keys(info, spec.shape)
+            )
+        self._new = await self._target.plan(self.source.info, spec.shape)
+        self.target_table = self._target.existing
+        # For a table that exists, `review` first says whether the stream was lost.
+        if not self._target.existing:
+            plan = self._plan_migration(MigrationRecord(), Reporter())
+            checks.check_separators(self.source.info, plan)
+            if spec.follow.reversible:
+                self._inverse_of(plan, MigrationRecord())
+
+    async def identify(self) -> JobIdentity:
+        self._new = await self._target.ensure(self.reporter)
+        shape, self._transform_code = shape_identity(self.spec.shape)
+        # Not by table id, so that a re-created table stops this job instead of starting another.
+        locations = [*self._old.location, *self._new.location]
+        return JobIdentity(
+            id=digest_of("sync", *locations, shape),
+            title=f"sync {self._old} {self._new}",
+            ends=digest_of(*locations),
+            destination=digest_of(self._new.location),
+            fingerprint=self._transform_code,
+        )
+
+    async def join(self, running: JobFiles) -> Cutover | None:
+        request = Request.of(self.spec.follow)
+        if request is None or self.spec.job.restart:
+            return None
+        if saved := running.saved_record():
+            self._refuse_if_over(saved.migration)
+            self._refuse_other_code(saved)
+        return await request_cutover(running, request, self.reporter)
+
+    def review(self, earlier: JobState) -> Job:
+        restart = self.spec.job.restart
+        record = earlier.record.migration
+        if restart and record.cut_over and not record.is_over:
+            raise DynaferryError(
+                f"This migration was cut over, and --restart would overwrite {self._new}, the live "
+                "table. Leave it out to go on carrying changes back. To start over all the same, "
+                f"first give --rollback, or run `dynaferry jobs forget {earlier.id}`."
+            )
+        record = MigrationRecord() if restart else record
+        self._replaced: list[JobFiles] = []
+        if not earlier.record.started:
+            if self.spec.follow.overwrite:
+                # On a new disk after its cut-over, it would revert the application.
+                refuse_unless_state_lasts(self.spec)
+            self._replaced = related_syncs.jobs_to_replace(
+                earlier.id, self.spec, self._old, self._new
+            )
+        self._refuse_if_over(record)
+        if record.lineage:
+            self._review_streams(record)
+        if record.cut_over and earlier.record.fingerprint != digest_of(self._transform_code):
+            raise DynaferryError(
+                "The transform has changed since the cut-over, so the job cannot tell which old "
+                "item belongs to a new one. Put it back as it was."
+            )
+        self.encoding = self._plan_migration(record, self.reporter)
+        self._inverse = None
+        if record.reversible or self.spec.follow.reversible:
+            self._inverse = self._inverse_of(self.encoding, record)
+            created = self._target.new or earlier.record.created_target
+            if not (
+                view_type(self._new) or created or record.cut_over or self.spec.follow.enable_stream
+            ):
+                raise DynaferryError(
+                    f"The stream of {self._new} is off, and --reversible needs it. Give "
+                    "--enable-stream to switch it on after the backfill; it then stays on."
+                )
+        self._written = self.resources.enter_context(closing(WrittenKeys(earlier.folder)))
+        self._inherit_keys(earlier, record)
+        if not earlier.record.started:
+            related_syncs.refuse_a_target_that_goes_back_whole(earlier.id, self._new)
+            checks.check_separators(self.source.info, self.encoding)
+        return replace(self.spec.job, resume=True)
+
+    async def claim(self) -> None:
+        spec, state, old, new = self.spec, self.state, self._old, self._new
+        # An attempt at a cut-over that failed leaves all still to do.
+        state.record.committed = False
+        if spec.follow.metrics_port is not None:
+            self.resources.enter_context(serving_metrics(spec.follow.metrics_port, state.status))
+        self._parts = parts = MigrationParts(
+            state=state,
+            source=self.source,
+            new=new,
+            plan=self.encoding,
+            inverse=self._inverse,
+            written=self._written,
+            deletes=self.deletes,
+            batch_size=spec.write.batch_size,
+            pace=spec.pace,
+            runtime=self.runtime,
+            reporter=self.reporter,
+            resources=self.resources,
+        )
+        self._remember_options()
+        if self._record.lineage is None:
+            if not self._target.new:
+                await parts.check_first_items()
+            await ensure_stream(old, self.reporter)
+            self._record.lineage = lineage_of(old, new)
+            self._record.via_export = spec.read.via_export
+            self._record.replays_from = time.time() - checks.REPLAY_MARGIN_SECONDS
+            state.record.created_target = self._target.new
+        if self.rerun and not self._record.backfilled:
+            self._record.backfill_doubt = state.last_seen + TICK_SECONDS
+        if self._record.backfilled and self._record.backfilled_at is None:
+            # Version 1 did not record the time.
+            self._record.backfilled_at = state.last_seen
+        if self._record.wrote_back_at and not self._record.wrote_back_until:
+            self._record.wrote_back_until = time.time()
+        self._record.last_run = time.time()
+        shaper = Shaper(self.encoding.shape, new.keys)
+        same_keys = [shaper.columns_behind(name) for name in new.keys.names] == [
+            *zip(old.keys.names)
+        ]
+        self._record.keeps_keys = same_keys and keeps_keys(shaper, old.keys, new.keys)
+        self._record.takes_every_key = bool(self._inverse and self._inverse.takes_every_key)
+        state.save()
+        self._target.settle()
+        state.publish(verified=False, verification=None, cutover_seconds=None)
+        await parts.open()
+        self.use_sink(parts.sink, new.name)
+
+    def capacity(self) -> list[tuple[Table, Kind]]:
+        return [(self._old, "Read"), (self._new, "Write")]
+
+    def limits(self) -> list[TableLimit]:
+        return self._parts.limits
+
+    async def run_transfer(self, transfer: Transfer) -> None:
+        if self.deletes:
+            # The target starts empty, so a share is one of the source.
+            scan = TableSource(self._old, Read(), self.reporter)
+            scan.limiter = self.source.limiter or scan.limiter
+            await set_delete_limit(self, self.deletes, scan, None)
+        if not self._record.verifies and (self._record.backfilled or self.source.info.size):
+            self.reporter.note(self._forecast())
+        migration = await self._parts.migration(
+            transfer, Request.of(self.spec.follow), self._prepare_backfill, self._forecast
+        )
+        try:
+            self._cutover = await migration.run()
+        except GapError as error:
+            raise StoppedError(f"{error}, {self._way_out(self._record)}") from error
+
+    async def commit(self) -> None:
+        """A cut-over confirms both tables and the stream before it calls itself safe."""
+
+    async def result(self, limits: JobLimits) -> Cutover:
+        return self._cutover
+
+    def finish(self) -> bool:
+        record, phase = self._record, FOLLOWING
+        if record.is_over:
+            phase = "Rolled back" if record.rolled_back else "Cut over"
+            self._parts.remove_files()
+        elif record.cut_over:
+            phase = FOLLOWING_BACK
+        self.state.publish(phase=phase, lag=None, verified=False, verification=None)
+        return False
+
+    @property
+    def touched(self) -> bool:
+        # What an earlier run wrote must stay known, even if a restart stops before it writes.
+        inherited = self.rerun or bool(self._replaced)
+        return inherited or super().touched or self._record.backfilled
+
+    def how_far(self) -> str:
+        if self._record.cut_over and not self._record.is_over:
+            return f"{self._new} stays the live table, and {self._old} falls behind it."
+        return super().how_far()
+
+    def how_to_go_on(self) -> str:
+        record, same = self._record, "the same command again"
+        if record.stream_closed:
+            return stream_is_off(self._new if record.cut_over else self._old, record.cut_over)
+        if self.spec.job.restart:
+            same = "the command again, without --restart,"
+        return f"Run {same} to continue, before the stream's 24 hours run out."
+
+    @property
+    def _record(self) -> MigrationRecord:
+        return self.state.record.migration
+
+    def _refuse_if_over(self, record: MigrationRecord) -> None:
+        if reason := refusal(record, Request.of(self.spec.follow), str(self._old), str(self._new)):
+            raise DynaferryError(reason)
+
+    def _refuse_other_code(self, running: JobRecord) -> None:
+        reverse = self.spec.follow.reverse_transform
+        if running.fingerprint != digest_of(self._transform_code):
+            raise DynaferryError(
+                "The transform has changed since the running job began, and the target holds what "
+                "the old one made. Put it back as it was, or stop the job and give --restart."
+            )
+        if reverse and running.migration.reverse_fingerprint not in (
+            None,
+            _fingerprint_of(reverse),
+        ):
+            raise DynaferryError(
+                "The running job has another reverse transform. Stop it, and run this again."
+            )
+
+    def _review_streams(self, record: MigrationRecord) -> None:
+        followed = self._new if record.cut_over else self._old
+        if not record.cut_over and record.back_stream != stream_arn(self._new):
+            record.back_stream = None
+        # The job may have been stopped before it could switch the stream off.
+        record.stream_closed &= stream_arn(followed) != followed_arn(record)
+        try:
+            check_lineage(record, self._old, self._new)
+        except GapError as error:
+            raise StoppedError(
+                f"{error} while the job was stopped, {self._way_out(record)}"
+            ) from error
+        if record.stream_closed:
+            if Request.of(self.spec.follow) is None:
+                raise DynaferryError(stream_is_off(followed, record.cut_over))
+            # Writers may have come and gone unseen.
+            record.baseline = None
+
+    def _way_out(self, record: MigrationRecord) -> str:
+        if record.cut_over:
+            return (
+                f"so changes are lost and {self._old} is stale. {self._new} stays the live table; "
+                "to go back now, sync the other way. Do not give --restart, which overwrites it."
+            )
+        return (
+            "so changes are lost and the target is stale. Start over with --restart; the "
+            "cut-over then names the items that were deleted meanwhile, as extra."
+        )
+
+    def _remember_options(self) -> None:
+        follow, record = self.spec.follow, self._record
+        if self._inverse and self._reverse_fingerprint != record.reverse_fingerprint:
+            # Which items are the target's own was decided otherwise, or not at all.
+            record.baseline, record.reverse_fingerprint = None, self._reverse_fingerprint
+        if (follow.overwrite or self._takes_all_back) and not record.overwrites:
+            self._written.mark_incomplete()
+            # The baseline has passed over the items that only the target has.
+            record.overwrites, record.one_way, record.baseline = True, False, None
+        record.took_over = self._written.incomplete
+        record.masked = list(self.spec.shape.mask)
+        record.one_way |= follow.one_way
+        record.reversible |= follow.reversible
+        record.verifies |= follow.verify or follow.reversible
+        if follow.settle is not None and Request.of(follow) is None:
+            record.settle = follow.settle
+        if isinstance(follow.reverse_transform, Script):
+            script = follow.reverse_transform
+            record.reverse_transform = f"{script.path}:{script.function}"
+        elif follow.reverse_transform:
+            record.reverse_transform = ""
+
+    def _plan_migration(self, record: MigrationRecord, reporter: Reporter) -> Plan:
+        follow = self.spec.follow
+        # The old table's stream has been checked, and is needed no more.
+        enable = follow.enable_stream or record.cut_over or record.stream_closed
+        plan = checks.plan_migration(self.source.info, self._new, self.spec.shape, enable, reporter)
+        return replace(plan, one_to_one=follow.reversible or record.reversible)
+
+    def _inverse_of(self, plan: Plan, record: MigrationRecord) -> Inverse:
+        given = self.spec.follow.reverse_transform
+        if given is None and record.reverse_transform == "":
+            raise DynaferryError(
+                "This job was given a function as its reverse transform. Give it again."
+            )
+        transform = transforms.resolve(given or record.reverse_transform)
+        self._reverse_fingerprint = _fingerprint_of(transform)
+        inverse = Inverse(Encoder(plan), self._old.keys, transform)
+        if not record.cut_over:
+            inverse.check_sample(self.source.info)
+        return inverse
+
+    def _forecast(self) -> str:
+        """What is to come, once the job follows the stream."""
+        if self._record.verifies:
+            return "Following the stream, and comparing the tables."
+        info = self.source.info
+        items = max(int(info.size or 0), self.checkpointer.counts.written)
+        workers = self.runtime.worker_count(self.spec.pace)
+        reads = [limit for limit in self._parts.limits if limit.kind == "Read"]
+        seconds = comparison_seconds(info, items, reads, workers)
+        self.state.publish(cutover_seconds=math.ceil(seconds))
+        return (
+            f"--cutover compares both tables in full, which is likely to keep the writers stopped "
+            f"for {duration(seconds)}. A job with --verify compares them beforehand."
+        )
+
+    def _inherit_keys(self, earlier: JobState, record: MigrationRecord) -> None:
+        """Put on record the target's items that earlier jobs have written or left behind."""
+        if earlier.record.migration.begun_by_version_1:
+            self._written.inherit_from_version_1(earlier.folder)
+        for other in self._replaced:
+            self._written.inherit(other.folder)
+        # After a change of key, any item of the target may be one that was left behind.
+        self._takes_all_back = False
+        for other, its in related_syncs.cut_over_the_other_way(record, self._old, self._new):
+            self._takes_all_back |= not its.keeps_keys
+            if its.keeps_keys and record.lineage is None:
+                self._written.inherit(other.folder)
+
+    async def _prepare_backfill(self, transfer: Transfer) -> Transfer:
+        url = self.state.record.migration.via_export
+        if not url:
+            return transfer
+        streams = await self.runtime.client(self._old.address, "dynamodbstreams")
+        arn = followed_arn(self._record)
+        reply = await streams.call("DescribeStream", arn, {"StreamArn": arn, "Limit": 1})
+        began = reply["StreamDescription"].get("CreationRequestDateTime", 0)
+        wait = began + _STREAM_AGE_FOR_EXPORT - time.time()
+        if wait > 0:
+            self.reporter.note(
+                f"Waiting {wait:.0f} seconds, so that the stream reaches back past the export."
+            )
+            await asyncio.sleep(wait)
+        request = replace(self._request, read=Read(via_export=url))
+        return replace(transfer, source=await exported_source(self, self.source, request))
+
+
+def _fingerprint_of(transform: str | transforms.Function | None) -> str:
+    return digest_of(shape_identity(Shape(transform=transform)))

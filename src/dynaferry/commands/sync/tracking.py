@@ -1,0 +1,111 @@
+"""What a migration notes about each write to the target: before it, and once it is stored."""
+
+import time
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field, replace
+
+import msgspec
+
+from dynaferry.base.errors import BadRecordError
+from dynaferry.commands.sync.dirty_keys import HOLD_SECONDS, DirtyKeys
+from dynaferry.commands.sync.ownership import Ownership
+from dynaferry.commands.verify.matcher import Side
+from dynaferry.engine.encoding.encoder import Encoder
+from dynaferry.engine.encoding.key_mapping import KeyMapping
+from dynaferry.engine.pipeline.pipeline import Feed
+from dynaferry.model.batches import ChangeEvent, ChangeEvents, Position
+from dynaferry.model.keys import Key
+from dynaferry.model.writes import WriteBatch
+from dynaferry.state.jobs import JobState
+
+
+@dataclass(kw_only=True)
+class Tracker:
+    """Keeps the written keys and the dirty keys up with the replay."""
+
+    job: JobState
+    ownership: Ownership
+    dirty: DirtyKeys
+    encoder: Encoder
+    mapping: KeyMapping
+    # A stopped run may have sent the spool's pages up to this one.
+    resent_through: int
+    # When a write last went unanswered in this run.
+    last_doubt: float = 0
+    # The keys of each batch that is on its way, by the batch's id.
+    _sending: dict[int, list[Key]] = field(default_factory=dict)
+
+    def feed(self, plain: Feed) -> Feed:
+        async def tracked(part: str, position: Position) -> AsyncGenerator[WriteBatch, None]:
+            async with aclosing(plain(part, position)) as batches:
+                async for writes in batches:
+                    await self._before_writing(writes, (position or 0) < self.resent_through)
+                    position = position if writes.unfinished else writes.batch.position
+                    yield writes
+
+        return tracked
+
+    def after_writing(self, writes: WriteBatch) -> None:
+        keys = self._sending.pop(id(writes))
+        if self.job.record.migration.baseline is None:
+            # Otherwise that is for the checks, which must first look at each key once more.
+            self.dirty.release_expired()
+            self.dirty.commit()
+            return
+        events = _events(writes)
+        self.dirty.mark(Side.TARGET, keys)
+        self.dirty.mark(Side.SOURCE, [self._source_key(events[at]) for at in writes.rejected])
+        shaper = self.encoder.shaper
+        if not self.mapping.keeps_keys or shaper.transform or shaper.masker:
+            pairs = (
+                (key, self._source_key(events[owner]))
+                for key, owner in zip(writes.keys, writes.owners, strict=True)
+            )
+            self.dirty.add_owners(pair for pair in pairs if not self.mapping.leads_back(*pair))
+        self.dirty.commit()
+
+    def on_doubt(self, keys: list[Key]) -> None:
+        record, self.last_doubt = self.job.record.migration, time.time()
+        if not record.backfilled:
+            record.backfill_doubt = self.last_doubt
+            self.job.save()
+            return
+        self.dirty.hold(Side.TARGET, keys, time.time() + HOLD_SECONDS)
+        if record.baseline:
+            self.dirty.mark(Side.TARGET, keys)
+        self.dirty.commit()
+
+    def forget(self, keys: list[Key]) -> None:
+        """Neither table has an item under these, so that no later run need know them."""
+        sending = {key for some in self._sending.values() for key in some}
+        self.ownership.written.discard([key for key in keys if key not in sending])
+
+    async def _before_writing(self, writes: WriteBatch, resent: bool) -> None:
+        events, record = _events(writes), self.job.record.migration
+        # What an earlier version wrote stays behind when this one is refused.
+        left = [key for at in writes.rejected for key in self._keys_before(events[at])]
+        keys = self._sending[id(writes)] = writes.keys + left
+        if record.begun_by_version_1:
+            # That version did not record all of its writes, so older changes cannot be checked.
+            since, pairs = record.backfilled_at or 0, zip(writes.keys, writes.owners, strict=True)
+            self.ownership.written.add([k for k, at in pairs if (events[at].time or 0) <= since])
+        await self.ownership.claim(writes.keys)
+        # Which keys the backfill was in doubt about is not known, so it may be any.
+        doubted = max(record.backfill_doubt, self.job.last_seen if resent else 0)
+        if doubted + HOLD_SECONDS > time.time():
+            self.dirty.hold(Side.TARGET, keys, doubted + HOLD_SECONDS)
+            self.dirty.commit()
+
+    def _keys_before(self, event: ChangeEvent) -> list[Key]:
+        with suppress(BadRecordError):
+            return [write.key for write in self.encoder.writes_of_event(replace(event, new=None))]
+        return []
+
+    def _source_key(self, event: ChangeEvent) -> Key:
+        return self.mapping.source.key(msgspec.json.decode(event.keys or b"{}"))
+
+
+def _events(writes: WriteBatch) -> Sequence[ChangeEvent]:
+    assert isinstance(writes.batch, ChangeEvents)
+    return writes.batch.records

@@ -1,0 +1,89 @@
+"""The keys that a comparison has yet to look at again, on disk."""
+
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+from typing import NamedTuple
+
+import msgspec
+
+from dynaferry.commands.verify.matcher import Matched
+from dynaferry.commands.verify.temporary import naming_a_full_disk, temporary_database
+from dynaferry.model.batches import BATCH_BYTES
+from dynaferry.model.keys import Key
+
+# As many as one BatchGetItem takes.
+_BLOCK_KEYS = 100
+_SCHEMA = """
+CREATE TABLE doubtful (key BLOB UNIQUE, deleted, size, queue, kind, kept BLOB, actual BLOB);
+"""
+_BLOCK = """
+SELECT key, kept, deleted, kind, actual, size FROM doubtful
+WHERE key > ? AND queue = ? ORDER BY key LIMIT ?
+"""
+
+
+class Queue(IntEnum):
+    """What a candidate waits for."""
+
+    FIRST_LOOK = 0
+    SECOND_LOOK = 1
+    REPAIR = 2
+
+
+class Candidate(NamedTuple):
+    """A `Mismatch` that is being looked at."""
+
+    key: Key
+    kept: bytes | None
+    deleted: bool
+    # The kind of difference that the last look found, or "" before the first.
+    kind: str
+    actual: bytes
+
+
+class CandidateStore:
+    """Takes mismatches, and gives them back in the order of their keys."""
+
+    def __init__(self) -> None:
+        self._database = temporary_database(_SCHEMA)
+
+    def add(self, matched: Matched) -> None:
+        """Adding the same again is harmless."""
+        rows = [
+            (one.key, one.deleted, one.size, Queue.FIRST_LOOK, one.kept, one.actual)
+            for one in matched.mismatches
+        ]
+        with naming_a_full_disk():
+            self._database.executemany(
+                "INSERT OR IGNORE INTO doubtful VALUES (?, ?, ?, ?, '', ?, ?)", rows
+            )
+
+    def defer(self, candidates: Iterable[Candidate], queue: Queue) -> None:
+        rows = [(queue, one.kind, msgspec.json.encode(one.key)) for one in candidates]
+        with naming_a_full_disk():
+            self._database.executemany(
+                "UPDATE doubtful SET queue = ?, kind = ? WHERE key = ?", rows
+            )
+
+    def waiting_for(self, queue: Queue) -> Iterator[list[Candidate]]:
+        """In blocks whose items, on both sides together, take little memory."""
+        after = b""
+        while block := self._block(queue, after):
+            after = msgspec.json.encode(block[-1].key)
+            yield block
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _block(self, queue: Queue, after: bytes) -> list[Candidate]:
+        block, room = [], BATCH_BYTES
+        with naming_a_full_disk():
+            rows = self._database.execute(_BLOCK, (after, queue, _BLOCK_KEYS))
+            for encoded, kept, deleted, kind, actual, size in rows:
+                key = tuple(msgspec.json.decode(encoded))
+                block.append(Candidate(key, kept, bool(deleted), kind, actual))
+                room -= size
+                if room <= 0:
+                    break
+            rows.close()
+        return block

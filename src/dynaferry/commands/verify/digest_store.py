@@ -1,0 +1,79 @@
+"""The digests of both ends of a comparison, on disk as they came: in frames, by share."""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+from dynaferry.commands.verify.matcher import Side
+from dynaferry.commands.verify.temporary import naming_a_full_disk, temporary_database
+from dynaferry.connectors.sink import ImmediateSink
+from dynaferry.model.writes import Outcome, WriteBatch
+from dynaferry.state.folder import open_database
+
+_BUFFER_BYTES = 4 << 20
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS blocks (id INTEGER PRIMARY KEY AUTOINCREMENT, side, share, frames BLOB);
+CREATE INDEX IF NOT EXISTS blocks_by_share ON blocks (share, side);
+"""
+_NEXT = "SELECT id, frames FROM blocks WHERE share = ? AND side = ? AND id > ? ORDER BY id LIMIT 1"
+
+_Guard = Callable[[], AbstractContextManager[None]]
+
+
+class DigestStore:
+    """It never looks inside a frame, so its work does not grow with the number of keys in one."""
+
+    def __init__(self, shares: int, path: Path | None = None) -> None:
+        """With a path, it outlasts the process."""
+        self.shares = shares
+        self._database = open_database(path, _SCHEMA) if path else temporary_database(_SCHEMA)
+        self._guard: _Guard = nullcontext if path else naming_a_full_disk
+
+    def sink(self, side: Side, checkpoint: int | None) -> ImmediateSink:
+        self._database.execute(
+            "DELETE FROM blocks WHERE side = ? AND id > ?", (side, checkpoint or 0)
+        )
+        return _SideSink(self._database, self._guard, side, checkpoint or 0)
+
+    def blocks(self, share: int, side: Side) -> Iterator[bytes]:
+        """A share's frames, in the order in which they came."""
+        after = 0
+        while row := self._database.execute(_NEXT, (share, side, after)).fetchone():
+            after = row[0]
+            yield row[1]
+
+    def close(self) -> None:
+        self._database.close()
+
+
+class _SideSink(ImmediateSink):
+    def __init__(self, database: sqlite3.Connection, guard: _Guard, side: Side, last: int) -> None:
+        self._database, self._guard, self._side, self._last = database, guard, side, last
+        self._frames: dict[int, list[bytes]] = defaultdict(list)
+        self._bytes = 0
+
+    async def store(self, writes: WriteBatch) -> Outcome:
+        assert writes.digests is not None
+        for share, frame in writes.digests.items():
+            self._frames[share].append(frame)
+            self._bytes += len(frame)
+        if self._bytes > _BUFFER_BYTES:
+            self._flush()
+        return Outcome()
+
+    def checkpoint(self) -> int:
+        self._flush()
+        with self._guard():
+            self._database.commit()
+        return self._last
+
+    def _flush(self) -> None:
+        with self._guard():
+            for share in list(self._frames):
+                row = self._side, share, b"".join(self._frames[share])
+                cursor = self._database.execute("INSERT INTO blocks VALUES (NULL, ?, ?, ?)", row)
+                self._last = cursor.lastrowid or 0
+                del self._frames[share]
+        self._bytes = 0

@@ -1,0 +1,157 @@
+"""Matching the digests of two sides in flat memory and with no sort, here or on a worker."""
+
+import io
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from enum import IntEnum
+from tempfile import TemporaryFile
+from typing import BinaryIO, NamedTuple
+
+from dynaferry.commands.verify.temporary import naming_a_full_disk
+from dynaferry.engine.encoding.digests import HASH_BYTES, Row, frames_by_share, frames_in, size_in
+
+_IN_MEMORY_BYTES = 4 << 20
+_PIECES = 16
+_NO_ROW = (b"", b"", b"")
+
+
+class Side(IntEnum):
+    """An end of a comparison."""
+
+    SOURCE = 0
+    TARGET = 1
+
+
+class Mismatch(NamedTuple):
+    """A key whose two ends did not match at first sight."""
+
+    key: bytes
+    # As in the source's row. `None` if the source has no such item.
+    kept: bytes | None
+    # The source ends by deleting this key, so the item is not the target's own.
+    deleted: bool
+    # Of its items on both sides.
+    size: int
+    # The target's item, if it was kept.
+    actual: bytes
+
+
+@dataclass
+class Matched:
+    """What has been found in some of the keys."""
+
+    same: int = 0
+    mismatches: list[Mismatch] = field(default_factory=list)
+    # A key for each time that the source gave it again.
+    repeats: list[bytes] = field(default_factory=list)
+    target_repeats: int = 0
+
+
+class Matcher:
+    """Takes rows, of which the last for a key wins. Past a size it divides them among files."""
+
+    def __init__(self, level: int = 1) -> None:
+        self._level = level
+        self._rows: list[dict[bytes, Row]] = [{} for _ in Side]
+        self._bytes = 0
+        # For each piece of the keys, a file for each side.
+        self._pieces: list[list[BinaryIO]] = []
+        self._files = ExitStack()
+
+    def add(self, side: Side, frames: BinaryIO) -> Iterator[Matched]:
+        held, found = self._rows[side], Matched()
+        for size, rows in frames_in(frames):
+            for row in rows:
+                if row[0] in held:
+                    if side is Side.SOURCE:
+                        found.repeats.append(row[0])
+                    else:
+                        found.target_repeats += 1
+                held[row[0]] = row
+            self._bytes += size
+            if self._bytes > _IN_MEMORY_BYTES and max(map(len, self._rows)) > 1:
+                self._spill()
+                yield found
+                found = Matched()
+        yield found
+
+    def finish(self) -> Iterator[Matched]:
+        if not self._pieces:
+            yield self._match()
+            return
+        self._spill()
+        for files in self._pieces:
+            inner = Matcher(self._level + 1)
+            self._files.callback(inner.close)
+            for side, file in zip(Side, files, strict=True):
+                file.seek(0)
+                yield from inner.add(side, file)
+                file.close()
+            yield from inner.finish()
+            inner.close()
+
+    def close(self) -> None:
+        self._rows.clear()
+        # What could not be written has been reported, and is not wanted now.
+        with suppress(OSError):
+            self._files.close()
+
+    def _spill(self) -> None:
+        with naming_a_full_disk():
+            while len(self._pieces) < _PIECES:
+                self._pieces.append([self._new_file() for _ in Side])
+            for side, held in zip(Side, self._rows, strict=True):
+                frames = frames_by_share(list(held.values()), _PIECES, self._level)
+                for piece, frame in frames.items():
+                    self._pieces[piece][side].write(frame)
+                    self._pieces[piece][side].flush()
+                held.clear()
+        self._bytes = 0
+
+    def _new_file(self) -> BinaryIO:
+        return self._files.enter_context(TemporaryFile())
+
+    def _match(self) -> Matched:
+        (source, target), found = self._rows, Matched()
+        for key, expected, kept in source.values():
+            _, actual, item = target.pop(key, _NO_ROW)
+            if expected[:HASH_BYTES] == actual[:HASH_BYTES]:
+                found.same += bool(expected)
+            else:
+                size = size_in(expected) + size_in(actual)
+                found.mismatches.append(
+                    Mismatch(
+                        key, kept if expected else None, not expected, size, item if actual else b""
+                    )
+                )
+        found.mismatches += [
+            Mismatch(key, None, False, size_in(actual), item)
+            for key, actual, item in target.values()
+            if actual
+        ]
+        return found
+
+
+class ShareMatcher:
+    """Matches one share after another, in calls that each take little time and memory."""
+
+    def __init__(self) -> None:
+        self._matcher = Matcher()
+        self._results: Iterator[Matched] | None = None
+
+    async def open(self) -> None:
+        """Begin a share."""
+        self._matcher.close()
+        self._matcher, self._results = Matcher(), None
+
+    async def add(self, side: Side, frames: bytes) -> list[Matched]:
+        return list(self._matcher.add(side, io.BytesIO(frames)))
+
+    async def next(self) -> Matched | None:
+        """Once all is added. `None` is the end of the share."""
+        self._results = self._results or self._matcher.finish()
+        return next(self._results, None)
+
+    def close(self) -> None:
+        self._matcher.close()

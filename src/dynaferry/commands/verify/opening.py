@@ -1,0 +1,172 @@
+"""Opening the two ends of a comparison whose target is no table."""
+
+import asyncio
+from collections import Counter
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import Any
+
+from dynaferry.aws.storage.compression import split_compression
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.options import Connection, Format, Read, Shape, non_defaults
+from dynaferry.commands.verify.file_target import lacks_types
+from dynaferry.commands.verify.key_choice import key_names
+from dynaferry.connectors.exports.source import ExportChain
+from dynaferry.connectors.files.listing import Listing, list_files
+from dynaferry.connectors.registry import open_source
+from dynaferry.connectors.source import Source, SourceInfo, SourceRequest
+from dynaferry.engine.runner.sources import note_paths_elsewhere, source_request
+from dynaferry.engine.runner.steps import Steps
+from dynaferry.formats.manifests import SUMMARY
+from dynaferry.model.keys import KeyAttribute, KeySchema
+from dynaferry.spec import ends
+from dynaferry.spec.commands import EXPRESSIONS, READING
+from dynaferry.spec.job import SOURCE_OPTIONS, JobSpec
+from dynaferry.spec.values import given_keys
+
+_READ_OF_THE_SOURCE = (
+    *EXPRESSIONS,
+    *("index", "eventually_consistent", "segments", "query", "order_key"),
+)
+
+
+async def open_ends(steps: Steps[Any]) -> tuple[Source, Source]:
+    """The source and the target. An option that neither uses is refused."""
+    spec = steps.spec
+    _check_target(spec)
+    listing = await _listing(steps, spec.target, spec.target_connection)
+    given = [name for name, _ in given_keys(spec.check)]
+    keys: KeySchema | None
+    # An end that may know the key comes first, as that helps to find the other's header.
+    if any(file.path.endswith(SUMMARY) for file in listing.files):
+        target = await _open(steps, _target_request(spec, spec.format, given, None))
+        keys = target.info.keys or _typed_keys(spec)
+        names = target.info.keys.names if target.info.keys else given
+        source = await _open(steps, source_request(spec, names, keys))
+    else:
+        source = await _open(steps, source_request(spec, given, _typed_keys(spec)))
+        format = await _target_format(steps, source.info, listing)
+        keys = _typed_keys(spec) if given else source.info.keys
+        shaped = key_names(source.info, spec.shape, spec.check)
+        target = await _open(steps, _target_request(spec, format, shaped, keys))
+    note_paths_elsewhere(source, spec)
+    _refuse_unused_option(steps, source.info, target.info)
+    _refuse_one_end_twice(spec, source.info, target.info)
+    return source, target
+
+
+def places_of(info: SourceInfo) -> list[str]:
+    """The files, folders or globs that an end is read from."""
+    return [str(info.location), *_export_folders(info)]
+
+
+def _check_target(spec: JobSpec) -> None:
+    source = ends.without_password(spec.source) if isinstance(spec.source, str) else "SOURCE"
+    target = ends.without_password(spec.target)
+    ends.refuse_connection_string(spec.target)
+    if ends.is_database(spec.target):
+        advice = f"Swap the ends: dynaferry verify {target} {source}."
+        if ends.is_database(spec.source):
+            advice = "Copy one of the two to a .jsonl file, and name that file second."
+        raise DynaferryError(f"A database can only be the first end of verify. {advice}")
+    if spec.check.repair:
+        raise DynaferryError(
+            f"--repair writes only to a table, and {target} is not one. Leave it out, or name the "
+            "table to repair second."
+        )
+    if spec.source == spec.target == "-":
+        raise DynaferryError("Standard input can be only one of the ends. Put the other in a file.")
+
+
+async def _listing(steps: Steps[Any], end: str, connection: Connection) -> Listing:
+    return await asyncio.to_thread(list_files, steps.runtime.store(end, connection), end)
+
+
+async def _open(steps: Steps[Any], request: SourceRequest) -> Source:
+    opening = open_source(replace(request, final_state=True), steps.runtime, steps.reporter)
+    return await steps.resources.enter_async_context(opening)
+
+
+def _typed_keys(spec: JobSpec) -> KeySchema:
+    return KeySchema(tuple(KeyAttribute(n, kind) for n, kind in given_keys(spec.check) if kind))
+
+
+def _target_request(
+    spec: JobSpec, format: Format, names: list[str], keys: KeySchema | None
+) -> SourceRequest:
+    cleared = {name: getattr(Read(), name) for name in _read_of_the_source(spec)}
+    # Only so that a workbook's cells are read as the source's are.
+    shape = Shape(types={n: t for n, t in spec.shape.types.items() if n not in spec.shape.rename})
+    return replace(
+        source_request(replace(spec, shape=shape), names, keys),
+        end=spec.target,
+        connection=spec.target_connection,
+        format=format,
+        may_be_empty=True,
+        read=replace(spec.read, **cleared),
+        expected=frozenset(map(str.casefold, names)),
+    )
+
+
+def _read_of_the_source(spec: JobSpec) -> tuple[str, ...]:
+    """The name of a SQL table does not choose among the target's tables."""
+    return (*_READ_OF_THE_SOURCE, "table") if ends.is_database(spec.source) else _READ_OF_THE_SOURCE
+
+
+async def _target_format(steps: Steps[Any], source: SourceInfo, target: Listing) -> Format:
+    """An option that the source uses would misread a target of another format."""
+    spec = steps.spec
+    taken = [name for name in non_defaults(spec.format) if name in {*READING} & source.options]
+    if not taken or not isinstance(spec.source, str):
+        return spec.format
+    if _ending(await _listing(steps, spec.source, spec.source_connection)) == _ending(target):
+        return spec.format
+    flags = ", ".join("--" + name.replace("_", "-") for name in taken)
+    steps.reporter.note(
+        f"Only {source.name} is read with {flags}, as the two ends have different endings. If "
+        "that is meant for the other, swap the ends."
+    )
+    return replace(spec.format, **{name: getattr(Format(), name) for name in taken})
+
+
+def _ending(listing: Listing) -> str:
+    """That of most of its files."""
+    paths = (PurePosixPath(split_compression(file.path)[0]) for file in listing.files)
+    return Counter(path.suffix.lower() for path in paths).most_common(1)[0][0]
+
+
+def _refuse_unused_option(steps: Steps[Any], source: SourceInfo, target: SourceInfo) -> None:
+    spec = steps.spec
+    uses = {"key", "sort_key", "delete_where", *target.options}
+    uses -= {"from_connection", "infer", *_read_of_the_source(spec)}
+    if not lacks_types(target):
+        uses.discard("empty")
+    elif spec.shape.infer:
+        # A type that suits every cell of the source could make 007 in the target equal to 7.
+        raise DynaferryError(
+            f"--infer does not look at the cells of {target.name}. Leave it out, and give --type "
+            "for any column that is not to be compared as text."
+        )
+    if any(path.startswith("s3://") for path in (spec.target, spec.check.diff or "")):
+        uses.add("to_connection")
+    source_uses = SOURCE_OPTIONS if source.of_rejects else source.options
+    steps.unused_option = spec.unused_option(source.name, source_uses, uses)
+    steps.refuse_unused_option()
+
+
+def _refuse_one_end_twice(spec: JobSpec, source: SourceInfo, target: SourceInfo) -> None:
+    # The fingerprint of files covers their paths. That of an export covers only its content.
+    ours, theirs = ((info.fingerprint, _export_folders(info)) for info in (source, target))
+    endpoints = {spec.source_connection.endpoint_url, spec.target_connection.endpoint_url}
+    if ours == theirs and not (spec.target.startswith("s3://") and len(endpoints) > 1):
+        folders = _export_folders(target)
+        what = f"backup, {folders[-1]}" if folders else "file or set of files"
+        raise DynaferryError(
+            f"{source.name} and {target.name} are one {what}, and comparing it with itself proves "
+            "nothing. Name the other."
+        )
+
+
+def _export_folders(info: SourceInfo) -> list[str]:
+    end = info.reopen and info.reopen.end
+    return [export.folder for export in end.chain.exports] if isinstance(end, ExportChain) else []

@@ -1,0 +1,167 @@
+"""Making a table's items match the source's, without undoing anyone else's write."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+
+from dynaferry.base.concurrency import all_of
+from dynaferry.base.reporting import Progress, Reporter
+from dynaferry.commands.verify.candidates import Candidate, CandidateStore, Queue
+from dynaferry.commands.verify.ignored import NoPlaceError, with_ignored_of
+from dynaferry.commands.verify.judge import Verdict
+from dynaferry.commands.verify.recheck import LOOKS_AT_ONCE, Recheck
+from dynaferry.connectors.dynamodb.guards import MOST_GUARDED
+from dynaferry.connectors.dynamodb.sink import TableSink
+from dynaferry.engine.encoding.digests import comparable, ignored_selector
+from dynaferry.engine.pipeline.pipeline import Announce
+from dynaferry.model.batches import Items
+from dynaferry.model.changes import Change
+from dynaferry.model.marks import is_mark
+from dynaferry.model.results import Comparison, Difference
+from dynaferry.model.values import Item
+from dynaferry.model.writes import Operation, Outcome, WriteBatch
+
+# For an item that keeps changing in the source while it is repaired.
+_MOST_WRITES = 3
+
+
+@dataclass
+class _Repair:
+    candidate: Candidate
+    writes: int = 0
+    # What the last write was to leave in the target.
+    item: Item | None = None
+    # The target had no such item before the first write.
+    created: bool = False
+
+
+@dataclass(kw_only=True)
+class Repairer:
+    """Reads each queued difference afresh, mends it with a guarded write, and counts the outcome.
+
+    A guard sees only the target, so an item of a live source is read once more after its write.
+    """
+
+    result: Comparison
+    candidates: CandidateStore
+    recheck: Recheck
+    sink: TableSink
+    before_writing: Announce | None
+    deletes: bool
+    reporter: Reporter
+
+    async def run(self) -> None:
+        blocks = self.candidates.waiting_for(Queue.REPAIR)
+        try:
+            await all_of(*(self._keep_repairing(blocks) for _ in range(LOOKS_AT_ONCE)))
+        finally:
+            await self.sink.close()
+
+    async def _keep_repairing(self, blocks: Iterator[list[Candidate]]) -> None:
+        for block in blocks:
+            repairs = [_Repair(c) for c in block if self.deletes or c.kind != "extra"]
+            while repairs:
+                repairs = await self._try(repairs)
+            self.reporter.progress(Progress("Repairing", self.result.repaired))
+
+    async def _try(self, repairs: list[_Repair]) -> list[_Repair]:
+        """Returns those that must be read again."""
+        verdicts = await self.recheck.look([repair.candidate for repair in repairs])
+        due = []
+        for repair, verdict in zip(repairs, verdicts, strict=True):
+            if isinstance(verdict, Difference) and self._may_write(repair, verdict):
+                due.append((repair, verdict))
+            elif isinstance(verdict, Difference) or verdict == "rejected":
+                self.result.conflicts += 1
+            elif repair.writes:
+                self._count_repaired(repair)
+            else:
+                self._count_healed(repair.candidate, verdict)
+        if not due:
+            return []
+
+        outcome = await self._write(due)
+        for reason in set(outcome.refused.values()):
+            self.reporter.note(f"A repair was refused: {reason}.")
+        again = []
+        for index, (repair, _) in enumerate(due):
+            if index in outcome.refused:
+                continue
+            if self.recheck.source or index in outcome.condition_failed:
+                again.append(repair)
+            else:
+                self._count_repaired(repair)
+        return again
+
+    def _may_write(self, repair: _Repair, difference: Difference) -> bool:
+        if repair.writes == _MOST_WRITES:
+            return False
+        if repair.writes and not self._same(difference.actual, repair.item):
+            return False
+        try:
+            self._mended(difference)
+        except NoPlaceError:
+            self.reporter.note(
+                "An item was not repaired: the source changes the list, or replaces the map, that "
+                "holds what --ignore names. Mend it by hand, or ignore the whole attribute."
+            )
+            return False
+        # No deletes but those that were counted against the limit, and of what was put just now.
+        return difference.kind != "extra" or repair.candidate.kind == "extra" or repair.created
+
+    def _same(self, first: Item | None, second: Item | None) -> bool:
+        ignored = self.recheck.judge.ignored
+        return comparable(first or {}, ignored) == comparable(second or {}, ignored)
+
+    async def _write(self, due: list[tuple[_Repair, Difference]]) -> Outcome:
+        for repair, difference in due:
+            if not repair.writes:
+                repair.created = difference.actual is None
+            repair.writes += 1
+            repair.item = self._mended(difference)
+        encode = msgspec.json.encode
+        writes = WriteBatch(
+            batch=Items(records=[]),
+            operations=[Operation.PUT if repair.item else Operation.DELETE for repair, _ in due],
+            keys=[repair.candidate.key for repair, _ in due],
+            items=[encode(repair.item or difference.key) for repair, difference in due],
+            changes=[self._change(repair, difference) for repair, difference in due],
+            owners=range(len(due)),
+        )
+        if self.before_writing:
+            await self.before_writing(writes.keys)
+        return await (await self.sink.write(writes))
+
+    def _change(self, repair: _Repair, difference: Difference) -> Change:
+        before, ignored = difference.actual, ignored_selector(self.recheck.judge.ignored)
+        # An update leaves what is ignored alone, so only a delete or a put must find it unchanged.
+        change = Change(before, repair.item)
+        updates = repair.item and len(change.changed_names()) < MOST_GUARDED
+        names = (before or {}).keys()
+        change.depends_on = frozenset(names - ignored.keys() if updates else names | ignored.keys())
+        return change
+
+    def _mended(self, difference: Difference) -> Item | None:
+        expected, actual, ignored = (
+            difference.expected,
+            difference.actual,
+            self.recheck.judge.ignored,
+        )
+        if expected is None:
+            return None
+        if actual is None:
+            # A mark belongs to the source alone, and clearing it there might never reach here.
+            return {n: v for n, v in expected.items() if not (n in ignored and is_mark(v))}
+        return with_ignored_of(actual, expected, ignored)
+
+    def _count_repaired(self, repair: _Repair) -> None:
+        self.result.repaired += 1
+        if repair.item is None and not repair.created:
+            self.result.deleted += 1
+
+    def _count_healed(self, candidate: Candidate, verdict: Verdict) -> None:
+        result = self.result
+        setattr(result, candidate.kind, getattr(result, candidate.kind) - 1)
+        result.same += verdict == "same"
+        result.expired += verdict == "expired"

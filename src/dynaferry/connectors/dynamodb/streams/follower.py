@@ -1,0 +1,369 @@
+"""Reading every shard of a stream into the spool, each parent to its end before its children."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from dynaferry.aws.client import DynamoDB
+from dynaferry.aws.errors import AwsError
+from dynaferry.base.errors import DynaferryError
+from dynaferry.connectors.dynamodb.streams.spool import Shard, StreamSpool
+
+# The service allows ten listings a second, and a few reads of each shard.
+_LIST_PAGE_SECONDS = 0.2
+_LIST_SECONDS, _LIST_SOON_SECONDS = 10.0, 0.5
+_DRAIN_POLL_SECONDS, _POLL_SECONDS, _IDLE_POLL_SECONDS = 0.01, 0.25, 1.0
+# More shards than this are each read less often, so that polling leaves CPU for the replay.
+_SHARDS_AT_FULL_RATE = 500
+# Several empty pages can come before data, so one proves nothing.
+_EMPTY_PAGES_WHEN_QUIET, _EMPTY_PAGES_WHEN_DRAINED = 5, 25
+_LISTINGS_BEFORE_LOST = 60
+# A page whose last record is older than this has more behind it, however few it holds.
+_BEHIND_SECONDS = 5
+_GONE = ("TrimmedDataAccessException", "ResourceNotFoundException")
+# Records last 24 hours.
+_RETENTION_SECONDS = 23.5 * 3600
+
+
+class GapError(DynaferryError):
+    """Changes have been lost."""
+
+
+class _Change(msgspec.Struct):
+    SequenceNumber: str
+    ApproximateCreationDateTime: float = 0
+
+
+class _Record(msgspec.Struct):
+    dynamodb: _Change
+
+
+class _Page(msgspec.Struct):
+    Records: msgspec.Raw = msgspec.Raw(b"[]")
+    NextShardIterator: str | None = None
+
+
+_decode_page = msgspec.json.Decoder(_Page).decode
+_split = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_decode_records = msgspec.json.Decoder(list[_Record]).decode
+
+
+class Follower:
+    """Lists a stream's shards, and reads each into the spool."""
+
+    def __init__(
+        self,
+        client: DynamoDB,
+        arn: str,
+        spool: StreamSpool,
+        clock: Callable[[], float] = time.time,
+        *,
+        since: float = 0,
+    ) -> None:
+        """Records that were made before `since` only move the position on."""
+        self._since = since
+        # While this is set, records only move the position on.
+        self.dropping = False
+        # When the newest record that has been read was made.
+        self.newest = 0.0
+        # The longest that a record was still not there to be read after it was made.
+        self.slowest = 0.0
+        # Set if the stream's being switched off is its end, and no gap.
+        self.may_end = False
+        self._disabled = False
+        self._began = clock()
+        self._client, self._arn, self._spool, self._clock = client, arn, spool, clock
+        self._shards = spool.shards()
+        self._closed: set[str] = set()
+        self._listed_at: float | None = max(
+            (s.seen for s in self._shards.values() if s.seen), default=None
+        )
+        self._listings = 0
+        self._parent_missed: Counter[str] = Counter()
+        # For each shard being read: the empty pages in a row, and when it was last at its end.
+        self._empty_pages: dict[str, int] = {}
+        self._current_at: dict[str, float] = {}
+        self._newest_in: dict[str, float] = {}
+        self._draining = 0
+        self._drain_begun = asyncio.Event()
+        self._list_now = asyncio.Event()
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as readers:
+                while True:
+                    self._list_now.clear()
+                    await self._list()
+                    for shard in self._shards.values():
+                        if (
+                            not shard.finished
+                            and shard.id not in self._empty_pages
+                            and self._may_start(shard)
+                        ):
+                            self._empty_pages[shard.id] = 0
+                            readers.create_task(self._read(shard))
+                    await asyncio.sleep(_LIST_PAGE_SECONDS)
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(
+                            _LIST_SOON_SECONDS if self._incomplete() else _LIST_SECONDS
+                        ):
+                            await self._list_now.wait()
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+
+    async def quiet(self) -> None:
+        """Return once, starting from now, every shard has been found at its end."""
+        self._empty_pages.update(dict.fromkeys(self._empty_pages, 0))
+        # A listing that is under way may have begun before now.
+        listings = self._listings + 2
+        self._draining += 1
+        self._drain_begun.set()
+        self._drain_begun.clear()
+        try:
+            while (
+                self._listings < listings
+                or self._incomplete()
+                or any(n < _EMPTY_PAGES_WHEN_DRAINED for n in self._empty_pages.values())
+            ):
+                if self._listings < listings:
+                    self._list_now.set()
+                await asyncio.sleep(0.02)
+        finally:
+            self._draining -= 1
+
+    @property
+    def ended(self) -> bool:
+        """Whether the stream is off, and every shard is read to its end."""
+        return self._disabled and not self.unfinished()
+
+    @property
+    def usual_lag(self) -> float:
+        """How far behind a shard can seem, only because of how often it is read."""
+        return 2 * _EMPTY_PAGES_WHEN_QUIET * _POLL_SECONDS * self._crowding
+
+    @property
+    def _crowding(self) -> float:
+        return max(1, len(self._empty_pages) / _SHARDS_AT_FULL_RATE)
+
+    def unfinished(self) -> set[str]:
+        return {shard.id for shard in self._shards.values() if not shard.finished}
+
+    def list_now(self) -> None:
+        self._list_now.set()
+
+    @property
+    def listed(self) -> bool:
+        return self._listings > 0
+
+    def has_read_up_to(self, moment: float) -> bool:
+        """Whether every shard seems read as far as this time, or to its end."""
+        return not self._incomplete() and all(
+            self._empty_pages[id] or self._newest_in.get(id, 0) >= moment - 1
+            for id in self._empty_pages
+        )
+
+    def is_past(self, moment: float) -> bool:
+        """Whether every shard has given a later record than this, or has long been empty."""
+        return not self._incomplete() and all(
+            empty >= _EMPTY_PAGES_WHEN_DRAINED or self._newest_in.get(id, 0) > moment
+            for id, empty in self._empty_pages.items()
+        )
+
+    def behind_since(self) -> float | None:
+        """The time up to which the slowest shard has been read."""
+        return min(self._current_at.values(), default=None)
+
+    def _incomplete(self) -> bool:
+        """Whether a shard is waiting to be read, or a child to appear."""
+        if self._disabled:
+            return not self.ended
+        parents = {shard.parent for shard in self._shards.values()}
+        return any(
+            shard.id not in parents
+            if shard.finished
+            else shard.id not in self._empty_pages or shard.id in self._closed
+            for shard in self._shards.values()
+        )
+
+    def _may_start(self, shard: Shard) -> bool:
+        if shard.parent in self._shards:
+            return bool(self._shards[shard.parent].finished)
+        if shard.parent is None:
+            return True
+        self._parent_missed[shard.id] += 1
+        if self._parent_missed[shard.id] > _LISTINGS_BEFORE_LOST:
+            raise GapError(f"The shard {shard.parent} came and went unread")
+        return False
+
+    async def _list(self) -> None:
+        began, first = self._clock(), not self._shards
+        found: dict[str, Any] = {}
+        page: dict[str, str] = {}
+        statuses = set()
+        while True:
+            try:
+                reply = await self._client.call(
+                    "DescribeStream", self._arn, {"StreamArn": self._arn, **page}
+                )
+            except AwsError as error:
+                raise (
+                    GapError("The stream no longer exists")
+                    if error.code == "ResourceNotFoundException"
+                    else error
+                ) from None
+            description = reply["StreamDescription"]
+            statuses.add(description.get("StreamStatus"))
+            if statuses & {"DISABLING", "DISABLED"} and not self.may_end:
+                raise GapError("The stream was switched off")
+            found |= {shard["ShardId"]: shard for shard in description.get("Shards", ())}
+            if not description.get("LastEvaluatedShardId"):
+                break
+            page = {"ExclusiveStartShardId": description["LastEvaluatedShardId"]}
+            await asyncio.sleep(_LIST_PAGE_SECONDS)
+        new = [
+            Shard(id, shard.get("ParentShardId"), self._listed_at)
+            for id, shard in found.items()
+            if id not in self._shards
+        ]
+        if first:
+            # In a younger stream nothing has expired, so a missing parent is yet to be listed.
+            if began - description.get("CreationRequestDateTime", 0) > _RETENTION_SECONDS:
+                # A parent that closed before the job began holds nothing that the scan will not
+                # see. It counts as read, so that it cannot follow its children if it turns up.
+                missing = {shard.parent for shard in new} - found.keys()
+                new += [
+                    Shard(id, None, None, finished=True) for id in sorted(filter(None, missing))
+                ]
+            for shard in new:
+                shard.seen = began
+        for shard in self._shards.values():
+            parent = found.get(shard.id, {}).get("ParentShardId")
+            # One that counted as read has turned up. Its parent must not go on waiting for it.
+            if shard.finished and parent and shard.parent is None:
+                shard.parent = parent
+                new.append(shard)
+        self._spool.save(new)
+        self._shards |= {shard.id: shard for shard in new}
+        self._closed = {
+            id
+            for id, shard in found.items()
+            if shard.get("SequenceNumberRange", {}).get("EndingSequenceNumber")
+        }
+        self._listed_at = began
+        self._disabled = statuses == {"DISABLED"}
+        self._listings += bool(found)
+        self._forget_old(found)
+
+    def _forget_old(self, listed: dict[str, Any]) -> None:
+        needed = {shard.parent for shard in self._shards.values() if not shard.finished}
+        expired = self._clock() - 2 * _RETENTION_SECONDS
+        old = [
+            s.id
+            for s in self._shards.values()
+            if s.finished and s.id not in listed and s.id not in needed and (s.seen or 0) < expired
+        ]
+        for id in old:
+            del self._shards[id]
+        self._spool.drop_shards(old)
+
+    async def _read(self, shard: Shard) -> None:
+        iterator, saved_at = None, self._clock()
+        self._current_at[shard.id] = shard.seen or saved_at
+        while not shard.finished:
+            asked = self._clock()
+            try:
+                iterator = iterator or await self._iterator(shard)
+                body = msgspec.json.encode({"ShardIterator": iterator, "Limit": 1000})
+                reply = await self._client.send("GetRecords", self._arn, body)
+            except AwsError as error:
+                if error.code in _GONE and (self.dropping or self._needs_none_expired(shard)):
+                    shard.finished = error.code == "ResourceNotFoundException"
+                    shard.sequence = None
+                elif error.code in _GONE:
+                    raise GapError(
+                        f"Records of the shard {shard.id} expired before they were read"
+                    ) from None
+                elif error.code != "ExpiredIteratorException":
+                    raise
+                iterator = None
+                await asyncio.sleep(_POLL_SECONDS)
+                continue
+            page = _decode_page(reply)
+            records = _decode_records(page.Records)
+            made = [record.dynamodb.ApproximateCreationDateTime for record in records]
+            iterator, shard.finished = page.NextShardIterator, not page.NextShardIterator
+            if records:
+                shard.sequence = records[-1].dynamodb.SequenceNumber
+                self._newest_in[shard.id] = made[-1]
+                self.newest = max(self.newest, *made)
+                if shard.seen and made[0] >= self._began:
+                    # A record's time is rounded down to the second.
+                    self.slowest = max(self.slowest, shard.seen - made[0] - 1)
+            self._empty_pages[shard.id] = empty = 0 if records else self._empty_pages[shard.id] + 1
+            if records:
+                self._current_at[shard.id] = shard.seen = made[-1]
+            elif empty >= _EMPTY_PAGES_WHEN_QUIET and shard.id not in self._closed:
+                self._current_at[shard.id] = shard.seen = asked
+            if records or shard.finished or asked - saved_at > 60:
+                self._save(shard, page, made)
+                saved_at = asked
+            full = len(records) >= 1000 or len(reply) > 900_000
+            full |= bool(made) and asked - made[-1] > _BEHIND_SECONDS
+            if not full and not shard.finished:
+                await self._pause(shard, empty)
+            else:
+                await asyncio.sleep(0)
+        self._spool.save([shard])
+        del self._empty_pages[shard.id], self._current_at[shard.id]
+        self._newest_in.pop(shard.id, None)
+        self._list_now.set()
+
+    async def _pause(self, shard: Shard, empty_pages: int) -> None:
+        if self._draining and empty_pages < _EMPTY_PAGES_WHEN_DRAINED:
+            await asyncio.sleep(_DRAIN_POLL_SECONDS)
+            return
+        idle = empty_pages > _EMPTY_PAGES_WHEN_DRAINED and shard.id not in self._closed
+        with suppress(TimeoutError):
+            async with asyncio.timeout(
+                (_IDLE_POLL_SECONDS if idle else _POLL_SECONDS) * self._crowding
+            ):
+                await self._drain_begun.wait()
+
+    def _save(self, shard: Shard, page: _Page, made: list[float]) -> None:
+        first = next((at for at, time in enumerate(made) if time >= self._since), None)
+        if first is None or self.dropping:
+            self._spool.save([shard])
+            return
+        kept = msgspec.json.encode(_split(page.Records)[first:]) if first else bytes(page.Records)
+        self._spool.save([shard], kept, len(made) - first, made[first])
+
+    def _needs_none_expired(self, shard: Shard) -> bool:
+        """Whether the reading is still among old records, and none since can have expired."""
+        among_old = shard.sequence is None or (shard.seen or 0) < self._since
+        return among_old and self._clock() - self._since < _RETENTION_SECONDS
+
+    async def _iterator(self, shard: Shard) -> str:
+        request = {"StreamArn": self._arn, "ShardId": shard.id, "ShardIteratorType": "TRIM_HORIZON"}
+        if shard.sequence:
+            request |= {
+                "ShardIteratorType": "AFTER_SEQUENCE_NUMBER",
+                "SequenceNumber": shard.sequence,
+            }
+        reply = await self._client.call("GetShardIterator", self._arn, request)
+        # With no record to go on from, the service starts at the oldest that is left and says
+        # nothing.
+        if (
+            not shard.sequence
+            and not self.dropping
+            and shard.seen
+            and self._clock() - max(shard.seen, self._since) > _RETENTION_SECONDS
+        ):
+            raise GapError(
+                f"The shard {shard.id} went unread for longer than the stream keeps records"
+            )
+        return str(reply["ShardIterator"])

@@ -1,0 +1,69 @@
+"""A table's stream: switching it on and off, and following it into a spool."""
+
+import time
+from dataclasses import dataclass
+
+from dynaferry.aws.errors import AwsError
+from dynaferry.aws.tables import Table
+from dynaferry.base.reporting import Reporter
+from dynaferry.connectors.dynamodb.streams.follower import Follower
+from dynaferry.connectors.dynamodb.streams.spool import StreamSpool
+
+BOTH_IMAGES = "NEW_AND_OLD_IMAGES"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FollowedStream:
+    """The stream of a table, with the follower that reads it and the spool that it goes to."""
+
+    table: Table
+    arn: str
+    follower: Follower
+    spool: StreamSpool
+
+    def lag(self) -> float:
+        now = time.time()
+        return max(0.0, now - min(self.spool.oldest() or now, self.follower.behind_since() or now))
+
+
+def view_type(table: Table) -> str | None:
+    """`None` if the stream is off. `LatestStreamArn` outlives a stream, so it does not tell."""
+    specification = table.description.get("StreamSpecification") or {}
+    return specification["StreamViewType"] if specification.get("StreamEnabled") else None
+
+
+def stream_arn(table: Table) -> str | None:
+    """`None` if the stream is off."""
+    return view_type(table) and str(table.description["LatestStreamArn"])
+
+
+async def ensure_stream(table: Table, reporter: Reporter) -> str:
+    if view_type(table) is None:
+        await _switch(table, {"StreamEnabled": True, "StreamViewType": BOTH_IMAGES})
+        await table.wait_until(
+            lambda now: (now.get("StreamSpecification") or {}).get("StreamEnabled", False)
+        )
+        reporter.note(f"Switched the stream of {table} on. It stays on.")
+    return str(table.description["LatestStreamArn"])
+
+
+async def switch_stream_off(table: Table) -> None:
+    await _switch(table, {"StreamEnabled": False})
+
+
+async def _switch(table: Table, specification: dict[str, object]) -> None:
+    """An `AwsError` means that the stream is as it was."""
+    for is_last_try in (False, True):
+        try:
+            await table.call("UpdateTable", StreamSpecification=specification)
+        except AwsError as error:
+            if error.denied:
+                raise
+            # The table may be busy with another change, or with a try whose reply was lost.
+            await table.wait_until()
+            if bool(view_type(table)) == specification["StreamEnabled"]:
+                return
+            if is_last_try:
+                raise
+        else:
+            return

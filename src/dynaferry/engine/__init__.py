@@ -1,0 +1,1 @@
+"""The runner and the pipeline, which every command uses."""

@@ -1,0 +1,1 @@
+"""The checks that a source and its options must pass before anything is written."""

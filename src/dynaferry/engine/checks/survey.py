@@ -1,0 +1,90 @@
+"""Reading the source before anything is written, as far as the job's checks need."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
+
+from dynaferry.base.options import Pace, Shape, Write
+from dynaferry.base.reporting import BufferedNotes, Progress, Reporter
+from dynaferry.connectors.rewinding import reading_ahead
+from dynaferry.connectors.source import Source, SourceInfo
+from dynaferry.engine.checks.witnesses import UnprovenError, WitnessFinder
+from dynaferry.engine.encoding.plan import Plan, make_plan
+from dynaferry.engine.runner.sources import read_limits
+from dynaferry.engine.runner.steps import Steps
+from dynaferry.model.batches import Batch
+from dynaferry.model.keys import KeySchema
+from dynaferry.runtime.ratelimit.job_limits import JobLimits
+from dynaferry.state.jobs import recorded_jobs
+
+T = TypeVar("T")
+
+
+@dataclass
+class Survey:
+    """Runs checks of a source's records, and reads on for as long as one lacks a witness."""
+
+    source: Source
+    pace: Pace
+    reporter: Reporter
+    # The job has passed its checks before, and may have changed those records since.
+    resumes: bool = False
+
+    @classmethod
+    def of(cls, steps: Steps[Any], resumes: bool = False) -> Self:
+        among = steps.spec.among
+        return cls(
+            steps.source, steps.spec.pace, steps.reporter, resumes or bool(among and among.surveyed)
+        )
+
+    async def plan(self, shape: Shape, write: Write, keys: KeySchema | None, target: str) -> Plan:
+        return await self.check(
+            shape, lambda info, notes: make_plan(info, shape, write, keys, target, notes)
+        )
+
+    async def check(self, shape: Shape, check: Callable[[SourceInfo, Reporter], T]) -> T:
+        """Return what the check returns. The source's `info` keeps the witnesses."""
+        info, finder, read = self.source.info, WitnessFinder(shape), 0
+        may_read_on = bool(info.samples) and not (self.resumes or info.of_rejects)
+        info = replace(info, may_read_on=may_read_on)
+        async with aclosing(self._batches()) as batches:
+            while True:
+                notes = BufferedNotes(self.reporter)
+                try:
+                    result = check(info, notes)
+                    break
+                except UnprovenError as unproven:
+                    wanted = str(unproven)
+                async for batch in batches:
+                    read += batch.count
+                    self.reporter.progress(Progress(f"Looking for {wanted}", read))
+                    found, bears = await asyncio.to_thread(finder.witnesses, batch, wanted)
+                    info = replace(info, witnesses=[*info.witnesses, *found])
+                    if bears:
+                        break
+                else:
+                    info = replace(info, surveyed=True)
+        notes.release()
+        if read or info.surveyed:
+            found = info.witnesses
+            self.source.info = replace(self.source.info, witnesses=found, surveyed=info.surveyed)
+        return result
+
+    async def _batches(self) -> AsyncGenerator[Batch, None]:
+        source = self.source
+        JobLimits().add_all(read_limits(source, self.pace))
+        with reading_ahead(source):
+            for part in (part for stage in source.info.stages for part in stage):
+                async with aclosing(source.read(part, None)) as batches:
+                    async for batch in batches:
+                        yield batch
+
+
+def continues_between(ends: str) -> bool:
+    """Say whether a job between these ends, as in `JobIdentity`, is there to be continued."""
+    return any(
+        record.ends == ends and (record.migration.lineage or not (record.committed or job.running))
+        for job, record in recorded_jobs()
+    )

@@ -1,0 +1,1 @@
+"""Turning batches of records into writes."""

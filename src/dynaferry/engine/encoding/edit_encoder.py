@@ -1,0 +1,60 @@
+"""From a batch of a table's own items to the changes that they need."""
+
+from dataclasses import replace
+
+import msgspec
+
+from dynaferry.base.errors import BadRecordError
+from dynaferry.model.batches import RawItems
+from dynaferry.model.changes import Change
+from dynaferry.model.edits import Editor
+from dynaferry.model.keys import Key, KeySchema
+from dynaferry.model.writes import Operation, WriteBatch
+from dynaferry.state.journal import identity
+
+# A change holds its item decoded, which takes many times the room.
+_PIECE_BYTES = 64 << 10
+
+_decode = msgspec.json.Decoder().decode
+
+
+def edits_of(
+    batch: RawItems, editor: Editor, keys: KeySchema, journalled: frozenset[bytes]
+) -> WriteBatch:
+    """An item that is `journalled` may be edited already. Its write only collects that outcome."""
+    changes: dict[int, tuple[Key, Change | None]] = {}
+    rejected: dict[int, str] = {}
+    held = 0
+    for index, encoded in enumerate(batch.records):
+        if held > _PIECE_BYTES:
+            piece = replace(batch.slice(0, index), progress=0)
+            return replace(writes_of_changes(piece, changes, rejected), unfinished=True)
+        item = _decode(encoded)
+        if journalled and identity(keys.key(item)) in journalled:
+            changes[index] = keys.key(item), None
+            continue
+        try:
+            if change := editor.change(item):
+                changes[index] = keys.key(item), change
+                held += len(encoded)
+        except BadRecordError as error:
+            rejected[index] = str(error)
+    return writes_of_changes(batch, changes, rejected)
+
+
+def writes_of_changes(
+    batch: RawItems, changes: dict[int, tuple[Key, Change | None]], rejected: dict[int, str]
+) -> WriteBatch:
+    """Both dictionaries are by the index of the record."""
+    return WriteBatch(
+        batch=batch,
+        operations=[
+            Operation.DELETE if change and change.after is None else Operation.PUT
+            for _, change in changes.values()
+        ],
+        keys=[key for key, _ in changes.values()],
+        items=[batch.records[index] for index in changes],
+        owners=list(changes),
+        changes=[change for _, change in changes.values()],
+        rejected=rejected,
+    )

@@ -1,0 +1,200 @@
+"""The plan of a job: how any process turns its batches into changes."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.base.options import Shape, Write
+from dynaferry.base.reporting import Reporter
+from dynaferry.connectors.dynamodb.actions import Mode
+from dynaferry.connectors.dynamodb.guards import ServerFilter
+from dynaferry.connectors.source import SourceInfo
+from dynaferry.engine.checks.conditions import check_conditions
+from dynaferry.engine.checks.date_orders import with_date_orders
+from dynaferry.engine.checks.keys_and_types import (
+    check_collisions,
+    check_keys_present,
+    shaped_sample,
+    suggest_types,
+    with_key_spelling,
+)
+from dynaferry.engine.checks.masks import check_masks, revealing_keys
+from dynaferry.engine.checks.names import check_columns, require_column, source_names
+from dynaferry.engine.checks.text_values import (
+    check_newer_by,
+    check_time_to_live,
+    keeps_own_time_to_live,
+)
+from dynaferry.engine.encoding.digests import Digests
+from dynaferry.model.edits import Edit
+from dynaferry.model.keys import KeySchema
+from dynaferry.model.shaper import Guards, Shaper
+from dynaferry.model.templates import parse_selector, path_of_name
+from dynaferry.model.updates import UpdateExpression
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """How records become writes. It is sent to workers, so it holds no connection."""
+
+    shape: Shape = field(default_factory=Shape)
+    keys: KeySchema | None = None
+    mode: Mode = field(default_factory=Mode)
+    ordered: bool = True
+    # False only where it is certain that no key can come twice.
+    count_repeats: bool = False
+    allow_collisions: bool = False
+    # A record that gives several items is rejected.
+    one_to_one: bool = False
+    digests: Digests | None = None
+    # The paths in `--select`, `--drop` and `--mask` that a record has yet to match.
+    unseen_drops: tuple[str, ...] = ()
+    guards: Guards = Guards()
+    rejects_text_ttl: bool = False
+    # Text that the source's item already has there is no reason to reject it.
+    keeps_own_ttl: bool = False
+    # Set if the records are the target's own items, with the filter that chose them.
+    edit: Edit | None = None
+    filter: ServerFilter | None = None
+    # The digests of the keys whose edit an earlier run has dealt with.
+    journalled: frozenset[bytes] = frozenset()
+
+    def unmatched(self, dropped: Collection[str]) -> list[str]:
+        """The paths that should have matched, given those that did."""
+        return [path for path in self.unseen_drops if path not in dropped]
+
+    def collides(self, repeated_keys: int) -> bool:
+        """Whether so many repeats mean that chance decided between items."""
+        return (
+            repeated_keys > 0
+            and not self.ordered
+            and not self.allow_collisions
+            and self.mode.name != "delete"
+        )
+
+
+def make_plan(
+    info: SourceInfo,
+    shape: Shape,
+    write: Write,
+    keys: KeySchema | None,
+    target: str,
+    reporter: Reporter,
+) -> Plan:
+    """Check the source's evidence against the shape and the target, whose `keys` these are."""
+    if keys:
+        shape = with_key_spelling(info, shape, keys.names, reporter)
+    shape = with_date_orders(info, shape)
+    time_to_live = Shaper(shape, keys).time_to_live
+    if keys and (write.mode == "delete" or write.update_expression is not None):
+        # Such a record is not stored, so none of its columns is the TTL.
+        keys = replace(keys, time_to_live=None)
+    shaper = Shaper(shape, keys)
+    made = (write.newer_by, keys.time_to_live if keys else None) if shaper.transform else ()
+    unseen = check_columns(info, shaper, reporter, made)
+    unseen_drops = tuple(path for path in unseen if path not in (info.paths_elsewhere or ()))
+    guards = Guards(
+        deletes=write.mode == "delete",
+        source_keys=tuple(info.keys.types) if info.keys else (),
+        revealing_keys=revealing_keys(info, shaper),
+    )
+    check_conditions(info, shaper, reporter, guards.deletes)
+    suggest_types(info, shape, reporter)
+    check_masks(info, shaper, write.newer_by, reporter)
+    if keys is None:
+        return Plan(shape=shape, ordered=info.ordered, unseen_drops=unseen_drops, guards=guards)
+    check_keys_present(info, shaper, keys, target)
+    rejects_text_ttl = check_time_to_live(info, shaper, target)
+    unique = check_collisions(info, shaper, keys, target, write.allow_collisions)
+    if write.mode == "merge" and write.update_expression is None:
+        refuse_part_of_a_map(info, shaper)
+    return Plan(
+        shape=shape,
+        keys=keys,
+        mode=_mode(info, shaper, write, keys, time_to_live, reporter),
+        ordered=info.ordered,
+        count_repeats=not unique,
+        allow_collisions=write.allow_collisions,
+        unseen_drops=unseen_drops,
+        guards=guards,
+        rejects_text_ttl=rejects_text_ttl,
+        keeps_own_ttl=keeps_own_time_to_live(info, shaper),
+    )
+
+
+def check_live_table(info: SourceInfo, reporter: Reporter, shape: Shape) -> None:
+    """Check the names in the shape of a migration. Some that no item has may come later."""
+    info, shaper = (
+        replace(info, fully_sampled=False, surveyed=info.fully_known),
+        Shaper(shape, None),
+    )
+    check_columns(info, shaper, reporter, optional=("--drop", "--select"))
+    check_conditions(info, shaper, reporter, deletes=False)
+
+
+def refuse_part_of_a_map(info: SourceInfo, shaper: Shaper) -> None:
+    shape = shaper.shape
+    given, written = shaper.attributes_from(source_names(info)), _attributes(info, shaper)
+    if info.cut_maps:
+        raise DynaferryError(
+            f"{info.name} holds only parts of some maps, and --mode merge sets each map whole, so "
+            "it would erase the rest. Copy it into a new or empty table without --mode merge, or "
+            "set the parts with --update-expression."
+        )
+    for flag, paths in (("--select", shape.select), ("--drop", shape.drop)):
+        for path in paths:
+            selector = parse_selector(path)
+            flat = any(name in given for name, inner in selector.items() if inner is None)
+            maps = [name for name, inner in selector.items() if inner and shaper.keeps(name)]
+            if flag == "--select":
+                maps = [name for name in maps if not flat and path_of_name(name) not in paths]
+            # Otherwise the map counts even if it comes only after the first records.
+            if flat or shaper.transform:
+                maps = [name for name in maps if name in written]
+            if maps:
+                raise DynaferryError(
+                    f"--mode merge sets the whole of {quoted(maps[-1])}, so with {flag} {path} it "
+                    "would erase what is left out from the target's. Keep or leave out all of it, "
+                    "or set its parts with --update-expression."
+                )
+
+
+def _attributes(info: SourceInfo, shaper: Shaper) -> list[str]:
+    """Those of the first items, once they are shaped."""
+    if shaper.transform:
+        return list({name: None for item in shaped_sample(info, shaper) for name in item})
+    names = source_names(info)
+    return list(filter(shaper.keeps, shaper.attributes_from(names))) if names else []
+
+
+def _mode(
+    info: SourceInfo,
+    shaper: Shaper,
+    write: Write,
+    keys: KeySchema,
+    time_to_live: str | None,
+    reporter: Reporter,
+) -> Mode:
+    attributes = _attributes(info, shaper)
+    dates_only = False
+    if write.newer_by:
+        require_column(info, "--newer-by", write.newer_by, attributes, reporter)
+        dates_only = check_newer_by(info, shaper, write.newer_by)
+    update = None
+    if write.update_expression is not None:
+        update = UpdateExpression.parse(write.update_expression, attributes, time_to_live)
+        for column in update.columns.values():
+            require_column(info, "--update-expression", column, attributes, reporter)
+        if changed := update.updated & set(keys.names):
+            raise DynaferryError(
+                f"--update-expression changes the key {quoted(min(changed))}, which no update can."
+            )
+    repeatable = update is None or update.idempotent
+    return Mode(
+        name=write.mode,
+        newer_by=write.newer_by,
+        newer_by_dates_only=dates_only,
+        update=update,
+        exactly_once=not repeatable and not write.at_least_once,
+        batch_size=write.batch_size,
+    )

@@ -1,0 +1,34 @@
+"""The stages in which a plan moves a source."""
+
+from dynaferry.connectors.source import SourceInfo
+from dynaferry.engine.encoding.plan import Plan
+from dynaferry.model.writes import Operation
+
+_PREFIXES = {Operation.DELETE: "deletes of ", Operation.PUT: "puts of "}
+
+
+def stages_of(info: SourceInfo, plan: Plan) -> list[list[str]]:
+    """The source's stages, of which some are read twice: for their deletes, and then their puts.
+
+    The changes of one export have no order, and nor have a table's soft-deleted items. Under a new
+    key, one item can give up a key that another takes, and then the put must come last.
+    """
+    if not plan.count_repeats or plan.mode.name == "delete" or plan.shape.limit is not None:
+        return info.stages
+    soft_deletes = plan.shape.delete_where is not None and not info.ordered
+    stages: list[list[str]] = []
+    for number, parts in enumerate(info.stages):
+        prefixes = _PREFIXES.values() if soft_deletes or number in info.change_stages else [""]
+        stages += ([prefix + part for part in parts] for prefix in prefixes)
+    return stages
+
+
+def operation_of(part: str) -> Operation | None:
+    """The one kind of write that the part sends, if it does not send all."""
+    return next((kind for kind, prefix in _PREFIXES.items() if part.startswith(prefix)), None)
+
+
+def source_part(part: str) -> str:
+    """What the source calls it."""
+    operation = operation_of(part)
+    return part.removeprefix(_PREFIXES[operation]) if operation else part

@@ -1,0 +1,188 @@
+"""Moving a source into a sink: its stages in order, with checkpoints and progress."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+
+from dynaferry.base.concurrency import all_of, alongside, uninterrupted
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.options import Pace
+from dynaferry.base.reporting import Progress, Reporter
+from dynaferry.connectors.sink import Sink
+from dynaferry.connectors.source import Source, SourceInfo
+from dynaferry.engine.encoding.encoder import Encoder
+from dynaferry.engine.encoding.plan import Plan
+from dynaferry.engine.pipeline.pipeline import Announce, Feed, Pipeline, announcing, feed_from
+from dynaferry.engine.pipeline.stages import stages_of
+from dynaferry.model.results import Summary
+from dynaferry.model.writes import WriteBatch
+from dynaferry.runtime.ratelimit.job_limits import JobLimits
+from dynaferry.runtime.runtime import Runtime
+from dynaferry.runtime.workers.group import WorkerGroup
+from dynaferry.state.checkpointer import Checkpointer
+from dynaferry.state.jobs import JobState
+
+TICK_SECONDS = 0.25
+_PARTS_PER_WORKER = 4
+
+
+@dataclass(kw_only=True)
+class Transfer:
+    """Moves one source into one sink, from where the checkpointer says that it stopped."""
+
+    source: Source
+    plan: Plan
+    sink: Sink
+    job: JobState
+    checkpointer: Checkpointer
+    limits: JobLimits
+    runtime: Runtime
+    reporter: Reporter
+    phase: str = "Copying"
+    # Says how many workers there are, and where.
+    pace: Pace = Pace()
+    # Those workers, if they are shared with others and so have been started.
+    workers: WorkerGroup | None = None
+    # In place of the source's batches, encoded by the plan.
+    feed: Feed | None = None
+    # Called after each checkpoint. Returns words to show with the progress.
+    on_checkpoint: Callable[[], str] = str
+    # Called with each batch's keys, before any of it is sent.
+    before_writing: Announce | None = None
+    # Called with each batch once the sink has stored it, and before its position can be saved.
+    after_writing: Callable[[WriteBatch], None] | None = None
+    _pipeline: Pipeline | None = None
+
+    async def run(self) -> None:
+        """Return once all is acknowledged. However it ends, what was acknowledged is saved."""
+        self.checkpointer.check_rejects()
+        try:
+            await alongside(self._move_all(), self._keep_ticking())
+        except BaseException:
+            await uninterrupted(self.sink.close())
+            # On a full disk this fails too, and the first failure says more.
+            with suppress(OSError, sqlite3.Error, DynaferryError):
+                self._tick()
+            raise
+        self._tick()
+
+    async def _move_all(self) -> None:
+        stages = stages_of(self.source.info, self.plan)
+        if not self.source.info.ordered:
+            # A table that has grown would be cut into other segments.
+            stages = self.job.first_stages(stages)
+        limit = self.plan.shape.limit
+        if self.pace.has_workers and limit is None:
+            await self._move_with_workers(stages)
+            return
+        room = None if limit is None else limit - self._shaped_so_far()
+        feed = self.feed or feed_from(self.source, Encoder(self.plan), room)
+        for stage, parts in enumerate(stages):
+            await self._move(parts, stage, feed)
+
+    def _shaped_so_far(self) -> int:
+        if self.checkpointer.shaped is not None:
+            return self.checkpointer.shaped
+        # Version 1 did not count them. Without a transform, only a condition skips a record.
+        counts = self.checkpointer.counts
+        return (
+            counts.written + counts.deleted + (0 if self.plan.shape.transform else counts.skipped)
+        )
+
+    async def _move_with_workers(self, stages: list[list[str]]) -> None:
+        from dynaferry.engine.pipeline.worker_pool import WorkerPool, check_picklable
+
+        if self.pace.ray is None:
+            check_picklable(self.plan)
+        with ExitStack() as stack:
+            workers = self.workers or stack.enter_context(
+                self.runtime.start_workers(self.pace, self.reporter)
+            )
+            pool = WorkerPool(
+                workers=workers,
+                source=self.source,
+                sink=self.sink,
+                limits=self.limits,
+                reporter=self.reporter,
+                before_writing=self.before_writing,
+            )
+            await pool.open(self.plan)
+            for stage, parts in enumerate(stages):
+                if pool.writes:
+                    await pool.move(self._unfinished(parts), stage, self.checkpointer)
+                else:
+                    await self._move(parts, stage, pool.feed, workers.size)
+
+    def _unfinished(self, parts: list[str]) -> list[str]:
+        return [part for part in parts if not self.checkpointer.part(part).finished]
+
+    async def _move(self, parts: list[str], stage: int, feed: Feed, workers: int = 1) -> None:
+        if self.before_writing:
+            feed = announcing(feed, self.before_writing)
+        pipeline = self._pipeline = Pipeline(
+            feed,
+            self.plan,
+            self.sink,
+            self.checkpointer.record_all,
+            self.after_writing,
+            lambda: self.runtime.jobs,
+        )
+        parts = self._unfinished(parts)
+        waiting = iter(parts)
+
+        async def keep_moving() -> None:
+            for part in waiting:
+                await pipeline.move(part, self.checkpointer.part(part).position, stage)
+
+        # With a limit, a resume must meet the same records first.
+        at_once = self.source.info.parts_at_once if self.plan.shape.limit is None else 1
+        if at_once > 1:
+            at_once = max(at_once, _PARTS_PER_WORKER * workers)
+        if self.plan.edit:
+            # Eight partitions take more single writes than one process can send.
+            at_once = min(at_once, 8)
+        await all_of(*(keep_moving() for _ in range(min(at_once, len(parts)))))
+
+    async def _keep_ticking(self) -> None:
+        while True:
+            for message in self.limits.apply_controls(self.job.controls()):
+                self.reporter.note(message)
+            self._tick()
+            await asyncio.sleep(TICK_SECONDS)
+
+    def _tick(self) -> None:
+        # A spool that holds part of a batch could not be cut back to any position.
+        if not (self.sink.spools and self._pipeline and self._pipeline.mid_batch):
+            self.checkpointer.save(self.sink.checkpoint())
+        size, counts = self.source.info.size, self.checkpointer.counts
+        fraction = min(1.0, self.checkpointer.progress / size) if size else None
+        details = [self.on_checkpoint(), f"{counts.rejected:,} rejected" if counts.rejected else ""]
+        trouble = self.runtime.trouble()
+        details.append(f"held up: {trouble}" if trouble else "")
+        self.job.publish(
+            trouble=trouble,
+            phase=self.phase,
+            progress=fraction,
+            paused=self.limits.paused,
+            read=counts.read,
+            written=counts.written,
+            deleted=counts.deleted,
+            skipped=counts.skipped,
+            rejected=counts.rejected,
+        )
+        detail = "paused" if self.limits.paused else ", ".join(filter(None, details))
+        self.reporter.progress(Progress(self.phase, counts.read, fraction, detail))
+
+
+def summary_of(checkpointer: Checkpointer, info: SourceInfo, plan: Plan) -> Summary:
+    """The result of a transfer that has run to its end."""
+    summary = checkpointer.summary()
+    summary.collided = plan.collides(summary.repeated_keys)
+    summary.in_place = plan.edit is not None
+    summary.files_passed_over = info.files_passed_over
+    # Version 1 did not record what matched.
+    if summary.read > summary.rejected and checkpointer.shaped is not None:
+        summary.unmatched = plan.unmatched(checkpointer.dropped)
+    return summary

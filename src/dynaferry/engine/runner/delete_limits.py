@@ -1,0 +1,130 @@
+"""Counting before anything is deleted: for `--max-deletes`, and for `--delete-where` without it."""
+
+import math
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import compress
+from typing import Any
+
+import msgspec
+
+from dynaferry.aws.errors import AwsError
+from dynaferry.base.concurrency import all_of
+from dynaferry.base.errors import DynaferryError
+from dynaferry.connectors.dynamodb.reads import PacedReads
+from dynaferry.connectors.dynamodb.source import TableSource
+from dynaferry.connectors.rewinding import reading_ahead
+from dynaferry.engine.runner.dry_run import Tally, rehearse
+from dynaferry.engine.runner.transfer_steps import TransferSteps
+from dynaferry.model.keys import Key
+from dynaferry.model.writes import Operation, Outcome, WriteBatch
+from dynaferry.runtime.ratelimit.job_limits import JobLimits
+from dynaferry.spec.values import is_share, most_deletes
+from dynaferry.state.quotas import Quota
+
+_PAGE_ITEMS = 1000
+
+
+async def set_delete_limit(
+    steps: TransferSteps[Any], limit: Quota, table: TableSource, limits: JobLimits | None
+) -> None:
+    """A share is one of `table`. With `limits`, the job is first refused if it would pass it."""
+    given, record = steps.spec.job.max_deletes, steps.state.record
+    assert given is not None
+    if is_share(given) and record.items_at_start is None:
+        record.items_at_start = await _count(table)
+        steps.state.save()
+    limit.most = most_deletes(given, record.items_at_start or 0)
+    if limits is None or record.deletes_counted:
+        return
+    tally, _ = await rehearse(steps, steps.source, limits, "Counting")
+    if tally.deletes > limit.most:
+        among = f" {record.items_at_start:,}" if is_share(given) else ""
+        raise DynaferryError(
+            f"This would delete {tally.deletes:,} of the{among} items in {table.info.name}, which "
+            f"is more than --max-deletes {given} allows. See some with --dry-run, and if they "
+            "should go, raise it."
+        )
+    record.deletes_counted = True
+    steps.state.save()
+
+
+async def refuse_deleting_most(
+    steps: TransferSteps[Any], table: TableSource, limits: JobLimits
+) -> None:
+    """Refuse a `--delete-where` that would delete more than half of the table's items.
+
+    Most soft-deleted rows have no item by now, so only the keys that the table has count. The table
+    is read only as far as it takes to show that they are too few.
+    """
+    record, target = steps.state.record, table.info.table
+    assert target is not None
+    if record.deletes_counted or record.created_target or steps.resumed:
+        return
+    keys, reads, deletes = _DeletedKeys(), PacedReads(target, table.limiter), 0
+    with closing(keys.database), _explaining_a_denial():
+        if await table.is_empty():
+            return
+        with reading_ahead(steps.source):
+            await rehearse(steps, steps.source, limits, "Counting", tally=keys)
+        items = await _count(table, enough=2 * keys.deletes)
+        for some in keys.in_blocks() if items < 2 * keys.deletes else ():
+            deletes += len(await reads.get(some))
+    if 2 * deletes > items:
+        raise DynaferryError(
+            f"--delete-where would delete {deletes:,} of the {items:,} items in {target}, which is "
+            "more than half. See some with --dry-run, and if they should go, give --max-deletes "
+            f"{keys.deletes}."
+        )
+    record.deletes_counted = True
+    steps.state.save()
+
+
+@contextmanager
+def _explaining_a_denial() -> Iterator[None]:
+    try:
+        yield
+    except AwsError as error:
+        if not error.denied:
+            raise
+        raise DynaferryError(
+            f"{error} --delete-where reads the table to see that most of it stays. Allow that, or "
+            "give --max-deletes with a number."
+        ) from None
+
+
+class _DeletedKeys(Tally):
+    """Also keeps the key of each delete, on disk."""
+
+    def __init__(self) -> None:
+        super().__init__(None)
+        self.database = sqlite3.connect("")
+        self.database.execute("CREATE TABLE keys (key BLOB PRIMARY KEY) WITHOUT ROWID")
+
+    async def store(self, writes: WriteBatch) -> Outcome:
+        deleted = compress(writes.keys, (one is Operation.DELETE for one in writes.operations))
+        rows = zip(map(msgspec.json.encode, deleted))
+        self.database.executemany("INSERT OR IGNORE INTO keys VALUES (?)", rows)
+        return await super().store(writes)
+
+    def in_blocks(self) -> Iterator[list[Key]]:
+        rows = self.database.execute("SELECT key FROM keys")
+        while block := rows.fetchmany(1000):
+            yield [tuple(msgspec.json.decode(key)) for (key,) in block]
+
+
+async def _count(table: TableSource, enough: float = math.inf) -> int:
+    """Count the table's items, until there are `enough`. Its own count is up to six hours old."""
+    count, parts = 0, iter(table.info.stages[0])
+
+    async def keep_counting() -> None:
+        nonlocal count
+        for part in parts:
+            after = None
+            while after is not True and count < enough:
+                page = await table.read_page(part, after, int(min(enough - count, _PAGE_ITEMS)))
+                count, after = count + page.count, page.position
+
+    await all_of(*(keep_counting() for _ in range(16 if enough > _PAGE_ITEMS else 1)))
+    return count

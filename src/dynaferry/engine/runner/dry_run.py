@@ -1,0 +1,164 @@
+"""`--dry-run`: the same pipeline into a sink that only counts."""
+
+from collections import Counter
+from collections.abc import AsyncGenerator
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from dynaferry.aws.tables import Table
+from dynaferry.base.errors import DynaferryError, StoppedError
+from dynaferry.connectors.sink import ImmediateSink
+from dynaferry.connectors.source import Source, SourceInfo
+from dynaferry.engine.pipeline.transfer import Transfer, summary_of
+from dynaferry.engine.runner.estimates import Load, estimate
+from dynaferry.engine.runner.planned_limits import planned_limits
+from dynaferry.engine.runner.transfer_steps import TransferSteps
+from dynaferry.model.batches import Batch, Position
+from dynaferry.model.changes import Change
+from dynaferry.model.limits import item_size
+from dynaferry.model.results import Summary
+from dynaferry.model.shaper import without_empty
+from dynaferry.model.updates import without_removed
+from dynaferry.model.writes import Operation, Outcome, WriteBatch
+from dynaferry.runtime.ratelimit.job_limits import JobLimits
+from dynaferry.spec.values import is_share, most_deletes
+from dynaferry.state.checkpointer import Checkpointer
+from dynaferry.state.jobs import locked_job, temporary_id
+
+_KEYS_TRACKED = 20_000
+
+
+class Tally(ImmediateSink):
+    """Counts what would be written, and with a `load`, weighs it."""
+
+    def __init__(self, load: Load | None) -> None:
+        self.load = load
+        self.deletes = self.scanned = 0
+        self.partition_keys: Counter[str] = Counter()
+        self.first_items: list[Any] = []
+        self.first_changes: list[Change] = []
+
+    async def store(self, writes: WriteBatch) -> Outcome:
+        self.deletes += writes.operations.count(Operation.DELETE)
+        self.scanned += int(writes.batch.progress)
+        changes = list(filter(None, writes.changes or ()))
+        if self.load is None:
+            return Outcome()
+        if writes.changes is None:
+            for operation, item in zip(writes.operations, writes.items, strict=True):
+                shown = operation is Operation.PUT or self.load.mode.name == "delete"
+                if shown and len(self.first_items) < 3:
+                    self.first_items.append(without_removed(msgspec.json.decode(item)))
+                self.load.add(operation, item)
+        self.first_changes += changes[: 3 - len(self.first_changes)]
+        for change in changes:
+            self.load.add_change(change)
+        self.partition_keys.update(key[0] for key in writes.keys if key)
+        if len(self.partition_keys) > _KEYS_TRACKED:
+            # Rare keys make room, so memory stays flat and a hot key's count is at most a little
+            # low.
+            self.partition_keys = Counter(dict(self.partition_keys.most_common(_KEYS_TRACKED // 2)))
+        made = enumerate(writes.changes or ())
+        return Outcome({at: one.conflict for at, one in made if one and one.conflict})
+
+
+class _Sample:
+    """A table's sample as a source."""
+
+    limiter = None
+
+    def __init__(self, info: SourceInfo) -> None:
+        self.info = replace(info, stages=[["sample"]], size=None)
+
+    async def read(self, part: str, after: Position) -> AsyncGenerator[Batch, None]:
+        yield self.info.samples[0]
+
+    async def confirm(self) -> None:
+        return None
+
+
+async def dry_run(steps: TransferSteps[Summary], target: Table | None, new: bool) -> Summary:
+    """`target` is the table that the job would write to, which is `new` if it would create it."""
+    source, plan, reporter = steps.source, steps.encoding, steps.reporter
+    info, pace, limits = source.info, steps.spec.pace, JobLimits()
+    table_limits = planned_limits(steps, target, new)
+    for sentence in limits.add_all(table_limits):
+        reporter.note(sentence)
+    if target and new:
+        reporter.note(f"Would create {target} with the key {target.keys}.")
+
+    # A sample says little about how many items match, and a delete is worth an exact count.
+    deletes = plan.mode.name == "delete" or plan.shape.delete_where
+    sampled = info.table and not (plan.edit or plan.shape.where or deletes)
+    scale = 1.0
+    if sampled:
+        sample = info.samples[0]
+        reporter.note(
+            f"This works from the description of {info.name}, whose size is up to six hours old, "
+            f"and a sample of {sample.count:,} items. The counts are the sample's."
+        )
+        if not info.fully_sampled:
+            scale = max(1.0, (info.estimated_items or 0) / max(1, sample.progress))
+        source = _Sample(info)
+
+    load = Load(target, plan.mode, reads_first=bool(steps.spec.job.undo_log) and not plan.edit)
+    tally, summary = await rehearse(steps, source, limits, "Checking", load)
+    if sampled and not info.fully_sampled:
+        summary.unmatched = []
+    if info.table and not sampled:
+        sizes = [item_size(without_empty(cells)) for cells in info.samples[0].cells()]
+        load.scanned_bytes = tally.scanned * sum(sizes) / max(1, len(sizes))
+    hottest = [(key, count) for key, count in tally.partition_keys.most_common(5) if count > 1]
+    summary.estimate = estimate(load, scale, table_limits, hottest, info, new, pace.raise_wcu)
+    summary.estimate.first_items = tally.first_items
+    summary.estimate.first_changes = [(one.before, one.after) for one in tally.first_changes]
+    limit = steps.spec.job.max_deletes
+    if limit is not None and not is_share(limit) and tally.deletes > most_deletes(limit, 0):
+        summary.estimate.advice.append(f"--max-deletes {limit} would refuse the real run.")
+    return summary
+
+
+async def rehearse(
+    steps: TransferSteps[Any],
+    source: Source,
+    limits: JobLimits,
+    phase: str,
+    load: Load | None = None,
+    tally: Tally | None = None,
+) -> tuple[Tally, Summary]:
+    """Read and shape all that the job would, and write nothing."""
+    tally = tally or Tally(load)
+    with (
+        locked_job(temporary_id(), f"dry run of {source.info.name}") as job,
+        closing(Checkpointer(job, None, steps.max_rejects)) as checkpointer,
+    ):
+        transfer = Transfer(
+            source=source,
+            plan=steps.encoding,
+            sink=tally,
+            job=job,
+            checkpointer=checkpointer,
+            limits=limits,
+            runtime=steps.runtime,
+            reporter=steps.reporter,
+            phase=phase,
+            feed=steps.feed,
+        )
+        try:
+            await transfer.run()
+        except DynaferryError as error:
+            if not checkpointer.counts.read or load is None:
+                raise
+            first = "".join(
+                " The first: "
+                + (f"line {reject['line']}, " if reject["line"] else "")
+                + f"{reject['reason']}."
+                for reject in checkpointer.first_rejects[:1]
+            )
+            raise StoppedError(
+                f"The real run would stop part-way: {error}{first} Nothing was written."
+            ) from error
+        return tally, summary_of(checkpointer, source.info, steps.encoding)

@@ -1,0 +1,210 @@
+"""`--job-id`: a run with a name happens once, however often its command is given."""
+
+import shlex
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from dynaferry.aws.storage.local import LocalStore
+from dynaferry.aws.tables import MissingTableError, describe_briefly
+from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.base.options import non_defaults
+from dynaferry.base.reporting import Reporter
+from dynaferry.engine.runner.repeats import how_to_do_the_rejects
+from dynaferry.engine.runner.steps import Steps, content_of
+from dynaferry.model.results import Comparison, Cutover, ExportStatus, ImportSummary, Summary
+from dynaferry.runtime.runtime import Runtime
+from dynaferry.spec import ends
+from dynaferry.spec.identity import digest_of, mask_key_digest, portable_shape
+from dynaferry.spec.job import JobSpec
+from dynaferry.spec.times import shown_time
+from dynaferry.state.finished import FinishedJob, finished_by_name
+from dynaferry.state.jobs import JobState, recorded_jobs
+from dynaferry.state.records import NamedRun, UsedTable
+
+_RESULT_TYPES: dict[str, Any] = {
+    "verify": Comparison,
+    "sync": Cutover,
+    "export": list[ExportStatus],
+    "import": ImportSummary,
+}
+
+
+async def recorded_result(
+    kind: type[Steps[Any]], spec: JobSpec, runtime: Runtime, reporter: Reporter
+) -> Any:
+    """Return the result of the run with this name, or `None` if there is still work to do.
+
+    It comes before the plan, which may refuse a job just because that job has been done.
+    """
+    name = str(spec.run_name)
+    unfinished = next((r.run for _, r in recorded_jobs() if r.unfinished_name == name), None)
+    if unfinished:
+        if difference := await _difference(kind, spec, unfinished, runtime):
+            raise DynaferryError(
+                f"--job-id {quoted(name)} belongs to an unfinished run with {difference}. Finish "
+                "it with its own command and input. If that cannot be done, check what it has "
+                f"written, and run `dynaferry jobs forget {shlex.quote(name)}`."
+            )
+        return None
+    finished = finished_by_name(name)
+    if finished is None or finished.run is None:
+        return None
+    advice = "For a new run, give another --job-id."
+    if finished.signatures:
+        advice = (
+            f"{how_to_do_the_rejects(finished)}Another --job-id starts a new run, which would "
+            "apply its updates on top of that one's."
+        )
+    if difference := await _difference(kind, spec, finished.run, runtime):
+        raise DynaferryError(
+            f"--job-id {quoted(name)} belongs to a finished run with {difference}. {advice}"
+        )
+    result = msgspec.json.decode(
+        finished.result, type=_RESULT_TYPES.get(spec.command, Summary) | None
+    )
+    ended = f"The job {quoted(name)} {'ended' if result is None else 'finished'} at "
+    ended += shown_time(finished.ended)
+    if spec.job.restart or result is None or not _answers(spec, result):
+        raise DynaferryError(f"{ended}, and a name runs only once. {advice}")
+    reporter.note(f"{ended}, so nothing is written now. This is its result.")
+    if isinstance(result, Summary):
+        result.age, result.finished_at = None, shown_time(finished.ended)
+    return result
+
+
+def continuing(spec: JobSpec) -> JobSpec:
+    """Give the spec the `resume` or the `restart` that its name implies."""
+    run = _run_of(spec)
+    for _, record in () if spec.job.restart else recorded_jobs():
+        earlier = record.run
+        if earlier is None or record.migration.lineage:
+            continue
+        own = earlier.name == run.name
+        if not own and (earlier.options, earlier.source) != (run.options, run.source):
+            continue
+        # A new name is a new run, so it takes nothing over from last night's.
+        starts_over = not record.repeats_updates and not (own and record.resumable)
+        if own or starts_over:
+            return replace(spec, job=replace(spec.job, resume=not starts_over, restart=starts_over))
+    return spec
+
+
+async def named_run(steps: Steps[Any], state: JobState) -> NamedRun:
+    """Describe this run for later ones. Call it with the locks of the job and of its name."""
+    spec, run = steps.spec, _run_of(steps.spec)
+    if state.record.unfinished_name != run.name and (
+        finished_by_name(run.name)
+        or any(record.unfinished_name == run.name for _, record in recorded_jobs())
+    ):
+        raise DynaferryError(
+            f"Another run has just used --job-id {quoted(run.name)}. Run this again for its result."
+        )
+    source = getattr(steps, "source", None)
+    if spec.has_many_tables:
+        run.content = await steps.content_now(spec, steps.runtime, [])
+    # An incremental load goes on to other files by design.
+    elif source and not spec.diff_file and (content := await content_of(source)):
+        run.content = content.whole
+    # An undo log names its own table.
+    run.tables = [] if spec.command == "undo" else used_tables(steps)
+    return run
+
+
+def used_tables(steps: Steps[Any]) -> list[UsedTable]:
+    uses = steps.capacity()
+    written = [table.id for table, kind in uses if kind == "Write"]
+    return [
+        UsedTable(
+            is_target=kind == "Write",
+            reference=table.reference,
+            region=table.client.region,
+            id=table.id,
+            keys=table.keys.names,
+        )
+        for table, kind in uses
+        if kind == "Write" or table.id not in written
+    ]
+
+
+def with_result(job: FinishedJob, result: Any) -> FinishedJob:
+    """Add the result to the record, without the items that it shows."""
+
+    def without_items(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {k: without_items(v) for k, v in value.items() if k != "first_differences"}
+        return list(map(without_items, value)) if isinstance(value, list) else value
+
+    job.result = msgspec.Raw(msgspec.json.encode(without_items(msgspec.to_builtins(result))))
+    return job
+
+
+def _run_of(spec: JobSpec) -> NamedRun:
+    settings, _, code = portable_shape(spec.shape)
+    write, target = spec.write, spec.target
+    # The command that ends a migration need not repeat how its backfill was read.
+    via_export = None if spec.command == "sync" else spec.read.via_export
+    if spec.command in ("copy", "run") and not (ends.is_table(target) or "://" in target):
+        target = LocalStore().absolute(target)
+    groups = [
+        replace(spec.format, overwrite=False, keep=None),
+        replace(spec.read, segments=None, via_export=via_export),
+        replace(spec.check, diff=None),
+        replace(spec.export, no_wait=False, enable_pitr=False),
+        spec.mark,
+        spec.importing,
+    ]
+    options = [
+        [spec.command, target.removeprefix("ddb://"), spec.verify],
+        [settings, code, mask_key_digest(spec.shape)],
+        [write.mode, write.newer_by, write.update_expression, write.at_least_once],
+        *map(non_defaults, groups),
+    ]
+    if isinstance(spec.source, str):
+        source: str | None = ends.without_password(spec.source).removeprefix("ddb://")
+    else:
+        source = getattr(spec.source, "identity", None)
+    return NamedRun(name=str(spec.run_name), options=digest_of(options), source=source)
+
+
+async def _difference(
+    kind: type[Steps[Any]], spec: JobSpec, earlier: NamedRun, runtime: Runtime
+) -> str | None:
+    """Say in words what the earlier run had, if it was another job than this one."""
+    now = _run_of(spec)
+    if earlier.options != now.options:
+        return "another target or other options"
+    keys = [name for table in earlier.tables if table.is_target for name in table.keys]
+    content = await kind.content_now(spec, runtime, keys) if earlier.content else None
+    if content not in (None, earlier.content):
+        return "a source whose content was different"
+    if content is None and earlier.source != now.source:
+        return "another source"
+    if table := await _replaced_table(spec, earlier, runtime):
+        return (
+            f"another table called {table.reference}: one in another account or region, or one "
+            "that has been deleted since"
+        )
+    return None
+
+
+async def _replaced_table(spec: JobSpec, earlier: NamedRun, runtime: Runtime) -> UsedTable | None:
+    for used in earlier.tables:
+        connection = spec.target_connection if used.is_target else spec.source_connection
+        client = await runtime.client(ends.table_address(used.reference, connection))
+        try:
+            if (await describe_briefly(client, used.reference)).id != used.id:
+                return used
+        except MissingTableError:
+            # A later step may have deleted it, which does not undo this one.
+            if client.region != used.region or (used.is_target and spec.write.create):
+                return used
+    return None
+
+
+def _answers(spec: JobSpec, result: Any) -> bool:
+    """A migration that ended in a rollback is no answer to --cutover, nor the other way round."""
+    if not isinstance(result, Cutover):
+        return True
+    return not (spec.follow.cutover if result.kind == "rollback" else spec.follow.rollback)

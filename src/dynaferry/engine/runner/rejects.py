@@ -1,0 +1,87 @@
+"""Where a job's bad records go."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatch
+from pathlib import Path
+
+from dynaferry.aws.storage.local import LocalStore
+from dynaferry.base.errors import DynaferryError
+from dynaferry.formats.rejects import is_rejects_path
+from dynaferry.spec import ends
+from dynaferry.spec.job import JobSpec
+from dynaferry.state.locks import only_writer_of
+from dynaferry.state.records import JobRecord
+
+
+def rejects_target(spec: JobSpec, name: str, record: JobRecord | None = None) -> Path | str:
+    """The file that was asked for, or else the `name` from which one is made. Changes nothing.
+
+    If that file is there and is not to be replaced, the rejects go to a new one beside it.
+    """
+    given = spec.job.rejects
+    if given is None:
+        return name
+    path, source = Path(given).absolute(), source_path(spec)
+    # A rejects file is loaded with its job's options, which name that very file.
+    mending = source is not None and is_rejects_path(source)
+    others = {
+        "the source": None if mending else source,
+        "the target": None if ends.is_table(spec.target) else spec.target,
+        "the --diff file": spec.check.diff,
+    }
+    for role, other in others.items():
+        if other and _is_same_file(path, Path(other)):
+            raise DynaferryError(f"--rejects {given} is {role} itself. Choose another name.")
+    if source and not mending and would_be_read(path, source):
+        raise DynaferryError(
+            f"--rejects {given} would be read as part of {source}. Choose a file outside it, or a "
+            "name that ends in .rejects.jsonl."
+        )
+    ours = record is not None and str(path) in (record.rejects_file, record.earlier_rejects_file)
+    if path.exists() and not (spec.format.overwrite or ours or mending):
+        raise DynaferryError(
+            f"{given} exists. Give --overwrite to replace it, or another --rejects."
+        )
+    LocalStore().check_writable(str(path))
+    return path
+
+
+@contextmanager
+def claimed_rejects(spec: JobSpec, name: str, record: JobRecord) -> Iterator[Path | str]:
+    """The `rejects_target`, kept from other jobs, and without the file that --overwrite is for."""
+    target = rejects_target(spec, name, record)
+    if isinstance(target, str):
+        yield target
+        return
+    with only_writer_of(LocalStore().absolute(str(target))):
+        source = source_path(spec)
+        is_source = source is not None and _is_same_file(target, Path(source))
+        # On a resume, --overwrite is about what was there when the job began.
+        if spec.format.overwrite and not is_source and record.rejects_file != str(target):
+            target.unlink(missing_ok=True)
+        yield target
+
+
+def source_path(spec: JobSpec) -> str | None:
+    source = getattr(spec.source, "path", spec.source)
+    if not isinstance(source, str) or ends.is_table(source) or "://" in source:
+        return None
+    return source
+
+
+def _is_same_file(path: Path, other: Path) -> bool:
+    if path.exists() and other.exists():
+        return path.samefile(other)
+    return path.resolve() == other.resolve()
+
+
+def would_be_read(path: Path, source: str) -> bool:
+    if path.name.endswith(".rejects.jsonl"):
+        return False
+    path, pattern = path.resolve(), Path(source).resolve()
+    if pattern in path.parents:
+        return True
+    if "**" in source:
+        return fnmatch(str(path), str(pattern).replace("**/", "*"))
+    return path.match(str(pattern))

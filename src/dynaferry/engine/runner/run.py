@@ -1,0 +1,164 @@
+"""The life of every job: plan, claim, raise capacity, move, commit, clean up, finish."""
+
+import asyncio
+import sqlite3
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
+from typing import Any, Protocol
+
+from dynaferry.base.errors import (
+    AbandonedError,
+    ChangedError,
+    DynaferryError,
+    RefusedError,
+    StoppedError,
+    before_writing,
+    explain,
+    is_disk_failure,
+)
+from dynaferry.base.options import Pace
+from dynaferry.base.reporting import BufferedNotes, Reporter
+from dynaferry.engine.runner.capacity import raised_capacity
+from dynaferry.engine.runner.migrations_on_record import note_writes, refuse_against_migrations
+from dynaferry.engine.runner.starting import remember_job, start
+from dynaferry.engine.runner.steps import Steps, identity_of
+from dynaferry.runtime.ratelimit.job_limits import JobLimits
+from dynaferry.runtime.runtime import Runtime
+from dynaferry.spec.identity import JobIdentity
+from dynaferry.spec.job import JobSpec
+from dynaferry.state.folder import state_folder
+from dynaferry.state.jobs import JobBusyError, JobFiles, locked_job
+
+
+class Watcher(Protocol):
+    """Follows one table's part in a job of many."""
+
+    def claimed(self, steps: Steps[Any]) -> None:
+        """It has its state, and has written nothing in this run."""
+
+    def finished(self, steps: Steps[Any], result: Any) -> None:
+        """It is done, and about to be forgotten."""
+
+
+async def run_steps(
+    kind: type[Steps[Any]],
+    spec: JobSpec,
+    runtime: Runtime,
+    reporter: Reporter,
+    watcher: Watcher | None = None,
+) -> Any:
+    notes = BufferedNotes(reporter)
+    try:
+        with before_writing():
+            if spec.run_name:
+                from dynaferry.engine.runner.named_runs import continuing, recorded_result
+
+                if (result := await recorded_result(kind, spec, runtime, notes)) is not None:
+                    return result
+                spec = continuing(spec)
+            async with AsyncExitStack() as resources:
+                return await _run(kind(spec, runtime, notes, resources), notes, watcher)
+    finally:
+        notes.release()
+
+
+async def _run(steps: Steps[Any], notes: BufferedNotes, watcher: Watcher | None) -> Any:
+    await steps.plan()
+    refuse_against_migrations(steps)
+    if steps.spec.job.dry_run:
+        notes.release()
+        return await steps.dry_run()
+
+    identity = await identity_of(steps)
+    try:
+        with _naming_the_state_folder():
+            state = steps.resources.enter_context(locked_job(identity.id, identity.title))
+    except JobBusyError:
+        notes.release()
+        result = await steps.join(JobFiles(identity.id))
+        if result is None:
+            raise
+        return result
+    with _naming_the_state_folder():
+        await start(steps, state, identity)
+
+    with _accounting_for_failure(steps, identity), _naming_the_state_folder():
+        if watcher:
+            watcher.claimed(steps)
+        await steps.claim()
+        # A committed job has only its clean-up left, and a raise would spend one more decrease.
+        pace = Pace() if state.record.committed else steps.spec.pace
+        table_limits = steps.limits()
+        note_writes(steps, table_limits)
+        async with raised_capacity(steps.capacity(), table_limits, pace, notes):
+            limits = JobLimits()
+            notes.release(limits.add_all(table_limits))
+            if state.record.committed:
+                await steps.recall()
+            else:
+                await steps.move(limits)
+                await steps.commit()
+                state.record.committed = True
+                state.save()
+            result = await steps.result(limits)
+            remember_job(state, result)
+
+    if watcher:
+        watcher.finished(steps, result)
+    # Only now: a job that was forgotten before its clean-up would run twice after a kill in it.
+    if steps.finish():
+        state.record.started = False
+    return result
+
+
+@contextmanager
+def _naming_the_state_folder() -> Iterator[None]:
+    """Other SQLite databases than the job's state raise errors of their own."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        if not is_disk_failure(error):
+            raise
+        raise DynaferryError(
+            f"The job's state in {state_folder('jobs').parent} could not be written: {error}. "
+            "Free some space there."
+        ) from error
+
+
+@contextmanager
+def _accounting_for_failure(steps: Steps[Any], identity: JobIdentity) -> Iterator[None]:
+    """Says what state a failure leaves things in. A job that changed nothing is forgotten."""
+    try:
+        yield
+    except (Exception, asyncio.CancelledError) as error:
+        changed = steps.touched
+        steps.state.record.started = changed
+        # Kept, it would pass its old result off as that of the next scheduled run. Capacity that is
+        # still raised has a record of its own. A job that will not run again needs its state to
+        # finish its clean-up.
+        runs_again = not (identity.repeats_updates or steps.state.record.run)
+        complete = steps.state.record.committed and runs_again and steps.finish()
+        if not changed:
+            said = "Nothing was written."
+        elif complete:
+            steps.state.record.started = False
+            said = steps.how_far()
+        elif isinstance(error, ChangedError):
+            said = f"{steps.how_far()} {steps.how_to_start_over(identity)}"
+        elif identity.unresumable:
+            said = (
+                f"{steps.how_far()} The job cannot be resumed, because {identity.unresumable}. "
+                f"{steps.how_to_start_over(identity)}"
+            )
+        else:
+            said = f"{steps.how_far()} {steps.how_to_go_on()}"
+
+        if isinstance(error, asyncio.CancelledError | AbandonedError):
+            steps.reporter.note(f"Interrupted. {said}")
+            raise
+        if isinstance(error, StoppedError):
+            raise
+        refused = not changed and isinstance(error, DynaferryError | OSError)
+        failure = (RefusedError if refused else StoppedError)(f"{explain(error)} {said}")
+        failure.result = error.result if isinstance(error, DynaferryError) else None
+        raise failure from error

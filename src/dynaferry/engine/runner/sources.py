@@ -1,0 +1,145 @@
+"""Opening a job's source, and settling the shape that depends on it."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import Any
+
+from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.base.options import Pace, Shape
+from dynaferry.base.reporting import Reporter, SilentReporter
+from dynaferry.connectors.files.listing import MissingFilesError
+from dynaferry.connectors.registry import open_source
+from dynaferry.connectors.source import Source, SourceInfo, SourceRequest
+from dynaferry.engine.runner.steps import Steps, content_of
+from dynaferry.model.column_uses import ColumnUses
+from dynaferry.model.conditions import names_in
+from dynaferry.model.keys import KeySchema
+from dynaferry.model.shaper import Shaper
+from dynaferry.runtime.ratelimit.job_limits import TableLimit
+from dynaferry.runtime.runtime import Runtime
+from dynaferry.spec.job import SOURCE_OPTIONS, JobSpec
+from dynaferry.spec.masking import KEY_VARIABLE, has_random_key
+from dynaferry.state.jobs import all_jobs
+
+
+def source_request(
+    spec: JobSpec, key_names: Iterable[str] = (), keys: KeySchema | None = None
+) -> SourceRequest:
+    """`key_names` and `keys` are the target's."""
+    shaper = Shaper(spec.shape, None)
+    columns = {*spec.shape.types.keys() - shaper.set_types, *spec.shape.rename}
+    columns |= {column for template in shaper.sets.values() for column in template.columns}
+    columns |= {column for name in key_names for column in shaper.columns_behind(name)}
+    tested = names_in(shaper.where) if shaper.where else frozenset()
+    columns |= tested | (names_in(shaper.delete_where) if shaper.delete_where else frozenset())
+    chain = spec.among.chain if spec.among else None
+    return SourceRequest(
+        end=spec.source,
+        # A source knows only the stored values, and not what `--type` makes of them.
+        where=None if tested & spec.shape.types.keys() else spec.shape.where,
+        connection=spec.source_connection,
+        format=spec.format,
+        read=replace(spec.read, table=chain[0], at=chain[1]) if chain else spec.read,
+        expected=frozenset(map(str.casefold, columns)),
+        uses=ColumnUses.of(shaper, keys),
+        twice=spec.verify or spec.shape.infer or spec.job.max_deletes is not None,
+        # A dry run takes its sample from the table, in place of the export.
+        inspect=spec.job.dry_run or not spec.read.via_export,
+        workers=spec.pace.workers,
+        short_pages=spec.command in ("update", "delete"),
+    )
+
+
+async def open_checked_source(
+    steps: Steps[Any], request: SourceRequest, target_uses: Collection[str]
+) -> Source:
+    """Open the job's source, and refuse the options that neither it nor the target uses."""
+    source = await steps.resources.enter_async_context(
+        open_source(request, steps.runtime, steps.reporter)
+    )
+    info = note_paths_elsewhere(source, steps.spec)
+    # A rejects file is loaded with the options of its job, whatever that job's source was.
+    source_uses = SOURCE_OPTIONS if info.of_rejects else info.options
+    steps.unused_option = steps.spec.unused_option(info.name, source_uses, target_uses)
+    # Version 1 took such options, and a job that it stopped is found only with them.
+    if not (steps.spec.job.resume and all_jobs()) or steps.spec.job.dry_run:
+        steps.refuse_unused_option()
+    return source
+
+
+async def source_content(spec: JobSpec, runtime: Runtime, keys: list[str]) -> str | None:
+    """Return a digest of the files that the job reads, or `None` if they have been moved away."""
+    try:
+        async with open_source(source_request(spec, keys), runtime, SilentReporter()) as source:
+            content = await content_of(source)
+            return content.whole if content else None
+    except MissingFilesError:
+        return None
+
+
+def note_paths_elsewhere(source: Source, spec: JobSpec) -> SourceInfo:
+    if spec.among:
+        source.info = replace(source.info, paths_elsewhere=spec.among.paths_found)
+    return source.info
+
+
+async def inferred_shape(
+    source: Source, shape: Shape, keys: KeySchema | None, reporter: Reporter
+) -> Shape:
+    """The shape with `--infer` turned into types."""
+    if source.info.of_rejects:
+        shape = _for_rejects(source.info, shape, reporter)
+    if not shape.infer:
+        return shape
+    from dynaferry.engine.checks.inference import infer_types
+
+    inferred = await infer_types(source, shape, keys, reporter)
+    return replace(shape, infer=False, types={**inferred, **shape.types})
+
+
+def _for_rejects(info: SourceInfo, shape: Shape, reporter: Reporter) -> Shape:
+    """`--limit` and `--infer` are about the input that the rejects came from."""
+    histories = info.samples[0].histories
+    if unmasked := [path for one in histories for path in one.masked if path not in shape.mask]:
+        raise DynaferryError(
+            f"The job that wrote {info.name} masked {quoted(unmasked[0])}, and its rejects are not "
+            "masked. Give the same --mask."
+        )
+    if has_random_key(shape):
+        raise DynaferryError(
+            f"With --mask, the rejects need the {KEY_VARIABLE} that their job had, or their masks "
+            "would match no others. If it had none, mend the source and run that job again."
+        )
+    if shape.limit is not None:
+        reporter.note(f"All of {info.name} is read: --limit does not apply to a rejects file.")
+        shape = replace(shape, limit=None)
+    if shape.infer and histories and histories[0].types is not None:
+        shape = replace(shape, infer=False, types={**histories[0].types, **shape.types})
+    return shape
+
+
+def read_limits(source: Source, pace: Pace, endless: bool = False) -> list[TableLimit]:
+    """The limit on the source's reads, if it is a table."""
+    info = source.info
+    if info.table is None or source.limiter is None:
+        return []
+    write_units = None if endless else estimated_write_units(info)
+    limit = TableLimit(
+        kind="Read",
+        table=info.table,
+        limiter=source.limiter,
+        limit=pace.max_rcu,
+        estimated_units=write_units and write_units / 4,
+        index=info.index,
+    )
+    return [limit]
+
+
+def estimated_write_units(info: SourceInfo) -> float | None:
+    """Rough, and only to tell a small job from a large one."""
+    records = info.samples[0].records if info.samples else []
+    items = len(records) if info.fully_sampled else info.estimated_items
+    if not records or not items:
+        return None
+    some = records[:50]
+    return items * sum(len(str(record)) // 1024 + 1 for record in some) / len(some)

@@ -1,0 +1,130 @@
+"""From items that have been observed to record batches."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import msgspec
+
+from dynaferry.base.extras import needs_extra
+from dynaferry.formats.arrow.choice import Choice
+from dynaferry.formats.arrow.columns import OVERFLOW, Column
+from dynaferry.formats.arrow.layout import VERSION, Layout
+from dynaferry.formats.arrow.legend import need_legend
+from dynaferry.formats.arrow.observed import ObservedItems
+from dynaferry.formats.arrow.overflow import cell_start, overflow_cell
+from dynaferry.formats.arrow.parsing import Block, Observer, Parsed, Parser, read_parsed
+from dynaferry.formats.arrow.raw import values_of
+from dynaferry.formats.arrow.raw_columns import array_of, convert
+from dynaferry.model.values import Item, Value
+from dynaferry.state.folder import scratch_file
+
+with needs_extra("parquet", "Arrow or Parquet"):
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+
+def record_batches(
+    blocks: Iterable[Block], observed: ObservedItems, layout: Layout, overflow: bool = True
+) -> Iterator[Any]:
+    """The blocks' items must be among those that were `observed`."""
+    schema, parser = layout.schema(overflow), Parser(observed)
+    held = {column.attribute for column in layout.columns}
+    start = cell_start(layout.legend())
+    for block in blocks:
+        rows = _Rows(parser.parse(block))
+        arrays = list(map(rows.array, layout.columns, schema.types))
+        rows.overflow_all_but(held)
+        assert overflow or not rows.inexact
+        if overflow:
+            arrays.append(rows.overflow(start))
+        yield pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+class _Rows:
+    """Some items on their way into columns. Python sees only the values that do not fit."""
+
+    def __init__(self, parsed: Parsed) -> None:
+        batch, self._count = parsed.batch, parsed.rows
+        self._raw = (
+            {} if batch is None else dict(zip(batch.schema.names, batch.columns, strict=True))
+        )
+        self._unparsed: dict[str, dict[int, Value]] = defaultdict(dict)
+        for row, item in enumerate(map(msgspec.json.decode, parsed.rest)):
+            for name, value in item.items():
+                self._unparsed[name][row] = value
+        self.inexact: dict[int, Item] = defaultdict(dict)
+
+    def array(self, column: Column, kind: Any) -> Any:
+        name = column.attribute
+        array, misfits = convert(self._raw.get(name), column, kind, self._count)
+        values = self._unparsed.get(name) if misfits is None else self._values(name, misfits)
+        if not values:
+            return array
+        cells, order = [], list(range(self._count))
+        for at, (row, value) in enumerate(values.items(), self._count):
+            cell, exact = column.cell(value)
+            cells.append(cell)
+            order[row] = at
+            if not exact:
+                self.inexact[row][name] = value
+        slow = array_of(cells, column, kind)
+        return slow if len(cells) == self._count else pa.concat_arrays([array, slow]).take(order)
+
+    def overflow_all_but(self, names: set[str]) -> None:
+        others = {
+            n: self._values(n, raw.is_valid()) for n, raw in self._raw.items() if n not in names
+        }
+        for name, values in (others | self._unparsed).items():
+            for row, value in () if name in names else values.items():
+                self.inexact[row][name] = value
+
+    def overflow(self, start: str) -> Any:
+        cells = [overflow_cell(start, None)] * self._count
+        for row, exact in self.inexact.items():
+            cells[row] = overflow_cell(start, exact)
+        return pa.array(cells, pa.string())
+
+    def _values(self, name: str, mask: Any) -> dict[int, Any]:
+        rows = pc.indices_nonzero(mask)
+        return dict(zip(rows.to_pylist(), values_of(self._raw[name].take(rows)), strict=True))
+
+
+class ItemColumns:
+    """Items as record batches that can be gone over many times, and by several threads at once."""
+
+    def __init__(
+        self, blocks: Iterable[list[bytes]], leading: Sequence[str], compact: bool
+    ) -> None:
+        observer, choice = Observer(), Choice(compact=compact)
+        with ExitStack() as files:
+            self._file = files.enter_context(scratch_file())
+            for block in blocks:
+                self._file.write(observer.take(block).encoded())
+            files.pop_all()
+        self._seeking, self._observed = threading.Lock(), observer.observed
+        columns = choice.columns(self._observed, leading)
+        self._overflow = not (columns and choice.exact) or need_legend(columns)
+        rows = self._observed.count if self._overflow else 0
+        self.layout = Layout(version=VERSION, columns=columns, rows=rows, from_read=True)
+        self.schema = self.layout.schema(self._overflow)
+        note = f"{OVERFLOW} has the exact form of values that no column holds."
+        self.notes = [] if choice.exact else [note]
+
+    def batches(self) -> Iterator[Any]:
+        return record_batches(self._blocks(), self._observed, self.layout, self._overflow)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _blocks(self) -> Iterator[Parsed]:
+        offset = 0
+        while True:
+            with self._seeking:
+                self._file.seek(offset)
+                parsed, offset = read_parsed(self._file), self._file.tell()
+            if parsed is None:
+                return
+            yield parsed

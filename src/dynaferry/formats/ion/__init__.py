@@ -1,0 +1,1 @@
+"""Reading and writing DynamoDB's dialect of Ion."""

@@ -1,0 +1,1 @@
+"""Reading and writing JSON, in each of its dialects."""

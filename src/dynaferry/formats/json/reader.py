@@ -1,0 +1,138 @@
+"""Reading JSON: lines, arrays, and the documents that AWS's tools write."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+
+from dynaferry.base.errors import BadRecordError, DynaferryError
+from dynaferry.formats.batcher import JsonRecord, batched, items_or_events, singly
+from dynaferry.formats.json import mongodb, node_buffers
+from dynaferry.formats.json.change_records import change_record_in, table_of
+from dynaferry.formats.json.constants import with_null_for
+from dynaferry.formats.json.documents import Texts, several_tables
+from dynaferry.formats.json.layout import lines, record_texts
+from dynaferry.formats.json.records import (
+    CHANGE_RECORD,
+    EMR,
+    MONGODB,
+    PLAIN,
+    TYPED,
+    commonest_form,
+    decode,
+    parse_change_records,
+    parse_records,
+)
+from dynaferry.formats.json.requests import request_in
+from dynaferry.formats.reading import Input, Meter, metered_text
+from dynaferry.formats.rejects import is_rejects_file, read_rejects
+from dynaferry.model.batches import Batch, Omissions
+from dynaferry.model.limits import MAX_NAME_BYTES
+
+_HEAD = 1 << 16
+_BUFFER_NOTE = (
+    'Node\'s {"type": "Buffer", "data": […]} stays a map in plain JSON. To store it as binary, '
+    'give a --transform that sets it to bytes(map(int, value["data"])).'
+)
+
+
+def read_json(source: Input) -> Iterator[Batch]:
+    with metered_text(source, newline=None) as (text, meter):
+        head = text.read(_HEAD)
+        if is_rejects_file(head):
+            yield from read_rejects(source, lines(head, text), meter)
+            return
+        texts = record_texts(source, head, text, meter)
+        form = None
+        if source.format.from_format not in (PLAIN, MONGODB):
+            # `--table` may leave none of the records by which the form would be told.
+            first = list(islice(texts, 1 if source.table else 0))
+            if commonest_form([one.encode() for _, one in first]) == CHANGE_RECORD:
+                form = CHANGE_RECORD
+            texts = _of_one_table(chain(first, texts), source, meter)
+        yield from _batches(source, texts, meter, form)
+
+
+def read_emr(source: Input) -> Iterator[Batch]:
+    with metered_text(source, newline=None) as (text, meter):
+        yield from _batches(source, lines("", text), meter, EMR)
+
+
+def _batches(source: Input, records: Texts, meter: Meter, form: str | None) -> Iterator[Batch]:
+    def make(texts: Sequence[bytes]) -> Batch:
+        nonlocal form
+        # Decided once for the file, so that a damaged item is a reject and not a plain record.
+        form = form or _form(source, texts)
+        if form == CHANGE_RECORD:
+            return parse_change_records(texts)
+        records = parse_records(texts, form)
+        if form in (TYPED, EMR):
+            return items_or_events(records, checked=True)
+        if node_buffers.has_buffer(b"".join(texts)):
+            source.notes.append(_BUFFER_NOTE)
+        checked = set(map(type, records)) == {bytes} or all(map(_has_valid_names, records, texts))
+        return items_or_events(records, checked=checked, texts=texts if form == PLAIN else ())
+
+    encoded = (
+        (line, with_null_for(source.format.null, record.encode())) for line, record in records
+    )
+    return batched(singly(encoded, meter), make, source.name)
+
+
+def _form(source: Input, texts: Sequence[bytes]) -> str:
+    given = source.format.from_format
+    if given in (PLAIN, MONGODB):
+        return given
+    form = commonest_form(texts[:100])
+    if given == TYPED:
+        return form if form in (CHANGE_RECORD, EMR) else TYPED
+    if form == PLAIN and (wrapper := next(filter(None, map(mongodb.wrapper_in, texts)), None)):
+        raise DynaferryError(
+            f"{source.name} has {wrapper}, as MongoDB's Extended JSON does. Give --from-format "
+            "mongodb-json to convert such values, or --from-format json to keep them as maps."
+        )
+    if form == PLAIN and any(map(_is_from_dms, texts[:100])):
+        raise DynaferryError(
+            f"{source.name} holds the change records that AWS DMS sends to Kinesis or Kafka, "
+            "which dynaferry does not replay. Give the DMS task an S3 target, and load that "
+            "folder. To store each record as it is, with its metadata and with the deleted rows, "
+            "give --from-format json."
+        )
+    return form
+
+
+def _is_from_dms(text: bytes) -> bool:
+    with suppress(BadRecordError):
+        match decode(text) if b'"record-type"' in text else None:
+            case {"metadata": {"record-type": "data" | "control", "operation": str()}}:
+                return True
+    return False
+
+
+def _has_valid_names(record: JsonRecord | bytes, text: bytes) -> bool:
+    """Plain values were checked as they were converted. Names may yet be mended by shaping."""
+    if isinstance(record, bytes):
+        return True
+    return isinstance(record, dict) and "" not in record and len(text) <= MAX_NAME_BYTES
+
+
+def _of_one_table(texts: Texts, source: Input, meter: Meter) -> Texts:
+    """Without the requests and the change records that name another table than `--table`."""
+    requested: dict[str, None] = {}
+    for line, text in texts:
+        table = None
+        if source.table is not None or '"TableName"' in text:
+            with suppress(BadRecordError):
+                document = decode(text.encode())
+                if (request := request_in(document)) and (table := request.table):
+                    requested[table] = None
+                elif record := change_record_in(document):
+                    table = table_of(record)
+            if source.table is None and len(requested) > 1:
+                raise several_tables(source.name, requested)
+        if source.table is None or table in (None, source.table):
+            yield line, text
+        else:
+            source.omit(Omissions(rows=1))
+            meter.take()
+    if requested and source.table not in (None, *requested):
+        raise several_tables(source.name, requested)

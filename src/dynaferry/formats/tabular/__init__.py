@@ -1,0 +1,1 @@
+"""What CSV and Excel share: headers, totals and the layout of columns."""

@@ -1,0 +1,1 @@
+"""What jobs share in one process: connections, workers and rate limits."""
