@@ -9,11 +9,15 @@ from dynaferry.cli.help_texts import COMMANDS
 from dynaferry.cli.parser import build_parser
 
 PAGE = Path(__file__).parents[1] / "docs" / "commands.md"
+INTRODUCTION = """\
+This page lists every option of every command. `make docs` writes it from `--help-all`.
+In a terminal, `--help` shows only the options that most jobs need.
+"""
 
 
 def section(words):
     with redirect_stdout(io.StringIO()) as shown, suppress(SystemExit):
-        build_parser().parse_args([*words, "--help"])
+        build_parser().parse_args([*words, "--help-all"])
     title = " ".join(["dynaferry", *words])
     return f"## {title}\n\n```text\n{shown.getvalue()}```\n"
 
@@ -21,7 +25,7 @@ def section(words):
 def page():
     os.environ["COLUMNS"] = "120"
     sections = [section(name.split()) for name in ["", *COMMANDS]]
-    return "\n".join(["# Commands\n\nMade from `--help` by `make docs`.\n", *sections])
+    return "\n".join([f"# Commands\n\n{INTRODUCTION}", *sections])
 
 
 if __name__ == "__main__":

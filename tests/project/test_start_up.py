@@ -49,7 +49,7 @@ def test_a_command_has_the_same_options_when_it_is_built_alone(name, capsys):
     helps = []
     for only in (None, name.split()[0]):
         with pytest.raises(SystemExit):
-            build_parser(only=only).parse_args([*name.split(), "--help"])
+            build_parser(only=only).parse_args([*name.split(), "--help-all"])
         helps.append(capsys.readouterr().out)
     assert helps[0] == helps[1] != ""
 

@@ -1,15 +1,34 @@
 """What the command prints on a terminal of 80 columns."""
 
+import re
+
 import pytest
 
 from dynaferry.cli.help_texts import COMMANDS
 from support.command import on_terminal, rows_csv, write
 
 
+def flags(text):
+    return set(re.findall(r"--[\w-]+", text))
+
+
 @pytest.mark.parametrize("command", ["", *COMMANDS])
 def test_help_fits(cli, monkeypatch, command):
     monkeypatch.setenv("COLUMNS", "80")
-    assert max(map(len, cli(*command.split(), "--help").out.splitlines())) <= 80
+    short, full = (cli(*command.split(), flag).out for flag in ("--help", "--help-all"))
+    assert max(map(len, (short + full).splitlines())) <= 80
+    assert len(short.splitlines()) <= 45, "list fewer `common_options` in help_texts.py"
+    if short != full:
+        options, examples = short.split("examples:")
+        *examples, last_line = examples.splitlines()
+        assert f"`dynaferry {command} --help-all`" in last_line
+        assert flags(" ".join(examples)) <= flags(options) < flags(full)
+
+
+def test_a_mistyped_option_is_matched_to_one_that_only_the_full_help_lists(cli):
+    assert "--no-formula-guard" not in cli("copy", "-h").out
+    refused = cli("copy", "a.csv", "b.csv", "--no-formula-gard", status=2)
+    refused.says("the nearest option is --no-formula-guard", "`dynaferry copy --help-all`")
 
 
 def test_a_message_breaks_between_words_and_a_log_keeps_it_on_one_line(cli, db):

@@ -9,9 +9,12 @@ from dynaferry.base.catalog import FORMATS
 T = TypeVar("T")
 
 
-def option(default: T, help: str, metavar: str | None = None, **how: Any) -> T:
-    """A field that is also an option. `how` may hold `flag`, `parse`, `choices` and `separator`."""
-    metadata = {"help": help, "metavar": metavar, **how}
+def option(default: T, help: str, metavar: str | None = None, **parsing: Any) -> T:
+    """Declare a field that is also a command-line option.
+
+    `parsing` may hold `flag`, `parse`, `choices` and `separator`.
+    """
+    metadata = {"help": help, "metavar": metavar, **parsing}
     if isinstance(default, dict):
         return cast(T, field(default_factory=dict, metadata=metadata))
     return field(default=default, metadata=metadata)
@@ -24,20 +27,21 @@ class Connection:
     region: str | None = option(None, "AWS region", "REGION")
     profile: str | None = option(None, "profile in the AWS configuration", "NAME")
     endpoint_url: str | None = option(
-        None, "endpoint of an emulator, or one service's at AWS, as with PrivateLink", "URL"
+        None, "send requests to this URL, such as an emulator or a PrivateLink endpoint", "URL"
     )
-    role_arn: str | None = option(None, "role to assume", "ARN")
+    role_arn: str | None = option(None, "IAM role to assume", "ARN")
     timeout: float = option(
-        30.0, "give a request up after this long a silence", "SECONDS", parse=float
+        30.0, "give up on a request that has been silent for this long", "SECONDS", parse=float
     )
     retry_for: float = option(
-        300.0, "stop when a request keeps failing this long", "SECONDS", parse=float
+        300.0, "stop the job when a request has kept failing for this long", "SECONDS", parse=float
     )
-    # Returns botocore credentials to use in place of the chain. Picklable, if there are workers.
+    # A function that returns botocore credentials, to use in place of the standard chain.
+    # A job with workers needs one that can be pickled.
     credentials: Callable[[], Any] | None = None
 
     def overlaid(self, side: Self | None) -> Self:
-        """These settings, with those that one side of the job gives in their place."""
+        """Return these settings, overridden by those given for the source or the target alone."""
         if side is None:
             return self
         return replace(self, **non_defaults(side))
@@ -49,39 +53,48 @@ class Format:
 
     from_format: str | None = option(
         None,
-        "format of the source, where its name and content do not tell",
-        # "json" and "dynamodb-json" say what the lines hold, which "jsonl" would leave open.
+        "format of the source, if its name and content do not show it",
+        # "jsonl" is left out, because it does not say whether a line is plain or DynamoDB JSON.
         choices=tuple(name for name in FORMATS if name != "jsonl"),
     )
     to_format: str | None = option(
         None,
-        "format of the target, where its name does not tell",
+        "format of the target, if its name does not show it",
         choices=tuple(name for name, format in FORMATS.items() if format.writer),
     )
     plain: bool = option(
-        False, "write ordinary JSON; sets become lists and binary becomes base64 text"
+        False,
+        "write ordinary JSON, not DynamoDB JSON; sets become lists, and binary becomes base64 text",
     )
     encoding: str = option("utf-8", "text encoding of the source", "NAME")
     delimiter: str | None = option(None, "CSV delimiter; 'tab' for a tab", "CHAR")
     quote: str | None = option(None, "CSV quote character, or 'none'", "CHAR")
-    escape: str | None = option(None, "character that makes the next one plain, in CSV", "CHAR")
-    columns: Sequence[str] = option((), "names of the columns, for input with no header", "NAMES")
-    null: str | None = option(None, "a cell that holds just this text is empty", "TEXT")
-    skip_rows: int | None = option(None, "rows above the header", "N", parse=int)
-    sheet: str | None = option(None, "sheet of a workbook", "NAME")
-    array: str | None = option(None, "read the array at this field of one JSON object", "PATH")
-    overwrite: bool = option(False, "replace a file that exists")
+    escape: str | None = option(None, "CSV escape character, such as a backslash", "CHAR")
+    columns: Sequence[str] = option(
+        (), "comma-separated column names, for a file with no header", "NAMES"
+    )
+    null: str | None = option(
+        None, "treat a value that is exactly this text as empty, as in --null NULL", "TEXT"
+    )
+    skip_rows: int | None = option(None, "skip this many rows above the header", "N", parse=int)
+    sheet: str | None = option(None, "read this sheet of an Excel workbook", "NAME")
+    array: str | None = option(
+        None, "read the records from the array at this field of a JSON object", "PATH"
+    )
+    overwrite: bool = option(False, "replace an output file that already exists")
     keep: int | None = option(
-        None, "once the new backup is whole, remove all but the newest N", "N", parse=int
+        None, "once the new backup is complete, remove all but the newest N backups", "N", parse=int
     )
     no_formula_guard: bool = option(
-        False, "write CSV cells that look like formulas without a leading '"
+        False, "do not put a ' before CSV cells that a spreadsheet would run as formulas"
     )
     partition_by: Sequence[str] = option(
-        (), "in a folder of Parquet, a Hive folder for each value of these attributes", "NAMES"
+        (), "split a Parquet folder into Hive partitions by these attributes", "NAMES"
     )
     athena_ddl: bool = option(
-        False, "print the CREATE EXTERNAL TABLE for a Parquet target, and name its columns to match"
+        False,
+        "print Athena's CREATE EXTERNAL TABLE for a Parquet target, and give the columns names "
+        "that Athena accepts",
     )
 
 
@@ -90,39 +103,52 @@ class Read:
     """Which part of a table, a database or a folder of backups is read."""
 
     index: str | None = option(None, "read this index of the source table", "NAME")
-    filter_expression: str | None = option(None, "read only the items that match", "EXPR")
+    filter_expression: str | None = option(
+        None, "read only the items that match this DynamoDB filter expression", "EXPR"
+    )
     key_condition_expression: str | None = option(
-        None, "query these keys instead of scanning", "EXPR"
+        None, "query the keys that match this DynamoDB key condition, instead of scanning", "EXPR"
     )
-    expression_attribute_names: str | None = option(None, "the #names in those expressions", "JSON")
+    expression_attribute_names: str | None = option(
+        None, "what each #name in the DynamoDB expressions stands for", "JSON"
+    )
     expression_attribute_values: str | None = option(
-        None, "the :values in those expressions", "JSON"
+        None, "what each :value in the DynamoDB expressions stands for", "JSON"
     )
-    eventually_consistent: bool = option(False, "halve the read cost; recent writes may be missed")
+    eventually_consistent: bool = option(
+        False, "read at half the cost, at the risk of missing recent writes"
+    )
     segments: int | None = option(
-        None, "scan segments (default: from the table's size)", "N", parse=int
+        None,
+        "split the scan into N parallel segments (default: chosen from the table's size)",
+        "N",
+        parse=int,
     )
     via_export: str | None = option(
-        None, "export the table to S3 and read that: no read capacity", "S3URL"
+        None, "export the table to S3 and read the export, which uses no read capacity", "S3URL"
     )
-    query: str | None = option(None, "SQL query, for a database source", "SQL")
+    query: str | None = option(None, "read the result of this SQL query from a database", "SQL")
     table: str | None = option(
-        None, "table in a database, or in a file or folder that holds several", "NAME"
+        None, "read this table of a database, or of a file or folder that holds several", "NAME"
     )
     at: str | None = option(
-        None, "read the newest backup or export of this time or day, or before it", "TIME"
+        None, "read the newest backup or export that is not later than this time or day", "TIME"
     )
     order_key: Sequence[str] = option(
-        (), "unique SQL columns to read in order, so the job can resume", "COLS"
+        (),
+        "read a database in the order of these unique columns, so that the job can resume",
+        "COLS",
     )
     incremental: Sequence[str] = option(
-        (), "read only the rows past those of the last run, by these SQL columns", "COLS"
+        (),
+        "read only the database rows that come after the last run's, in the order of these columns",
+        "COLS",
     )
 
 
 @dataclass(frozen=True)
 class MaskKey:
-    """What `--mask` hashes with. A `random` one was made for one job."""
+    """The secret that `--mask` hashes with. `random` means that it was made for one job."""
 
     secret: str = field(repr=False)
     random: bool = False
@@ -134,18 +160,21 @@ class Shape:
 
     types: Mapping[str, str] = option(
         {},
-        "type of a column, a path, or what --set makes: S, N, B, BOOL, SS, NS, BS, json, "
-        "dynamodb-json, epoch or epoch-ms",
+        "convert a column or attribute to S, N, B, BOOL, SS, NS, BS, json, dynamodb-json, epoch "
+        "or epoch-ms",
         "COL:TYPE",
         flag="--type",
         separator=":",
     )
-    decimal_comma: bool = option(False, "numbers in text are written 1.234,50")
+    decimal_comma: bool = option(False, "read numbers with a decimal comma, as in 1.234,50")
     date_format: str | None = option(
-        None, "strptime pattern of epoch columns, such as %d/%m/%Y", "PATTERN"
+        None,
+        "strptime pattern of the dates that --type converts to epoch, such as %d/%m/%Y",
+        "PATTERN",
     )
     infer: bool = option(
-        False, "read the whole input first, and type the columns that convert without loss"
+        False,
+        "read the whole input first, and give a type to each column that converts without loss",
     )
     empty: Literal["omit", "null", "string"] = option(
         "omit", "what an empty cell becomes", choices=("omit", "null", "string")
@@ -154,24 +183,38 @@ class Shape:
         None, "take only the records that match, as in \"status = 'OPEN' AND n > 5\"", "CONDITION"
     )
     delete_where: str | None = option(
-        None, "delete the item of each record that matches, as for a soft-deleted row", "CONDITION"
+        None,
+        "delete the target's item for each record that matches, such as a soft-deleted row",
+        "CONDITION",
     )
     mask: Sequence[str] = option(
-        (), "replace these attributes' values with keyed hashes; a.b is inside a", "PATHS"
+        (),
+        "replace the values of these attributes with keyed hashes; write a.b for a nested one",
+        "PATHS",
     )
     set: Mapping[str, str] = option(
-        {}, "set an attribute, as in 'pk=USER#{id}'", "PATH=TEXT", separator="="
+        {}, "set an attribute from a template, as in 'pk=USER#{id}'", "PATH=TEXT", separator="="
     )
     rename: Mapping[str, str] = option(
-        {}, "move a column; PATH nests on dots", "COL=PATH", separator="="
+        {},
+        "rename a column or attribute; a PATH such as a.b nests it in a map",
+        "COL=PATH",
+        separator="=",
     )
-    select: Sequence[str] = option((), "keep only these attributes; a.b is inside a", "PATHS")
-    drop: Sequence[str] = option((), "leave out these attributes; a.b is inside a", "PATHS")
+    select: Sequence[str] = option(
+        (), "keep only these attributes; write a.b for a nested one", "PATHS"
+    )
+    drop: Sequence[str] = option(
+        (), "leave out these attributes; write a.b for a nested one", "PATHS"
+    )
     transform: str | Callable[[dict[str, Any]], Any] | None = option(
-        None, "Python function from a dict to a dict, a list of dicts or None", "FILE.py:FUNC"
+        None,
+        "pass each item to this Python function, which returns a dict, a list of dicts, or None "
+        "to skip it",
+        "FILE.py:FUNC",
     )
-    limit: int | None = option(None, "stop after N records that come through", "N", parse=int)
-    # Filled in when a job is made.
+    limit: int | None = option(None, "stop after N records have passed the filters", "N", parse=int)
+    # The job fills this in when it starts.
     mask_key: MaskKey | None = None
 
 
@@ -180,33 +223,44 @@ class Write:
     """How items are written to a table."""
 
     create: bool = option(
-        False, "create the table if it is missing, like the source's if that has one"
+        False, "create the table if it is missing, like the source table or with --key"
     )
     key: str | None = option(None, "partition key of the table to create", "NAME[:TYPE]")
     sort_key: str | None = option(None, "sort key of the table to create", "NAME[:TYPE]")
     like: str | None = option(
-        None, "create it like this table, or this JSON file that describes one", "TABLE|FILE"
+        None,
+        "create the table like this one, or from this JSON description of a table",
+        "TABLE|FILE",
     )
     create_wcu: int | None = option(
-        None, "create it provisioned, with this write capacity", "N", parse=int
+        None, "create a provisioned table, with this write capacity", "N", parse=int
     )
-    create_rcu: int | None = option(None, "and this read capacity", "N", parse=int)
+    create_rcu: int | None = option(
+        None, "create a provisioned table, with this read capacity", "N", parse=int
+    )
     mode: Literal["replace", "insert", "merge", "delete"] = option(
         "replace",
-        "replace whole items, insert only new ones, merge attributes into them, or delete them",
+        "whether to replace whole items, insert only new ones, merge attributes in, or delete",
         choices=("replace", "insert", "merge", "delete"),
     )
     newer_by: str | None = option(
-        None, "write only over an item with a lower value of ATTR", "ATTR"
+        None, "overwrite an item only if its ATTR is missing or lower than the record's", "ATTR"
     )
     update_expression: str | None = option(
-        None, "update items: #col is an attribute, :col a value", "EXPR"
+        None,
+        "apply this DynamoDB update expression, in which #col is the attribute col and :col is "
+        "the record's value for it",
+        "EXPR",
     )
     at_least_once: bool = option(
-        False, "send counters and transforms at half the cost; a retry may apply one twice"
+        False,
+        "apply counter updates and in-place edits without transactions, at half the cost; a retry "
+        "may then apply one twice",
     )
-    allow_collisions: bool = option(False, "accept a target key that merges items of the source")
-    batch_size: int = option(25, "most items in one request", "N", parse=int)
+    allow_collisions: bool = option(
+        False, "let several source items get the same target key, so that only one is kept"
+    )
+    batch_size: int = option(25, "send at most N items in one request", "N", parse=int)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -214,19 +268,31 @@ class Pace:
     """How fast a job runs. These may change between the runs of one job."""
 
     max_wcu: str | float | None = option(
-        None, "write units a second, indexes included, or 'none'", "N|P%"
+        None,
+        "limit write units a second, indexes included: a number, a share of capacity, or 'none'",
+        "N|P%",
     )
-    max_rcu: str | float | None = option(None, "read units a second, or 'none'", "N|P%")
+    max_rcu: str | float | None = option(
+        None, "limit read units a second: a number, a share of capacity, or 'none'", "N|P%"
+    )
     raise_wcu: int | None = option(
-        None, "raise the target's write capacity for the job", "N", parse=int
+        None,
+        "raise the target's write capacity to N for the job, and put it back afterwards",
+        "N",
+        parse=int,
     )
-    raise_rcu: int | None = option(None, "raise read capacity for the job", "N", parse=int)
-    workers: int = option(1, "worker processes", "N", parse=int)
+    raise_rcu: int | None = option(
+        None,
+        "raise the table's read capacity to N for the job, and put it back afterwards",
+        "N",
+        parse=int,
+    )
+    workers: int = option(1, "number of worker processes", "N", parse=int)
     ray: str | None = option(
-        None, "run the workers on a Ray cluster; 'local' starts one", "ADDRESS"
+        None, "run the workers on this Ray cluster; 'local' starts one", "ADDRESS"
     )
-    # What the target table is left with afterwards, if not its old capacity. "kept" leaves it
-    # raised.
+    # The capacity to give the target table after the job. `None` puts back what it had, and
+    # "kept" leaves it raised.
     after_wcu: int | Literal["kept"] | None = None
     after_rcu: int | Literal["kept"] | None = None
 
@@ -239,32 +305,41 @@ class Pace:
 class Job:
     """How a job starts, and what it does with bad records."""
 
-    dry_run: bool = option(False, "write nothing: report rejects, hot keys, time and cost")
+    dry_run: bool = option(False, "write nothing, and report what the job would do")
     job_id: str | None = option(
-        None, "run once under this name: resume it if unfinished, or else give its result", "NAME"
+        None,
+        "name the job, so that it runs only once: a repeat resumes it, or prints its recorded "
+        "result",
+        "NAME",
     )
     resume: bool = option(False, "continue an unfinished job")
-    restart: bool = option(False, "start over, though the job is unfinished or has run before")
+    restart: bool = option(
+        False, "start from the beginning, even if the job is unfinished or has run before"
+    )
     rejects: str | None = option(
-        None, "file for bad records (default: TARGET.rejects.jsonl)", "FILE"
+        None, "write bad records to this file (default: TARGET.rejects.jsonl)", "FILE"
     )
     undo_log: str | None = option(
-        None, "record each item before it is changed, for `dynaferry undo`", "FILE"
+        None, "save each item here before changing it, for `dynaferry undo`", "FILE"
     )
     max_deletes: str | int | None = option(
         None,
         "stop rather than delete more than this many items, or this share of the target",
         "N|P%",
     )
-    max_rejects: int = option(1000, "stop past this many bad records", "N", parse=int)
+    max_rejects: int = option(1000, "stop if more than N records are bad", "N", parse=int)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
     """What `verify` counts as a difference, and what it does about one."""
 
-    key: str | None = option(None, "partition key, where neither end has one", "NAME[:TYPE]")
-    sort_key: str | None = option(None, "and the sort key", "NAME[:TYPE]")
+    key: str | None = option(
+        None, "partition key to compare by, if neither side has one", "NAME[:TYPE]"
+    )
+    sort_key: str | None = option(
+        None, "sort key to compare by, if neither side has one", "NAME[:TYPE]"
+    )
     one_way: bool = option(False, "ignore items that only the target has")
     ignore: Sequence[str] = option((), "leave these attributes out of the comparison", "NAMES")
     diff: str | None = option(None, "write every difference to this JSON Lines file", "FILE")
@@ -276,10 +351,10 @@ class Check:
 class Inspect:
     """How much `inspect` reads, and by which key it tells entities apart."""
 
-    all: bool = option(False, "read everything, and not a sample")
-    sample: int = option(10_000, "records in the sample", "N", parse=int)
+    all: bool = option(False, "read everything instead of a sample")
+    sample: int = option(10_000, "number of records in the sample", "N", parse=int)
     key: str | None = option(None, "partition key to group by (default: the source's own)", "NAME")
-    sort_key: str | None = option(None, "and its sort key", "NAME")
+    sort_key: str | None = option(None, "sort key to group by", "NAME")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -288,19 +363,26 @@ class Export:
 
     at: str | None = option(None, "export the table as it was at this time", "TIME")
     since: str | None = option(
-        None, "export the changes since then; 'last' continues the prefix", "TIME|last"
+        None,
+        "export only the changes since this time; 'last' continues from the last export under "
+        "S3URL",
+        "TIME|last",
     )
-    until: str | None = option(None, "end of those changes (default: the latest possible)", "TIME")
+    until: str | None = option(
+        None, "export the changes up to this time (default: the latest possible)", "TIME"
+    )
     to_format: Literal["dynamodb-json", "ion"] = option(
-        "dynamodb-json", "format", choices=("dynamodb-json", "ion")
+        "dynamodb-json", "format of the export", choices=("dynamodb-json", "ion")
     )
     bucket_owner: str | None = option(
-        None, "account that owns the bucket, if it is another", "ACCOUNT"
+        None, "account that owns the bucket, if it is not yours", "ACCOUNT"
     )
-    kms_key: str | None = option(None, "encrypt with this key, from the bucket's region", "KEY")
+    kms_key: str | None = option(
+        None, "encrypt with this KMS key, which must be in the bucket's region", "KEY"
+    )
     projection_expression: str | None = option(None, "export only these attributes", "EXPR")
     enable_pitr: bool = option(False, "switch point-in-time recovery on if it is off; it stays on")
-    no_wait: bool = option(False, "start the export and return")
+    no_wait: bool = option(False, "start the export, and do not wait for it")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -313,7 +395,7 @@ class Import:
         None, "where bulk put writes its errors (default: in the same bucket)", "S3URL"
     )
     bucket_owner: str | None = option(
-        None, "account that owns the bucket, if it is another", "ACCOUNT"
+        None, "account that owns the bucket, if it is not yours", "ACCOUNT"
     )
 
 
@@ -322,29 +404,43 @@ class Follow:
     """How `sync` follows the stream."""
 
     enable_stream: bool = option(False, "switch the source's stream on if it is off; it stays on")
-    overwrite: bool = option(False, "take over the items that the target has under the job's keys")
-    one_way: bool = option(False, "the items that only the target has are its own, and may stay")
-    verify: bool = option(
-        False, "compare the tables while the writers run, so that a cut-over takes seconds"
+    overwrite: bool = option(
+        False, "allow the job to overwrite items that the target already has under the same keys"
     )
-    cutover: bool = option(False, "once the writers have stopped: drain, verify and end")
+    one_way: bool = option(
+        False, "let items that only the target has stay there, without blocking the cut-over"
+    )
+    verify: bool = option(
+        False, "compare the tables while the application runs, so that a cut-over takes seconds"
+    )
+    cutover: bool = option(
+        False, "once writes to OLD have stopped: apply the last changes, compare the tables and end"
+    )
     settle: float | None = option(
         None,
-        "how late the stream may be at a cut-over (default: 30, or more if it has been slower)",
+        "how long a cut-over waits for late stream records (default: 30, or more if the stream "
+        "has been slower)",
         "SECONDS",
         parse=float,
     )
     close_stream: bool = option(
-        False, "cut over by switching the stream off, which proves that no change is late"
+        False,
+        "at the cut-over, switch the stream off and read it to its end, instead of waiting for "
+        "late records",
     )
     audit: bool = option(False, "after a cut-over, report changes that reached the old table late")
     reversible: bool = option(
-        False, "as --verify, and after the cut-over carry the new table's changes back"
+        False,
+        "do what --verify does, and after the cut-over copy changes back to OLD, to allow "
+        "--rollback",
     )
     reverse_transform: str | Callable[[dict[str, Any]], Any] | None = option(
-        None, "from a new item to the old one, or None for the target's own", "FILE.py:FUNC"
+        None,
+        "Python function that turns an item of NEW into its item of OLD, or into None if it does "
+        "not belong in OLD",
+        "FILE.py:FUNC",
     )
-    rollback: bool = option(False, "once the new table's writers have stopped: cut over back")
+    rollback: bool = option(False, "once writes to NEW have stopped: cut over back to OLD")
     metrics_port: int | None = option(
         None, "serve Prometheus metrics on this loopback port", "PORT", parse=int
     )
@@ -354,13 +450,14 @@ class Follow:
 class Mark:
     """What `mark` sets or removes."""
 
-    attribute: str = option("migrate", "attribute that holds the mark", "NAME")
-    clear: bool = option(False, "remove the marks")
+    attribute: str = option("migrate", "attribute to set on each item", "NAME")
+    clear: bool = option(False, "remove that attribute again")
 
 
 def non_defaults(group: Any) -> dict[str, Any]:
-    """The fields of an option group that were given. A job named by these keeps its id when options
-    are added.
+    """Return the fields of an option group that differ from their defaults.
+
+    A job's id is made from these, so adding an option does not change it.
     """
     defaults = type(group)()
     return {

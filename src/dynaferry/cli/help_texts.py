@@ -1,4 +1,19 @@
-"""The prose of `--help`."""
+"""The text of `--help` and `--help-all`, apart from each option's own help."""
+
+from typing import NamedTuple
+
+
+class CommandHelp(NamedTuple):
+    """The help of one command."""
+
+    # The command's line in the list of commands.
+    summary: str
+    description: str
+    # The arguments of each example. `--help` shows the first three.
+    examples: list[str]
+    # The options that `--help` shows, for a command that has too many for one screen.
+    common_options: str = ""
+
 
 DESCRIPTION = "Move data into, out of and between DynamoDB tables: exact, resumable and fast."
 
@@ -12,7 +27,7 @@ exit status:
   0 complete   1 complete, with rejects or differences
   2 refused before any write   3 stopped part-way   130 interrupted"""
 
-ENDS = {
+POSITIONALS = {
     "SOURCE": "ddb://NAME, a table ARN, a file, folder or glob, s3://..., a database URL, or - for "
     "stdin",
     "TARGET": (
@@ -23,7 +38,7 @@ ENDS = {
     "OLD": "the source table's name or ARN",
     "NEW": "the target table's name or ARN",
     "S3URL": "s3://BUCKET/PREFIX",
-    "OUT.zip": "the bundle to write; the template goes beside it",
+    "OUT.zip": "the bundle to write; its CloudFormation template goes beside it",
     "JOB.yml": "a job for embulk-output-dynamodb; .yml.liquid is a Liquid template",
     "WHERE": "a pattern of table names, such as 'prod-*', or a folder or s3://... of backups",
     "LOG": "the file that a job wrote with --undo-log",
@@ -34,7 +49,7 @@ ENDS = {
 _IMPORT = """\
 Have DynamoDB load objects from S3: into a new table, or with --bulk-put into one that exists.
 It uses no write capacity, but the service does the work, so it does not keep these promises:
-  exact      every CSV column but the key becomes text, and nothing is shaped
+  exact      every CSV column but the key becomes text; items cannot be edited
   accounted  there is no rejects file, and one unreadable line can drop the
              rest of its object
   ordered    of two items with one key, either may win; bulk put may apply a
@@ -42,13 +57,13 @@ It uses no write capacity, but the service does the work, so it does not keep th
   resumable  --resume only waits again; a failed load leaves a partly filled
              table"""
 
-# For each command: its line in the list, its description, and examples.
 COMMANDS = {
-    "copy": (
-        "move items from any source to any target",
-        "Move items from any source to any target. Bad records go to a rejects file, and the "
-        "rest are written. With a * in the source, it moves each table that matches.",
-        [
+    "copy": CommandHelp(
+        summary="move items from any source to any target",
+        description="Move items from any source to any target. Bad records go to a rejects "
+        "file, and the rest are written. With a * in the source, it moves each "
+        "table that matches.",
+        examples=[
             "users.csv ddb://users --create --key id --type age:N",
             "ddb://users backup/",
             "backup/ ddb://restored --create",
@@ -59,149 +74,198 @@ COMMANDS = {
             "s3://backups/nightly/ 'ddb://restored-*' --create --at 2026-12-24",
             "postgresql://app@db/shop ddb://orders --table orders --order-key id",
         ],
+        common_options="--create --key --sort-key --type --where --overwrite --dry-run --resume "
+        "--verify --max-wcu --region --profile",
     ),
-    "verify": (
-        "compare two ends; --repair mends the target",
-        "Compare tables, backups or files. Give the shape options of the copy.",
-        [
+    "verify": CommandHelp(
+        summary="compare a source with a target, and repair the target",
+        description="Compare tables, backups or files. If the copy had options that shape "
+        "items, such as --type or --set, give them here too.",
+        examples=[
             "users.csv users --type age:N",
             "ddb://old ddb://new --diff differences.jsonl",
             "backup/ users --repair",
             "monday.jsonl tuesday.parquet --key id",
         ],
+        common_options="--key --one-way --ignore --diff --repair --type --json --max-rcu --region "
+        "--profile",
     ),
-    "sync": (
-        "copy a live table, then follow its stream",
-        "Copy a live table and keep following its changes. Once the writers have stopped, run "
-        "the same command with --cutover: it exits 0 only when it is safe to switch. With "
-        "--verify that takes seconds at any size, and with --reversible there is a way back.",
-        [
+    "sync": CommandHelp(
+        summary="copy a live table, then follow its stream",
+        description="Copy a live table and keep following its changes. Once the application has "
+        "stopped writing, run the same command with --cutover: it exits 0 only when "
+        "it is safe to switch. With --verify that takes seconds at any size, and "
+        "--reversible lets you switch back.",
+        examples=[
             "old new --create --enable-stream",
             "old new --cutover",
             "old new --enable-stream --reversible",
             "old new --rollback",
             "users app --set 'pk=USER#{id}' --set sk=PROFILE",
         ],
+        common_options="--enable-stream --verify --cutover --reversible --rollback --create --set "
+        "--max-wcu --region --profile",
     ),
-    "update": (
-        "change a live table's items in place",
-        "Change the items of a table while it is in use. Only what differs is written, and no "
-        "other write is undone.",
-        [
+    "update": CommandHelp(
+        summary="change a live table's items in place",
+        description="Change the items of a table while it is in use. Only what differs is "
+        "written, and no other write is undone.",
+        examples=[
             "orders --where \"status = 'OPEN'\" --set 'gsi1pk=STATUS#{status}'",
             "orders --rename addr=address --drop legacy --dry-run",
             "orders --transform fix.py:reprice --undo-log reprice.undo",
         ],
+        common_options="--where --set --rename --drop --transform --dry-run --resume --undo-log "
+        "--max-wcu --region --profile",
     ),
-    "delete": (
-        "delete the items that match",
-        "Delete the items that match. One that has stopped matching since it was read stays.",
-        [
+    "delete": CommandHelp(
+        summary="delete the items that match",
+        description="Delete the items that match. An item is kept if it has stopped matching "
+        "since it was read.",
+        examples=[
             "orders --where \"pk = 'TENANT#acme'\" --undo-log acme.undo",
             "orders --where 'expires < 1700000000' --max-deletes 5%",
             "scratch --all --yes",
         ],
+        common_options="--where --all --yes --dry-run --resume --undo-log --max-deletes --max-wcu "
+        "--region --profile",
     ),
-    "undo": (
-        "put back what a job changed",
-        "Put back the items in an undo log, and remove those that its job created. An item that "
-        "something else has written since is left as it is, and listed as a conflict.",
-        ["reprice.undo --dry-run", "reprice.undo"],
+    "undo": CommandHelp(
+        summary="put back what a job changed",
+        description="Put back the items in an undo log, and remove those that its job created. "
+        "An item that something else has written since is left as it is, and listed "
+        "as a conflict.",
+        examples=["reprice.undo --dry-run", "reprice.undo"],
+        common_options="--dry-run --resume --max-deletes --json --max-wcu --region --profile",
     ),
-    "inspect": (
-        "what a source holds: entities, types, sizes",
-        "Show a source's entities, attributes, item sizes, hottest keys, indexes and traps. It "
-        "reads a\nsample unless you give --all, and writes nothing.",
-        ["ddb://orders", "ddb://orders --all --json", "orders.jsonl --key pk --sort-key sk"],
+    "inspect": CommandHelp(
+        summary="show what a source holds: entities, types, sizes",
+        description="Show a source's entities, attributes, item sizes, hottest keys, indexes "
+        "and likely problems. It reads a sample unless you give --all, and writes "
+        "nothing.",
+        examples=[
+            "ddb://orders",
+            "ddb://orders --all --json",
+            "orders.jsonl --key pk --sort-key sk",
+        ],
+        common_options="--all --sample --key --sort-key --json --where --region --profile",
     ),
-    "export": (
-        "DynamoDB's own Export to S3 (no read capacity)",
-        "Have DynamoDB export a table to S3, and wait for it. Times are ISO 8601, in UTC unless "
-        "they have a zone.",
-        [
+    "export": CommandHelp(
+        summary="run DynamoDB's Export to S3 (no read capacity)",
+        description="Have DynamoDB export a table to S3, and wait for it. Times are ISO 8601, "
+        "in UTC unless they have a zone.",
+        examples=[
             "users s3://backups/users --enable-pitr",
             "users s3://backups/users --since last",
             "users --list",
         ],
+        common_options="--at --since --enable-pitr --no-wait --list --resume --json --region "
+        "--profile",
     ),
-    "import": (
-        "DynamoDB's own Import from S3",
-        _IMPORT,
-        ["s3://backups/users restored --key id", "s3://backups/users users --bulk-put"],
+    "import": CommandHelp(
+        summary="run DynamoDB's Import from S3",
+        description=_IMPORT,
+        examples=["s3://backups/users restored --key id", "s3://backups/users users --bulk-put"],
+        common_options="--bulk-put --key --sort-key --like --from-format --resume --region "
+        "--profile",
     ),
-    "lambda": (
-        "the stream follower as a Lambda function",
-        "Migrate with a Lambda function instead of a running `sync`.",
-        ["deploy old new --enable-stream", "remove old new"],
+    "lambda": CommandHelp(
+        summary="follow a table's stream with a Lambda function",
+        description="Migrate with a Lambda function instead of a running `sync`.",
+        examples=["deploy old new --enable-stream", "remove old new"],
     ),
-    "lambda package": (
-        "write the bundle and a CloudFormation template",
-        "Write the function's bundle, and a CloudFormation template beside it.",
-        ["follower.zip"],
+    "lambda package": CommandHelp(
+        summary="write the bundle and a CloudFormation template",
+        description="Write the function's bundle, and a CloudFormation template beside it.",
+        examples=["follower.zip"],
+        common_options="--overwrite --where --set --rename --drop --transform",
     ),
-    "lambda deploy": (
-        "set the function up",
-        "Set up the function, its role, its trigger and a queue for failures. Then run "
-        "`dynaferry mark OLD`.",
-        ["old new --enable-stream"],
+    "lambda deploy": CommandHelp(
+        summary="set up the function",
+        description="Set up the function, its role, its trigger and a queue for failures. Then "
+        "run `dynaferry mark OLD`.",
+        examples=["old new --enable-stream"],
+        common_options="--enable-stream --where --set --rename --drop --transform --region "
+        "--profile",
     ),
-    "lambda remove": ("take it down", "Remove what `lambda deploy` set up.", ["old new"]),
-    "mark": (
-        "push existing items through the stream",
-        "Set one attribute on each item, so that it passes through the stream. Nothing else in "
-        "it changes.",
-        ["old", "old --clear"],
+    "lambda remove": CommandHelp(
+        summary="remove the function",
+        description="Remove what `lambda deploy` set up.",
+        examples=["old new"],
+        common_options="--region --profile --from-region --from-profile --to-region --to-profile",
     ),
-    "ls": (
-        "tables, or the backups under a folder",
-        "List tables with their keys, size and billing, or the backups and exports under a "
-        "folder. DynamoDB updates a table's size about every six hours.",
-        ["", "'prod-*'", "s3://backups/nightly/ --json"],
+    "mark": CommandHelp(
+        summary="push existing items through the stream",
+        description="Set one attribute on each item, so that it passes through the stream. "
+        "Nothing else in it changes.",
+        examples=["old", "old --clear"],
+        common_options="--attribute --clear --max-wcu --max-rcu --resume --region --profile",
     ),
-    "run": (
-        "run an Embulk job file",
-        "Run a job written for embulk-output-dynamodb. SOURCE takes the place of its `in:`.",
-        ["job.yml", "job.yml.liquid rows.csv --resume"],
+    "ls": CommandHelp(
+        summary="list tables, or the backups under a folder",
+        description="List tables with their keys, size and billing, or the backups and exports "
+        "under a folder. DynamoDB updates a table's size about every six hours.",
+        examples=["", "'prod-*'", "s3://backups/nightly/ --json"],
     ),
-    "jobs": (
-        "unfinished jobs, and capacity still to be put back",
-        "List unfinished jobs, raised capacity and incremental loads, or steer a running job.",
-        ["", "limit 3f2a --max-wcu 500", "restore"],
+    "run": CommandHelp(
+        summary="run an Embulk job file",
+        description="Run a job written for embulk-output-dynamodb. SOURCE takes the place of "
+        "its `in:`.",
+        examples=["job.yml", "job.yml.liquid rows.csv --resume"],
+        common_options="-D --config-diff --dry-run --resume --json --max-wcu --region --profile",
     ),
-    "jobs init": (
-        "declare that the state folder outlives each run",
-        "Declare that the state folder outlives each run, so that --resume, --job-id and runs in "
-        "containers may start jobs that are not safe to repeat. Run it once, by hand: in a script "
-        "that is retried on a new disk, it would declare what is not true.",
-        [""],
+    "jobs": CommandHelp(
+        summary="list and control unfinished jobs",
+        description="List unfinished jobs, raised capacity and incremental loads, or control a "
+        "running job.",
+        examples=["", "limit 3f2a --max-wcu 500", "restore"],
     ),
-    "jobs restore": (
-        "put back capacity that a killed job left raised",
-        "Put back capacity that killed jobs left raised.",
-        [""],
+    "jobs init": CommandHelp(
+        summary="declare that the state folder outlives each run",
+        description="Declare that the state folder outlives each run, so that --resume, "
+        "--job-id and runs in containers may start jobs that are not safe to "
+        "repeat. Run it once, by hand: in a script that is retried on a new disk, "
+        "it would declare what is not true.",
+        examples=[""],
     ),
-    "jobs forget": (
-        "remove a job's state, or a position",
-        "Remove a job's state or record, or an incremental load's position. What it wrote stays.",
-        ["3f2a"],
+    "jobs restore": CommandHelp(
+        summary="put back capacity that a killed job left raised",
+        description="Put back capacity that killed jobs left raised.",
+        examples=[""],
     ),
-    "jobs advance": (
-        "move a position past a run that had rejects",
-        "Move an incremental load's position to the end of its last run, which had rejects.",
-        ["3f2a"],
+    "jobs forget": CommandHelp(
+        summary="remove a job's state or an incremental position",
+        description="Remove a job's state or record, or an incremental load's position. The "
+        "data that the job wrote stays.",
+        examples=["3f2a"],
     ),
-    "jobs pause": ("pause a running job", "Pause a running job's reads and writes.", ["3f2a"]),
-    "jobs continue": ("continue a paused job", "Continue a paused job.", ["3f2a"]),
-    "jobs limit": (
-        "give a running job new limits",
-        "Give a running job new limits.",
-        ["3f2a --max-wcu 800"],
+    "jobs advance": CommandHelp(
+        summary="move an incremental load past a run with rejects",
+        description="Move an incremental load's position to the end of its last run, which had "
+        "rejects.",
+        examples=["3f2a"],
     ),
-    "demo": (
-        "try it on a local emulator, with no AWS account",
-        "Load a file, edit it and migrate it live, on an emulator. Your AWS credentials are "
-        "never read. Without the extra 'demo', the first run installs the emulator with pip, in "
-        "your cache folder.",
-        ["", "users.csv --key id --keep"],
+    "jobs pause": CommandHelp(
+        summary="pause a running job",
+        description="Pause a running job's reads and writes.",
+        examples=["3f2a"],
+    ),
+    "jobs continue": CommandHelp(
+        summary="continue a paused job",
+        description="Continue a paused job.",
+        examples=["3f2a"],
+    ),
+    "jobs limit": CommandHelp(
+        summary="give a running job new limits",
+        description="Change the read and write limits of a running job.",
+        examples=["3f2a --max-wcu 800"],
+    ),
+    "demo": CommandHelp(
+        summary="try it on a local emulator, with no AWS account",
+        description="Load a file, edit it and migrate it live, on an emulator. Your AWS "
+        "credentials are never read. Without the extra 'demo', the first run "
+        "installs the emulator with pip, in your cache folder.",
+        examples=["", "users.csv --key id --keep"],
+        common_options="--keep --key --sort-key --type --where --set",
     ),
 }

@@ -3,12 +3,12 @@
 import difflib
 import gc
 import os
-import re
 import signal
 import sys
 import traceback
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
+from dynaferry.cli.help import Parser
 from dynaferry.cli.parser import build_parser
 
 
@@ -29,23 +29,17 @@ def main() -> None:
         parser.print_help()
     else:
         status = _run(arguments)
-        # Spares the exit a last search of every object for cycles.
+        # Otherwise Python would search every object for cycles once more as it exits.
         gc.freeze()
         sys.exit(status)
 
 
-def _refuse_unknown(parser: ArgumentParser, unknown: list[str]) -> None:
+def _refuse_unknown(parser: Parser, unknown: list[str]) -> None:
     given = unknown[0].partition("=")[0] if unknown[0].startswith("-") else unknown[0]
-    near = difflib.get_close_matches(given, _option_names(parser), n=1)
+    near = difflib.get_close_matches(given, parser.options(), n=1)
     parser.error(
         f"{given} is not expected here" + (f"; the nearest option is {near[0]}" if near else "")
     )
-
-
-def _option_names(parser: ArgumentParser) -> list[str]:
-    """argparse lists a parser's options only in its help, which Python 3.14 colours."""
-    plain = re.sub(r"\x1b\[[\d;]*m", "", parser.format_help())
-    return re.findall(r"^  (?:-\w, )?(-[\w-]+)", plain, re.MULTILINE)
 
 
 def _run(arguments: Namespace) -> int:

@@ -1,10 +1,8 @@
 """Which options each command takes. Nothing heavy is imported, so `--help` is instant."""
 
 import argparse
-import re
-import textwrap
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 from dynaferry.base.options import (
     Check,
@@ -22,51 +20,16 @@ from dynaferry.base.options import (
 )
 from dynaferry.cli import help_texts
 from dynaferry.cli.arguments import OneValue, add_connection, add_group, add_output
+from dynaferry.cli.help import Parser
 from dynaferry.spec.commands import LAMBDA_SHAPING, OPTIONS, READING, Command
 
-_WIDTH = 78
 
+def build_parser(complete_files: object = None, only: str | None = None) -> Parser:
+    """Build the parser of every command, or only of the command that `only` names.
 
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings, allow_abbrev=False, formatter_class=_Formatter)
-
-    def error(self, message: str) -> NoReturn:
-        from dynaferry.cli.console import fitted, harmless, redacted
-
-        said = f"{self.prog}: {harmless(redacted(message))}. See `{self.prog} --help`."
-        self.exit(2, fitted(said) + "\n")
-
-
-class _Formatter(argparse.RawDescriptionHelpFormatter):
-    def __init__(self, prog: str) -> None:
-        super().__init__(prog, max_help_position=30)
-
-
-def _wrapped(description: str) -> str:
-    """A paragraph is filled. What is indented after it stays as it is."""
-    paragraph, indent, rest = description.partition("\n  ")
-    return textwrap.fill(paragraph, _WIDTH, break_on_hyphens=False) + indent + rest
-
-
-def _example(command: str) -> str:
-    """Continued before an option where it is too long, so that it can still be pasted."""
-    lines = [" "]
-    for part in re.split(" (?=--)", command.rstrip()):
-        if len(lines[-1]) > 1 and len(f"{lines[-1]} {part}") > _WIDTH:
-            lines.append("     ")
-        lines[-1] += f" {part}"
-    return " \\\n".join(lines)
-
-
-def build_parser(complete_files: object = None, only: str | None = None) -> argparse.ArgumentParser:
-    """`complete_files` is `shtab.FILE`, which is too slow to import for every command.
-
-    If `only` names a command, the others are left out.
+    The caller passes `shtab.FILE` as `complete_files`, as it is too slow to import every time.
     """
-    top = _Parser(
-        prog="dynaferry", description=_wrapped(help_texts.DESCRIPTION), epilog=help_texts.EPILOG
-    )
+    top = Parser(prog="dynaferry", description=help_texts.DESCRIPTION, epilog=help_texts.EPILOG)
     top.add_argument("--version", action="store_true", help="print the version")
     top.add_argument(
         "--completion",
@@ -80,8 +43,10 @@ def build_parser(complete_files: object = None, only: str | None = None) -> argp
     names = [name for name in _COMMANDS if name.partition(" ")[0] == only] or list(_COMMANDS)
     within: dict[str, Any] = {"": commands}
     for name in names:
-        ends, add_options = _COMMANDS[name]
-        parser = _add_command(within[name.rpartition(" ")[0]], name, ends.split(), complete_files)
+        positionals, add_options = _COMMANDS[name]
+        parser = _add_command(
+            within[name.rpartition(" ")[0]], name, positionals.split(), complete_files
+        )
         if add_options:
             add_options(parser)
         if name in ("lambda", "jobs"):
@@ -92,43 +57,43 @@ def build_parser(complete_files: object = None, only: str | None = None) -> argp
 
 
 def _add_command(
-    within: Any, name: str, ends: list[str], complete_files: object
+    within: Any, name: str, positionals: list[str], complete_files: object
 ) -> argparse.ArgumentParser:
-    summary, description, examples = help_texts.COMMANDS[name]
+    texts = help_texts.COMMANDS[name]
     parser: argparse.ArgumentParser = within.add_parser(
         name.rpartition(" ")[2],
         prog=f"dynaferry {name}",
-        help=summary,
-        description=_wrapped(description),
-        epilog="examples:\n"
-        + "\n".join(_example(f"dynaferry {name} {example}") for example in examples),
-        usage=" ".join(["%(prog)s", *ends, "[options]"]),
+        help=texts.summary,
+        description=texts.description,
+        examples=texts.examples,
+        common_options=texts.common_options.split(),
+        usage=" ".join(["%(prog)s", *positionals, "[options]"]),
     )
     parser.set_defaults(handler=name.replace(" ", "_"), parser=parser)
-    for end in ends:
-        plain = end.strip("[]")
+    for positional in positionals:
+        plain = positional.strip("[]")
         dest = plain.partition(".")[0].lower()
         argument = parser.add_argument(
             dest,
             metavar=plain,
-            nargs="?" if end != plain else None,
-            help=help_texts.ENDS[plain],
+            nargs="?" if positional != plain else None,
+            help=help_texts.POSITIONALS[plain],
         )
         argument.complete = complete_files  # type: ignore[attr-defined]
     return parser
 
 
-def _add_taken(parser: argparse.ArgumentParser, command: Command, title: str, group: type) -> Any:
-    """The options of the group that the command takes."""
+def _add_options(parser: argparse.ArgumentParser, command: Command, title: str, group: type) -> Any:
+    """Add those of the group's options that the command takes, under a title."""
     return add_group(parser, title, group, OPTIONS[command][group])
 
 
 def _add_copy(copy: argparse.ArgumentParser) -> None:
-    _add_taken(copy, "copy", "write", Write)
-    _add_taken(copy, "copy", "shape, applied in this order", Shape)
-    _add_taken(copy, "copy", "format", Format)
-    _add_taken(copy, "copy", "read, from a table, a database or backups", Read)
-    job = _add_taken(copy, "copy", "job", Job)
+    _add_options(copy, "copy", "write", Write)
+    _add_options(copy, "copy", "shape, applied in this order", Shape)
+    _add_options(copy, "copy", "format", Format)
+    _add_options(copy, "copy", "read, from a table, a database or backups", Read)
+    job = _add_options(copy, "copy", "job", Job)
     job.add_argument(
         "--verify", action="store_true", help="compare the target with the source afterwards"
     )
@@ -139,58 +104,58 @@ def _add_copy(copy: argparse.ArgumentParser) -> None:
 
 
 def _add_verify(verify: argparse.ArgumentParser) -> None:
-    _add_taken(verify, "verify", "compare", Check)
-    _add_taken(verify, "verify", "shape, as given to copy", Shape)
-    _add_taken(verify, "verify", "format", Format)
-    _add_taken(verify, "verify", "read, from a table, a database or backups", Read)
-    add_output(_add_taken(verify, "verify", "job", Job))
+    _add_options(verify, "verify", "compare", Check)
+    _add_options(verify, "verify", "shape, as given to copy", Shape)
+    _add_options(verify, "verify", "format", Format)
+    _add_options(verify, "verify", "read, from a table, a database or backups", Read)
+    add_output(_add_options(verify, "verify", "job", Job))
     add_group(verify, "pace", Pace)
     add_connection(verify)
 
 
 def _add_sync(sync: argparse.ArgumentParser) -> None:
-    _add_taken(sync, "sync", "follow", Follow)
-    _add_taken(sync, "sync", "write", Write)
-    _add_taken(sync, "sync", "shape, applied in this order", Shape)
-    _add_taken(sync, "sync", "backfill", Read)
-    add_output(_add_taken(sync, "sync", "job", Job))
+    _add_options(sync, "sync", "follow", Follow)
+    _add_options(sync, "sync", "write", Write)
+    _add_options(sync, "sync", "shape, applied in this order", Shape)
+    _add_options(sync, "sync", "backfill", Read)
+    add_output(_add_options(sync, "sync", "job", Job))
     add_group(sync, "pace", Pace)
     add_connection(sync)
 
 
 def _add_update(update: argparse.ArgumentParser) -> None:
-    _add_taken(update, "update", "change; --where comes first, and the rest in this order", Shape)
-    _add_taken(update, "update", "write", Write)
-    add_output(_add_taken(update, "update", "job", Job))
+    _add_options(update, "update", "change; --where comes first, and the rest in this order", Shape)
+    _add_options(update, "update", "write", Write)
+    add_output(_add_options(update, "update", "job", Job))
     _add_editing(update)
 
 
 def _add_delete(delete: argparse.ArgumentParser) -> None:
-    choosing = _add_taken(delete, "delete", "choose", Shape)
+    choosing = _add_options(delete, "delete", "choose", Shape)
     choosing.add_argument("--all", action="store_true", help="delete every item")
     _add_yes(choosing)
-    add_output(_add_taken(delete, "delete", "job", Job))
+    add_output(_add_options(delete, "delete", "job", Job))
     _add_editing(delete)
 
 
 def _add_editing(parser: argparse.ArgumentParser) -> None:
-    _add_taken(parser, "update", "read", Read)
+    _add_options(parser, "update", "read", Read)
     add_group(parser, "pace", Pace)
     add_connection(parser, sides=False)
 
 
 def _add_undo(undo: argparse.ArgumentParser) -> None:
-    add_output(_add_taken(undo, "undo", "job", Job))
-    _add_taken(undo, "undo", "pace", Pace)
+    add_output(_add_options(undo, "undo", "job", Job))
+    _add_options(undo, "undo", "pace", Pace)
     add_connection(undo, sides=False)
 
 
 def _add_inspect(inspect: argparse.ArgumentParser) -> None:
-    add_output(_add_taken(inspect, "inspect", "inspect", Inspect))
-    _add_taken(inspect, "inspect", "choose and convert", Shape)
-    _add_taken(inspect, "inspect", "format", Format)
-    _add_taken(inspect, "inspect", "read, from a table or a database", Read)
-    _add_taken(inspect, "inspect", "pace", Pace)
+    add_output(_add_options(inspect, "inspect", "inspect", Inspect))
+    _add_options(inspect, "inspect", "choose and convert", Shape)
+    _add_options(inspect, "inspect", "format", Format)
+    _add_options(inspect, "inspect", "read, from a table or a database", Read)
+    _add_options(inspect, "inspect", "pace", Pace)
     add_connection(inspect, sides=False)
 
 
@@ -201,19 +166,19 @@ def _add_yes(group: Any) -> None:
 
 
 def _add_export(export: argparse.ArgumentParser) -> None:
-    _add_taken(export, "export", "export", Export).add_argument(
+    _add_options(export, "export", "export", Export).add_argument(
         "--list", action="store_true", help="show the table's past exports"
     )
-    _add_taken(export, "export", "filter", Read)
-    add_output(_add_taken(export, "export", "job", Job))
+    _add_options(export, "export", "filter", Read)
+    add_output(_add_options(export, "export", "job", Job))
     add_connection(export)
 
 
 def _add_import(importing: argparse.ArgumentParser) -> None:
-    _add_taken(importing, "import", "import", Import)
-    _add_taken(importing, "import", "new table", Write)
-    _add_taken(importing, "import", "format", Format)
-    add_output(_add_taken(importing, "import", "job", Job))
+    _add_options(importing, "import", "import", Import)
+    _add_options(importing, "import", "new table", Write)
+    _add_options(importing, "import", "format", Format)
+    add_output(_add_options(importing, "import", "job", Job))
     add_connection(importing, sides=False)
 
 
@@ -229,10 +194,10 @@ def _add_lambda_deploy(deploy: argparse.ArgumentParser) -> None:
 
 
 def _add_mark(mark: argparse.ArgumentParser) -> None:
-    _add_taken(mark, "mark", "mark", Mark)
-    _add_taken(mark, "mark", "read", Read)
-    _add_taken(mark, "mark", "pace", Pace)
-    add_output(_add_taken(mark, "mark", "job", Job))
+    _add_options(mark, "mark", "mark", Mark)
+    _add_options(mark, "mark", "read", Read)
+    _add_options(mark, "mark", "pace", Pace)
+    add_output(_add_options(mark, "mark", "job", Job))
     add_connection(mark, sides=False)
 
 
@@ -250,12 +215,12 @@ def _add_run(run: argparse.ArgumentParser) -> None:
         "--config-diff",
         action=OneValue,
         metavar="DIFF.yml",
-        help="go on from the last_record or last_path in this file, and write the next there",
+        help="continue from the last_record or last_path in this file, and save the new one there",
     )
     add_group(run, "write", Write, ["at_least_once"])
-    _add_taken(run, "run", "format of SOURCE", Format)
+    _add_options(run, "run", "format of SOURCE", Format)
     add_group(run, "read, from a database", Read, ("query", "table", "order_key"))
-    add_output(_add_taken(run, "run", "job", Job))
+    add_output(_add_options(run, "run", "job", Job))
     add_group(run, "pace", Pace)
     add_connection(run)
 
@@ -266,11 +231,13 @@ def _add_ls(ls: argparse.ArgumentParser) -> None:
 
 
 def _add_json(listing: argparse.ArgumentParser) -> None:
-    listing.add_argument("--json", action="store_true", help="print them as one JSON object")
+    listing.add_argument("--json", action="store_true", help="print the list as one JSON object")
 
 
 def _add_jobs(jobs: argparse.ArgumentParser) -> None:
-    jobs.add_argument("--all", action="store_true", help="also list the finished jobs on record")
+    jobs.add_argument(
+        "--all", action="store_true", help="also list the finished jobs that have a record"
+    )
     _add_json(jobs)
 
 
@@ -291,7 +258,7 @@ def _add_demo(demo: argparse.ArgumentParser) -> None:
     add_group(demo, "write", Write, ("key", "sort_key"))
 
 
-# Each command's ends, and what adds its options.
+# Each command's positional arguments, and the function that adds its options.
 _COMMANDS: dict[str, tuple[str, Callable[[argparse.ArgumentParser], None] | None]] = {
     "copy": ("SOURCE TARGET", _add_copy),
     "verify": ("SOURCE OTHER", _add_verify),
