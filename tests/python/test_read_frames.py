@@ -86,8 +86,10 @@ def test_duckdb_passes_an_error_on():
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_reader_outlives_the_result_and_leaves_no_file(tmp_path):
+def test_a_reader_outlives_the_result_and_leaves_no_file(tmp_path, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
     reader = pa.RecordBatchReader.from_stream(read([{"id": "a"}]))
     gc.collect()
-    assert not list((tmp_path / "state" / "scratch").iterdir())
+    assert not list(scratch.iterdir())
     assert reader.read_all().to_pylist() == [{"id": "a"}]

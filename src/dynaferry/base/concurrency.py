@@ -304,6 +304,12 @@ class Threaded(Generic[T]):
         self._calls.shutdown()
 
 
+async def until(condition: Callable[[], object], every: float = 0.05) -> None:
+    """Return once the condition holds, and ask it again `every` so many seconds until then."""
+    while not condition():
+        await asyncio.sleep(every)
+
+
 async def all_of(*jobs: Coroutine[Any, Any, Any]) -> None:
     """Run the jobs together. The first failure cancels the rest and is raised as itself."""
     try:

@@ -3,11 +3,10 @@
 import pickle
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
-from typing import BinaryIO
 
+from dynaferry.base.scratch import Spool
 from dynaferry.connectors.source import Source
 from dynaferry.model.batches import Batch, Position
-from dynaferry.state.folder import scratch_file
 
 
 class RewindingSource:
@@ -19,22 +18,18 @@ class RewindingSource:
         self.info = inner.info
         self.keeping = False
         self._inner = inner
-        self._file: BinaryIO | None = None
-        self._kept = 0
+        self._kept: Spool | None = None
         # The reading of the inner source that goes on after the batches that are kept.
         self._rest: AsyncGenerator[Batch, None] | None = None
 
     async def read(self, part: str, after: Position) -> AsyncGenerator[Batch, None]:
         rest = self._rest = self._rest or self._inner.read(part, after)
-        if self._file:
-            self._file.seek(0)
-            for _ in range(self._kept):
-                yield pickle.load(self._file)
+        for block in self._kept or ():
+            yield pickle.loads(block)
         if self.keeping:
-            self._file = self._file or scratch_file()
+            kept = self._kept = Spool() if self._kept is None else self._kept
             async for batch in rest:
-                pickle.dump(batch, self._file)
-                self._kept += 1
+                kept.add(pickle.dumps(batch))
                 yield batch
             return
         async with aclosing(self):
@@ -45,10 +40,10 @@ class RewindingSource:
         await self._inner.confirm()
 
     async def aclose(self) -> None:
-        rest, file = self._rest, self._file
-        self._rest, self._file, self._kept = None, None, 0
-        if file:
-            file.close()
+        rest, kept = self._rest, self._kept
+        self._rest = self._kept = None
+        if kept is not None:
+            kept.close()
         if rest:
             await rest.aclose()
 

@@ -12,11 +12,11 @@ from dynaferry.aws.storage.compression import decompressed, split_compression
 from dynaferry.base.catalog import FORMATS, format_by_pattern, load
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Format
+from dynaferry.base.scratch import scratch_file
 from dynaferry.formats.foreign import refuse_binary, refuse_other_zip, refuse_text
 from dynaferry.formats.reading import Input, empty_input
 from dynaferry.formats.rejects import starts_as_rejects
 from dynaferry.model.batches import Batch
-from dynaferry.state.folder import scratch_file
 
 if TYPE_CHECKING:
     from dynaferry.formats.writing import Blocks, Output

@@ -14,12 +14,11 @@ from typing import BinaryIO, Literal
 import msgspec
 
 from dynaferry.base.concurrency import Coalescer
-from dynaferry.base.durable_files import make_folder, publish
+from dynaferry.base.durable_files import make_folder, whole_file
 from dynaferry.base.errors import DynaferryError
 from dynaferry.model.changes import Change
 from dynaferry.model.values import Item
 from dynaferry.state.append_file import AppendFile
-from dynaferry.state.folder import open_private
 
 VERSION = 1
 # Two items of 400 KB, however they are escaped.
@@ -142,14 +141,10 @@ class UndoLog:
 
 
 def create_log(path: Path, header: Header) -> None:
-    """Under another name first, so that a kill never leaves a log with no header."""
+    """Create the log with its header, so that a kill never leaves it without one."""
     make_folder(path.parent)
-    partial = path.with_name(f".dynaferry-{header.id}.partial")
-    with open_private(partial, "wb") as file:
+    with whole_file(path, path.with_name(f".dynaferry-{header.id}.partial")) as file:
         file.write(_encode(header) + b"\n")
-        file.flush()
-        os.fsync(file.fileno())
-    publish(partial, path)
 
 
 def _length_of_whole_lines(file: BinaryIO) -> int:

@@ -3,9 +3,8 @@
 import os
 from pathlib import Path
 
-from dynaferry.base.durable_files import sync_folder
+from dynaferry.base.durable_files import open_private, sync_folder
 from dynaferry.base.errors import ChangedError, DynaferryError
-from dynaferry.state.folder import open_private
 
 
 class AppendFile:

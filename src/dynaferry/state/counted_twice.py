@@ -1,25 +1,19 @@
 """The file that lists the items which a resumed job may have counted under two keys."""
 
-import os
-
 import msgspec
 
-from dynaferry.base.durable_files import publish
+from dynaferry.base.durable_files import whole_file
 from dynaferry.model.keys import KeySchema
-from dynaferry.state.folder import open_private, state_folder
+from dynaferry.state.folder import state_folder
 from dynaferry.state.jobs import JobState
 
 
 def keep_counted_twice(job: JobState, schema: KeySchema, keys: list[str]) -> None:
     """Write the journal's keys to a file that outlasts the job, and name it in the job's record."""
     path = state_folder("counted-twice") / f"{job.id}-{int(job.record.began or 0)}.jsonl"
-    partial = path.with_suffix(".partial")
-    with open_private(partial, "wb") as file:
+    with whole_file(path, path.with_suffix(".partial")) as file:
         for text in keys:
             # Version 2 of the journal has the key only as a message shows it.
             key = schema.key_item(msgspec.json.decode(text)) if text.startswith('["') else text
             file.write(msgspec.json.encode({"dynaferry_counted_twice": 1, "key": key}) + b"\n")
-        file.flush()
-        os.fsync(file.fileno())
-    publish(partial, path)
     job.record.counted_twice, job.record.counted_twice_file = len(keys), str(path)

@@ -8,7 +8,8 @@ from contextlib import closing, contextmanager
 import msgspec
 
 from dynaferry.base.errors import DynaferryError, is_disk_failure
-from dynaferry.state.folder import open_database, state_folder
+from dynaferry.state.databases import open_database
+from dynaferry.state.folder import state_folder
 from dynaferry.state.locks import holding_lock
 from dynaferry.state.records import NamedRun
 

@@ -13,8 +13,10 @@ from typing import Any, TypeVar, Unpack, cast
 
 import msgspec
 
+from dynaferry.base.durable_files import when_free
 from dynaferry.base.errors import DynaferryError
-from dynaferry.state.folder import open_database, read_json, state_folder, when_free, write_json
+from dynaferry.state.databases import open_database, read_database
+from dynaferry.state.folder import read_json, state_folder, write_json
 from dynaferry.state.locks import is_locked, try_lock
 from dynaferry.state.records import Checkpoint, Controls, JobRecord, PartState, Status
 from dynaferry.state.upgrades import VERSION, upgraded_record, upgrades
@@ -106,9 +108,7 @@ class JobFiles:
         """Read the record as the job last saved it. Return `None` if there is none."""
         path = self.folder / "state.db"
         try:
-            with closing(
-                sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)
-            ) as stored:
+            with closing(read_database(path)) as stored:
                 return self._record_in(stored)
         except sqlite3.DatabaseError as error:
             if not path.exists():

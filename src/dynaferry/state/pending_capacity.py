@@ -4,9 +4,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from dynaferry.base.durable_files import when_free
 from dynaferry.base.options import Connection
 from dynaferry.spec.identity import digest_of
-from dynaferry.state.folder import read_json, state_folder, when_free
+from dynaferry.state.folder import read_json, state_folder
 from dynaferry.state.locks import is_locked
 
 # Units by resource ("table" or "index:NAME"), and then by kind.

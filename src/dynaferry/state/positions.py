@@ -5,9 +5,10 @@ from pathlib import Path
 
 import msgspec
 
+from dynaferry.base.durable_files import when_free
 from dynaferry.base.errors import DynaferryError
 from dynaferry.model.watermarks import Watermark
-from dynaferry.state.folder import read_json, state_folder, when_free, write_json
+from dynaferry.state.folder import read_json, state_folder, write_json
 from dynaferry.state.locks import exclusively
 
 

@@ -1,7 +1,6 @@
 """The rejects file: a copy of the job's rejects that becomes the user's once they change it."""
 
 import hashlib
-import os
 import re
 import time
 import uuid
@@ -11,9 +10,8 @@ from pathlib import Path
 
 import msgspec
 
-from dynaferry.base.durable_files import publish, sync_folder
+from dynaferry.base.durable_files import open_private, publish, sync_file, sync_folder
 from dynaferry.base.errors import DynaferryError
-from dynaferry.state.folder import open_private
 from dynaferry.state.jobs import JobState
 from dynaferry.state.reject_log import RejectLog, outline
 
@@ -112,8 +110,7 @@ class RejectsFile:
         try:
             with open_private(partial, "xb") as file:
                 file.writelines(self._log.lines(record.after_row, self._ended))
-                file.flush()
-                os.fsync(file.fileno())
+                sync_file(file)
             # If a loss of power took this name, a resume would think that the file was published.
             sync_folder(path.parent)
             content = _Content(_digest_of(partial), self._log.last_row())

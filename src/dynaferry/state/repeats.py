@@ -10,8 +10,8 @@ from pathlib import Path
 import msgspec
 from xxhash import xxh3_64_intdigest
 
+from dynaferry.base.durable_files import open_private
 from dynaferry.model.keys import Key
-from dynaferry.state.folder import open_private
 
 _IN_MEMORY = 1 << 17
 _PIECES = 64

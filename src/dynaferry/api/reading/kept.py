@@ -1,52 +1,36 @@
 """A read's items, kept on disk so that they can be gone over more than once."""
 
-import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import closing
 
 from dynaferry.api.reading.stream import CLOSED, Stream, blocks_of
 from dynaferry.aws.storage.compression import zstd
-from dynaferry.base.errors import DynaferryError, StoppedError
-from dynaferry.state.folder import scratch_file, state_folder
+from dynaferry.base.errors import StoppedError
+from dynaferry.base.scratch import Spool
 
 
 class KeptItems:
-    """All of a stream, in a file that has no name, so that not even a kill leaves it behind."""
+    """Keeps all the items of a stream in a temporary file."""
 
     def __init__(self, stream: Stream) -> None:
-        self._file = scratch_file()
-        self.close = weakref.finalize(self, self._file.close)
-        self._sizes: list[int] = []
-        self._seeking = threading.Lock()
+        self._spool = Spool()
+        self.close = weakref.finalize(self, self._spool.close)
         with closing(stream):
             for block in blocks_of(stream):
-                self._add(zstd.compress(b"\n".join(block), level=1))
+                self._spool.add(zstd.compress(b"\n".join(block), level=1))
         self.key_types = stream.key_types
-        self.empty = not self._sizes
+        self.empty = not self._spool
 
     def blocks(self) -> Iterator[list[bytes]]:
-        """Several threads may each be going over them."""
-        offset = 0
-        for size in self._sizes:
-            with self._seeking:
-                if self._file.closed:
-                    raise StoppedError(CLOSED)
-                self._file.seek(offset)
-                frame = self._file.read(size)
-            offset += size
-            yield zstd.decompress(frame).split(b"\n")
-
-    def _add(self, frame: bytes) -> None:
+        """Give the items in blocks. Several threads may do so at once."""
         try:
-            self._file.write(frame)
-            self._file.flush()
-        except OSError as error:
-            raise DynaferryError(
-                f"The items could not be kept in {state_folder('scratch')}: {error.strerror}. Free "
-                "some space there, or set DYNAFERRY_STATE_DIR."
-            ) from error
-        self._sizes.append(len(frame))
+            for frame in self._spool:
+                yield zstd.decompress(frame).split(b"\n")
+        except ValueError:
+            if self._spool.closed:
+                raise StoppedError(CLOSED) from None
+            raise
 
 
 class KeptStream:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from dynaferry.aws.storage.base import ExistsError, File
-from dynaferry.base.durable_files import make_folder, sync_folder
+from dynaferry.base.durable_files import make_folder, whole_file
 from dynaferry.base.errors import DynaferryError
 
 
@@ -79,29 +79,22 @@ class LocalStore:
         try:
             for stale in target.parent.glob(f".dynaferry-{writer}.*partial"):
                 stale.unlink(missing_ok=True)
-            with partial.open("wb") as stream:
+            with whole_file(target, partial, private=False, replace=replace) as stream:
                 if target.exists():
                     shutil.copymode(target, partial)
                 yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
-            if not partial.exists():
-                raise DynaferryError(
-                    f"{path} could not be written: {partial.name} was removed, as happens when "
-                    "the same job runs twice at once. Let the other run end."
-                )
-            if replace:
-                partial.replace(target)
-            elif not _move_if_absent(partial, target):
-                raise ExistsError(path)
-            sync_folder(target.parent)
+                if not partial.exists():
+                    raise DynaferryError(
+                        f"{path} could not be written: {partial.name} was removed, as happens "
+                        "when the same job runs twice at once. Let the other run end."
+                    )
+        except FileExistsError:
+            raise ExistsError(path) from None
         except OSError as error:
             raise DynaferryError(
                 f"{path} could not be written: {error.strerror}. Free some space, or check the "
                 "folder."
             ) from error
-        finally:
-            partial.unlink(missing_ok=True)
 
     def remove(self, paths: list[str]) -> None:
         for path in map(Path, paths):
@@ -113,17 +106,6 @@ class LocalStore:
     def _listed(self, path: str) -> File | None:
         """A link to nothing is listed too, so that its file is not left out unnoticed."""
         return self.find(path) if Path(path).exists() else File(Path(path).as_posix(), 0)
-
-
-def _move_if_absent(partial: Path, target: Path) -> bool:
-    try:
-        os.link(partial, target)
-    except OSError:
-        if target.exists():
-            return False
-        # Some file systems have no hard links.
-        partial.replace(target)
-    return True
 
 
 def _raise(error: OSError) -> None:

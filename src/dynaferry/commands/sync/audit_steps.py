@@ -56,7 +56,7 @@ class AuditSwitch(Steps[Cutover]):
         self.state.publish(phase="Auditing")
         with (
             closing(StreamSpool(self.state.folder / "spool.db")) as spool,
-            closing(OwnWrites(self._log, table.keys, self.state.folder)) as own_writes,
+            closing(OwnWrites(self._log, table.keys)) as own_writes,
         ):
             spool.save([Shard(*shard) for shard in switch.shards])
             follower = Follower(client, switch.stream, spool)

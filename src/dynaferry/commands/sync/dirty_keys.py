@@ -9,7 +9,7 @@ import msgspec
 
 from dynaferry.commands.verify.matcher import Side
 from dynaferry.model.keys import Key
-from dynaferry.state.folder import open_database
+from dynaferry.state.databases import open_database
 
 # A write that got no answer is taken to have landed by then, if it ever does.
 HOLD_SECONDS = 900

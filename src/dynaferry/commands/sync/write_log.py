@@ -10,10 +10,11 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_128_digest
 
+from dynaferry.base.scratch import scratch_database
 from dynaferry.model.codec.spelling import one_spelling
 from dynaferry.model.keys import Key, KeySchema
 from dynaferry.model.values import Item
-from dynaferry.state.folder import open_database
+from dynaferry.state.databases import open_database, read_database
 
 WRITE_LOG = "written-back.db"
 # By then the stream has lost the write's record.
@@ -63,16 +64,16 @@ class WriteLog:
 class OwnWrites:
     """Matches a stream's records with a job's log. Each logged write accounts for one record."""
 
-    def __init__(self, log: Path | None, keys: KeySchema, scratch_folder: Path) -> None:
+    def __init__(self, log: Path | None, keys: KeySchema) -> None:
         self._log, self._keys = log, keys
-        schema = "CREATE TABLE IF NOT EXISTS matched (digest BLOB PRIMARY KEY, row) WITHOUT ROWID"
-        self._matched = open_database(scratch_folder / "matched.db", schema, durable=False)
+        schema = "CREATE TABLE matched (digest BLOB PRIMARY KEY, row) WITHOUT ROWID"
+        self._matched = scratch_database(schema)
 
     def others(self, records: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """Return the records that none of the job's writes accounts for."""
         if self._log is None or not self._log.exists():
             return records
-        with closing(sqlite3.connect(self._log)) as log, self._matched:
+        with closing(read_database(self._log)) as log, self._matched:
             return [record for record in records if not self._match(record, log)]
 
     def close(self) -> None:

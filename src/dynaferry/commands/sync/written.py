@@ -14,10 +14,11 @@ from typing import BinaryIO
 import msgspec
 
 from dynaferry.base.durable_files import sync_folder
+from dynaferry.base.scratch import scratch_database, scratch_file
 from dynaferry.model.keys import Key
 from dynaferry.state.append_file import AppendFile
 from dynaferry.state.checkpointer import KEYS_FILE
-from dynaferry.state.folder import open_database, scratch_file
+from dynaferry.state.databases import open_database, read_database
 from dynaferry.state.jobs import KEPT
 from dynaferry.state.keys_from_other_jobs import files_from_other_jobs
 from dynaferry.state.repeats import key_digests
@@ -149,10 +150,8 @@ def _digests_of(keys: Sequence[Key]) -> "array[int]":
 def _index_in(folder: Path) -> sqlite3.Connection:
     """Open another job's index. It is empty if that job has just been forgotten."""
     with suppress(sqlite3.OperationalError):
-        return sqlite3.connect(f"{(folder / _DATABASE).absolute().as_uri()}?mode=rw", uri=True)
-    empty = sqlite3.connect("")
-    empty.execute(_SCHEMA)
-    return empty
+        return read_database(folder / _DATABASE)
+    return scratch_database(_SCHEMA)
 
 
 def _among(database: sqlite3.Connection, digests: Iterable[int]) -> set[int]:

@@ -1,11 +1,11 @@
 """An undo log's changes by key, and what to do about each item as it is now."""
 
-import sqlite3
 from pathlib import Path
 
 import msgspec
 
-from dynaferry.base.errors import BadRecordError, DynaferryError, is_disk_failure
+from dynaferry.base.errors import BadRecordError, DynaferryError
+from dynaferry.base.scratch import scratch_database
 from dynaferry.connectors.dynamodb.guarded_sender import WRITTEN_SINCE
 from dynaferry.formats.undo_log import Entry, read_entries
 from dynaferry.model.changes import Change, same_item
@@ -35,8 +35,7 @@ class History:
         # How many keys the log has.
         self.count = 0
         self.finished = False
-        self._database = sqlite3.connect("", check_same_thread=False)
-        self._database.executescript(_SCHEMA)
+        self._database = scratch_database(_SCHEMA)
 
     def load(self, path: Path) -> None:
         try:
@@ -45,12 +44,6 @@ class History:
             self._database.executescript(_INDEXES)
         except BadRecordError as error:
             raise DynaferryError(f"{path} is damaged: {error}. Use an unchanged copy.") from None
-        except sqlite3.Error as error:
-            if not is_disk_failure(error):
-                raise
-            raise DynaferryError(
-                f"The temporary folder has no room for a copy of {path}: {error}. Set TMPDIR."
-            ) from error
         (self.count,) = self._database.execute("SELECT count(*) FROM keys").fetchone()
 
     @property

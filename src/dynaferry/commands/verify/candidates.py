@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from dynaferry.base.scratch import scratch_database
 from dynaferry.commands.verify.matcher import Matched
-from dynaferry.commands.verify.temporary import naming_a_full_disk, temporary_database
 from dynaferry.model.batches import BATCH_BYTES
 from dynaferry.model.keys import Key
 
@@ -45,7 +45,7 @@ class CandidateStore:
     """Takes mismatches, and gives them back in the order of their keys."""
 
     def __init__(self) -> None:
-        self._database = temporary_database(_SCHEMA)
+        self._database = scratch_database(_SCHEMA)
 
     def add(self, matched: Matched) -> None:
         """Adding the same again is harmless."""
@@ -53,17 +53,13 @@ class CandidateStore:
             (one.key, one.deleted, one.size, Queue.FIRST_LOOK, one.kept, one.actual)
             for one in matched.mismatches
         ]
-        with naming_a_full_disk():
-            self._database.executemany(
-                "INSERT OR IGNORE INTO doubtful VALUES (?, ?, ?, ?, '', ?, ?)", rows
-            )
+        self._database.executemany(
+            "INSERT OR IGNORE INTO doubtful VALUES (?, ?, ?, ?, '', ?, ?)", rows
+        )
 
     def defer(self, candidates: Iterable[Candidate], queue: Queue) -> None:
         rows = [(queue, one.kind, msgspec.json.encode(one.key)) for one in candidates]
-        with naming_a_full_disk():
-            self._database.executemany(
-                "UPDATE doubtful SET queue = ?, kind = ? WHERE key = ?", rows
-            )
+        self._database.executemany("UPDATE doubtful SET queue = ?, kind = ? WHERE key = ?", rows)
 
     def waiting_for(self, queue: Queue) -> Iterator[list[Candidate]]:
         """In blocks whose items, on both sides together, take little memory."""
@@ -77,13 +73,12 @@ class CandidateStore:
 
     def _block(self, queue: Queue, after: bytes) -> list[Candidate]:
         block, room = [], BATCH_BYTES
-        with naming_a_full_disk():
-            rows = self._database.execute(_BLOCK, (after, queue, _BLOCK_KEYS))
-            for encoded, kept, deleted, kind, actual, size in rows:
-                key = tuple(msgspec.json.decode(encoded))
-                block.append(Candidate(key, kept, bool(deleted), kind, actual))
-                room -= size
-                if room <= 0:
-                    break
-            rows.close()
+        rows = self._database.execute(_BLOCK, (after, queue, _BLOCK_KEYS))
+        for encoded, kept, deleted, kind, actual, size in rows:
+            key = tuple(msgspec.json.decode(encoded))
+            block.append(Candidate(key, kept, bool(deleted), kind, actual))
+            room -= size
+            if room <= 0:
+                break
+        rows.close()
         return block

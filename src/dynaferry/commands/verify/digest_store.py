@@ -2,15 +2,14 @@
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
 from pathlib import Path
 
+from dynaferry.base.scratch import scratch_database
 from dynaferry.commands.verify.matcher import Side
-from dynaferry.commands.verify.temporary import naming_a_full_disk, temporary_database
 from dynaferry.connectors.sink import ImmediateSink
 from dynaferry.model.writes import Outcome, WriteBatch
-from dynaferry.state.folder import open_database
+from dynaferry.state.databases import open_database
 
 _BUFFER_BYTES = 4 << 20
 _SCHEMA = """
@@ -19,8 +18,6 @@ CREATE INDEX IF NOT EXISTS blocks_by_share ON blocks (share, side);
 """
 _NEXT = "SELECT id, frames FROM blocks WHERE share = ? AND side = ? AND id > ? ORDER BY id LIMIT 1"
 
-_Guard = Callable[[], AbstractContextManager[None]]
-
 
 class DigestStore:
     """It never looks inside a frame, so its work does not grow with the number of keys in one."""
@@ -28,14 +25,13 @@ class DigestStore:
     def __init__(self, shares: int, path: Path | None = None) -> None:
         """With a path, it outlasts the process."""
         self.shares = shares
-        self._database = open_database(path, _SCHEMA) if path else temporary_database(_SCHEMA)
-        self._guard: _Guard = nullcontext if path else naming_a_full_disk
+        self._database = open_database(path, _SCHEMA) if path else scratch_database(_SCHEMA)
 
     def sink(self, side: Side, checkpoint: int | None) -> ImmediateSink:
         self._database.execute(
             "DELETE FROM blocks WHERE side = ? AND id > ?", (side, checkpoint or 0)
         )
-        return _SideSink(self._database, self._guard, side, checkpoint or 0)
+        return _SideSink(self._database, side, checkpoint or 0)
 
     def blocks(self, share: int, side: Side) -> Iterator[bytes]:
         """A share's frames, in the order in which they came."""
@@ -49,8 +45,8 @@ class DigestStore:
 
 
 class _SideSink(ImmediateSink):
-    def __init__(self, database: sqlite3.Connection, guard: _Guard, side: Side, last: int) -> None:
-        self._database, self._guard, self._side, self._last = database, guard, side, last
+    def __init__(self, database: sqlite3.Connection, side: Side, last: int) -> None:
+        self._database, self._side, self._last = database, side, last
         self._frames: dict[int, list[bytes]] = defaultdict(list)
         self._bytes = 0
 
@@ -65,15 +61,13 @@ class _SideSink(ImmediateSink):
 
     def checkpoint(self) -> int:
         self._flush()
-        with self._guard():
-            self._database.commit()
+        self._database.commit()
         return self._last
 
     def _flush(self) -> None:
-        with self._guard():
-            for share in list(self._frames):
-                row = self._side, share, b"".join(self._frames[share])
-                cursor = self._database.execute("INSERT INTO blocks VALUES (NULL, ?, ?, ?)", row)
-                self._last = cursor.lastrowid or 0
-                del self._frames[share]
+        for share in list(self._frames):
+            row = self._side, share, b"".join(self._frames[share])
+            cursor = self._database.execute("INSERT INTO blocks VALUES (NULL, ?, ?, ?)", row)
+            self._last = cursor.lastrowid or 0
+            del self._frames[share]
         self._bytes = 0

@@ -2,13 +2,12 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from enum import IntEnum
-from tempfile import TemporaryFile
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
-from dynaferry.commands.verify.temporary import naming_a_full_disk
+from dynaferry.base.scratch import Spool
 from dynaferry.engine.encoding.digests import HASH_BYTES, Row, frames_by_share, frames_in, size_in
 
 _IN_MEMORY_BYTES = 4 << 20
@@ -55,13 +54,13 @@ class Matcher:
         self._level = level
         self._rows: list[dict[bytes, Row]] = [{} for _ in Side]
         self._bytes = 0
-        # For each piece of the keys, a file for each side.
-        self._pieces: list[list[BinaryIO]] = []
+        # For each piece of the keys, a spool for each side.
+        self._pieces: list[list[Spool]] = []
         self._files = ExitStack()
 
-    def add(self, side: Side, frames: BinaryIO) -> Iterator[Matched]:
+    def add(self, side: Side, frames: bytes) -> Iterator[Matched]:
         held, found = self._rows[side], Matched()
-        for size, rows in frames_in(frames):
+        for size, rows in frames_in(io.BytesIO(frames)):
             for row in rows:
                 if row[0] in held:
                     if side is Side.SOURCE:
@@ -81,36 +80,32 @@ class Matcher:
             yield self._match()
             return
         self._spill()
-        for files in self._pieces:
+        for spools in self._pieces:
             inner = Matcher(self._level + 1)
             self._files.callback(inner.close)
-            for side, file in zip(Side, files, strict=True):
-                file.seek(0)
-                yield from inner.add(side, file)
-                file.close()
+            for side, spool in zip(Side, spools, strict=True):
+                for frames in spool:
+                    yield from inner.add(side, frames)
+                spool.close()
             yield from inner.finish()
             inner.close()
 
     def close(self) -> None:
         self._rows.clear()
-        # What could not be written has been reported, and is not wanted now.
-        with suppress(OSError):
-            self._files.close()
+        self._files.close()
 
     def _spill(self) -> None:
-        with naming_a_full_disk():
-            while len(self._pieces) < _PIECES:
-                self._pieces.append([self._new_file() for _ in Side])
-            for side, held in zip(Side, self._rows, strict=True):
-                frames = frames_by_share(list(held.values()), _PIECES, self._level)
-                for piece, frame in frames.items():
-                    self._pieces[piece][side].write(frame)
-                    self._pieces[piece][side].flush()
-                held.clear()
+        while len(self._pieces) < _PIECES:
+            self._pieces.append([self._new_spool() for _ in Side])
+        for side, held in zip(Side, self._rows, strict=True):
+            frames = frames_by_share(list(held.values()), _PIECES, self._level)
+            for piece, frame in frames.items():
+                self._pieces[piece][side].add(frame)
+            held.clear()
         self._bytes = 0
 
-    def _new_file(self) -> BinaryIO:
-        return self._files.enter_context(TemporaryFile())
+    def _new_spool(self) -> Spool:
+        return self._files.enter_context(closing(Spool()))
 
     def _match(self) -> Matched:
         (source, target), found = self._rows, Matched()
@@ -146,7 +141,7 @@ class ShareMatcher:
         self._matcher, self._results = Matcher(), None
 
     async def add(self, side: Side, frames: bytes) -> list[Matched]:
-        return list(self._matcher.add(side, io.BytesIO(frames)))
+        return list(self._matcher.add(side, frames))
 
     async def next(self) -> Matched | None:
         """Once all is added. `None` is the end of the share."""

@@ -11,6 +11,7 @@ from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Check, Write
 from dynaferry.base.reporting import Reporter
+from dynaferry.base.scratch import scratch_file
 from dynaferry.commands.verify.comparer import Comparer
 from dynaferry.commands.verify.deletion import check_source_is_whole
 from dynaferry.commands.verify.file_target import FileTarget, check_types, target_plan
@@ -39,7 +40,6 @@ from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec import ends
 from dynaferry.spec.identity import JobIdentity, digest_of
 from dynaferry.spec.job import JobSpec
-from dynaferry.state.folder import scratch_file
 from dynaferry.state.jobs import JobState, locked_job, temporary_id
 from dynaferry.state.locks import only_writer_of
 

@@ -13,12 +13,12 @@ from dynaferry.aws.storage.base import File, Store
 from dynaferry.aws.storage.compression import decompressed
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Format
+from dynaferry.base.scratch import scratch_file
 from dynaferry.formats.batcher import Run, batched
 from dynaferry.formats.json.reader import read_json
 from dynaferry.formats.manifests import DataFile, Summary, checksum, new_md5
 from dynaferry.formats.reading import MAX_RECORD_BYTES, EmptyInputError, Input
 from dynaferry.model.batches import NO_ITEM, Batch, ChangeEvents, RawItems
-from dynaferry.state.folder import scratch_file
 
 _BLOCK_BYTES = 1 << 18
 

@@ -16,7 +16,7 @@ from dynaferry.aws.storage.streams import writing_to
 from dynaferry.base.errors import ChangedError
 from dynaferry.connectors.exports.data_files import matches
 from dynaferry.connectors.files.sink import render
-from dynaferry.connectors.files.spool import Spool
+from dynaferry.connectors.files.spool import ItemSpool
 from dynaferry.connectors.sink import ImmediateSink
 from dynaferry.formats import manifests
 from dynaferry.formats.manifests import DataFile, Details, Summary, checksum, new_md5
@@ -107,8 +107,10 @@ class BackupSink(ImmediateSink):
     async def close(self) -> None:
         self._spool.close()
 
-    def _open_spool(self) -> Spool:
-        return Spool(self._job.folder / f"items.{len(self._state.files)}", self._state.spool_length)
+    def _open_spool(self) -> ItemSpool:
+        return ItemSpool(
+            self._job.folder / f"items.{len(self._state.files)}", self._state.spool_length
+        )
 
     def _data_name(self, number: int) -> str:
         return f"data/{number:06}.{'ion' if self._format == 'ion' else 'json'}.gz"

@@ -15,6 +15,7 @@ from dynaferry.base.catalog import FORMATS, load
 from dynaferry.base.concurrency import Threaded
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.reporting import Reporter
+from dynaferry.base.scratch import scratch_database
 from dynaferry.connectors.exports.chains import Chain
 from dynaferry.connectors.exports.data_files import check, read_data
 from dynaferry.connectors.exports.folders import locate_data
@@ -124,12 +125,9 @@ class ExportSource:
         if reopen.final_state and incremental:
             try:
                 self._gather_changes([part for stage in incremental for part in stage])
-            except sqlite3.OperationalError as error:
+            except DynaferryError:
                 self.close()
-                raise DynaferryError(
-                    f"The changes in {chain.name} could not be gathered in the temporary folder: "
-                    f"{error}. Free some space there, or set TMPDIR."
-                ) from error
+                raise
             full = stages[: len(stages) - len(incremental)]
             self.info = replace(self.info, stages=[*full, [_CHANGED]])
 
@@ -188,8 +186,8 @@ class ExportSource:
 
     def _gather_changes(self, parts: list[str]) -> None:
         """Keep the last change to each key, in a temporary database on disk."""
-        database = self._changed = sqlite3.connect("", check_same_thread=False)
-        database.execute("CREATE TABLE changed (key BLOB PRIMARY KEY, item BLOB)")
+        schema = "CREATE TABLE changed (key BLOB PRIMARY KEY, item BLOB)"
+        database = self._changed = scratch_database(schema)
         for batch in (batch for part in parts for batch in self._read_file(part)):
             for line, event in zip(batch.lines, batch.in_order(), strict=True):
                 if not isinstance(event, ChangeEvent) or event.keys is None:

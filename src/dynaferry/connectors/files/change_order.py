@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import sqlite3
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, pairwise, permutations, starmap
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.base.scratch import scratch_database
 from dynaferry.connectors.files.listing import some_paths
 from dynaferry.formats.json.change_records import ChangeRecords, Stamp
 from dynaferry.model.batches import BATCH_BYTES, BATCH_RECORDS, NO_ITEM, ChangeEvent, Unreadable
@@ -48,9 +48,7 @@ class ChangeOrder:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        # A database with no name lives in a temporary file that cannot outlast the process.
-        self._database = sqlite3.connect("", check_same_thread=False)
-        self._database.executescript(_SCHEMA)
+        self._database = scratch_database(_SCHEMA)
         self._tables: set[str] = set()
         # For each way in which records tell their order, a file that has it.
         self._clocks: dict[str, str] = {}

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from dynaferry.base.errors import DynaferryError
-from dynaferry.connectors.files.spool import Spool
+from dynaferry.connectors.files.spool import ItemSpool
 from dynaferry.formats.arrow.observed import ObservedItems
 from dynaferry.formats.arrow.parsing import Observer, read_parsed
 from dynaferry.model.batches import BATCH_BYTES
 
 
-class ParsedSpool(Spool):
+class ParsedSpool(ItemSpool):
     """Small batches are gathered, as each block has a cost for every column."""
 
     def __init__(self, path: Path, length: int) -> None:

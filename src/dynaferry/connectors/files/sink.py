@@ -11,7 +11,7 @@ from dynaferry.aws.storage.base import ExistsError, Store
 from dynaferry.aws.storage.compression import compressed, split_compression
 from dynaferry.aws.storage.streams import StandardOutput, writing_to
 from dynaferry.base.catalog import FORMATS, load
-from dynaferry.connectors.files.spool import Spool
+from dynaferry.connectors.files.spool import ItemSpool
 from dynaferry.connectors.sink import ImmediateSink
 from dynaferry.formats.registry import writer_for
 from dynaferry.formats.writing import Blocks, Output
@@ -19,7 +19,7 @@ from dynaferry.model.writes import Outcome, WriteBatch
 from dynaferry.state.jobs import JobState
 
 
-async def render(write: Callable[[Blocks], Any], spool: Spool) -> Any:
+async def render(write: Callable[[Blocks], Any], spool: ItemSpool) -> Any:
     """Write the spool out on a thread. If the job is cancelled, it stops at the next block."""
     cancelled = threading.Event()
 
@@ -50,9 +50,9 @@ class FileSink(ImmediateSink):
         own_spool, plain = FORMATS[format].spool, job.folder / "items"
         # Version 1 of a job's state has a plain spool for every format.
         if own_spool and not plain.exists():
-            self._spool: Spool = load(own_spool)(job.folder / "parsed", length)
+            self._spool: ItemSpool = load(own_spool)(job.folder / "parsed", length)
         else:
-            self._spool = Spool(plain, length)
+            self._spool = ItemSpool(plain, length)
         check = FORMATS[format].item_check
         self._check: Callable[[bytes, int], str | None] | None = load(check) if check else None
         self._pipe = StandardOutput() if output.name == "-" else None

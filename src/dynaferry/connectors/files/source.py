@@ -12,6 +12,7 @@ from typing import BinaryIO
 from dynaferry.aws.storage.base import File, Store, confirm_files
 from dynaferry.base.catalog import FORMATS, load
 from dynaferry.base.reporting import Reporter
+from dynaferry.base.scratch import scratch_file
 from dynaferry.connectors.files.content import file_digest
 from dynaferry.connectors.files.dms import DmsFiles
 from dynaferry.connectors.files.listing import Listing
@@ -33,7 +34,6 @@ from dynaferry.formats.rejects import digest_of_origins
 from dynaferry.model.batches import Batch, Items, Position
 from dynaferry.model.keys import KeySchema
 from dynaferry.spec.identity import digest_of
-from dynaferry.state.folder import scratch_file
 
 # How many files have their first rows checked before anything is written.
 _CHECKED_FILES = 100

@@ -10,7 +10,7 @@ from dynaferry.model.batches import BATCH_BYTES
 from dynaferry.state.append_file import AppendFile
 
 
-class Spool(AppendFile):
+class ItemSpool(AppendFile):
     """Each batch is a zstd frame of its own, so the file can be cut back to any checkpoint."""
 
     def add(self, items: list[bytes]) -> None:

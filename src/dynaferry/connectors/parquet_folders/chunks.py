@@ -8,13 +8,13 @@ from urllib.parse import quote
 
 import msgspec
 
+from dynaferry.base.durable_files import open_private
 from dynaferry.base.errors import ChangedError
 from dynaferry.connectors.files.hive import MISSING
 from dynaferry.connectors.files.spool import frame_of
 from dynaferry.model.codec.attributes import raw_attributes
 from dynaferry.model.numbers import canonical
 from dynaferry.model.values import Item, Value
-from dynaferry.state.folder import open_private
 
 MOST_PARTITIONS = 10_000
 # A file system takes 255 bytes for a name.

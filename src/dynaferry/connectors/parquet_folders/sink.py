@@ -15,7 +15,7 @@ from dynaferry.base.errors import quoted
 from dynaferry.base.wording import counted
 from dynaferry.connectors.files.hive import MISSING, without_partitions
 from dynaferry.connectors.files.sink import render
-from dynaferry.connectors.files.spool import Spool
+from dynaferry.connectors.files.spool import ItemSpool
 from dynaferry.connectors.parquet_folders.chunk_writer import ChunkWriter
 from dynaferry.connectors.parquet_folders.chunks import Chunk, Partition, Partitioner, into_chunks
 from dynaferry.connectors.parquet_folders.publishing import Folder
@@ -51,7 +51,7 @@ class ParquetFolderSink(ImmediateSink):
         self._start_workers = start_workers
         self._size: int
         length, self._size = job.checkpoint().sink or (0, 0)
-        self._spool = Spool(job.folder / "items", length)
+        self._spool = ItemSpool(job.folder / "items", length)
         self._partitioner = Partitioner(output.format.partition_by, _partition_names(output))
 
     async def store(self, writes: WriteBatch) -> Outcome:

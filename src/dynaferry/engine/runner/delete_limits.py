@@ -1,7 +1,6 @@
 """Counting before anything is deleted: for `--max-deletes`, and for `--delete-where` without it."""
 
 import math
-import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import compress
@@ -12,6 +11,7 @@ import msgspec
 from dynaferry.aws.errors import AwsError
 from dynaferry.base.concurrency import all_of
 from dynaferry.base.errors import DynaferryError
+from dynaferry.base.scratch import scratch_database
 from dynaferry.connectors.dynamodb.reads import PacedReads
 from dynaferry.connectors.dynamodb.source import TableSource
 from dynaferry.connectors.rewinding import reading_ahead
@@ -99,8 +99,7 @@ class _DeletedKeys(Tally):
 
     def __init__(self) -> None:
         super().__init__(None)
-        self.database = sqlite3.connect("")
-        self.database.execute("CREATE TABLE keys (key BLOB PRIMARY KEY) WITHOUT ROWID")
+        self.database = scratch_database("CREATE TABLE keys (key BLOB PRIMARY KEY) WITHOUT ROWID")
 
     async def store(self, writes: WriteBatch) -> Outcome:
         deleted = compress(writes.keys, (one is Operation.DELETE for one in writes.operations))

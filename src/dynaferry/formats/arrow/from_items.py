@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from dynaferry.base.extras import needs_extra
+from dynaferry.base.scratch import scratch_file
 from dynaferry.formats.arrow.choice import Choice
 from dynaferry.formats.arrow.columns import OVERFLOW, Column
 from dynaferry.formats.arrow.layout import VERSION, Layout
@@ -19,7 +20,6 @@ from dynaferry.formats.arrow.parsing import Block, Observer, Parsed, Parser, rea
 from dynaferry.formats.arrow.raw import values_of
 from dynaferry.formats.arrow.raw_columns import array_of, convert
 from dynaferry.model.values import Item, Value
-from dynaferry.state.folder import scratch_file
 
 with needs_extra("parquet", "Arrow or Parquet"):
     import pyarrow as pa

@@ -10,6 +10,7 @@ import msgspec
 from dynaferry.aws.storage.streams import writing_to
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.extras import needs_extra
+from dynaferry.base.scratch import no_scratch_space, scratch_folder
 from dynaferry.formats.tabular.spreadsheets import all_columns, cell_text
 from dynaferry.formats.writing import Blocks, Output, decoded
 from dynaferry.model.numbers import canonical
@@ -49,7 +50,10 @@ def write_xlsx(blocks: Blocks, stream: BinaryIO, output: Output) -> None:
             raise
 
     try:
-        with tempfile.TemporaryDirectory(prefix="dynaferry-") as folder, writing_to(send) as file:
+        with (
+            tempfile.TemporaryDirectory(prefix="dynaferry-", dir=scratch_folder()) as folder,
+            writing_to(send) as file,
+        ):
             _write_workbook(blocks, columns, file, folder, output)
     except (OSError, FileCreateError) as error:
         if target_errors:
@@ -57,10 +61,7 @@ def write_xlsx(blocks: Blocks, stream: BinaryIO, output: Output) -> None:
         cause = error.args[0] if isinstance(error, FileCreateError) else error
         if isinstance(cause, InterruptedError):
             raise
-        raise DynaferryError(
-            f"The sheet could not be put together in {tempfile.gettempdir()}: {cause.strerror}. "
-            "Free some space there, or set TMPDIR."
-        ) from None
+        raise no_scratch_space(cause.strerror) from None
 
 
 def _write_workbook(

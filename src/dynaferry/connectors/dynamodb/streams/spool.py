@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from dynaferry.aws.storage.compression import zstd
-from dynaferry.state.folder import open_database
+from dynaferry.state.databases import open_database
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS pages (
