@@ -10,8 +10,8 @@ import pytest
 
 import dynaferry
 from dynaferry.base.catalog import FORMATS
-from dynaferry.connectors.dynamodb.actions import Mode
 from dynaferry.model.updates import UpdateExpression
+from dynaferry.model.write_mode import Mode
 from support import sink_driver
 from support.command import read_items
 from support.db import bag, fresh_name, item

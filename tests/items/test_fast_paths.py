@@ -10,7 +10,6 @@ from hypothesis import example, given, settings, strategies as st
 
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Format, Shape
-from dynaferry.connectors.dynamodb.actions import Mode
 from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.encoding.row_template import RowTemplate
@@ -27,6 +26,7 @@ from dynaferry.model.batches import (
     row_cells,
 )
 from dynaferry.model.keys import KeyAttribute, KeySchema
+from dynaferry.model.write_mode import Mode
 from support.generators import tables, texts, values
 
 COLUMNS = ("id", "n", "g", "x%s")

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from enum import StrEnum
 
 from dynaferry.base.errors import BadRecordError, quoted
@@ -10,6 +11,7 @@ ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?![0-9])")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _YEAR_FIRST = re.compile(r"([0-9]{4})[/.-]([0-9]{1,2})[/.-]([0-9]{1,2})\b(.*)")
 _YEAR_LAST = re.compile(r"([0-9]{1,2})[/.-]([0-9]{1,2})[/.-]([0-9]{4})\b(.*)")
+_FRACTION = re.compile(r"[.,]([0-9]+)")
 _SHORT_HOUR = re.compile(r"^ (?=[0-9]:)")
 
 
@@ -19,6 +21,21 @@ class Order(StrEnum):
     DAY_FIRST = "day"
     MONTH_FIRST = "month"
     YEAR_FIRST = "year"
+
+
+def moment_of(text: str) -> tuple[datetime, Decimal] | None:
+    """Parse an ISO 8601 date, or return `None`.
+
+    The fraction of a second comes beside it, with the digits that `datetime` drops.
+    """
+    try:
+        moment = datetime.fromisoformat(text.removesuffix(" UTC"))
+    except ValueError:
+        return None
+    fraction = _FRACTION.search(text)
+    return (
+        (moment, Decimal(f"0.{fraction[1] if fraction else 0}")) if ISO_DATE.match(text) else None
+    )
 
 
 def order_of(text: str) -> Order | None:

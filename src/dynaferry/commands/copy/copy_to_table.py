@@ -17,7 +17,6 @@ from dynaferry.commands.edit.in_place import (
 )
 from dynaferry.commands.edit.plan import check_items, make_edit_plan
 from dynaferry.connectors.dynamodb.attempts import Sender
-from dynaferry.connectors.dynamodb.guards import ServerFilter
 from dynaferry.connectors.dynamodb.reads import PacedReads
 from dynaferry.connectors.dynamodb.senders import (
     edit_sender,
@@ -54,6 +53,7 @@ from dynaferry.engine.runner.target_table import TargetTable
 from dynaferry.engine.runner.transfer_steps import TransferSteps
 from dynaferry.engine.runner.undo_logs import check_undo_log, open_undo_log
 from dynaferry.model.results import Summary
+from dynaferry.model.server_filter import ServerFilter
 from dynaferry.runtime.ratelimit.job_limits import JobLimits, Kind, TableLimit
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
 from dynaferry.spec import ends

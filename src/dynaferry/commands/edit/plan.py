@@ -6,8 +6,6 @@ from dataclasses import replace
 from dynaferry.base.errors import BadRecordError, DynaferryError, quoted
 from dynaferry.base.options import Shape, Write
 from dynaferry.base.reporting import Reporter
-from dynaferry.connectors.dynamodb.actions import Mode
-from dynaferry.connectors.dynamodb.guards import ServerFilter
 from dynaferry.connectors.source import SourceInfo
 from dynaferry.engine.checks.conditions import check_conditions
 from dynaferry.engine.checks.masks import check_masks
@@ -16,9 +14,11 @@ from dynaferry.engine.checks.witnesses import read_on_for
 from dynaferry.engine.encoding.plan import Plan, refuse_part_of_a_map
 from dynaferry.model.edits import KEY_CHANGE, Edit, Editor
 from dynaferry.model.keys import KeySchema
+from dynaferry.model.server_filter import ServerFilter
 from dynaferry.model.shaper import Shaper, without_empty
 from dynaferry.model.spellings import is_slip
 from dynaferry.model.updates import UpdateExpression
+from dynaferry.model.write_mode import Mode
 
 
 def make_edit_plan(

@@ -14,7 +14,6 @@ from dynaferry.base.options import Read, Shape
 from dynaferry.base.reporting import Progress, Reporter
 from dynaferry.connectors.dynamodb.actions import Action
 from dynaferry.connectors.dynamodb.attempts import Write
-from dynaferry.connectors.dynamodb.guards import parenthesised
 from dynaferry.connectors.dynamodb.single_sender import SingleSender
 from dynaferry.connectors.dynamodb.sink import TableSink
 from dynaferry.connectors.dynamodb.source import (
@@ -29,6 +28,7 @@ from dynaferry.engine.runner.transfer_steps import TransferSteps
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.marks import PREFIX
 from dynaferry.model.results import Summary
+from dynaferry.model.server_filter import parenthesised
 from dynaferry.model.shaper import without_empty
 from dynaferry.runtime.ratelimit.job_limits import JobLimits, Kind, TableLimit
 from dynaferry.runtime.ratelimit.limiter import RateLimiter

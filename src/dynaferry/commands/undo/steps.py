@@ -11,7 +11,6 @@ from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Read
 from dynaferry.commands.undo.history import History
 from dynaferry.commands.undo.source import UndoSource
-from dynaferry.connectors.dynamodb.actions import Mode
 from dynaferry.connectors.dynamodb.attempts import LAST_LANDING_SECONDS
 from dynaferry.connectors.dynamodb.guarded_sender import GuardedSender
 from dynaferry.connectors.dynamodb.guards import Guard
@@ -27,6 +26,7 @@ from dynaferry.engine.runner.transfer_steps import TransferSteps
 from dynaferry.formats.undo_log import read_header
 from dynaferry.model.edits import Edit
 from dynaferry.model.results import Summary
+from dynaferry.model.write_mode import Mode
 from dynaferry.runtime.ratelimit.job_limits import JobLimits, Kind, TableLimit
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
 from dynaferry.spec.ends import table_address

@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from dynaferry.base.errors import BadRecordError
 from dynaferry.connectors.dynamodb.actions import Action
 from dynaferry.model.changes import Change, same_value
 from dynaferry.model.keys import KeySchema
+from dynaferry.model.server_filter import ServerFilter
 from dynaferry.model.values import Item
 
 # An expression holds 300 operators, and each attribute takes a comparison and an AND.
@@ -15,28 +16,6 @@ MOST_GUARDED = 150
 _MOST_OPERATORS, _MOST_BYTES = 300, 4096
 # A comparison, a keyword or a function's name, but no placeholder that is spelt like one.
 _OPERATOR = re.compile(r"[<>=]+|(?<![#:\w])(?:(?:AND|OR|NOT|IN|BETWEEN)\b|\w+\s*\()", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class ServerFilter:
-    """A `--filter-expression`. Only the server can evaluate it, so each write repeats it."""
-
-    expression: str
-    names: dict[str, str]
-    values: Item
-
-    @classmethod
-    def of(cls, parameters: dict[str, Any]) -> Self | None:
-        """From a scan's parameters, without the placeholders that only its key condition uses."""
-        expression = parameters.get("FilterExpression")
-        if expression is None:
-            return None
-        used = set(re.findall(r"[#:]\w+", expression))
-        names, values = (
-            {name: content for name, content in parameters.get(kind, {}).items() if name in used}
-            for kind in ("ExpressionAttributeNames", "ExpressionAttributeValues")
-        )
-        return cls(parenthesised(expression), names, values)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,13 +122,3 @@ def _too_wide(count: int) -> str:
         f"a safe write must check {count} of its attributes, and a condition holds "
         f"{MOST_GUARDED - 1}"
     )
-
-
-def parenthesised(expression: str) -> str:
-    """In one pair of parentheses: DynamoDB refuses two."""
-    expression, depth = expression.strip(), 0
-    for character in expression[:-1]:
-        depth += (character == "(") - (character == ")")
-        if depth == 0:
-            return f"({expression})"
-    return expression

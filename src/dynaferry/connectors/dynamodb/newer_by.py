@@ -1,29 +1,14 @@
 """`--newer-by` on dates in text, which sort as text only if they are written alike."""
 
 import re
-from datetime import datetime
-from decimal import Decimal
 from typing import Any
 
 from dynaferry.base.errors import BadRecordError, quoted
 from dynaferry.model.conditions import in_order
-from dynaferry.model.dates import ISO_DATE
+from dynaferry.model.dates import moment_of
 from dynaferry.model.values import Item, Value
 
 _ZONE = re.compile(r".{11}.*?(Z|[+-][0-9:]+)")
-_FRACTION = re.compile(r"[.,]([0-9]+)")
-
-
-def moment_of(text: str) -> tuple[datetime, Decimal] | None:
-    """`None` unless it is an ISO 8601 date. The fraction has the digits that `datetime` drops."""
-    try:
-        moment = datetime.fromisoformat(text.removesuffix(" UTC"))
-    except ValueError:
-        return None
-    fraction = _FRACTION.search(text)
-    return (
-        (moment, Decimal(f"0.{fraction[1] if fraction else 0}")) if ISO_DATE.match(text) else None
-    )
 
 
 def written_alike(text: str) -> tuple[str, Item]:

@@ -5,11 +5,11 @@ from functools import partial
 import msgspec
 
 from dynaferry.aws.tables import Table
-from dynaferry.connectors.dynamodb.actions import Mode
+from dynaferry.connectors.dynamodb.actions import action_for, change_for
 from dynaferry.connectors.dynamodb.attempts import Sender, Write
 from dynaferry.connectors.dynamodb.batch_sender import BatchSender
 from dynaferry.connectors.dynamodb.guarded_sender import GuardedSender
-from dynaferry.connectors.dynamodb.guards import Guard, ServerFilter
+from dynaferry.connectors.dynamodb.guards import Guard
 from dynaferry.connectors.dynamodb.reads import PacedReads
 from dynaferry.connectors.dynamodb.single_sender import SingleSender
 from dynaferry.connectors.dynamodb.transaction_sender import TransactionSender
@@ -17,7 +17,9 @@ from dynaferry.connectors.dynamodb.transactions import Transactions
 from dynaferry.formats.undo_log import UndoLog
 from dynaferry.model.edits import Editor
 from dynaferry.model.keys import Key
+from dynaferry.model.server_filter import ServerFilter
 from dynaferry.model.values import normalised_item
+from dynaferry.model.write_mode import Mode
 from dynaferry.state.journal import Journal, identity
 
 
@@ -25,11 +27,11 @@ def sender_for(table: Table, mode: Mode, journal: Journal | None = None) -> Send
     """For a copy. Only updates that are applied exactly once need the journal."""
     if mode.exactly_once:
         assert journal is not None
-        make_action = partial(mode.action, keys=table.keys)
+        make_action = partial(action_for, mode, keys=table.keys)
         return TransactionSender(_updates(table, mode, journal), make_action, mode.batch_size)
     if mode.unconditional:
         return BatchSender(table, mode.batch_size)
-    return SingleSender(table, partial(mode.action, keys=table.keys))
+    return SingleSender(table, partial(action_for, mode, keys=table.keys))
 
 
 def logging_sender(reads: PacedReads, mode: Mode, journal: Journal, undo_log: UndoLog) -> Sender:
@@ -38,7 +40,7 @@ def logging_sender(reads: PacedReads, mode: Mode, journal: Journal, undo_log: Un
     return GuardedSender(
         reads,
         Guard(keys=keys, whole=True),
-        partial(mode.change, keys=keys),
+        partial(change_for, mode, keys=keys),
         transactions=_updates(reads.table, mode, journal) if mode.exactly_once else None,
         undo_log=undo_log,
     )

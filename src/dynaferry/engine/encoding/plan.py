@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Shape, Write
 from dynaferry.base.reporting import Reporter
-from dynaferry.connectors.dynamodb.actions import Mode
-from dynaferry.connectors.dynamodb.guards import ServerFilter
 from dynaferry.connectors.source import SourceInfo
 from dynaferry.engine.checks.conditions import check_conditions
 from dynaferry.engine.checks.date_orders import with_date_orders
@@ -28,9 +26,11 @@ from dynaferry.engine.checks.text_values import (
 from dynaferry.engine.encoding.digests import Digests
 from dynaferry.model.edits import Edit
 from dynaferry.model.keys import KeySchema
+from dynaferry.model.server_filter import ServerFilter
 from dynaferry.model.shaper import Guards, Shaper
 from dynaferry.model.templates import parse_selector, path_of_name
 from dynaferry.model.updates import UpdateExpression
+from dynaferry.model.write_mode import Mode
 
 
 @dataclass(frozen=True, kw_only=True)

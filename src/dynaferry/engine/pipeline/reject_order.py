@@ -7,7 +7,6 @@ from functools import reduce
 
 import msgspec
 
-from dynaferry.connectors.dynamodb.actions import Mode
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.encoding.reject_keys import KeyFinder
 from dynaferry.formats.rejects import reject_text
@@ -15,6 +14,7 @@ from dynaferry.model.batches import Batch, RawItems
 from dynaferry.model.codec.attributes import raw_attributes
 from dynaferry.model.keys import Key, KeySchema
 from dynaferry.model.rejects import Reject, Replaced, combined
+from dynaferry.model.write_mode import Mode
 from dynaferry.model.writes import Operation, Outcome, WriteBatch
 
 # These match the one spelling that `UpdateExpression.text` has.

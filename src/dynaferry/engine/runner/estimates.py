@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 
 from dynaferry.aws.tables import NEW_TABLE_THROUGHPUT, Table
-from dynaferry.connectors.dynamodb.actions import Mode
 from dynaferry.connectors.source import SourceInfo
 from dynaferry.model.changes import Change
 from dynaferry.model.limits import item_size
@@ -15,6 +14,7 @@ from dynaferry.model.results import Estimate
 from dynaferry.model.shaper import without_empty
 from dynaferry.model.updates import without_removed
 from dynaferry.model.values import Item
+from dynaferry.model.write_mode import Mode
 from dynaferry.model.writes import Operation
 from dynaferry.runtime.ratelimit.job_limits import TableLimit
 
