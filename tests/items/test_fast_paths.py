@@ -1,8 +1,9 @@
-"""The ways that skip work must give what the ordinary way gives."""
+"""Each fast path gives what the general path gives, and is taken only if the plan allows it."""
 
 import csv
 import io
 import json
+from dataclasses import dataclass, fields
 from unittest import mock
 
 import pytest
@@ -11,14 +12,18 @@ from hypothesis import example, given, settings, strategies as st
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Format, Shape
 from dynaferry.engine.encoding.encoder import Encoder
+from dynaferry.engine.encoding.fast_paths import FastPaths
+from dynaferry.engine.encoding.general_path import GeneralPath
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.encoding.row_template import RowTemplate
+from dynaferry.engine.encoding.touches import Touches
 from dynaferry.formats.csv import reader as csv_reader, rows as csv_rows
 from dynaferry.formats.csv.reader import read_csv
 from dynaferry.formats.reading import Input
 from dynaferry.model.batches import (
     ChangeEvent,
     ChangeEvents,
+    EncodedCells,
     Items,
     RawItems,
     TextColumns,
@@ -145,11 +150,50 @@ def test_records_that_their_reader_has_checked_give_what_unchecked_ones_give(
             and KeySchema((KeyAttribute("id", key_type),), (KeyAttribute("a", "S"),), "v")
         )
     )
-    fast, slow = (
-        encoder.encode(Items.of(records, columns=columns, checked=checked))
-        for checked in (True, False)
-    )
-    assert outcome(fast) == outcome(slow)
+    fast = encoder.encode(Items.of(records, columns=columns, checked=True))
+    assert outcome(fast) == outcome(encoder.encode(Items.of(records, columns=columns)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewerShape(Shape):
+    rounding: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewerMode(Mode):
+    retries: int | None = None
+
+
+ITEM = b'{"id":{"S":"a"}}'
+BATCHES = [
+    TextColumns.of([["a"]], columns=("id",)),
+    RawItems.of([ITEM]),
+    Items(records=EncodedCells([ITEM], ())),
+    Items.of([json.loads(ITEM)], checked=True),
+    ChangeEvents.of([ChangeEvent(ITEM, ITEM)], from_stream=True),
+]
+
+
+def fast_paths_taken(**options):
+    plan = Plan(keys=KeySchema((KeyAttribute("id", "S"),)), **options)
+    return sum(FastPaths(GeneralPath(plan)).encode(batch) is not None for batch in BATCHES)
+
+
+def test_an_option_that_nobody_has_listed_rules_out_every_fast_path():
+    assert fast_paths_taken(shape=NewerShape(drop=[]), mode=NewerMode()) == len(BATCHES)
+    assert fast_paths_taken(shape=NewerShape(drop=["x"])) == 3
+    assert fast_paths_taken(mode=NewerMode(name="delete")) == 1
+
+    assert fast_paths_taken(shape=NewerShape(rounding=0)) == 0
+    assert fast_paths_taken(shape=NewerShape(rounding=2, drop=["x"])) == 0
+    assert fast_paths_taken(mode=NewerMode(name="delete", retries=1)) == 0
+    assert fast_paths_taken(mode=Mode(name="upsert")) == 0
+
+
+def test_every_option_that_exists_is_listed():
+    shape = Shape(**{option.name: "given" for option in fields(Shape)})
+    mode = Mode(**{option.name: "merge" for option in fields(Mode)})
+    assert Touches.UNKNOWN not in Plan(shape=shape, mode=mode).touches
 
 
 def csv_records(text):

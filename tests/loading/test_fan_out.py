@@ -6,7 +6,7 @@ import pytest
 
 import dynaferry
 from dynaferry import Job, Pace, Shape
-from dynaferry.engine.encoding import encoder
+from dynaferry.engine.encoding import general_path
 from dynaferry.engine.pipeline import transfer
 from support.command import read_items, rows_csv, write
 from support.db import numbered
@@ -43,7 +43,7 @@ def test_workers_give_every_piece(db, source):
 
 
 def test_a_stop_between_two_pieces_repeats_none_of_them(monkeypatch):
-    monkeypatch.setattr(encoder, "_PIECE_BYTES", 1000)
+    monkeypatch.setattr(general_path, "_PIECE_BYTES", 1000)
     monkeypatch.setattr(transfer, "TICK_SECONDS", 0)
     stops = ["k1020"]
 

@@ -129,9 +129,6 @@ class Shaper:
         # Those that `--type` or `--set` would make text of, whatever they hold.
         self._key_sources = [] if self.transform else sorted(behind_keys & {*self._casts, *read})
         self.time_to_live = self._time_to_live()
-        rearranges = self.sets or self.renames or self._named
-        self.only_transforms = not (rearranges or self._casts or self.where or self.masker)
-        self.changes_nothing = self.only_transforms and not self.transform
         selected = [*self._named.values(), *(self.masker.paths.values() if self.masker else ())]
         # The top-level attributes of a record whose values it looks into. Others are only moved.
         self.inspected = frozenset(

@@ -20,16 +20,16 @@ _encode = msgspec.json.Encoder().encode
 class EncodedShaper:
     """Gives what `Shaper.items` gives, encoded. It fills no empty cell, and converts no TTL."""
 
-    def __init__(self, shaper: Shaper, tabular: bool) -> None:
+    def __init__(self, shaper: Shaper, tabular: bool, only_transforms: bool) -> None:
         self._shaper, self._tabular = shaper, tabular
         self._inspected = shaper.inspected.union(
             shaper.keys.types if shaper.keys and tabular else ()
         )
-        self._lays_out = tabular or not shaper.only_transforms
+        self._lays_out = tabular or not only_transforms
         self._nests = any(path[1:] for path in (*shaper.sets, *shaper.renames.values()))
 
     def items(self, record: bytes) -> list[bytes]:
-        item = self.before_transform(record) if self._lays_out else record
+        item = self._before_transform(record) if self._lays_out else record
         if item is None:
             return []
         transform = self._shaper.transform
@@ -37,7 +37,7 @@ class EncodedShaper:
             return [item]
         return isolated(transforms.results, transform, plain_item(item), _encoded)
 
-    def before_transform(self, record: bytes) -> bytes | None:
+    def _before_transform(self, record: bytes) -> bytes | None:
         """`None` if the record is skipped."""
         cells: dict[str, Any] = raw_attributes(record)
         for name in self._inspected:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Shape, Write
@@ -24,6 +25,7 @@ from dynaferry.engine.checks.text_values import (
     keeps_own_time_to_live,
 )
 from dynaferry.engine.encoding.digests import Digests
+from dynaferry.engine.encoding.touches import Touches, touched_by
 from dynaferry.model.edits import Edit
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.server_filter import ServerFilter
@@ -58,6 +60,11 @@ class Plan:
     filter: ServerFilter | None = None
     # The digests of the keys whose edit an earlier run has dealt with.
     journalled: frozenset[bytes] = frozenset()
+
+    @cached_property
+    def touches(self) -> Touches:
+        """What the options do to each record, which is all that a fast path asks about them."""
+        return touched_by(self.shape, self.mode, self.one_to_one)
 
     def unmatched(self, dropped: Collection[str]) -> list[str]:
         """The paths that should have matched, given those that did."""

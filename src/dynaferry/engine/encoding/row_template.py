@@ -76,17 +76,11 @@ class RowTemplate:
     def compile(cls, shaper: Shaper, columns: tuple[str, ...]) -> Self | None:
         """`None` if the shape does more than place text and plain numbers."""
         shape, keys = shaper.shape, shaper.keys
-        kinds = {kind.upper() for kind in shape.types.values()} | set(
-            keys.types.values() if keys else ()
-        )
-        if (
-            shaper.transform
-            or shaper.where
-            or shaper.masker
-            or not kinds <= {"S", "N"}
-            or (shape.decimal_comma and "N" in kinds)
-            or _MARK in repr((shape, columns))
-        ):
+        kinds = {kind.upper() for kind in shape.types.values()}
+        kinds.update(keys.types.values() if keys else ())
+        if not kinds <= {"S", "N"} or (shape.decimal_comma and "N" in kinds):
+            return None
+        if _MARK in repr((shape, columns)):
             return None
         try:
             item = _marked_item(shaper, columns, ())

@@ -10,7 +10,7 @@ from dynaferry.model.expiry import check_seconds
 from dynaferry.model.writes import WriteBatch
 
 
-class ExpiryUnits:
+class TtlUnitCheck:
     """Decodes only the items that have a long number, or one with an exponent, under that name."""
 
     def __init__(self, name: str, column: str) -> None:
@@ -20,7 +20,7 @@ class ExpiryUnits:
             encoded + rb':\s*\{\s*"N":\s*"\+?(?:[0-9]{12}|[0-9.]+[eE])'
         ).search
 
-    def without_others(self, writes: WriteBatch) -> WriteBatch:
+    def with_rejects(self, writes: WriteBatch) -> WriteBatch:
         if not any(map(self._suspect, writes.items)):
             return writes
         rejected = {}
