@@ -26,7 +26,6 @@ _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
 # Only forms that can be read one way: both marks, or two group marks.
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}(?:(?:,[0-9]{3})+\.[0-9]+|(?:,[0-9]{3}){2,})")
 _NULL_WORDS = frozenset({"null", "none", "nil", "na", "n/a", "#n/a", "nan", "nat", "\\n", "-"})
-_CONTAINERS = {"M": "a map", "L": "a list", "SS": "a set", "NS": "a set", "BS": "a set"}
 # The end of the year 9999.
 _LAST_SECOND = 253_402_300_799
 # pandas writes a set or a list to CSV as Python prints it.
@@ -90,19 +89,6 @@ def in_type_of(stored: Value | None, text: Value, decimal_comma: bool) -> Value:
         f"--set keeps its type, {tag}, and {quoted(text['S'])} is not of that; to change the type, "
         "give --type"
     )
-
-
-def check_key_source(column: str, value: Value | None) -> None:
-    """As text, a map would be a key that no application looks for."""
-    if value and (what := _CONTAINERS.get(next(iter(value)))):
-        inside = f"{column}.{next(iter(value['M']))}" if value.get("M") else None
-        advice = f"; take a value inside it, as in --set 'KEY={{{inside}}}'" if inside else ""
-        if inside and all(name.upper() in TAGS for name in value["M"]):
-            advice = (
-                "; it holds DynamoDB's type tags, which are read as types only if every attribute "
-                "has them, in capitals in JSON, so write the source again in that way"
-            )
-        raise BadRecordError(f"{quoted(column)} is {what}, which cannot be a key{advice}")
 
 
 def _epoch(value: Value, date_format: str | None, order: Order | None = None) -> Value:

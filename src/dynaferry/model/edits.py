@@ -12,7 +12,8 @@ from dynaferry.model.conditions import names_in
 from dynaferry.model.expiry import check_seconds
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.limits import check_values
-from dynaferry.model.shaper import Guards, Shaper
+from dynaferry.model.record_guards import Guards
+from dynaferry.model.shaper import Shaper
 from dynaferry.model.templates import parse_selector
 from dynaferry.model.update_results import updated_item
 from dynaferry.model.updates import UpdateExpression

@@ -1,27 +1,25 @@
 """Turning one record into the items to write."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from dynaferry.base.errors import BadRecordError, DynaferryError, quoted
 from dynaferry.base.options import Shape
 from dynaferry.model import selectors, transforms
-from dynaferry.model.casts import Cast, cast_to, check_key_source, in_type_of
+from dynaferry.model.casts import cast_to, in_type_of
 from dynaferry.model.changes import same_value
 from dynaferry.model.choosing import Chooser
+from dynaferry.model.column_types import ColumnTypes
 from dynaferry.model.conditions import Condition, Path, names_in
 from dynaferry.model.expiry import as_expiry
 from dynaferry.model.keys import Key, KeySchema
 from dynaferry.model.limits import check_values
-from dynaferry.model.masks import Masker, ShownValue
-from dynaferry.model.spellings import SpellingGuard
+from dynaferry.model.masks import Masker
+from dynaferry.model.record_guards import Guards, RecordGuards
 from dynaferry.model.templates import (
     AttributePath,
     Template,
     parse_path,
     parse_selector,
-    split_escaped,
 )
 from dynaferry.model.values import Item, Value, in_attribute
 from dynaferry.model.where import parse_where
@@ -32,22 +30,6 @@ Cells = Mapping[str, Value | None]
 
 class SqlRow(dict[str, Value | None]):
     """A row in which `None` says that there is no value, and not merely that none is given."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Guards:
-    """What the checks on each record need to know of the job, besides its shape."""
-
-    # The job deletes the item of each record that `--where` takes.
-    deletes: bool = False
-    # `--set` keeps the type of an attribute that exists, as in an edit in place.
-    keeps_types: bool = False
-    # The source's keys and index keys, which must not show a masked value either.
-    source_keys: tuple[str, ...] = ()
-    # How those keys start in the records in which they have been seen to show one.
-    revealing_keys: tuple[ShownValue, ...] = ()
-    # The paths in `--select`, `--drop` and `--mask` that no item of a live table has had so far.
-    unseen: tuple[str, ...] = ()
 
 
 class Shaper:
@@ -61,92 +43,51 @@ class Shaper:
         self.transform = transforms.resolve(shape.transform)
         read = {column for template in self.sets.values() for column in template.columns}
         read |= {name for column in read for name in parse_selector(column)}
-        # The names in `--type` that are of what `--set` makes. A column that is read comes first.
-        columns = {name for name in read if not split_escaped(name, ".")[1:]}
-        self.set_types = shape.types.keys() & shape.set.keys() - columns - shape.rename.keys()
-        casts = {
-            name: cast_to(kind, shape.decimal_comma, shape.date_format)
-            for name, kind in shape.types.items()
-        }
-        self.set_casts = {parse_path(name): casts[name] for name in self.set_types}
-        # A map may be made from JSON text first, so shorter paths come before those inside them.
-        self._casts = {
-            name: casts[name]
-            for name in sorted(casts, key=lambda name: name.count("."))
-            if (name,) not in self.set_casts
-        }
-        # These also reach inside the record's maps. What `--set` makes is converted afterwards.
-        self._nested = {
-            name: parse_selector(name)
-            for name in self._casts.keys() - self.set_types
-            if "." in name
-        }
+        self._types = ColumnTypes(shape, read)
+        self.set_types, self.set_casts = self._types.set_names, self._types.set_casts
+        self._keeps_types = guards.keeps_types
+
         self.where = None if shape.where is None else parse_where(shape.where)
         self.delete_where = _parse_delete_where(shape.delete_where)
         self._chooser = Chooser(self.where, "--where", guards.deletes) if self.where else None
         self._delete_chooser = None
         if self.delete_where:
             self._delete_chooser = Chooser(self.delete_where, "--delete-where", deletes=True)
-        self._keeps_types, self._revealing_keys = guards.keeps_types, guards.revealing_keys
-        tested = names_in(self.where) if self.where else frozenset()
-        deciding = names_in(self.delete_where) if self.delete_where else frozenset()
-        self._delete_casts, self._where_casts = (
-            {
-                name: cast
-                for name, cast in self._casts.items()
-                if parse_selector(name).keys() & names
-            }
-            for names in (deciding, tested)
-        )
+        where_names = names_in(self.where) if self.where else frozenset()
+        delete_names = names_in(self.delete_where) if self.delete_where else frozenset()
+        self._where_casts = self._types.casts_of(where_names)
+        self._delete_casts = self._types.casts_of(delete_names)
+
         self._selects = [parse_selector(path) for path in shape.select]
         self._drops = {path: parse_selector(path) for path in shape.drop}
-        self._named = {path: parse_selector(path) for path in (*shape.select, *shape.drop)}
+        self._pruning_paths = {path: parse_selector(path) for path in (*shape.select, *shape.drop)}
         self.masker = None
         if shape.mask:
             assert shape.mask_key is not None
             self.masker = Masker(shape.mask, shape.mask_key)
-        self._shown_keys = (
-            {*guards.source_keys, *(keys.types if keys else ())} if shape.mask else ()
-        )
-        self._spelling_guards = {
-            flag: SpellingGuard(flag, paths, shape.drop, guards.unseen)
-            for flag, paths in (
-                ("--mask", shape.mask),
-                ("--drop", shape.drop),
-                ("--select", shape.select),
-            )
-            if paths
-        }
-        # The paths in `--select`, `--drop` and `--mask` that have matched. Whoever reads this may
-        # clear it.
+        # The paths in `--select`, `--drop` and `--mask` that have matched. A caller may clear it.
         self.dropped: set[str] = set()
+
+        # The type that the table declares for each key and index key, and the conversion to it.
         declared = keys.types if keys else {}
         self._declared = {
             name: (kind, cast_to(kind, shape.decimal_comma)) for name, kind in declared.items()
         }
         self._declared_sets = {n: one for n, one in self._declared.items() if (n,) in self.sets}
-        behind_keys = {column for name in declared for column in self.columns_behind(name)}
-        # Those that `--type` or `--set` would make text of, whatever they hold.
-        self._key_sources = [] if self.transform else sorted(behind_keys & {*self._casts, *read})
         self.time_to_live = self._time_to_live()
-        selected = [*self._named.values(), *(self.masker.paths.values() if self.masker else ())]
-        # The top-level attributes of a record whose values it looks into. Others are only moved.
+
+        behind_keys = {column for name in declared for column in self.columns_behind(name)}
+        key_sources = () if self.transform else behind_keys & {*self._types.casts, *read}
+        self.guards = RecordGuards(shape, keys, guards, key_sources)
+        # The top-level attributes whose values shaping looks into. It only moves the others.
         self.inspected = frozenset(
-            {*read, *self._casts, *tested, *deciding, *self.renames}
+            {*read, *self._types.inspected, *where_names, *delete_names, *self.renames}
             | {path[0] for path in self.renames.values()}
             | {path[0] for path in self.sets if path[1:]}
-            | {name for one in selected for name, inner in one.items() if inner}
+            | {name for one in self._pruning_paths.values() for name in one if one[name]}
             | {name for path in shape.mask for name in parse_selector(path)}
-            | {name for selector in self._nested.values() for name in selector}
-            | {*self._shown_keys}
+            | self.guards.watched_keys
         )
-        # These options look into an attribute that is spelled like the start of one of their paths.
-        self._looks_further = any(inner for one in selected for inner in one.values())
-
-    def also_inspected(self, record: Cells) -> list[str]:
-        """Return the top-level attributes that it looks into for how this record spells them."""
-        guards = self._spelling_guards.values() if self._looks_further else ()
-        return [name for guard in guards for name in guard.suspects(record)]
 
     def items(self, record: Cells, tabular: bool = False) -> list[Item]:
         """The record's items: none if it is skipped. Raises `BadRecordError` if it cannot be
@@ -162,7 +103,7 @@ class Shaper:
         if self.transform:
             items = transforms.apply(self.transform, item)
             # The transform may be what makes the keys from the masks.
-            self._check_keys(record, items)
+            self._check_masked_keys(record, items)
         # After the transform, which may be what turns this text into seconds.
         if name := self.converted_time_to_live(tabular):
             for one in items:
@@ -175,28 +116,19 @@ class Shaper:
         if self.where and not self._takes(record, tabular):
             return None
         item = self._laid_out(record, tabular, self.sets)
-        if self._shown_keys and not self.transform:
-            self._check_keys(record, [item])
+        if self.masker and not self.transform:
+            self._check_masked_keys(record, [item])
         return item
 
-    def _check_keys(self, record: Cells, items: list[Item]) -> None:
-        for item in items if self._shown_keys else ():
-            for shown in self.shown_in_keys(record, item):
-                raise BadRecordError(shown.reason())
-            # The other items of a partition have its key, but often not the attribute.
-            for like in self._revealing_keys:
-                key = item.get(like.key)
-                if key and key == record.get(like.key) and key.get("S", "").startswith(like.before):
-                    raise BadRecordError(like.reason("starts like those that show"))
-
-    def shown_in_keys(self, record: Cells, item: Item) -> Iterator[ShownValue]:
-        if self.masker:
+    def _check_masked_keys(self, record: Cells, items: list[Item]) -> None:
+        if self.masker and self.guards.watched_keys and items:
             unmasked = without_empty(self.typed(record))
-            yield from self.masker.shown_in_keys(unmasked, item, self._shown_keys)
+            for item in items:
+                self.guards.check_masked_keys(self.masker, record, unmasked, item)
 
     def typed(self, record: Cells) -> Cells:
         """Return the record as the conditions see it, which is after `--type`."""
-        return self._cast(record, self._casts)
+        return self._types.convert(record, self._types.casts)
 
     def converted_time_to_live(self, tabular: bool) -> str | None:
         """The TTL attribute, if text in it becomes a number."""
@@ -207,7 +139,7 @@ class Shaper:
         """Whether it passes `--where` and matches `--delete-where`."""
         if self._delete_chooser is None or not self._takes(record, tabular):
             return False
-        return self._delete_chooser.takes(self._cast(record, self._delete_casts), tabular)
+        return self._delete_chooser.takes(self._types.convert(record, self._delete_casts), tabular)
 
     def items_to_delete(self, record: Cells, tabular: bool, needed: Iterable[str]) -> list[Item]:
         """The record's items, as far as the `needed` attributes.
@@ -230,7 +162,7 @@ class Shaper:
 
     def _takes(self, record: Cells, tabular: bool) -> bool:
         chooser = self._chooser
-        return not chooser or chooser.takes(self._cast(record, self._where_casts), tabular)
+        return not chooser or chooser.takes(self._types.convert(record, self._where_casts), tabular)
 
     def follow_change(
         self, keys: Item, new: Item | None, old: Item | None
@@ -261,7 +193,7 @@ class Shaper:
             )
         elif self.where and not names_in(self.where) <= keys.keys():
             raise BadRecordError("without the old item, --where cannot tell whether to delete it")
-        elif self.where and not self.where.matches(self._cast(keys, self._where_casts)):
+        elif self.where and not self.where.matches(self._types.convert(keys, self._where_casts)):
             before = []
         else:
             key_sets = {p: text for p, text in self.sets.items() if p[0] in self.keys.names}
@@ -336,9 +268,11 @@ class Shaper:
 
     def dropped_among(self, columns: Iterable[str]) -> frozenset[str]:
         """The paths in `--select` and `--drop` that every row under these columns has."""
-        item = self.outline(columns) if self._named else {}
+        item = self.outline(columns) if self._pruning_paths else {}
         return frozenset(
-            path for path, one in self._named.items() if selectors.without(item, one) is not item
+            path
+            for path, one in self._pruning_paths.items()
+            if selectors.without(item, one) is not item
         )
 
     def keeps(self, attribute: str) -> bool:
@@ -354,35 +288,19 @@ class Shaper:
             return None
         return None if self.shape.types.get(self.type_name(name), "").upper() == "S" else name
 
-    def _cast(self, record: Cells, casts: Mapping[str, Cast]) -> Cells:
-        if not casts:
-            return record
-        typed = dict(record)
-        for column, cast in casts.items():
-            try:
-                if (value := typed.get(column)) is not None:
-                    typed[column] = _unless_null(cast, value)
-                elif selector := self._nested.get(column):
-                    holders = {name: one for name in selector if (one := typed.get(name))}
-                    typed |= selectors.replaced(holders, selector, partial(_unless_null, cast))
-            except BadRecordError as error:
-                raise in_attribute(column, error) from None
-        return typed
-
     def _laid_out(
         self, record: Cells, tabular: bool, sets: Mapping[AttributePath, Template]
     ) -> Item:
-        for column in self._key_sources:
-            check_key_source(column, record.get(column))
-        item = without_empty(self._cast(record, self._casts) if self._casts else record)
+        self.guards.check_key_sources(record)
+        item = without_empty(self._types.convert(record, self._types.casts))
         if self.masker:
-            self._spelling_guards["--mask"].check(item, record)
+            self.guards.check_spellings(("--mask",), item, record)
             item = self._masked(item, self.masker, tabular)
         if len(item) < len(record) and self.shape.empty != "omit":
             item |= self._fill_empty(record)
         if sets or self.renames:
             item = self._rearranged(item, sets)
-        if self._named:
+        if self._pruning_paths:
             item = self._pruned(item, self.attributes_from(record) if tabular else ())
         if not (tabular or self._declared_sets):
             return item
@@ -444,15 +362,13 @@ class Shaper:
         return item
 
     def _pruned(self, item: Item, columns: Collection[str]) -> Item:
-        for flag in ("--drop", "--select"):
-            if flag in self._spelling_guards:
-                self._spelling_guards[flag].check(item, columns)
+        self.guards.check_spellings(("--drop", "--select"), item, columns)
         kept = item
         for drop in self._drops.values():
             kept = selectors.without(kept, drop)
         # In the whole item, as one path may have taken the map that held another.
-        if not self.dropped.issuperset(self._named):
-            self._note_matches(item, self._named)
+        if not self.dropped.issuperset(self._pruning_paths):
+            self._note_matches(item, self._pruning_paths)
         return selectors.only(kept, self._selects) if self._selects else kept
 
 
@@ -466,10 +382,6 @@ def _parse_delete_where(text: str | None) -> Condition | None:
         return None if text is None else parse_where(text)
     except DynaferryError as error:
         raise DynaferryError(about_delete_where(str(error))) from None
-
-
-def _unless_null(cast: Cast, value: Value) -> Value:
-    return value if "NULL" in value else cast(value)
 
 
 def _as_declared(name: str, value: Value, cast: Callable[[Value], Value]) -> Value:

@@ -43,7 +43,7 @@ class EncodedShaper:
         for name in self._inspected:
             if name in cells:
                 cells[name] = _decode(cells[name])
-        for name in self._shaper.also_inspected(cells):
+        for name in self._shaper.guards.inspected_in(cells):
             if isinstance(cells[name], msgspec.Raw):
                 cells[name] = _decode(cells[name])
         item = self._shaper.before_transform(cells, self._tabular)

@@ -28,8 +28,9 @@ from dynaferry.engine.encoding.digests import Digests
 from dynaferry.engine.encoding.touches import Touches, touched_by
 from dynaferry.model.edits import Edit
 from dynaferry.model.keys import KeySchema
+from dynaferry.model.record_guards import Guards
 from dynaferry.model.server_filter import ServerFilter
-from dynaferry.model.shaper import Guards, Shaper
+from dynaferry.model.shaper import Shaper
 from dynaferry.model.templates import parse_selector, path_of_name
 from dynaferry.model.updates import UpdateExpression
 from dynaferry.model.write_mode import Mode
