@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from dynaferry.base.errors import quoted
 from dynaferry.formats.arrow.columns import FLOAT_DIGITS, OVERFLOW, Column
 from dynaferry.formats.arrow.observed import SCALE, Observed, ObservedItems
+from dynaferry.formats.writing import in_column_order
 from dynaferry.model.numbers import MAX_DIGITS
 
 _MOST_COLUMNS, _MOST_NODES = 1000, 5000
@@ -69,8 +70,8 @@ class Choice:
         taken = {OVERFLOW, *map(str.lower, self.reserved)}
         columns = self._fields(chosen, observed.count, kept, "", taken)
         # The earlier file's order holds only after the leading columns.
-        places = {name: place for place, name in enumerate(leading)}
-        return sorted(columns, key=lambda column: places.get(column.attribute, len(places)))
+        by_attribute = {column.attribute: column for column in columns}
+        return [by_attribute[name] for name in in_column_order(by_attribute, leading)]
 
     def notes(self) -> Iterator[str]:
         for cause, paths in self.unusual.items():
