@@ -49,16 +49,15 @@ class Digests:
     # the rejected items.
     trace: KeyMapping | None = None
 
-    def add_to(self, writes: WriteBatch, keys: KeySchema | None) -> None:
-        """`keys` are those that the writes have."""
+    def add_to(self, writes: WriteBatch) -> None:
+        """Fill in the digests of the writes, and empty the items, which are needed no more."""
         sizes, traced = list(map(len, writes.items)), []
         kept = writes.items if self.keep_items else [b""] * len(sizes)
         if self.source_keys:
             assert isinstance(writes.batch, RawItems)
             records = list(map(writes.batch.records.__getitem__, writes.owners))
             sizes = list(map(max, sizes, map(len, records)))
-            is_same = keys and keys.primary == self.source_keys.primary and records == writes.items
-            source_keys = writes.keys if is_same else _keys_in(records, self.source_keys)
+            source_keys = _keys_in(records, self.source_keys)
             kept = list(map(_encode, source_keys))
             if self.trace:
                 traced = _traced(writes.batch, writes, source_keys, self.trace)

@@ -63,5 +63,5 @@ class Encoder:
         writes.rejected.update((index, one.reason) for index, one in unreadable.items())
         writes.dropped = self.shaper.dropped_among(batch.columns or ()) | self.shaper.dropped
         if plan.digests:
-            plan.digests.add_to(writes, plan.keys)
+            plan.digests.add_to(writes)
         return writes

@@ -26,16 +26,13 @@ def ion_lines(items: list[bytes], output: Output) -> bytes:
 
 
 def _struct(members: dict[str, TextValue]) -> str:
-    fields = []
-    for name, value in members.items():
-        text = value.S
-        # Text is most of any item, and is spared a call.
-        ion = encode_basestring(text) if text and text.isprintable() else _ion(value)
-        fields.append(_field_start(name) + ion)
+    fields = [_field_start(name) + _ion(value) for name, value in members.items()]
     return f"{{{','.join(fields)}}}"
 
 
 def _ion(value: TextValue) -> str:
+    if value.S is not None:
+        return _string(value.S)
     if value.N is not None:
         return _ion_decimal(canonical(value.N))
     if value.M is not None:
@@ -44,8 +41,6 @@ def _ion(value: TextValue) -> str:
         return f"[{','.join(map(_ion, value.L))}]"
     if value.BOOL is not None:
         return "true" if value.BOOL else "false"
-    if value.S is not None:
-        return _string(value.S)
     if value.SS is not None:
         return f"$dynamodb_SS::[{','.join(map(_string, value.SS))}]"
     if value.NS is not None:
