@@ -1,101 +1,126 @@
-"""The commands and the Python in the docs are run, page by page, on a fresh emulator."""
+"""Runs the commands and the Python in the manual against an emulator, page by page.
 
+With DYNAFERRY_WRITE_OUTPUTS=1, the outputs that the pages show are replaced by the real ones.
+"""
+
+import io
 import json
 import os
 import re
 import runpy
-import shlex
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 
-from support import servers
+from support import manual, servers
 from support.command import PROGRAM, eventually, job_status, write
 from support.db import Db, item
 from support.exports import ExportService
 from support.proxy import Proxy
 from support.sql import execute
 
-PAGES = [servers.ROOT / "README.md", *sorted((servers.ROOT / "docs").glob("*.md"))]
+WRITE_OUTPUTS = bool(os.environ.get("DYNAFERRY_WRITE_OUTPUTS"))
+PEOPLE = [("ana", 34, "Lyon"), ("ben", 51, "Quito"), ("chi", 47, "Lyon"), ("dev", 29, "Pune")]
+RUNNABLE = [p for p in manual.PAGES if {"sh", "python"} & {b.language for b in manual.blocks(p)}]
 
 
-def blocks(page):
-    return re.findall(r"^ *```(\w+)\n(.*?)^ *```", page.read_text(), re.DOTALL | re.MULTILINE)
+def name_of(page):
+    return str(page.relative_to(servers.ROOT))
+
+
+@pytest.fixture(scope="module")
+def emulator():
+    """The pages use fixed names, so they have an emulator that no other test shares."""
+    with servers.ministack() as url:
+        yield url
 
 
 @pytest.fixture
-def world(request, monkeypatch):
-    """What the pages take for granted: files, a table, a bucket, a second account and an Embulk
-    job.
-    """
-    write("users.csv", "id,age,city\na,34,Lyon\nb,51,Quito\n")
+def world(emulator, monkeypatch):
+    """Set up the files, tables, bucket and second account that the pages take for granted."""
+    urlopen(f"{emulator}/_ministack/reset", data=b"").close()
     write("credentials", "[staging]\naws_access_key_id = 222222222222\naws_secret_access_key = x\n")
-    write("job.yml", blocks(servers.ROOT / "docs" / "embulk.md")[0][1])
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", "credentials")
-    with servers.ministack() as url:
-        db, proxy = Db(url), Proxy(url)
-        people = db.create(
-            name="people", items=[item("a", age=34, city="Lyon"), item("b", age=51, city="Quito")]
-        )
-        db.create(
-            name="prod-users",
-            items=[item("a", email="a@example.com", profile={"M": item("a", ssn="1")})],
-        )
-        db.client("s3").create_bucket(Bucket="backups")
-        write("table.json", json.dumps(people.call("DescribeTable")))
-        write("scan.json", json.dumps(people.call("Scan")))
-        write("answer.json", '{"data": [{"id": "c"}], "next": null}')
-        removal = {"eventName": "REMOVE", "dynamodb": {"Keys": item("a"), "SequenceNumber": "1"}}
-        for key, body in {
-            "firehose/2024/05/1": json.dumps(removal),
-            "dms/parts/LOAD00000001.csv": "a,open\nb,open\n",
-            "dms/parts/20250131-235900001.csv": "D,a,open\n",
-        }.items():
-            db.client("s3").put_object(Bucket="backups", Key=key, Body=body)
-        ExportService(proxy, db)
-        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
-        yield
-        proxy.close()
+    db, proxy = Db(emulator), Proxy(emulator)
+    people = db.create(name="people", items=[item(id, age=n, city=c) for id, n, c in PEOPLE])
+    profile = {"M": {"ssn": {"S": "1"}}}
+    db.create(name="prod-users", items=[item("ana", email="ana@example.com", profile=profile)])
+    db.create(name="prod-orders", items=[item("o1", email="ana@example.com", total=20)])
+    write("users.csv", "id,age,city\n" + "".join(f"{id},{n},{c}\n" for id, n, c in PEOPLE))
+    write("table.json", json.dumps(people.call("DescribeTable")))
+    write("scan.json", json.dumps(people.call("Scan")))
+    write("answer.json", '{"data": [{"id": "eve"}], "next": null}')
+    removal = {"eventName": "REMOVE", "dynamodb": {"Keys": item("ana"), "SequenceNumber": "1"}}
+    s3 = db.client("s3")
+    s3.create_bucket(Bucket="backups")
+    for key, body in {
+        "firehose/2024/05/1": json.dumps(removal),
+        "dms/parts/LOAD00000001.csv": "a,open\nb,open\n",
+        "dms/parts/20250131-235900001.csv": "D,a,open\n",
+    }.items():
+        s3.put_object(Bucket="backups", Key=key, Body=body)
+    ExportService(proxy, db)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+    yield
+    proxy.close()
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if {"sh", "python"} & dict(blocks(p)).keys()], ids=lambda p: p.name
-)
+def run_command(cli, arguments, status):
+    """Return what the command printed. A `sync` that follows a stream is left running."""
+    if arguments[0] != "sync" or {"--cutover", "--audit", "--rollback"} & {*arguments}:
+        result = cli(*arguments, status=status)
+        return result.err + result.out
+    # The default would make each cut-over wait 30 seconds for late changes.
+    running = cli.start(*arguments, *(() if WRITE_OUTPUTS else ("--settle", "1")))
+
+    def is_ready():
+        now = job_status()
+        return (
+            now.get("verified") if "--reversible" in arguments else now.get("phase") == "Following"
+        )
+
+    eventually(lambda: is_ready() or running.process.poll() is not None)
+    assert running.process.poll() is None, running.err
+    return running.err
+
+
+def run_python(text):
+    with redirect_stdout(io.StringIO()) as printed:
+        runpy.run_path(write("example.py", text), run_name="__main__")
+    return printed.getvalue()
+
+
+@pytest.mark.parametrize("page", RUNNABLE, ids=name_of)
 def test_what_a_page_shows_works(cli, world, request, page):
     database = ""
-    if "DATABASE_URL" in page.read_text():
+    if "$DATABASE_URL" in page.read_text():
         database = request.getfixturevalue("postgresql_url")
-        execute(database, "CREATE TABLE IF NOT EXISTS orders AS SELECT 1 AS id, 9.99 AS total")
-    for language, text in blocks(page):
-        if language == "python":
-            subprocess.run([sys.executable, "-c", text], check=True)
-        for words in (
-            filter(
-                None,
-                (
-                    shlex.split(line, comments=line.lstrip().startswith("#"))
-                    for line in text.splitlines()
-                ),
-            )
-            if language == "sh"
-            else ()
-        ):
-            program, *arguments = (word.replace("$DATABASE_URL", database) for word in words)
-            assert program == "dynaferry"
-            if arguments[0] == "sync" and {"--cutover", "--audit", "--rollback"}.isdisjoint(
-                arguments
-            ):
-                running = cli.start(*arguments)
-                eventually(
-                    lambda running=running: (
-                        job_status().get("phase") == "Following" or running.process.poll()
-                    )
-                )
-                assert running.process.poll() is None, running.err
-            else:
-                cli(*arguments)
+        execute(
+            database,
+            "CREATE TABLE IF NOT EXISTS orders AS SELECT id, id * 9.99 AS total, "
+            "CASE id WHEN 3 THEN now() END AS deleted_at FROM generate_series(1, 5) AS id",
+        )
+    printed = []
+    for block in manual.blocks(page):
+        output = ""
+        if block.file:
+            write(block.file, block.text)
+        elif block.language == "python":
+            output = run_python(block.text)
+        elif block.language == "sh":
+            for words in block.commands():
+                arguments = [word.replace("$DATABASE_URL", database) for word in words]
+                output += run_command(cli, arguments, block.status)
+        else:
+            continue
+        output = output.replace(os.environ["DYNAFERRY_STATE_DIR"], "~/.local/state/dynaferry")
+        printed.append((block, output.replace(str(Path.cwd()), "~/work")))
+    if WRITE_OUTPUTS:
+        manual.write_outputs(page, printed)
 
 
 def test_the_command_reference_is_current(monkeypatch):
@@ -112,13 +137,23 @@ def test_the_command_reference_is_current(monkeypatch):
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", manual.PAGES, ids=name_of)
 def test_links_lead_somewhere_and_json_parses(page):
     assert page.read_text().startswith("# ")
-    for path, _, anchor in re.findall(r"\]\(([^)#]+)(#([^)]+))?\)", page.read_text()):
-        headings = re.findall(r"(?m)^#+ (.*)", (page.parent / path).read_text())
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
-    assert all(json.loads(text) for language, text in blocks(page) if language == "json")
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / path if path else page
+        assert linked.is_file()
+        assert not anchor or anchor in manual.anchors(linked)
+    blocks = manual.blocks(page)
+    assert all(json.loads(block.text) for block in blocks if block.language == "json")
+    # An indented example would not be run.
+    assert not re.search(r"(?m)^ +```(sh|python)", page.read_text())
+
+
+def test_the_readme_links_to_every_guide_and_reference_page():
+    readme = (servers.ROOT / "README.md").read_text()
+    pages = {name_of(page) for page in servers.ROOT.glob("docs/*/*.md")}
+    assert pages - set(re.findall(r"\]\((.*?)\)", readme)) == set()
 
 
 def test_help_imports_nothing_heavy():

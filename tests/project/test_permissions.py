@@ -1,4 +1,4 @@
-"""Each job runs with no more than docs/permissions.md gives it."""
+"""Each job runs with no more than docs/reference/permissions.md gives it."""
 
 from pathlib import Path
 

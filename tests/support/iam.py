@@ -1,4 +1,4 @@
-"""A proxy's rule that stands in for IAM, with policies made from docs/permissions.md."""
+"""A proxy's rule that stands in for IAM, with policies made from docs/reference/permissions.md."""
 
 import re
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Grant:
 
 def documented_grants():
     """For each name in the table's first column, what its rows allow."""
-    page = (ROOT / "docs" / "permissions.md").read_text()
+    page = (ROOT / "docs" / "reference" / "permissions.md").read_text()
     table = page.partition("| job | actions | on |\n")[2].partition("\n\n")[0]
     grants, jobs = {}, []
     for line in table.splitlines()[1:]:
