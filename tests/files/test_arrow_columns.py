@@ -1,4 +1,4 @@
-"""From items to Arrow: the fast way gives what the slow way does, and loses nothing."""
+"""From items to Arrow: the fast path gives what the general path does, and loses nothing."""
 
 import json
 import random
@@ -82,16 +82,16 @@ def items_of(columns, table):
         yield {name: value for name, value in values.items() if value} | exact
 
 
-def test_the_fast_way_equals_the_slow_way_and_both_are_exact():
+def test_the_fast_path_equals_the_general_path_and_both_are_exact():
     for seed in range(600):
         chance = random.Random(seed)
         fields = draw_fields(chance, NAMES[:-1], 0)
         items = [item("k") | fields() for _ in range(chance.randrange(1, 8))]
         # Twice over, so that the second time has no form that is new.
-        check_both_ways(items * 2, compact=seed % 2)
+        check_on_both_paths(items * 2, compact=seed % 2)
 
 
-def check_both_ways(items, compact):
+def check_on_both_paths(items, compact):
     columns, table = converted(items, compact)
 
     observed = ObservedItems(len(items))
@@ -111,9 +111,9 @@ def test_only_the_values_that_do_not_fit_are_seen_by_python(monkeypatch):
 
     seen, cell = [], Column.cell
     monkeypatch.setattr(Column, "cell", lambda self, v: (seen.append(v), cell(self, v))[1])
-    odd = order(50, "0.1234567891")
-    _, table = converted([order(n, "1.5") for n in range(50)] + [odd], size=20)
-    assert seen[0] == odd["lines"]
+    rare = order(50, "0.1234567891")
+    _, table = converted([order(n, "1.5") for n in range(50)] + [rare], size=20)
+    assert seen[0] == rare["lines"]
     assert len(seen) == 3
     assert [bool(overflow_of(cell)[1]) for cell in table[OVERFLOW].to_pylist()].count(True) == 1
 

@@ -88,7 +88,7 @@ def test_a_change_with_no_new_image_is_a_reject_and_no_delete(db):
     (reject,) = read_lines(summary.rejects_file)
     assert "no NewImage" in reject["reason"]
     reject["record"] = kinesis(1, "MODIFY", "b", 1)
-    dynaferry.copy(json_lines("mended.jsonl", [reject]), str(table))
+    dynaferry.copy(json_lines("fixed.jsonl", [reject]), str(table))
     table.holds(item("a"), item("b", v=1))
 
 

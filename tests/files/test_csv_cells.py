@@ -25,7 +25,7 @@ def load(name, shape=None, **format):
     return read_items(target), summary
 
 
-def mend(path, old, new):
+def fix(path, old, new):
     assert old in Path(path).read_text()
     Path(path).write_text(Path(path).read_text().replace(old, new))
 
@@ -90,8 +90,8 @@ def test_the_rejects_of_a_job_load_with_its_options():
     options = {"columns": ["id", "v", "w"], "null": "NA", "quote": "'"}
     name = write("a.csv", "a;1;2\nb;NA;x;extra\nc;NA;'p;q'!\nd;3;4\n")
     _, summary = load(name, **options)
-    mend(summary.rejects_file, ',"extra"', "")
-    mend(summary.rejects_file, "'!", "'")
+    fix(summary.rejects_file, ',"extra"', "")
+    fix(summary.rejects_file, "'!", "'")
     assert load(summary.rejects_file, **options)[0] == [item("b", w="x"), item("c", w="p;q")]
 
 
@@ -120,8 +120,8 @@ def test_the_consoles_typed_names_give_types_to_the_file_and_its_rejects():
         item("a", n=4, on={"BOOL": False}, no={"NULL": True}, **sets, **nested),
         item("b", n="four"),
     ]
-    mend(summary.rejects_file, '"4x"', '"4"')
-    mend(summary.rejects_file, ',"extra"', "")
+    fix(summary.rejects_file, '"4x"', '"4"')
+    fix(summary.rejects_file, ',"extra"', "")
     assert load(summary.rejects_file)[0] == [item("c", n=4), item("d", n=5)]
 
 

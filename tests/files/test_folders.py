@@ -67,19 +67,19 @@ def test_a_folder_on_s3_gives_the_key_of_a_table(db):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "fault", "mended"),
+    ("name", "content", "fault", "fixed"),
     [
         ("a.csv", "id,n\na,bad\n", '"bad"', '"1"'),
         ("a.csv", "id,n\nz,2\ny,2\na,1,bad\n", ',"bad"', ""),
         ("a.jsonl", '{"id":"a","n":"bad"}\n', '"bad"', "1"),
     ],
 )
-def test_a_mended_reject_still_has_its_folders_values(name, content, fault, mended):
+def test_a_fixed_reject_still_has_its_folders_values(name, content, fault, fixed):
     shape = Shape(types={"n": "N"})
     write(f"t/c=DE/{name}", content)
     write(f"t/c=US/{name}", content)
     rejects = Path(dynaferry.copy("t", "first.jsonl", shape=shape).rejects_file)
-    rejects.write_text(rejects.read_text().replace(fault, mended))
+    rejects.write_text(rejects.read_text().replace(fault, fixed))
     assert loaded(rejects, shape=shape) == [item("a", n=1, c="DE"), item("a", n=1, c="US")]
 
 

@@ -49,11 +49,11 @@ def test_an_emr_export_keeps_its_types(content):
     assert items_of(write("000000_0.gz", gzip.compress(content))) == [FROM_JAVA]
 
 
-def test_a_damaged_line_of_hive_is_a_reject_that_loads_once_mended():
+def test_a_damaged_line_of_hive_is_a_reject_that_loads_once_fixed():
     summary = convert(write("part", 'id\x03{"s":"a"}\nid\x03{"s":"b"}\x02n\x03{"n":"1x"}\n'))
     (reject,) = read_lines(summary.rejects_file)
     reject["record"]["n"]["n"] = "1"
-    assert items_of(json_lines("mended.jsonl", [reject])) == [item("b", n=1)]
+    assert items_of(json_lines("fixed.jsonl", [reject])) == [item("b", n=1)]
 
 
 def test_plain_maps_with_short_names_are_not_taken_for_types():
@@ -107,8 +107,8 @@ def test_a_transaction_puts_and_deletes_and_rejects_the_rest(db, spell):
     conditional, *_, unsure = read_lines(summary.rejects_file)
     del conditional["record"]["Put"]["ConditionExpression"]
     unsure["record"] = {"Delete": unsure["record"]}
-    mended = json_lines("mended.jsonl", [conditional])
-    dynaferry.copy(mended, str(table), read=Read(table="t"))
+    fixed = json_lines("fixed.jsonl", [conditional])
+    dynaferry.copy(fixed, str(table), read=Read(table="t"))
     dynaferry.copy(saved(unsure["record"], "delete.json"), str(table))
     table.holds(*AB)
 
@@ -152,7 +152,7 @@ def test_mongodb_json_is_converted_only_when_it_is_named():
     ]
     (reject,) = read_lines(summary.rejects_file)
     reject["record"]["n"]["$numberDouble"] = "2.5"
-    assert items_of(json_lines("mended.jsonl", [reject]), from_format="mongodb-json") == [
+    assert items_of(json_lines("fixed.jsonl", [reject]), from_format="mongodb-json") == [
         {"_id": {"S": "b"}, "n": {"N": "2.5"}}
     ]
 

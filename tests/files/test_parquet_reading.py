@@ -162,14 +162,14 @@ def test_damaged_text_and_a_repeated_key_reject_only_their_rows():
     assert [reason[:3] for reason in reasons(summary)] == ["'s'", "'m'"]
 
 
-def test_a_reject_keeps_its_types_and_loads_only_once_it_is_mended():
+def test_a_reject_keeps_its_types_and_loads_only_once_it_is_fixed():
     from_duckdb("SELECT 1.50 price, 'a'::BLOB raw, 'NaN'::DOUBLE x")
     rejects = Path(load()[1].rejects_file)
     text = rejects.read_text()
     Path("same.jsonl").write_text(text)
     assert load("same.jsonl")[1].rejected == 1
-    Path("mended.jsonl").write_text(text.replace('{"unreadable":"NaN"}', "null"))
-    dynaferry.copy("mended.jsonl", "back.jsonl")
+    Path("fixed.jsonl").write_text(text.replace('{"unreadable":"NaN"}', "null"))
+    dynaferry.copy("fixed.jsonl", "back.jsonl")
     assert read_items("back.jsonl") == [{"price": {"N": "1.50"}, "raw": {"B": "YQ=="}}]
 
 

@@ -106,19 +106,19 @@ def test_an_error_in_a_dropped_column_that_the_job_reads_is_a_reject():
     )
 
 
-def test_a_reject_keeps_its_types_and_loads_only_once_mended():
+def test_a_reject_keeps_its_types_and_loads_only_once_fixed():
     summary = dynaferry.copy(sheet([["id", "n", "x"], ["a", 5, "#REF!"]]), "first.jsonl")
     assert dynaferry.copy(summary.rejects_file, "second.jsonl").rejected == 1
-    mended = Path(summary.rejects_file).read_text().replace('{"ERROR":"#REF!"}', '{"N":"7"}')
-    assert converted(write("mended.jsonl", mended)) == ([item("a", n=5, x=7)], [])
+    fixed = Path(summary.rejects_file).read_text().replace('{"ERROR":"#REF!"}', '{"N":"7"}')
+    assert converted(write("fixed.jsonl", fixed)) == ([item("a", n=5, x=7)], [])
 
 
-def test_a_row_with_a_stray_cell_keeps_its_types_and_zeros_when_mended(db):
+def test_a_row_with_a_stray_cell_keeps_its_types_and_zeros_when_fixed(db):
     table = db.create()
     path = sheet([["id", "n"], [7, 1], [8, 2, "note"]], {"A2": "00000", "A3": "00000"})
     rejects = Path(dynaferry.copy(path, str(table)).rejects_file).read_text()
-    mended = rejects.replace(',"column 3":{"ERROR":"note"}', "")
-    dynaferry.copy(write("mended.jsonl", mended), str(table))
+    fixed = rejects.replace(',"column 3":{"ERROR":"note"}', "")
+    dynaferry.copy(write("fixed.jsonl", fixed), str(table))
     table.holds(item("00007", n=1), item("00008", n=2))
 
 

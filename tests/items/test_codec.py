@@ -1,4 +1,4 @@
-"""Each short way in `codec`, and each that uses one, gives what the ordinary way gives."""
+"""Each fast path in `codec`, and each that uses one, gives what the general path gives."""
 
 import enum
 import json
@@ -84,7 +84,7 @@ def plain_text(chance, depth=0):
 
 
 @pytest.mark.parametrize(("form", "text_of"), [(TYPED, typed_text), (PLAIN, plain_text)])
-def test_json_that_is_taken_as_usual_is_valid_and_read_alike(form, text_of):
+def test_json_that_fits_the_fast_path_is_valid_and_read_alike(form, text_of):
     chance, taken = random.Random(0), 0
     for _ in range(20_000):
         text = pairs(chance, lambda: text_of(chance))
@@ -135,7 +135,7 @@ plains = st.recursive(
 
 @given(st.dictionaries(names, plains, max_size=2))
 @settings(max_examples=1000)
-def test_a_record_that_is_taken_as_usual_is_valid_and_converted_alike(record):
+def test_a_record_that_fits_the_fast_path_is_valid_and_converted_alike(record):
     if item := item_of_record(record):
         assert json.loads(item) == item_from_plain(record)
         check_values(json.loads(item))
@@ -143,8 +143,8 @@ def test_a_record_that_is_taken_as_usual_is_valid_and_converted_alike(record):
 
 @given(tables(3), st.sampled_from([encode, lambda item: json.dumps(item).encode()]))
 def test_items_are_written_alike(items, encoded):
-    items, odd = [*items, ALL_TYPES], {"n": {"L": [{"N": "+1e2"}]}, "s": {"NS": [".5"]}}
-    for some in (items, [odd]):
+    items, rare = [*items, ALL_TYPES], {"n": {"L": [{"N": "+1e2"}]}, "s": {"NS": [".5"]}}
+    for some in (items, [rare]):
         lines, columns = list(map(encoded, some)), sorted({name for one in some for name in one})
         assert list(map(json_item, lines)) == [plain_json({"M": one}).encode() for one in some]
         expected = [[cell_text(one.get(name)) for one in some] for name in columns]
@@ -181,7 +181,7 @@ ION_VALUES = [
 ]
 
 
-def test_ion_that_is_taken_as_usual_is_valid_and_read_alike():
+def test_ion_that_fits_the_fast_path_is_valid_and_read_alike():
     lines = [
         f"$ion_1_0 {{Item:{{a:{first},{name}:{second}}}}}\n"
         for first in ION_VALUES
@@ -191,11 +191,11 @@ def test_ion_that_is_taken_as_usual_is_valid_and_read_alike():
     lines += [
         ion_lines([encode({name: value})], None).decode() for name, value in ALL_TYPES.items()
     ]
-    usual = {line: item for line in lines if (item := (ion_reader._usual_items([line]) or [0])[0])}
-    for line, item in usual.items():
+    fast = {line: item for line in lines if (item := (ion_reader._fast_items([line]) or [0])[0])}
+    for line, item in fast.items():
         assert json.loads(item) == ion_reader.parse_line(line.encode()), line
         check_values(json.loads(item))
-    assert len(usual) > 100
+    assert len(fast) > 100
 
 
 @pytest.mark.parametrize(
@@ -204,7 +204,7 @@ def test_ion_that_is_taken_as_usual_is_valid_and_read_alike():
 def test_ion_lines_are_not_taken_for_items_that_other_lines_hold(middle):
     start, whole = "$ion_1_0 {Item:{", "$ion_1_0 {Item:{a:2.}}"
     lines = f"{start}{middle % whole}\n{whole} {{Item:{{a:3.}}}}\n".splitlines(keepends=True)
-    for line, item in zip(lines, ion_reader._usual_items(lines) or (), strict=False):
+    for line, item in zip(lines, ion_reader._fast_items(lines) or (), strict=False):
         assert not item or json.loads(item) == ion_reader.parse_line(line.encode())
 
 

@@ -128,12 +128,12 @@ def test_a_streams_images_pass_as_decoded_ones_do(items, index_type, chance):
 key_values = st.none() | st.sampled_from(
     [{"S": "1"}, {"S": ""}, {"N": "1.0"}, {"B": "AR=="}, {"S": "é" * 1100}]
 )
-odd_values = st.sampled_from([None, {"S": "\ud800"}, {"S": "x" * 409_600}])
+rare_values = st.sampled_from([None, {"S": "\ud800"}, {"S": "x" * 409_600}])
 
 
 @given(
     st.lists(
-        st.fixed_dictionaries({"id": key_values, "a": key_values, "v": values | odd_values}),
+        st.fixed_dictionaries({"id": key_values, "a": key_values, "v": values | rare_values}),
         min_size=1,
         max_size=2,
     ),
@@ -210,13 +210,13 @@ def csv_records(text):
         return str(error)
 
 
-odd_lines = st.sampled_from(
+rare_lines = st.sampled_from(
     ["", ",", " ,x", "id,n", "id,x", "a", "a,b,c", '"a\nb",c', '"a"b,c', '"open', 'shut",c']
 )
 
 
 @given(
-    st.lists(st.sampled_from(["a,1", "c,", "d\x85,\0", '"b,""",2']) | odd_lines, max_size=12),
+    st.lists(st.sampled_from(["a,1", "c,", "d\x85,\0", '"b,""",2']) | rare_lines, max_size=12),
     st.sampled_from(["\n", "\r\n", "\r"]),
     st.integers(5, 30),
 )
@@ -224,7 +224,7 @@ odd_lines = st.sampled_from(
 @settings(max_examples=500)
 def test_csv_read_in_blocks_equals_csv_read_row_by_row(lines, line_end, block_characters):
     text = line_end.join(["id,n", *lines])
-    with mock.patch.object(csv_rows.Rows, "_regular", return_value=None):
+    with mock.patch.object(csv_rows.Rows, "_whole_block", return_value=None):
         slow = csv_records(text)
     with (
         mock.patch.object(csv_rows, "BLOCK_CHARACTERS", block_characters),

@@ -1,1 +1,1 @@
-"""Values, keys, limits and shaping. Standard library only, for the Lambda bundle."""
+"""Values, keys, limits and shaping. The Lambda carries these, so they use no other library."""

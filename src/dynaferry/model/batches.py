@@ -1,4 +1,4 @@
-"""What a source gives: batches of records, with one class for each kind of record."""
+"""The batches that a source gives, with one class for each kind of record."""
 
 import json
 from bisect import bisect_left
@@ -18,13 +18,13 @@ NO_ITEM = b"{}"
 BATCH_RECORDS = 1000
 BATCH_BYTES = 1 << 20
 
-# A JSON value from which a source reads on.
+# A JSON value that says where a source goes on reading.
 Position = Any
 
 
 @dataclass(frozen=True, slots=True)
 class Unreadable:
-    """A record that its reader could not make sense of. `form` and `content` go to the rejects."""
+    """A record that its reader could not parse. The rejects file gets its `form` and `content`."""
 
     reason: str
     form: str
@@ -33,9 +33,9 @@ class Unreadable:
 
 @dataclass(slots=True)
 class ChangeEvent:
-    """One change to one item of the source, in encoded DynamoDB JSON. With no `new`, a delete."""
+    """One change to one item of the source, in encoded DynamoDB JSON. A delete has no `new`."""
 
-    # `None` for a put that does not say which attributes are the key.
+    # This is `None` for a put that does not say which attributes are the key.
     keys: bytes | None
     new: bytes | None = None
     old: bytes | None = None
@@ -47,7 +47,7 @@ class ChangeEvent:
 
 
 class TextRows(Sequence[list[str]]):
-    """Rows of text cells, kept by column: that is how they are split, and how they are encoded."""
+    """Rows of text cells. They are stored by column, since they are split and encoded that way."""
 
     def __init__(self, columns: Sequence[list[str]]) -> None:
         self.columns = columns
@@ -64,9 +64,10 @@ class TextRows(Sequence[list[str]]):
 
 
 class EncodedCells(Sequence[Cells]):
-    """Records of which most are DynamoDB JSON on one line, and are decoded only when looked at.
+    """Records that are mostly encoded DynamoDB JSON, and are decoded only when they are read.
 
-    Those hold only valid names and values, and leave out the empty cells among `columns`.
+    An encoded record is on one line, holds only valid names and values, and leaves out the empty
+    cells among `columns`.
     """
 
     def __init__(self, records: Sequence[bytes | Cells], columns: Sequence[str]) -> None:
@@ -91,12 +92,12 @@ class EncodedCells(Sequence[Cells]):
 
 @dataclass(frozen=True, kw_only=True)
 class Omissions:
-    """What a reader left out that is not a record."""
+    """What a reader ignored in a file, apart from its records."""
 
-    # Rows that hold something, such as a title.
+    # How many rows were ignored although they hold something, such as a title.
     rows: int = 0
     columns: frozenset[str] = frozenset()
-    # Cells that lost the `'` before a formula.
+    # How many cells lost the `'` before a formula.
     guards: int = 0
 
     def __add__(self, other: "Omissions") -> "Omissions":
@@ -116,7 +117,7 @@ class BatchOf(Generic[R]):
 
     records: Sequence[R]
     unreadable: dict[int, Unreadable] = field(default_factory=dict)
-    # Set for table-like input, whose key columns take the table's declared types.
+    # These are given for table-like input, whose key columns take the table's declared types.
     columns: tuple[str, ...] | None = None
     # For the rejects file: the file or table, and the line at each index.
     origin: str = ""
@@ -125,20 +126,20 @@ class BatchOf(Generic[R]):
     partition: Mapping[str, str] = field(default_factory=dict)
     # In a batch from a rejects file, what that says of the record at each index.
     histories: Sequence[History] = ()
-    # From where the source reads on after these records.
+    # Where the source goes on reading after these records.
     position: Position = None
     # How much of the source's `size` these records cover.
     progress: float = 0
-    # Set if its reader knows that no batch follows.
+    # The reader knows that no batch follows.
     last: bool = False
-    # Its reader has found that the source holds only some of a table's items.
+    # The reader has found that the source holds only some of a table's items.
     partial: bool = False
-    # Since the batch before. They go with its first record.
+    # What was ignored since the previous batch. A slice keeps it only if it has the first record.
     omissions: Omissions | None = None
 
     @classmethod
     def of(cls, records: Sequence[R | Unreadable], **fields: Any) -> Self:
-        """From records among which some may be unreadable."""
+        """Make a batch from records, of which some may be `Unreadable`."""
         unreadable = {}
         readable: Sequence[Any] = records
         if Unreadable in map(type, records):
@@ -162,7 +163,7 @@ class BatchOf(Generic[R]):
         return [self.unreadable.get(index) or next(readable) for index in range(self.count)]
 
     def slice(self, start: int, stop: int | None = None) -> Self:
-        """The records from one index up to another."""
+        """Return the part of the batch from one index up to another."""
         end = self.count if stop is None else stop
         indexes = self.indexes
         return replace(
@@ -175,20 +176,20 @@ class BatchOf(Generic[R]):
         )
 
     def cells(self) -> Iterator[Cells]:
-        """The items or rows that the records hold, decoded."""
+        """Yield the decoded items or rows that the records hold."""
         raise NotImplementedError
 
     def names(self) -> list[str]:
-        """The columns, or the attributes of the items."""
+        """List the batch's columns, or else the attributes of its items."""
         return list(self._attributes if self.columns is None else self.columns)
 
     @cached_property
     def _attributes(self) -> dict[str, None]:
-        """Many checks ask, and each would decode the whole sample."""
+        """The items' attribute names. They are cached because many checks ask for them."""
         return {name: None for cells in self.cells() for name in cells}
 
     def original(self, record: R, index: int) -> tuple[str, Any]:
-        """The record as a rejects file has it: its form, and its content or its JSON text."""
+        """Return the record's form, and its content or JSON text, for the rejects file."""
         raise NotImplementedError
 
 
@@ -216,7 +217,7 @@ class TextColumns(BatchOf[list[str]]):
 
 @dataclass(kw_only=True)
 class RawItems(BatchOf[bytes]):
-    """Encoded items that DynamoDB produced, each on one line. They may pass unread."""
+    """Encoded items that DynamoDB produced, each on one line. Their values need no check."""
 
     def cells(self) -> Iterator[Cells]:
         return map(json.loads, self.records)
@@ -252,7 +253,7 @@ class Items(BatchOf[Cells]):
 class ChangeEvents(BatchOf[ChangeEvent]):
     """Puts and deletes, as in a stream or an incremental export."""
 
-    # DynamoDB produced the images, so they are valid and may pass unread.
+    # DynamoDB produced the images, so their values need no check.
     from_stream: bool = False
 
     def cells(self) -> Iterator[Cells]:

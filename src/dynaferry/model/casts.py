@@ -23,7 +23,7 @@ Cast = Callable[[Value], Value]
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "0"), False
 )
-# Only forms that can be read one way: both marks, or two group marks.
+# A grouped number is accepted only if it can be read one way: it has both marks, or two commas.
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}(?:(?:,[0-9]{3})+\.[0-9]+|(?:,[0-9]{3}){2,})")
 _NULL_WORDS = frozenset({"null", "none", "nil", "na", "n/a", "#n/a", "nan", "nat", "\\n", "-"})
 # The end of the year 9999.
@@ -64,13 +64,13 @@ def cast_to(kind: str, decimal_comma: bool = False, date_format: str | None = No
 
 
 def text_of(value: Value) -> str:
-    """A scalar as text; anything else as JSON."""
+    """Write a scalar as its text, and any other value as JSON."""
     ((tag, content),) = value.items()
     return str(content) if tag in ("S", "N", "B") else plain_json(value)
 
 
 def null_advice(text: str) -> str:
-    """The end of a message about text that does not convert, if it is a usual word for no value."""
+    """Return advice to add to a message if the text is a common word for no value, or else ""."""
     if text.strip().lower() not in _NULL_WORDS:
         return ""
     return f"; if it marks an empty cell of a CSV file or a sheet, give --null {shlex.quote(text)}"
@@ -99,7 +99,7 @@ def _epoch(value: Value, date_format: str | None, order: Order | None = None) ->
 
 
 def _from_milliseconds(value: Value) -> Value:
-    """Give whole seconds. Seconds stay as they are, so a column may mix the two."""
+    """Convert milliseconds to whole seconds. Seconds stay as they are, so a column may mix both."""
     number = _number(value)
     match unit_of_time(number["N"]):
         case None if not _LAST_SECOND < Decimal(number["N"]) < (_LAST_SECOND + 1) * 1000:
@@ -177,7 +177,7 @@ def _set(value: Value, tag: str) -> Value:
 
 
 def _dynamodb_json(value: Value) -> Value:
-    """DynamoDB JSON in a cell. The console leaves the outer tag off lists and maps."""
+    """Parse DynamoDB JSON in a cell. The console leaves the outer tag off lists and maps."""
     if "S" not in value:
         return value
     document = _parse_json(value["S"])

@@ -7,7 +7,7 @@ from dynaferry.model.values import Item, Value, normalised
 
 @dataclass(slots=True)
 class Change:
-    """Takes an item from `before` to `after`. `None` is no item.
+    """A change that takes an item from `before` to `after`, where `None` means no item.
 
     It is right only while the attributes that it changes or `depends_on` are as in `before`.
     """
@@ -20,7 +20,7 @@ class Change:
     _changed: list[str] | None = field(default=None, init=False, compare=False, repr=False)
 
     def changed_names(self) -> list[str]:
-        """The attributes that it sets or removes. A delete names none."""
+        """List the attributes that the change sets or removes. A delete names none."""
         if self._changed is None:
             self._changed = [] if self.after is None else _differing(self.before or {}, self.after)
         return self._changed
@@ -31,7 +31,7 @@ class Change:
         return not self.changed_names()
 
     def is_made_in(self, item: Item | None) -> bool:
-        """Whether the item looks as it would after this change, whatever else was done to it."""
+        """Return whether the changed attributes have their new values in this item."""
         if item is None or self.after is None:
             return item is self.after
         return all(
@@ -47,7 +47,7 @@ def _differing(before: Item, after: Item) -> list[str]:
 
 
 def same_value(one: Value | None, other: Value | None) -> bool:
-    """Numbers compare by value, and sets without order."""
+    """Return whether two values are equal, comparing numbers by value and sets without order."""
     if one is other or one == other:
         return True
     return one is not None and other is not None and normalised(one) == normalised(other)

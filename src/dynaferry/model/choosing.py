@@ -7,7 +7,7 @@ from dynaferry.model.casts import null_advice, text_of
 from dynaferry.model.conditions import Condition, Operand, Path, Record, Size, Test
 
 IN_WORDS = {"S": "text", "N": "a number", "BOOL": "true or false", "NULL": "NULL"}
-# Databases write these for NULL, and few other texts are just that.
+# Databases write these for NULL, and real text is seldom exactly one of them.
 _SPELLED_NULL = ("NULL", "\\N")
 
 
@@ -45,21 +45,25 @@ class Chooser:
         ]
 
     def takes(self, record: Record, tabular: bool = False) -> bool:
-        """Raise `BadRecordError` if the answer rests on a NULL in words or on unlike types."""
+        """Return whether the record matches.
+
+        It raises `BadRecordError` if the answer depends on text that spells NULL, or on comparing
+        values of different types.
+        """
         matches = self._condition.matches(record)
-        doubts = [
+        unclear = [
             (test, reason)
             for test in self._null_tests
             if (reason := self._spelled_null(test, record, tabular))
         ]
         if matches and self._comparisons:
-            doubts += [
+            unclear += [
                 (test, reason)
                 for test in self._comparisons
                 if (reason := self._unlike_types(test, record))
             ]
-        if doubts and outcome_without(self._condition, record, [t for t, _ in doubts]) is None:
-            raise BadRecordError(doubts[0][1])
+        if unclear and outcome_without(self._condition, record, [t for t, _ in unclear]) is None:
+            raise BadRecordError(unclear[0][1])
         return matches
 
     def _spelled_null(self, test: Test, record: Record, tabular: bool) -> str | None:
@@ -95,7 +99,7 @@ class Chooser:
 
 
 def _type_of(operand: Operand, record: Record) -> str | None:
-    """Return `None` for a missing attribute. An empty cell is NULL."""
+    """Return the operand's type, or `None` for a missing attribute. An empty cell is NULL."""
     if value := operand.of(record):
         return next(iter(value))
     if isinstance(operand, Size):

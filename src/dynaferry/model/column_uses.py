@@ -12,7 +12,7 @@ from dynaferry.model.shaper import Shaper
 class ColumnUses:
     """Which columns a job takes as text, which it leaves out, and how it chooses records."""
 
-    # In lower case, as a key's column may be spelled in another.
+    # These names are in lower case, since a key's column may be spelled in another case.
     as_text: frozenset[str] = frozenset()
     pruning: Shape = field(default_factory=Shape)
     typed: frozenset[str] = frozenset()
@@ -38,6 +38,6 @@ class ColumnUses:
         )
 
     def left_out(self, columns: tuple[str, ...]) -> set[str]:
-        """Those whose names `--select` and `--drop` do not keep."""
+        """Return the columns that `--select` and `--drop` do not keep."""
         shaper = Shaper(self.pruning, None)
         return {column for column in columns if not shaper.keeps(column)}

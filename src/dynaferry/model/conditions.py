@@ -108,13 +108,13 @@ class Test:
         return [one for one in inner if isinstance(one, Path)]
 
     def _is_empty_cell(self, record: Record) -> bool:
-        """SQL's NULL and an empty cell are left out of the item, and are NULL all the same."""
+        """Return whether it tests an empty cell or SQL's NULL, which the item leaves out."""
         return any(path.name in record and record[path.name] is None for path in self.paths())
 
 
 @dataclass(frozen=True)
 class Logic:
-    """`and` or `or` of its parts, or `not` of its one part."""
+    """A combination of conditions: `and` or `or` of several, or `not` of one."""
 
     name: str
     parts: tuple["Condition", ...]
@@ -134,14 +134,17 @@ Condition = Test | Logic
 
 
 def names_in(condition: Condition) -> frozenset[str]:
-    """The top-level attributes that it looks at."""
+    """Return the top-level attributes that a condition looks at."""
     return frozenset(path.name for test in condition.tests() for path in test.paths())
 
 
 def _comparable(
     one: Value | None, other: Value | None, tags: tuple[str, ...]
 ) -> tuple[Any, Any] | None:
-    """Both as Python values that order as DynamoDB's do, if they are of one of these types."""
+    """Convert two values so that Python orders them as DynamoDB does.
+
+    Return `None` unless both have the same type, and that is one of `tags`.
+    """
     if one is None or other is None:
         return None
     for tag in tags:
@@ -152,6 +155,7 @@ def _comparable(
 
 
 def in_order(name: str, one: Value | None, other: Value | None) -> bool:
+    """Return whether the comparison `name`, such as `<=`, holds between two values."""
     pair = _comparable(one, other, ("S", "N", "B"))
     return pair is not None and bool(_ORDERINGS[name](*pair))
 

@@ -1,4 +1,4 @@
-"""Dates and times as TTL seconds, and durations as text."""
+"""Converting dates and times to TTL seconds, and durations to text."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -16,7 +16,7 @@ _SHORT_HOUR = re.compile(r"^ (?=[0-9]:)")
 
 
 class Order(StrEnum):
-    """What comes first in a column's dates. One that starts with its year suits any column."""
+    """What comes first in a column's dates. A date that starts with its year suits any column."""
 
     DAY_FIRST = "day"
     MONTH_FIRST = "month"
@@ -39,7 +39,7 @@ def moment_of(text: str) -> tuple[datetime, Decimal] | None:
 
 
 def order_of(text: str) -> Order | None:
-    """The order of a date that ends in its year, if it can have only one."""
+    """Return the order of a date that ends in its year, if only one order is possible."""
     match = _YEAR_LAST.fullmatch(text)
     if not match or (int(match[1]) > 12) == (int(match[2]) > 12):
         return None
@@ -49,7 +49,7 @@ def order_of(text: str) -> Order | None:
 def unit_of_time(number: str) -> str | None:
     """Name the unit that makes the number a time from 1985 to 2255, if that is not seconds.
 
-    A number such as 9999999999999 has none. It is how some applications say "never".
+    A number such as 9999999999999 has no unit. It is how some applications say "never".
     """
     value = float(number)
     for unit, in_a_second in (("milliseconds", 1e3), ("microseconds", 1e6), ("nanoseconds", 1e9)):
@@ -59,7 +59,7 @@ def unit_of_time(number: str) -> str | None:
 
 
 def epoch_seconds(text: str, date_format: str | None = None, order: Order | None = None) -> str:
-    """Whole seconds since 1970. A time with no zone is in UTC."""
+    """Convert a date to whole seconds since 1970. A time with no zone is in UTC."""
     # Eight digits are a date: as seconds they would be in the early 1970s.
     if date_format is None and re.fullmatch(r"[0-9]+(\.[0-9]+)?", text) and len(text) != 8:
         seconds = text.partition(".")[0].lstrip("0") or "0"
@@ -113,7 +113,7 @@ def _iso(text: str, order: Order | None) -> str:
 
 
 def _patterns(text: str) -> str:
-    """Both ways to read a date that ends in its year, with its own marks and its time of day."""
+    """Suggest the day-first and month-first patterns for a date that ends in its year."""
     mark = text.lstrip("0123456789")[0]
     clock = {1: " %H:%M", 2: " %H:%M:%S"}.get(text.count(":"), "")
     return f"'%d{mark}%m{mark}%Y{clock}' or '%m{mark}%d{mark}%Y{clock}'"

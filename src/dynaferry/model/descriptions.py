@@ -10,9 +10,9 @@ class DeletingTableError(DynaferryError):
 
 
 def usable(description: dict[str, Any]) -> dict[str, Any]:
-    """Without the indexes that are being deleted. Raises if the table's items are out of reach.
+    """Return the description without the indexes that are being deleted, which may lack keys.
 
-    What is being deleted may be described without its keys. A table whose KMS key is said to be
+    It raises if the table is being deleted or is archived. A table whose KMS key is said to be
     inaccessible passes: that status lags behind the key, and each request gives the truth.
     """
     where, status = f"ddb://{description['TableName']}", description.get("TableStatus")
@@ -33,7 +33,7 @@ def usable(description: dict[str, Any]) -> dict[str, Any]:
 
 
 def is_changing(description: dict[str, Any]) -> bool:
-    """Whether the table or an index is in a state that passes by itself."""
+    """Return whether the table or an index is being created, updated or deleted."""
     indexes = description.get("GlobalSecondaryIndexes", ())
     statuses = {description["TableStatus"], *(index.get("IndexStatus") for index in indexes)}
     return not statuses.isdisjoint({"CREATING", "UPDATING", "DELETING"})

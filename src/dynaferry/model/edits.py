@@ -1,4 +1,4 @@
-"""Editing a table in place: from an item as it was read, to the change that it needs."""
+"""Editing a table in place: working out the change that each item needs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -29,14 +29,14 @@ class Edit:
     deletes: bool = False
     # The shaped item only supplies this expression's values.
     update: UpdateExpression | None = None
-    # What the shaped item merely lacks stays. What `--drop` or `--rename` names goes all the same.
+    # An attribute that the shaped item lacks is kept, unless `--drop` or `--rename` names it.
     merges: bool = False
 
 
 class _WatchedItem(dict[str, Any]):
     """An item as a transform gets it, which notes the names that were looked for and not found."""
 
-    # Set on a subclass for each editor, so that items of the same type note them too.
+    # Each editor sets this on a subclass of its own, so that copies of an item note names too.
     missed: ClassVar[set[str]]
 
     def copy(self) -> Self:
@@ -61,7 +61,7 @@ class _WatchedItem(dict[str, Any]):
 
 
 class Editor:
-    """Works out the change to each item. The scan uses it, and so does a write that was refused."""
+    """Works out the change to each item: for the scan, and again if a write's condition fails."""
 
     def __init__(self, shape: Shape, keys: KeySchema, edit: Edit) -> None:
         self._keys = keys
@@ -112,8 +112,11 @@ class Editor:
         )
 
     def change(self, item: Item) -> Change | None:
-        """`None` if it needs none. Raises `BadRecordError` if the result cannot be stored."""
-        # On the item as it is stored, so that it can choose the items that `--type` converts.
+        """Return the item's change, or `None` if it needs none.
+
+        It raises `BadRecordError` if the result cannot be stored.
+        """
+        # `--where` sees the stored item, so that it can choose the items that `--type` converts.
         if self._chooser and not self._chooser.takes(item):
             return None
         self._missed.clear()
@@ -146,7 +149,7 @@ class Editor:
         return change if changed else None
 
     def _refuse_number_as_text(self, item: Item, after: Item, changed: list[str]) -> None:
-        """`--set` makes text for an update expression, which may put it in any attribute."""
+        """Reject an update expression that puts text from `--set` over a number or a boolean."""
         if not self._edit.update:
             return
         shaper = self.shaper

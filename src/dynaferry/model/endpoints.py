@@ -13,7 +13,7 @@ _SERVICES = {
 
 
 def endpoint_for(service: str, url: str | None) -> str | None:
-    """`None` leaves it to botocore's settings and rules.
+    """Return the endpoint for a service, or `None` to leave it to botocore's settings and rules.
 
     An emulator takes the place of every service that acts on tables, so that none reaches a real
     table of the same name. One of AWS's own addresses, such as PrivateLink's, has one service.

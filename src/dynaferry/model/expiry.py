@@ -19,7 +19,7 @@ TTL_UNAVAILABLE = (
 
 
 def time_to_live_in(reply: Mapping[str, Any]) -> str | None:
-    """The TTL attribute in an answer to `DescribeTimeToLive`, if TTL is on."""
+    """Return the TTL attribute from an answer to `DescribeTimeToLive`, if TTL is on."""
     described = reply.get("TimeToLiveDescription", {})
     on = described.get("TimeToLiveStatus") in ("ENABLED", "ENABLING")
     return described["AttributeName"] if on else None
@@ -39,9 +39,9 @@ def as_expiry(name: str, value: Value, decimal_comma: bool = False) -> Value:
 def check_seconds(name: str, value: Value, column: str) -> None:
     """Reject a TTL in a finer unit than seconds. `column` is what `--type` calls it."""
     if unit := unit_of_time(value["N"]) if "N" in value else None:
-        cure = "divide it in a --transform"
+        advice = "divide it in a --transform"
         if unit == "milliseconds":
-            cure = f"convert it with --type {shlex.quote(f'{column}:epoch-ms')}"
+            advice = f"convert it with --type {shlex.quote(f'{column}:epoch-ms')}"
         raise BadRecordError(
-            f"{quoted(name)} is the table's TTL, and in {unit} it never expires; {cure}"
+            f"{quoted(name)} is the table's TTL, and in {unit} it never expires; {advice}"
         )

@@ -9,15 +9,14 @@ from dynaferry.base.errors import BadRecordError, quoted
 from dynaferry.model.limits import MAX_ITEM_BYTES, value_size
 from dynaferry.model.values import Item, Value, normalised
 
-# The partition key's value, then the sort key's, each in its one spelling: `1` and `1.0` are one
-# key.
+# The partition key's value, then the sort key's. Each is normalised, so `1` and `1.0` are one key.
 Key = tuple[str, ...]
 
-# No key value of this many characters can pass a size limit, however it is encoded.
+# No key value of this many characters can exceed a size limit, however it is encoded.
 SURELY_SHORT = 256
 
-# By an attribute's role in a key, or in a vector index's search schema.
-_MOST_BYTES = {"HASH": 2048, "RANGE": 1024}
+# The size limit for each role in a key, or in a vector index's search schema.
+_MAX_BYTES = {"HASH": 2048, "RANGE": 1024}
 
 
 class KeyAttribute(NamedTuple):
@@ -30,7 +29,7 @@ class KeyAttribute(NamedTuple):
 
 @dataclass(frozen=True)
 class KeySchema:
-    """The key attributes of a table, and those of its indexes. They decide types, as TTL does."""
+    """The key attributes of a table and of its indexes, and its TTL attribute."""
 
     primary: tuple[KeyAttribute, ...]
     indexed: tuple[KeyAttribute, ...] = ()
@@ -39,11 +38,11 @@ class KeySchema:
 
     @classmethod
     def of(cls, table: Mapping[str, Any]) -> Self:
-        """The keys in a `DescribeTable` answer or a `CreateTable` request."""
+        """Read the keys from a `DescribeTable` answer or a `CreateTable` request."""
         types = {d["AttributeName"]: d["AttributeType"] for d in table["AttributeDefinitions"]}
 
         def attribute(name: str, role: str) -> KeyAttribute:
-            return KeyAttribute(name, types[name], _MOST_BYTES.get(role, MAX_ITEM_BYTES))
+            return KeyAttribute(name, types[name], _MAX_BYTES.get(role, MAX_ITEM_BYTES))
 
         def attributes(holder: Mapping[str, Any]) -> list[KeyAttribute]:
             keys = sorted(holder["KeySchema"], key=lambda key: key["KeyType"])
@@ -73,9 +72,7 @@ class KeySchema:
         return {attribute.name: attribute.type for attribute in self.primary + self.indexed}
 
     def key(self, item: Item) -> Key:
-        """The item's key. Raises `BadRecordError` if it is missing or one that the table would
-        refuse.
-        """
+        """Return the item's key, or raise `BadRecordError` if it is missing or invalid."""
         parts = []
         for attribute in self.primary:
             if attribute.name not in item:

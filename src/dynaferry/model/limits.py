@@ -1,4 +1,4 @@
-"""What DynamoDB accepts as an item, and what an item weighs. Emulators check less."""
+"""What DynamoDB accepts as an item, and how it measures an item. Emulators check less."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -76,7 +76,7 @@ def value_size(value: Value) -> int:
 
 
 def _size_of(values: Iterable[Value], texts: list[str]) -> int:
-    """Of the values and the texts together. One loop, as a call for each value costs most."""
+    """Add up the sizes of values and texts. It uses one loop, since recursion is much slower."""
     size, waiting = 0, [*values]
     for value in waiting:
         if "S" in value:

@@ -10,5 +10,5 @@ def is_mark(value: Value) -> bool:
 
 
 def without_marks(item: Item, attribute: str | None = None) -> Item:
-    """Our marks are known by their value. A named `attribute` goes whatever it holds."""
+    """Remove each attribute whose value is a mark, and the named `attribute` whatever it holds."""
     return {name: value for name, value in item.items() if name != attribute and not is_mark(value)}

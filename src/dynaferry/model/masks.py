@@ -20,7 +20,7 @@ _HASH_BYTES = 16
 _LOWEST = 10**17
 # A shorter text may be part of another by chance, and so may a shorter number.
 SHORTEST_TELLING_TEXT = 6
-_SHORTEST_TELLING_NUMBER = 4
+_SHORTEST_DISTINCTIVE_NUMBER = 4
 _ENTITY = re.compile("[A-Z_]+#")
 
 
@@ -46,12 +46,12 @@ class Masker:
 
     def __init__(self, paths: Sequence[str], key: MaskKey) -> None:
         self.paths = {path: parse_selector(path) for path in paths}
-        # As one, so that a value that two paths lead to is hashed once.
+        # The paths are merged, so that a value that two paths lead to is hashed once.
         self._selector = reduce(selectors.union, self.paths.values())
         self._secret = key.secret.encode(errors="surrogateescape")
 
     def among(self, names: Iterable[str]) -> list[str]:
-        """The attributes, or the paths inside them, that are masked whole."""
+        """List the attributes or paths among `names` that are masked whole."""
         return [name for name in names if _covers(self._selector, parse_selector(name))]
 
     def masked(self, item: Item) -> Item:
@@ -64,7 +64,7 @@ class Masker:
         shown = [(name, text) for name in keys if (text := _text_or_number(item.get(name, {})))]
         for path, selector in self.paths.items() if shown else ():
             own = _text_or_number(selectors.find(record, selector) or {})
-            for secret in [own] if own else _telling_texts(record, selector):
+            for secret in [own] if own else _distinctive_texts(record, selector):
                 for name, text in shown:
                     # A key such as USER#7 starts with its entity, which a masked map may name too.
                     start = entity.end() if not own and (entity := _ENTITY.match(text)) else 0
@@ -105,6 +105,7 @@ def _covers(masked: selectors.Selector, path: selectors.Selector) -> bool:
 
 
 def texts_in(value: Value) -> Iterator[str]:
+    """Yield every text and number in the value, at any depth."""
     match value:
         case {"S": str(text)} | {"N": str(text)}:
             yield text
@@ -121,7 +122,7 @@ def _text_or_number(value: Value) -> str:
     return str(value.get("S") or value.get("N") or "")
 
 
-def _telling_texts(record: Item, selector: selectors.Selector) -> list[str]:
+def _distinctive_texts(record: Item, selector: selectors.Selector) -> list[str]:
     """Return the values inside a masked map, list or set that would not be in a key by chance."""
     inside = texts_in({"M": selectors.only(record, [selector])})
     return [text for text in inside if len(text) >= SHORTEST_TELLING_TEXT]
@@ -137,7 +138,7 @@ def _place_of(secret: str, key: str, start: int, path: str) -> int:
     elif is_long:
         # Six digits may be part of a timestamp, but hardly ten of them.
         pattern = f"({text})" if len(secret) >= 10 else f"(?<![0-9])0*({text})(?![0-9])"
-    elif len(secret) >= _SHORTEST_TELLING_NUMBER or path.casefold().endswith("id"):
+    elif len(secret) >= _SHORTEST_DISTINCTIVE_NUMBER or path.casefold().endswith("id"):
         # It may be padded with zeros, but is not part of a date, a time or a decimal.
         pattern = rf"(?<![^\W_])(?<![0-9][-:./])0*({text})(?![^\W_]|[-:./][0-9])"
     else:

@@ -13,7 +13,7 @@ _ANY = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,9})
 
 
 def number(text: str) -> str:
-    """The text as a number that DynamoDB and JSON both accept, unchanged if it is one."""
+    """Return the number in a spelling that DynamoDB and JSON both accept, unchanged if possible."""
     if len(text) <= MAX_DIGITS and PLAIN.fullmatch(text):
         return text
     return canonical(text)
@@ -25,7 +25,7 @@ def whole_number(value: int) -> str:
 
 
 def canonical(text: str) -> str:
-    """The one spelling of this value, as DynamoDB returns it: no exponent and no spare zeros."""
+    """Spell the number as DynamoDB returns it, with no exponent and no spare zeros."""
     if len(text) <= MAX_DIGITS and _CANONICAL.fullmatch(text):
         return text
     if not _ANY.fullmatch(text):
@@ -45,7 +45,7 @@ def canonical(text: str) -> str:
 
 
 def stored_size(text: str) -> int:
-    """Bytes that the number takes: DynamoDB stores pairs of digits, counted from the point."""
+    """Count the bytes that a number takes. DynamoDB stores pairs of digits, from the point out."""
     plain = canonical(text)
     if plain == "0":
         return 1

@@ -1,8 +1,8 @@
-"""Whether a refused write is its item's fault.
+"""Deciding whether a refused write is the fault of its item or of the table.
 
-DynamoDB gives one code to faults of an item and of a whole table, in words that change. So the
-table is asked: a probe is a request of the same operation that no item can be at fault in, and that
-changes nothing. A table that refuses the probe too is itself at fault.
+DynamoDB gives both faults the same code, and its messages change. So a probe is sent: a request of
+the same operation that changes nothing, and in which no item can be at fault. A table that refuses
+the probe too is itself at fault.
 """
 
 import re
@@ -20,7 +20,7 @@ _ITEM_CODES = (
 
 
 def is_from_kms(message: str) -> bool:
-    """Only at the start, as a message about an item may quote its content."""
+    """Return whether the message starts with KMS. Later on, that may be a quote from an item."""
     return re.match(r"KMS\b", message) is not None
 
 
@@ -30,24 +30,27 @@ def may_blame_the_item(code: str, message: str) -> bool:
 
 
 def denies_only_the_probe(code: str, message: str) -> bool:
-    """A policy may allow only certain keys, which says nothing against the table."""
+    """Return whether a policy denied the probe.
+
+    A policy may allow only certain keys, so that says nothing against the table.
+    """
     return code == "AccessDeniedException" and not is_from_kms(message)
 
 
 def unused_key(keys: KeySchema) -> Item:
-    """A key with over 120 random bits, which no item has."""
+    """Make a key with over 120 random bits, which no item has."""
     digits = str(10**37 + secrets.randbelow(9 * 10**37))
     values = {"S": f"dynaferry-probe-{digits}", "N": digits, "B": to_base64(digits.encode())}
     return {key.name: {key.type: values[key.type]} for key in keys.primary}
 
 
 def batch_probe(table: str, key: Item) -> dict[str, Any]:
-    """A batch takes no condition, so its only harmless entry is the delete of an `unused_key`."""
+    """Make a batch that deletes an `unused_key`. A batch takes no condition, so no put is safe."""
     return {"RequestItems": {table: [{"DeleteRequest": {"Key": key}}]}}
 
 
 def conditional_probe(table: str, kind: str, key: Item) -> dict[str, Any]:
-    """A "Put", "Update" or "Delete" under a condition that never holds."""
+    """Make a "Put", "Update" or "Delete" under a condition that never holds."""
     request = {
         "TableName": table,
         "Item" if kind == "Put" else "Key": key,

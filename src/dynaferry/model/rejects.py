@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from dynaferry.model.keys import Key
 
 # What later records have replaced of a reject's item: all of it, none of it, or these attributes.
-# `None` if that cannot be told.
+# It is `None` if that is not known.
 Replaced = bool | tuple[str, ...] | None
 
 
 def combined(first: Replaced, second: Replaced) -> Replaced:
-    """What two writes to one key replace together, in either order."""
+    """Return what two writes to one key replace together, in either order."""
     if first is True or second is True:
         return True
     if first is None or second is None:
@@ -32,7 +32,7 @@ class History:
     masked: tuple[str, ...] = ()
 
     def replaced_under(self, key: Key | None) -> Replaced:
-        """Nothing is known about another key than the one that the job looked out for."""
+        """Return what was replaced, or `None` if the record's key is not the one that it had."""
         return self.replaced if self.key in (None, key) else None
 
 
@@ -40,8 +40,8 @@ class History:
 class Reject:
     """A bad record on its way to the rejects file."""
 
-    # Its line there: a JSON object that still lacks `job` and `replaced`.
+    # Its line in that file: a JSON object that still lacks `job` and `replaced`.
     text: bytes
     key: Key | None
-    # By the records that follow it in its batch.
+    # What the records that follow it in its batch have replaced of its item.
     replaced: Replaced

@@ -13,7 +13,7 @@ Selector = dict[str, "Selector | None"]
 
 
 def selector_of(names: Sequence[str], text: str) -> Selector:
-    """`names` are the parts of `text` between its dots."""
+    """Make the selector for a path. `names` are the parts of its `text` between the dots."""
     tails: dict[int, Selector | None] = {len(names): None}
     for start in reversed(range(len(names))):
         ends = range(len(names), start, -1)
@@ -30,7 +30,7 @@ def union(first: Selector, second: Selector) -> Selector:
 
 
 def find(item: Item, selector: Selector) -> Value | None:
-    """The one value that is meant, the longest name first. It does not look into lists."""
+    """Return the one value that is meant, trying the longest name first and skipping lists."""
     for name, inner in selector.items():
         value = item.get(name)
         if value is not None and inner is not None:
@@ -41,7 +41,7 @@ def find(item: Item, selector: Selector) -> Value | None:
 
 
 def without(item: Item, selector: Selector) -> Item:
-    """A copy with every match left out, or the very same item if there is none."""
+    """Return a copy with every match left out, or the same object if nothing matches."""
     result = item
     for name, inner in selector.items():
         if name not in item:
@@ -69,7 +69,7 @@ def _value_without(value: Value, selector: Selector) -> Value:
 
 
 def replaced(item: Item, selector: Selector, replacement: Callable[[Value], Value]) -> Item:
-    """A copy with something else in the place of every match."""
+    """Return a copy in which `replacement` has been applied to every match."""
 
     def inside(value: Value, inner: Selector | None) -> Value:
         if inner is None:
@@ -82,7 +82,7 @@ def replaced(item: Item, selector: Selector, replacement: Callable[[Value], Valu
 
 
 def only(item: Item, selectors: Sequence[Selector]) -> Item:
-    """The matches alone, inside the maps and lists that hold them."""
+    """Return only the matches, inside the maps and lists that hold them."""
     wanted: dict[str, list[Selector | None]] = {}
     for selector in selectors:
         for name, inner in selector.items():
@@ -110,7 +110,7 @@ def _value_only(value: Value, selectors: Sequence[Selector]) -> Value | None:
 
 
 def paths_in(item: Mapping[str, Value]) -> Iterator[str]:
-    """Every path that leads to a value, as a user would write it."""
+    """Yield every path that leads to a value, as a user would write it."""
     for name, value in item.items():
         yield name
         yield from (f"{name}.{path}" for path in _paths_under(value))

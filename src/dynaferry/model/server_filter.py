@@ -17,7 +17,7 @@ class ServerFilter:
 
     @classmethod
     def of(cls, parameters: dict[str, Any]) -> Self | None:
-        """From a scan's parameters, without the placeholders that only its key condition uses."""
+        """Take the filter from a scan's parameters, with only the placeholders that it uses."""
         expression = parameters.get("FilterExpression")
         if expression is None:
             return None
@@ -30,7 +30,7 @@ class ServerFilter:
 
 
 def parenthesised(expression: str) -> str:
-    """In one pair of parentheses: DynamoDB refuses two."""
+    """Return the expression in exactly one pair of parentheses, since DynamoDB refuses two."""
     expression, depth = expression.strip(), 0
     for character in expression[:-1]:
         depth += (character == "(") - (character == ")")

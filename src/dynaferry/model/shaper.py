@@ -29,7 +29,7 @@ Cells = Mapping[str, Value | None]
 
 
 class SqlRow(dict[str, Value | None]):
-    """A row in which `None` says that there is no value, and not merely that none is given."""
+    """A SQL row, in which `None` is a NULL that a merge removes from the stored item."""
 
 
 class Shaper:
@@ -90,8 +90,7 @@ class Shaper:
         )
 
     def items(self, record: Cells, tabular: bool = False) -> list[Item]:
-        """The record's items: none if it is skipped. Raises `BadRecordError` if it cannot be
-        shaped.
+        """Return the record's items, or none if it is skipped. Raise `BadRecordError` if it is bad.
 
         In a `tabular` record, key and index-key columns take the table's declared types, and the
         TTL column becomes a number.
@@ -104,7 +103,7 @@ class Shaper:
             items = transforms.apply(self.transform, item)
             # The transform may be what makes the keys from the masks.
             self._check_masked_keys(record, items)
-        # After the transform, which may be what turns this text into seconds.
+        # This comes after the transform, which may be what turns the text into seconds.
         if name := self.converted_time_to_live(tabular):
             for one in items:
                 if name in one:
@@ -112,7 +111,7 @@ class Shaper:
         return items
 
     def before_transform(self, record: Cells, tabular: bool) -> Item | None:
-        """`None` if the record is skipped."""
+        """Apply every option but the transform. Return `None` if the record is skipped."""
         if self.where and not self._takes(record, tabular):
             return None
         item = self._laid_out(record, tabular, self.sets)
@@ -131,29 +130,29 @@ class Shaper:
         return self._types.convert(record, self._types.casts)
 
     def converted_time_to_live(self, tabular: bool) -> str | None:
-        """The TTL attribute, if text in it becomes a number."""
+        """Return the name of the TTL attribute, if shaping turns text in it into a number."""
         name = self.time_to_live
         return name if tabular or (name,) in self.sets else None
 
     def is_soft_deleted(self, record: Cells, tabular: bool = False) -> bool:
-        """Whether it passes `--where` and matches `--delete-where`."""
+        """Return whether the record passes `--where` and matches `--delete-where`."""
         if self._delete_chooser is None or not self._takes(record, tabular):
             return False
         return self._delete_chooser.takes(self._types.convert(record, self._delete_casts), tabular)
 
     def items_to_delete(self, record: Cells, tabular: bool, needed: Iterable[str]) -> list[Item]:
-        """The record's items, as far as the `needed` attributes.
+        """Shape only the `needed` attributes of a record that deletes its item.
 
-        A soft delete often blanks the other columns, which must not make a reject of it.
+        A soft delete often blanks the other columns, which must not get the record rejected.
         """
         if self.transform:
             return self.items(record, tabular)
         return [self._partly_laid_out(record, tabular, tuple(needed))]
 
     def null_attributes(self, record: Cells) -> list[str]:
-        """The top-level attributes that a SQL row's NULLs would have gone into.
+        """List the top-level attributes that a SQL row's NULLs would have gone into.
 
-        Only a transform itself knows what it would have made of a value.
+        With a transform there are none, since only it knows what it would have made of a value.
         """
         if not isinstance(record, SqlRow) or self.transform:
             return []
@@ -167,16 +166,17 @@ class Shaper:
     def follow_change(
         self, keys: Item, new: Item | None, old: Item | None
     ) -> tuple[list[Item], list[Key]]:
-        """The items to put and the keys to delete, so that the target follows one source change.
+        """Return the items to put and the keys to delete, so that the target follows a change.
 
-        With no `new` it is a delete. `old` is given if it is known, and is empty if there was none.
+        Without `new`, the change is a delete. `old` is `None` if the old item is not known, and is
+        empty if there was none.
         """
         if self.keys is None:
             if new is None:
                 raise BadRecordError("it deletes an item, which only a table target can do")
             return self.items(new), []
         if old and self.is_soft_deleted(old):
-            # It gave up its key then, and another item may have that by now.
+            # Its key was deleted from the target then, and may belong to another item by now.
             old = {}
         if new is not None and self.is_soft_deleted(new):
             gone = map(self.keys.key, self.items_to_delete(new, False, self.keys.names))
@@ -202,60 +202,59 @@ class Shaper:
         return puts, [key for key in dict.fromkeys(before) if key not in kept]
 
     def _keys_written_for(self, old: Item, keys: KeySchema) -> list[Key]:
+        """List the target keys under which an old source item may have been written."""
         try:
             return [keys.key(item) for item in self.items(old)]
         except BadRecordError:
             if self.transform:
                 return []
-        # The old item was refused, but an earlier version of it may be in the target under the same
-        # key.
+        # The old item was rejected, but the target may have an earlier version under the same key.
         try:
             return [keys.key(self._partly_laid_out(old, False, keys.names))]
         except BadRecordError:
             return []
 
     def _partly_laid_out(self, record: Cells, tabular: bool, attributes: tuple[str, ...]) -> Item:
+        """Lay out only the columns that these top-level attributes are made from."""
         needed = {column for name in attributes for column in self.columns_behind(name)}
         needed |= {name for column in needed for name in parse_selector(column)}
         sets = {path: text for path, text in self.sets.items() if path[0] in attributes}
         return self._laid_out({c: record[c] for c in needed & record.keys()}, tabular, sets)
 
     def columns_behind(self, attribute: str) -> tuple[str, ...]:
-        """The source columns that make up a top-level attribute, before any transform."""
+        """Return the source columns that make up a top-level attribute, before any transform."""
         if (attribute,) in self.sets:
             return self.sets[attribute,].columns
         moved_here = tuple(column for column, path in self.renames.items() if path == (attribute,))
         return moved_here or (() if attribute in self.renames else (attribute,))
 
     def attributes_from(self, columns: Iterable[str]) -> list[str]:
-        """The top-level attributes that these columns give, before `--select`, `--drop` and any
-        transform.
-        """
+        """List the top-level attributes that these columns give after `--set` and `--rename`."""
         names = [self.renames.get(column, (column,))[0] for column in columns]
         return list(dict.fromkeys(names + [path[0] for path in self.sets]))
 
     def masks(self, columns: Iterable[str]) -> list[str]:
-        """Those of the source's columns that are masked."""
+        """List the source columns among these that are masked."""
         return self.masker.among(columns) if self.masker else []
 
     def masked_keys(self, keys: KeySchema) -> list[str]:
-        """The masked columns that a target's key is made of."""
+        """List the masked columns that the target's key is made of."""
         return self.masks(column for name in keys.names for column in self.columns_behind(name))
 
     def type_name(self, attribute: str) -> str:
-        """What `--type` calls a top-level attribute."""
+        """Return the name by which `--type` refers to a top-level attribute."""
         if (attribute,) in self.sets:
             return next(path for path in self.shape.set if parse_path(path) == (attribute,))
         return next(iter(self.columns_behind(attribute)), attribute)
 
     def numeric_sets(self) -> list[AttributePath]:
-        """The paths at which what `--set` makes becomes a number."""
+        """List the paths in `--set` whose text becomes a number."""
         typed = {parse_path(n) for n in self.set_types if self.shape.types[n].upper() == "N"}
         typed |= {(name,) for name, (kind, _) in self._declared.items() if kind == "N"}
         return [path for path in self.sets if path in typed or path == (self.time_to_live,)]
 
     def outline(self, columns: Iterable[str]) -> Item:
-        """An item with a NULL wherever a column or `--set` puts a value."""
+        """Make an item that has a NULL wherever a column or `--set` puts a value."""
         item: Item = {}
         for path in [*(self.renames.get(column, (column,)) for column in columns), *self.sets]:
             inner = item
@@ -267,7 +266,7 @@ class Shaper:
         return item
 
     def dropped_among(self, columns: Iterable[str]) -> frozenset[str]:
-        """The paths in `--select` and `--drop` that every row under these columns has."""
+        """Return the paths in `--select` and `--drop` that any row with these columns matches."""
         item = self.outline(columns) if self._pruning_paths else {}
         return frozenset(
             path
@@ -276,13 +275,13 @@ class Shaper:
         )
 
     def keeps(self, attribute: str) -> bool:
-        """Whether `--select` and `--drop` leave any of a top-level attribute."""
+        """Return whether `--select` and `--drop` leave any part of a top-level attribute."""
         if any(attribute in drop and drop[attribute] is None for drop in self._drops.values()):
             return False
         return not self._selects or any(attribute in select for select in self._selects)
 
     def _time_to_live(self) -> str | None:
-        """The attribute to make a number of, unless the table or `--type` wants it as text."""
+        """Return the TTL attribute, unless it is a key or `--type` wants it as text."""
         name = self.keys.time_to_live if self.keys else None
         if name is None or name in self._declared:
             return None
@@ -291,6 +290,7 @@ class Shaper:
     def _laid_out(
         self, record: Cells, tabular: bool, sets: Mapping[AttributePath, Template]
     ) -> Item:
+        """Convert, mask, fill, rearrange and prune the record, and give its keys their types."""
         self.guards.check_key_sources(record)
         item = without_empty(self._types.convert(record, self._types.casts))
         if self.masker:
@@ -366,14 +366,14 @@ class Shaper:
         kept = item
         for drop in self._drops.values():
             kept = selectors.without(kept, drop)
-        # In the whole item, as one path may have taken the map that held another.
+        # The whole item is searched, since one path may have dropped the map that held another.
         if not self.dropped.issuperset(self._pruning_paths):
             self._note_matches(item, self._pruning_paths)
         return selectors.only(kept, self._selects) if self._selects else kept
 
 
 def about_delete_where(message: str) -> str:
-    """What is said of a condition, with the name of the option that it came from."""
+    """Reword a message about `--where` so that it names `--delete-where`."""
     return message.replace("--where", "--delete-where")
 
 
@@ -404,7 +404,7 @@ def _place(item: Item, path: AttributePath, value: Value, overwrite: bool) -> No
             raise BadRecordError(
                 f"{quoted('.'.join(path))} cannot be set, as {quoted(name)} is not a map"
             )
-        # A copy, so that the record stays as it was read for the rejects file.
+        # The map is copied, so that the rejects file gets the record as it was read.
         inner = dict(parent["M"])
         item[name] = {"M": inner}
         item = inner
@@ -417,7 +417,7 @@ def _place(item: Item, path: AttributePath, value: Value, overwrite: bool) -> No
 
 
 def checked(item: Item, keys: KeySchema | None, values_too: bool = True) -> Key:
-    """The key of a shaped item, once the item has passed the service's rules on values and keys."""
+    """Check a shaped item against DynamoDB's rules for values and keys, and return its key."""
     if values_too:
         check_values(item)
     if keys is None:

@@ -1,4 +1,4 @@
-"""Telling when two names are spellings of one."""
+"""Telling whether two names are spellings of the same name."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -11,19 +11,19 @@ from dynaferry.model.selectors import Selector
 from dynaferry.model.templates import parse_selector
 from dynaferry.model.values import Value
 
-# Maps that are keyed by ids have names without end.
-_MOST_NAMES = 10_000
-_MOST_LAYOUTS = 256
+# The caches are bounded, because maps that are keyed by ids have any number of names.
+_MAX_NAMES = 10_000
+_MAX_LAYOUTS = 256
 
 
-@lru_cache(maxsize=_MOST_NAMES)
+@lru_cache(maxsize=_MAX_NAMES)
 def letters(name: str) -> str:
     """Return the name without its case, its punctuation and its list indexes."""
     return re.sub(r"\[\w*\]|[\W_]", "", name.casefold())
 
 
 def is_slip(given: str, known: str) -> bool:
-    """Say whether they differ only by case and punctuation, one letter, or a missing parent."""
+    """Return whether two names differ only by case, punctuation, one letter or a missing parent."""
     if known.endswith(f".{given}"):
         return True
     first, second = letters(given), letters(known)
@@ -42,7 +42,7 @@ def is_slip(given: str, known: str) -> bool:
 
 
 def is_spelling(given: str, known: str) -> bool:
-    """Say whether they differ at most by case and punctuation. `_id` is not `id`, though."""
+    """Return whether two names differ at most by case and punctuation. `_id` is not `id`."""
     same_start = given.startswith("_") == known.startswith("_")
     return given == known or (same_start and letters(given) == letters(known) != "")
 
@@ -55,27 +55,30 @@ class SpellingGuard:
     """
 
     def __init__(
-        self, flag: str, paths: Collection[str], settled: Collection[str], unseen: Collection[str]
+        self, flag: str, paths: Collection[str], covered: Collection[str], unseen: Collection[str]
     ) -> None:
-        """The `settled` paths need no look, as the job names them too.
+        """Guard the `paths` of one option. The job also drops the `covered` paths, so they pass.
 
         An `unseen` path may be misspelt itself, so for that a difference of one letter counts too.
         """
-        named = reduce(selectors.union, map(parse_selector, (*paths, *settled)))
+        named = reduce(selectors.union, map(parse_selector, (*paths, *covered)))
         self._finders = {
             path: _Finder(
                 flag, path, parse_selector(path), named, is_slip if path in unseen else is_spelling
             )
             for path in paths
         }
-        self._suspects = lru_cache(maxsize=_MOST_LAYOUTS)(self._find_suspects)
+        self._suspects = lru_cache(maxsize=_MAX_LAYOUTS)(self._find_suspects)
 
     def suspects(self, item: Mapping[str, Any]) -> frozenset[str]:
         """Return the top-level attributes whose values `check` looks into."""
         return self._suspects(tuple(item))
 
     def check(self, item: Mapping[str, Value], columns: Collection[str] = ()) -> None:
-        """The `columns` count as attributes even where their cells are empty."""
+        """Raise `BadRecordError` if the option would miss something in the item.
+
+        The `columns` count as attributes even where their cells are empty.
+        """
         if self._suspects(tuple(item)):
             for path, finder in self._finders.items():
                 if path not in columns:
@@ -83,11 +86,13 @@ class SpellingGuard:
 
     def _find_suspects(self, names: tuple[str, ...]) -> frozenset[str]:
         return frozenset(
-            lead.name for finder in self._finders.values() for lead in finder.leads(names)
+            candidate.name
+            for finder in self._finders.values()
+            for candidate in finder.candidates(names)
         )
 
 
-class _Lead(NamedTuple):
+class _Candidate(NamedTuple):
     """An attribute that is, or is spelled like, the next part of a path."""
 
     name: str
@@ -104,18 +109,18 @@ class _Finder:
         flag: str,
         path: str,
         rest: Selector,
-        settled: Selector,
+        covered: Selector,
         alike: Callable[[str, str], bool],
         place: str = "",
     ) -> None:
         self._flag, self._path, self._place = flag, path, place
-        self._rest, self._settled, self._alike = rest, settled, alike
+        self._rest, self._covered, self._alike = rest, covered, alike
         # Most maps have the names that an earlier one had.
-        self.leads = lru_cache(maxsize=_MOST_LAYOUTS)(self._find_leads)
-        self._lead = lru_cache(maxsize=_MOST_LAYOUTS)(self._new_lead)
+        self.candidates = lru_cache(maxsize=_MAX_LAYOUTS)(self._find_candidates)
+        self._candidate = lru_cache(maxsize=_MAX_LAYOUTS)(self._new_candidate)
 
     def check(self, item: Mapping[str, Value]) -> None:
-        for name, is_exact, inside in self.leads(tuple(item)):
+        for name, is_exact, inside in self.candidates(tuple(item)):
             if not is_exact and selectors.without(dict(item), self._rest) != item:
                 continue
             if inside is None:
@@ -138,20 +143,20 @@ class _Finder:
                 f"name all of it{convert}"
             )
 
-    def _find_leads(self, names: tuple[str, ...]) -> list[_Lead]:
+    def _find_candidates(self, names: tuple[str, ...]) -> list[_Candidate]:
         return [
-            self._lead(wanted, name)
+            self._candidate(wanted, name)
             for wanted in self._rest
             for name in names
-            if self._settled.get(name, {}) is not None and self._alike(wanted, name)
+            if self._covered.get(name, {}) is not None and self._alike(wanted, name)
         ]
 
-    def _new_lead(self, wanted: str, name: str) -> _Lead:
-        rest, settled = self._rest[wanted], self._settled.get(name) or {}
+    def _new_candidate(self, wanted: str, name: str) -> _Candidate:
+        rest, covered = self._rest[wanted], self._covered.get(name) or {}
         inside = None
         if rest:
-            inside = _Finder(self._flag, self._path, rest, settled, self._alike, self._inside(name))
-        return _Lead(name, name == wanted, inside)
+            inside = _Finder(self._flag, self._path, rest, covered, self._alike, self._inside(name))
+        return _Candidate(name, name == wanted, inside)
 
     def _inside(self, name: str) -> str:
         return f"{self._place}.{name}" if self._place else name

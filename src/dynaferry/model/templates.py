@@ -16,9 +16,7 @@ _TEMPLATE_TOKEN = re.compile(r"\{\{|\}\}|\{([^{}]+)\}|[^{}]+|[{}]")
 
 
 def split_escaped(text: str, separator: str) -> list[str]:
-    """Split on the separator. A backslash before it, or before a backslash, makes that character
-    plain.
-    """
+    """Split on the separator. A backslash escapes a separator or another backslash."""
     parts: list[list[str]] = [[]]
     for token in re.findall(rf"\\[\\{separator}]|.", text, re.DOTALL):
         if token == separator:
@@ -45,7 +43,7 @@ def parse_selector(text: str) -> Selector:
 
 
 def path_of_name(name: str) -> str:
-    """The path of the top-level attribute with this name."""
+    """Escape an attribute's name, so that as a path it means only that top-level attribute."""
     return name.replace("\\", "\\\\").replace(".", "\\.")
 
 

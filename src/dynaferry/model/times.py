@@ -1,4 +1,4 @@
-"""Counts of days and nanoseconds as ISO 8601. Python's own types have no nanoseconds.
+"""Writing counts of days and nanoseconds as ISO 8601. Python's own types have no nanoseconds.
 
 A count that is out of range raises `OverflowError` or `ValueError`.
 """
@@ -51,7 +51,7 @@ def duration(nanos: int) -> str:
 
 
 def interval(months: int, days: int, nanos: int) -> str:
-    """Each part has a sign of its own."""
+    """Write a calendar interval as an ISO 8601 duration, in which each part has its own sign."""
     years = int(months / 12)
     counts = {"Y": years, "M": months - 12 * years, "D": days}
     calendar = "".join(f"{count}{unit}" for unit, count in counts.items() if count)
@@ -62,7 +62,7 @@ def interval(months: int, days: int, nanos: int) -> str:
 
 
 def period_speller(frequency: str) -> Callable[[int], str]:
-    """For a pandas period, which counts its units from 1970."""
+    """Make a function that writes a pandas period as text, from its count of units since 1970."""
     unit, _, anchor = frequency.lstrip("0123456789").partition("-")
     if unit in _SHORT_PERIODS:
         return lambda count: timestamp(count * _SHORT_PERIODS[unit])

@@ -16,16 +16,14 @@ T = TypeVar("T")
 
 Function = Callable[[dict[str, Any]], Any]
 
-# Text is no record, but iterated it would pass for none at all if it were empty.
+# Text counts as one bad record. If it were iterated, an empty text would silently skip the record.
 _ONE_RECORD: tuple[type, ...] = (dict, Mapping, str, bytes)
 _END = object()
 
 
 @dataclass(frozen=True)
 class Script:
-    """A function in a file. It carries the file's text, so that a worker on another machine can run
-    it.
-    """
+    """A function in a file. It carries the file's text, so that another machine can run it."""
 
     path: str
     function: str
@@ -44,7 +42,7 @@ class Script:
         module = ModuleType(f"dynaferry_transform_{Path(self.path).stem}")
         module.__file__ = self.path
         sys.modules[module.__name__] = module
-        # As when Python runs a script: it may import the files beside it.
+        # The file may import the files beside it, as when Python runs a script.
         if (folder := str(Path(self.path).parent)) not in sys.path:
             sys.path.append(folder)
         try:
@@ -52,7 +50,7 @@ class Script:
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            raise DynaferryError(f"{self.path} fails to load: it {_ending(error)}.") from error
+            raise DynaferryError(f"{self.path} fails to load: it {_failure(error)}.") from error
         function: Function | None = getattr(module, self.function, None)
         if not callable(function):
             raise DynaferryError(f"{self.path} has no function {self.function!r}.")
@@ -69,7 +67,7 @@ _loaded: dict[Script, Function] = {}
 
 
 def resolve(transform: str | Function | None) -> Function | None:
-    """The transform as a function, loaded now so that a broken file is found before any write."""
+    """Return the transform as a function. A file is loaded now, to fail before any write."""
     if not isinstance(transform, str):
         return transform
     script = Script.read(transform)
@@ -83,7 +81,7 @@ def apply(function: Function, item: Item) -> list[Item]:
 
 
 def results(function: Function, plain: dict[str, Any], convert: Callable[[Any], T]) -> list[T]:
-    """The records that it gives, each converted. The call must be `isolated`."""
+    """Call the transform, and convert each record that it gives. The caller must be `isolated`."""
     # Python's own 28 digits would round numbers that DynamoDB holds.
     with localcontext(prec=38):
         return _results(function, plain, convert)
@@ -95,7 +93,7 @@ def _results(function: Function, plain: dict[str, Any], convert: Callable[[Any],
         return []
     if isinstance(result, _ONE_RECORD) or not hasattr(result, "__iter__"):
         return [convert(result)]
-    # Converted one by one, as a generator may yield the same dict again with new content.
+    # Each is converted at once, since a generator may yield the same dict again with new content.
     items, records = [], _guarded(iter, result)
     while (record := _guarded(next, records, _END)) is not _END:
         items.append(convert(record))
@@ -103,21 +101,21 @@ def _results(function: Function, plain: dict[str, Any], convert: Callable[[Any],
 
 
 def _guarded(call: Callable[..., Any], *arguments: Any) -> Any:
-    """An exception in the user's code rejects the record. An attempt to exit stops the job."""
+    """Call the user's code. An exception rejects the record, and an exit stops the job."""
     try:
         return call(*arguments)
     except DynaferryError:
         raise
     except Exception as error:
-        raise BadRecordError(f"the transform {_ending(error)}") from None
+        raise BadRecordError(f"the transform {_failure(error)}") from None
     except BaseException as error:
         raise DynaferryError(
-            f"The transform {_ending(error)}. It can skip a record by returning None, or reject "
+            f"The transform {_failure(error)}. It can skip a record by returning None, or reject "
             "it by raising an Exception."
         ) from error
 
 
-def _ending(error: BaseException) -> str:
+def _failure(error: BaseException) -> str:
     if isinstance(error, SystemExit):
         return f"called sys.exit({'' if error.code is None else repr(error.code)})"
     return f"raised {type(error).__name__}: {error}".removesuffix(": ")

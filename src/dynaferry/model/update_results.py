@@ -15,7 +15,10 @@ _SETS = ("SS", "NS", "BS")
 
 
 def updated_item(expression: UpdateExpression, item: Item, record: Item) -> Item:
-    """`record` has the `:values`. Raises `BadRecordError` where DynamoDB would refuse."""
+    """Return the item after the update, whose `:values` come from `record`.
+
+    It raises `BadRecordError` where DynamoDB would refuse the update.
+    """
     reader = _Operands(item, expression.values_by_token(record))
     results: list[tuple[Path, Value | None]] = []
     for clause, action in expression.actions:
@@ -108,7 +111,7 @@ def _sum(first: Value, second: Value, sign: str, path: Path) -> Value:
 
 
 def _with(holder: Value, steps: tuple[str | int, ...], value: Value | None, path: Path) -> Value:
-    """A copy of the map or list, with the value at these steps, or with nothing there."""
+    """Copy a map or list with `value` at these steps. A value of `None` removes what is there."""
     step, tag = steps[0], "M" if isinstance(steps[0], str) else "L"
     if tag not in holder:
         raise BadRecordError(f"{quoted(path)} lies in a map or a list that the item does not have")

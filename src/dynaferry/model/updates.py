@@ -1,4 +1,4 @@
-"""`--update-expression`: from the expression that users write to one that DynamoDB accepts."""
+"""`--update-expression`: translating what users write into an expression that DynamoDB accepts."""
 
 import re
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ REMOVED: Value = {"NULL": False}
 _CLAUSES = ("SET", "REMOVE", "ADD", "DELETE")
 _FUNCTIONS = ("if_not_exists", "list_append")
 _MAX_LENGTH = 4096
-# Starts the text of a value that is written in place. No argument can hold it, so no column does.
+# This starts the token of a literal value. No argument can hold it, so no column's name does.
 _CONSTANT = "\0"
 
 # Each token is one character in an action's outline: n a name, v a value, i a list index, f a
@@ -31,7 +31,7 @@ _OUTLINES = {
     "DELETE": re.compile(rf"{_PATH}v"),
 }
 
-# Its character in the outline, or "clause", and its text.
+# A token's kind, which is its character in the outline or "clause", and its text.
 Token = tuple[str, str]
 
 
@@ -44,7 +44,7 @@ class UpdateExpression:
     """A user's update expression, checked, and spelled with placeholders."""
 
     text: str
-    # Placeholder to attribute name, and placeholder to column.
+    # The attribute that each `#` placeholder names, and the column that fills each `:` placeholder.
     names: dict[str, str]
     columns: dict[str, str]
     updated: frozenset[str]
@@ -59,8 +59,9 @@ class UpdateExpression:
 
     @classmethod
     def parse(cls, text: str, known: Iterable[str] = (), time_to_live: str | None = None) -> Self:
-        """A name with punctuation is recognised if it is `known`, and can always be written
-        `#{so}`.
+        """Check the text, and put placeholders in it.
+
+        A name with punctuation is recognised if it is `known`, and can always be written `#{so}`.
         """
         if len(text) > _MAX_LENGTH:
             raise DynaferryError(
@@ -102,6 +103,7 @@ class UpdateExpression:
         )
 
     def values(self, item: Item) -> Item:
+        """Return each placeholder's value, or raise `BadRecordError` if the item lacks one."""
         for column in self.columns.values():
             if column not in item:
                 raise BadRecordError(f"{quoted(column)} is empty, and --update-expression needs it")
@@ -184,8 +186,8 @@ def _actions(text: str, tokens: list[Token]) -> list[tuple[str, list[Token]]]:
             raise DynaferryError(
                 f"--update-expression cannot be read at {clause} "
                 f"{quoted(' '.join(c.lstrip(_CONSTANT) for _, c in action))}. Actions look like: "
-                "SET #a = :a, #b = #b + :b  ADD #c :c  REMOVE #d  DELETE #e :e. Write an unusual "
-                "name as #{a name} or :{a name}."
+                "SET #a = :a, #b = #b + :b  ADD #c :c  REMOVE #d  DELETE #e :e. Write a name with "
+                "punctuation as #{a name} or :{a name}."
             )
     return actions
 

@@ -1,6 +1,4 @@
-"""Items in DynamoDB's own JSON, and their plain Python twins. Numbers and base64 stay text in the
-first.
-"""
+"""Items in DynamoDB JSON, where numbers and base64 stay text, and as plain Python values."""
 
 import base64
 import sys
@@ -37,11 +35,12 @@ def from_base64(text: str) -> bytes:
 
 
 def canonical_base64(text: str) -> str:
-    """The spare bits of the last character can give the same bytes several spellings."""
+    """Normalise base64, whose last character has spare bits that allow several spellings."""
     return to_base64(from_base64(text))
 
 
 def in_attribute(name: object, error: BadRecordError) -> BadRecordError:
+    """Return the error with the name of its attribute in front."""
     return BadRecordError(f"{quoted(name)}: {error}")
 
 
@@ -59,14 +58,14 @@ def item_from_plain(plain: Mapping[str, Any]) -> Item:
 
 
 def stands_for_missing(value: object) -> bool:
-    """pandas marks a frame's empty cell with NaN, `NaT` or `NA`. It need not be imported."""
+    """Return whether the value is NaN, `NaT` or `NA`, with which pandas marks an empty cell."""
     if isinstance(value, float | date) or _is_numpy(value, "generic"):
         return value != value
     return type(value).__name__ == "NAType"
 
 
 def from_plain(value: Any, depth: int = 1) -> Value:
-    """A Python value as its natural DynamoDB type. A list is always a list, never a set."""
+    """Convert a Python value to its natural DynamoDB type. A list never becomes a set."""
     kind = type(value)
     if kind is str:
         return {"S": value}
@@ -119,12 +118,12 @@ def _nested(members: Any, depth: int) -> Value:
 
 
 def _is_numpy(value: object, kind: str) -> bool:
-    """Whoever has such a value has imported numpy."""
+    """Test for a numpy type without importing numpy, which is loaded if such a value exists."""
     return isinstance(value, getattr(sys.modules.get("numpy"), kind, ()))
 
 
 def from_array(array: Any) -> Any:
-    """A numpy array as a list, or as its one value if it has no dimensions."""
+    """Convert a numpy array to a list, or to its one value if it has no dimensions."""
     # `tolist` would widen a 32-bit 0.1, and make whole numbers of nanosecond times.
     if array.dtype.kind not in "fMmV" or array.dtype == float:
         return array.tolist()
@@ -172,7 +171,7 @@ def item_to_plain(item: Item) -> dict[str, Any]:
 
 
 def to_plain(value: Value) -> Any:
-    """The value as `str`, `Decimal`, `bytes`, `bool`, `None`, `dict`, `list` or `set`."""
+    """Convert a value to `str`, `Decimal`, `bytes`, `bool`, `None`, `dict`, `list` or `set`."""
     ((tag, content),) = value.items()
     match tag:
         case "N":
@@ -191,7 +190,7 @@ def to_plain(value: Value) -> Any:
 
 
 def looks_typed(document: object) -> bool:
-    """Whether a JSON object has the shape of an item in DynamoDB JSON."""
+    """Return whether a JSON object has the shape of an item in DynamoDB JSON."""
     return (
         isinstance(document, dict)
         and bool(document)
@@ -200,7 +199,7 @@ def looks_typed(document: object) -> bool:
 
 
 def normalised(value: Value) -> Value:
-    """The value in one spelling, so that `==` compares numbers by value and sets without order."""
+    """Respell a value, so that `==` compares numbers by value and sets without order."""
     if "N" in value:
         return {"N": canonical(value["N"])}
     if "M" in value:
@@ -223,9 +222,7 @@ def normalised_item(item: Item) -> Item:
 
 
 def plain_json(value: Value) -> str:
-    """The value as ordinary JSON with exact numbers. Sets become lists, and binary stays base64
-    text.
-    """
+    """Write a value as plain JSON with exact numbers. Sets become lists, and binary base64 text."""
     ((tag, content),) = value.items()
     match tag:
         case "S" | "B":

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 @dataclass(frozen=True, kw_only=True)
 class Watermark:
-    """The end of what one run has read, and so the start of the next. It is stored."""
+    """The stored place where one run stopped reading, and so where the next starts."""
 
     # The last row's values in the incremental columns, or the last file's path, as Embulk has them.
     values: list[int | str]
@@ -19,22 +19,22 @@ class Watermark:
     once: bool = False
 
     def without_ties(self) -> "Watermark":
-        """From here, the rows at the place are read again, if they may be."""
+        """Return a watermark from which the rows at this place are read again, if that is safe."""
         return replace(self, ties=[]) if self.ties and not self.once else self
 
 
 class Start(Protocol):
-    """Tells a source that reads only what is new where that begins."""
+    """Tells an incremental source where the new data begins."""
 
     def start(self, source: Any) -> Watermark | None:
-        """Where the last run ended. `source` is a JSON value that says which data is read."""
+        """Return where the last run ended. `source` is a JSON value that names the data."""
 
 
 class Increment(Start, Protocol):
-    """What such a source has to do with its job."""
+    """What an incremental source and its job tell each other."""
 
-    # A source that knows this when it is opened sets it. Otherwise its last batch tells.
+    # Where this run stops reading. A source sets it on opening, or else its last batch gives it.
     end: Watermark | None
 
     def end_of_stopped_run(self) -> Watermark | None:
-        """The `end` that was set by the run that this one is to resume."""
+        """Return the `end` that was set by the stopped run that this one resumes."""

@@ -43,7 +43,7 @@ class _Token(NamedTuple):
 def parse_where(text: str) -> Condition:
     if len(text) > MAX_LENGTH:
         raise DynaferryError(f"--where is over {MAX_LENGTH:,} characters, which is the limit.")
-    return _Parser(text).whole()
+    return _Parser(text).parse()
 
 
 class _Parser:
@@ -56,8 +56,8 @@ class _Parser:
         ]
         self._at = 0
 
-    def whole(self) -> Condition:
-        condition = self._any(0)
+    def parse(self) -> Condition:
+        condition = self._or_chain(0)
         if self._next.kind != "end":
             raise self._error("AND, OR or the end is expected")
         return condition
@@ -67,7 +67,7 @@ class _Parser:
         return self._tokens[self._at]
 
     def _take(self, *choices: str) -> str | None:
-        """The next word or mark, in lower case, if it is one of these."""
+        """Consume the next word or mark if it is one of `choices`, and return it in lower case."""
         token = self._next
         if token.kind in ("word", "mark") and token.text.lower() in choices:
             self._at += 1
@@ -81,7 +81,7 @@ class _Parser:
         return taken
 
     def _take_call(self, *functions: str) -> str | None:
-        """A function's name and its bracket. Without a bracket, the name is an attribute's."""
+        """Consume a function's name and its bracket. Without a bracket, it names an attribute."""
         if self._next.kind == "end" or self._tokens[self._at + 1].text != "(":
             return None
         name = self._take(*functions)
@@ -89,25 +89,25 @@ class _Parser:
             self._expect("(")
         return name
 
-    def _any(self, depth: int) -> Condition:
-        parts = [self._all(depth)]
+    def _or_chain(self, depth: int) -> Condition:
+        parts = [self._and_chain(depth)]
         while self._take("or"):
-            parts.append(self._all(depth))
+            parts.append(self._and_chain(depth))
         return parts[0] if len(parts) == 1 else Logic("or", tuple(parts))
 
-    def _all(self, depth: int) -> Condition:
-        parts = [self._one(depth)]
+    def _and_chain(self, depth: int) -> Condition:
+        parts = [self._term(depth)]
         while self._take("and"):
-            parts.append(self._one(depth))
+            parts.append(self._term(depth))
         return parts[0] if len(parts) == 1 else Logic("and", tuple(parts))
 
-    def _one(self, depth: int) -> Condition:
+    def _term(self, depth: int) -> Condition:
         if depth > _MAX_DEPTH:
             raise self._error(f"it is nested deeper than {_MAX_DEPTH} levels")
         if self._take("not"):
-            return Logic("not", (self._one(depth + 1),))
+            return Logic("not", (self._term(depth + 1),))
         if self._take("("):
-            inner = self._any(depth + 1)
+            inner = self._or_chain(depth + 1)
             self._expect(")")
             return inner
         if function := self._take_call(*_FUNCTIONS):

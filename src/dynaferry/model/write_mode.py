@@ -10,7 +10,7 @@ from dynaferry.model.values import Item
 
 @dataclass(frozen=True, kw_only=True)
 class Mode:
-    """How items are written to a table: the write options, checked."""
+    """The checked write options, which say how items are written to a table."""
 
     # One of `--mode`, or "edit" for changes that are worked out from the target's own items.
     name: str = "replace"
@@ -23,6 +23,7 @@ class Mode:
 
     @property
     def unconditional(self) -> bool:
+        """Whether a write does not depend on the stored item, so that it can go in a batch."""
         return self.name in ("replace", "delete") and not self.newer_by and not self.update
 
     @property
@@ -37,6 +38,7 @@ class Mode:
             self.update.values(item)
 
     def check_newer_by(self, item: Item) -> None:
+        """Raise `BadRecordError` if the item has no value that `--newer-by` can compare."""
         if self.newer_by and not item.get(self.newer_by, {}).keys() & {"S", "N", "B"}:
             raise BadRecordError(
                 f"{quoted(self.newer_by)} must be text, a number or binary for --newer-by"

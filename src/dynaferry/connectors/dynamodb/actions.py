@@ -1,4 +1,4 @@
-"""The conditional write or update that a mode makes of one item."""
+"""The conditional request that a write mode makes of one item."""
 
 from collections.abc import Callable
 from typing import Any
@@ -59,7 +59,7 @@ def action_for(mode: Mode, write: Write, keys: KeySchema) -> Action:
         names, values = dict(mode.update.names), mode.update.values(item)
     elif mode.name == "merge":
         kind = "Update"
-        # Short placeholders, because the whole expression must fit in 4 KB.
+        # The placeholders are short, because the whole expression must fit in 4 KB.
         names = {
             f"#{number:x}": name for number, name in enumerate(n for n in item if n not in key)
         }

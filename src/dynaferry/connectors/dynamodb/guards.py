@@ -13,7 +13,7 @@ from dynaferry.model.values import Item
 
 # An expression holds 300 operators, and each attribute takes a comparison and an AND.
 MOST_GUARDED = 150
-_MOST_OPERATORS, _MOST_BYTES = 300, 4096
+_MAX_OPERATORS, _MAX_BYTES = 300, 4096
 # A comparison, a keyword or a function's name, but no placeholder that is spelt like one.
 _OPERATOR = re.compile(r"[<>=]+|(?<![#:\w])(?:(?:AND|OR|NOT|IN|BETWEEN)\b|\w+\s*\()", re.IGNORECASE)
 
@@ -26,11 +26,14 @@ class Guard:
     # Every attribute must be unchanged, and not only those that a change depends on.
     whole: bool = False
     filter: ServerFilter | None = None
-    # Check as many attributes of a wide item as fit, and do not refuse it.
+    # An item with too many attributes is not rejected, and as many as fit are checked.
     lenient: bool = False
 
     def action(self, change: Change) -> Action:
-        """Raises `BadRecordError` if the item has more attributes than a condition can name."""
+        """Return the conditional request for a change.
+
+        It raises `BadRecordError` if the item has more attributes than a condition can name.
+        """
         before, after, key_names = change.before, change.after, self.keys.names
         names, values = {"#_k": key_names[0]}, {}
         if before is None:
@@ -41,7 +44,7 @@ class Guard:
 
         changed = change.changed_names()
         guarded = self._guarded(change, changed)
-        # An update of so many would not fit either.
+        # An update expression could not name so many attributes either, so the item is put whole.
         puts = self.lenient and len(changed) >= MOST_GUARDED
         if puts:
             guarded, changed = guarded[len(changed) :] + changed, []
@@ -49,7 +52,7 @@ class Guard:
             raise BadRecordError(_too_wide(len(guarded)))
         conditions, absent, sets, removes = ["attribute_exists(#_k)"], [], [], []
         for number, name in enumerate(guarded[: MOST_GUARDED - 1]):
-            # Short, because each expression must fit in 4 KB.
+            # The placeholders are short, because each expression must fit in 4 KB.
             short = f"_{number:x}"
             names[f"#{short}"] = name
             if name in before:
@@ -90,7 +93,7 @@ class Guard:
         if puts:
             del request["Key"]
             return "Put", request | {"Item": after}
-        # Not a put, which would erase an attribute that was added since the read.
+        # A put would erase an attribute that was added since the read, so this is an update.
         clauses = {"SET": sets, "REMOVE": removes}
         request["UpdateExpression"] = " ".join(
             f"{clause} {','.join(parts)}" for clause, parts in clauses.items() if parts
@@ -98,14 +101,14 @@ class Guard:
         return "Update", request
 
     def holds(self, change: Change, item: Item | None) -> bool:
-        """Whether the item passes the change's condition, but for the filter."""
+        """Return whether the item passes the change's condition, leaving the filter aside."""
         if item is None or change.before is None:
             return item is change.before
         guarded = self._guarded(change, change.changed_names())
         return all(same_value(item.get(name), change.before.get(name)) for name in guarded)
 
     def _guarded(self, change: Change, changed: list[str]) -> list[str]:
-        """The changed names come first."""
+        """List the attributes that the condition must check, with the changed ones first."""
         others = set(change.depends_on)
         if self.whole:
             others.update(change.before or ())
@@ -114,7 +117,7 @@ class Guard:
 
 def _fits(condition: str) -> bool:
     operators = len(_OPERATOR.findall(condition))
-    return operators <= _MOST_OPERATORS and len(condition.encode()) <= _MOST_BYTES
+    return operators <= _MAX_OPERATORS and len(condition.encode()) <= _MAX_BYTES
 
 
 def _too_wide(count: int) -> str:

@@ -1,4 +1,4 @@
-"""About how many bytes a batch's records would take as text."""
+"""Estimating how many bytes a batch's records would take as text."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,5 +25,5 @@ def _size(records: Sequence[Any]) -> int:
     try:
         return len(msgspec.msgpack.encode(records, enc_hook=repr))
     except (ValueError, OverflowError, RecursionError):
-        # Some record is bad.
+        # A record cannot be encoded, so the batch is taken to be full.
         return BATCH_BYTES

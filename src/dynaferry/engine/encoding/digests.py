@@ -18,9 +18,9 @@ from dynaferry.model.templates import parse_selector
 from dynaferry.model.values import Item, Value, normalised_item
 from dynaferry.model.writes import Operation, WriteBatch
 
-# A digest is a hash of so many bytes, and then the size of what it takes to read the item again.
+# A digest is a hash of this many bytes, and then the size that reading the item again would take.
 HASH_BYTES = 16
-# Not a share of the keys: the rows that `Digests.trace` asks for.
+# The rows that `Digests.trace` asks for are stored under this number, as if they were a share.
 TRACED = -1
 
 # A target key, the item's digest or b"" for a delete, and what is kept to find the item again.
@@ -29,24 +29,23 @@ Row = tuple[bytes, bytes, bytes]
 _encode = msgspec.json.Encoder().encode
 _key_reader = cache(key_reader)
 
-# Two ends that are read side by side often give the very same bytes, which are then normalised
-# only once. For the hash of such bytes, this has the hash of their one spelling.
+# A source and a target that are read side by side often give identical bytes, which are then
+# normalised only once. This maps the hash of bytes that one side gave to their normalised hash.
 _unpaired: dict[bytes, bytes] = {}
-_MOST_UNPAIRED = 100_000
+_MAX_UNPAIRED = 100_000
 _decode_rows = msgspec.msgpack.Decoder(list[Row]).decode
 
 
 @dataclass(frozen=True, kw_only=True)
 class Digests:
-    """How writes are digested, and what is kept by which to find each item again."""
+    """How a comparison digests writes, and what it keeps in order to find each item again."""
 
     ignored: tuple[str, ...] = ()
     shares: int = 1
-    # With these, an item is found again in the source table.
+    # The source table's keys. If they are given, an item is found again by its source key.
     source_keys: KeySchema | None = None
     keep_items: bool = True
-    # Also list the source keys that this does not lead back to, and with no target key those of
-    # the rejected items.
+    # If this is given, the source keys that it cannot find from their target keys are listed too.
     trace: KeyMapping | None = None
 
     def add_to(self, writes: WriteBatch) -> None:
@@ -60,7 +59,7 @@ class Digests:
             source_keys = _keys_in(records, self.source_keys)
             kept = list(map(_encode, source_keys))
             if self.trace:
-                traced = _traced(writes.batch, writes, source_keys, self.trace)
+                traced = _untraceable_rows(writes.batch, writes, source_keys, self.trace)
         hashes = _hashes(writes.items, self.ignored)
         digests = [
             hashed + size.to_bytes(4) if operation is Operation.PUT else b""
@@ -70,7 +69,7 @@ class Digests:
         writes.digests = frames_by_share(rows, self.shares)
         if traced:
             writes.digests[TRACED] = frame_of(traced)
-        _lighten(writes)
+        _drop_items(writes)
 
 
 def _keys_in(items: list[bytes], keys: KeySchema) -> list[Key]:
@@ -87,14 +86,15 @@ def _hashes(items: list[bytes], ignored: tuple[str, ...]) -> list[bytes]:
         if hashed is None:
             hashed = _unpaired[seen] = xxh3_128_digest(one_spelling(item))
         hashes.append(hashed)
-    if len(_unpaired) > _MOST_UNPAIRED:
+    if len(_unpaired) > _MAX_UNPAIRED:
         _unpaired.clear()
     return hashes
 
 
-def _traced(
+def _untraceable_rows(
     batch: RawItems, writes: WriteBatch, source_keys: list[Key], mapping: KeyMapping
 ) -> list[Row]:
+    """List the source keys that no target key leads back to. Rejects get an empty target key."""
     rows = [
         (_encode(key), b"", _encode(source_key))
         for key, source_key in zip(writes.keys, source_keys, strict=True)
@@ -106,8 +106,8 @@ def _traced(
     return rows
 
 
-def _lighten(writes: WriteBatch) -> None:
-    """What is needed no more need not travel from a worker."""
+def _drop_items(writes: WriteBatch) -> None:
+    """Empty the items and the records, so that a worker does not send them back."""
     writes.items = [b""] * len(writes.items)
     if isinstance(writes.batch, RawItems) and not writes.rejected:
         writes.batch = replace(writes.batch, records=[b""] * len(writes.batch.records))
@@ -116,7 +116,10 @@ def _lighten(writes: WriteBatch) -> None:
 
 
 def frames_by_share(rows: list[Row], shares: int, level: int = 0) -> dict[int, bytes]:
-    """Each level divides the keys in another way, so that a share can be divided again."""
+    """Divide the rows into shares by their keys, and pack each share as a frame.
+
+    Each `level` divides the keys in another way, so that a share can be divided again.
+    """
     if shares == 1:
         return {0: frame_of(rows)}
     divided: list[list[Row]] = [[] for _ in range(shares)]
@@ -127,6 +130,7 @@ def frames_by_share(rows: list[Row], shares: int, level: int = 0) -> dict[int, b
 
 
 def only_rows_of(operation: Operation | None, frames: dict[int, bytes]) -> dict[int, bytes]:
+    """Keep only the puts in the frames, or for any other operation only the deletes."""
     puts = operation is Operation.PUT
     return {
         share: frame_of([row for row in _decode_rows(frame[4:]) if bool(row[1]) == puts])
@@ -135,13 +139,13 @@ def only_rows_of(operation: Operation | None, frames: dict[int, bytes]) -> dict[
 
 
 def frame_of(rows: list[Row]) -> bytes:
-    """Frames can be joined end to end."""
+    """Pack rows behind their length, so that frames can be written one after another."""
     content = msgspec.msgpack.encode(rows)
     return len(content).to_bytes(4) + content
 
 
 def frames_in(file: BinaryIO) -> Iterator[tuple[int, list[Row]]]:
-    """The size and the rows of each frame."""
+    """Yield the size and the rows of each frame in the file."""
     while size := int.from_bytes(file.read(4)):
         yield size, _decode_rows(file.read(size))
 
@@ -151,6 +155,7 @@ def size_in(digest: bytes) -> int:
 
 
 def comparable(item: Item, ignored: tuple[str, ...]) -> Item:
+    """Return the item in its normal spelling, without the ignored paths."""
     if ignored:
         item = compared_part(item, ignored_selector(ignored))
     return normalised_item(item)
@@ -165,7 +170,7 @@ def ignored_selector(ignored: tuple[str, ...]) -> Selector:
 
 
 def compared_part(item: Item, ignored: Selector) -> Item:
-    """A map that is there only to hold what is ignored is left out with it."""
+    """Return the item without the ignored paths, and without a map that held only those."""
     part = dict(item)
     for name, inner in ignored.items():
         if name in part and inner is not None:

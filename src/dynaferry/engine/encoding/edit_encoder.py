@@ -1,4 +1,4 @@
-"""From a batch of a table's own items to the changes that they need."""
+"""Turning a batch of a table's own items into the changes that an edit makes to them."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from dynaferry.model.keys import Key, KeySchema
 from dynaferry.model.writes import Operation, WriteBatch
 from dynaferry.state.journal import identity
 
-# A change holds its item decoded, which takes many times the room.
+# Pieces are small because a change holds its item decoded, which takes many times the memory.
 _PIECE_BYTES = 64 << 10
 
 _decode = msgspec.json.Decoder().decode
@@ -21,7 +21,11 @@ _decode = msgspec.json.Decoder().decode
 def edits_of(
     batch: RawItems, editor: Editor, keys: KeySchema, journalled: frozenset[bytes]
 ) -> WriteBatch:
-    """An item that is `journalled` may be edited already. Its write only collects that outcome."""
+    """Return the changes for the batch, or only for its start if they are marked `unfinished`.
+
+    An item in `journalled` may have been edited by an earlier run. Its write has no change, and
+    only collects that run's outcome.
+    """
     changes: dict[int, tuple[Key, Change | None]] = {}
     rejected: dict[int, str] = {}
     held = 0
@@ -45,7 +49,7 @@ def edits_of(
 def writes_of_changes(
     batch: RawItems, changes: dict[int, tuple[Key, Change | None]], rejected: dict[int, str]
 ) -> WriteBatch:
-    """Both dictionaries are by the index of the record."""
+    """Make a batch of writes from changes and rejects, each under its record's index."""
     return WriteBatch(
         batch=batch,
         operations=[

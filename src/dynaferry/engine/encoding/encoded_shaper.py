@@ -1,4 +1,4 @@
-"""Shaping items that are encoded. Only the values that the shaper looks into are decoded."""
+"""The fast path for shaping encoded items. It decodes only the values that options look into."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class EncodedShaper:
-    """Gives what `Shaper.items` gives, encoded. It fills no empty cell, and converts no TTL."""
+    """Gives what `Shaper.items` gives, but encoded. It fills no empty cell and converts no TTL."""
 
     def __init__(self, shaper: Shaper, tabular: bool, only_transforms: bool) -> None:
         self._shaper, self._tabular = shaper, tabular
@@ -38,7 +38,7 @@ class EncodedShaper:
         return isolated(transforms.results, transform, plain_item(item), _encoded)
 
     def _before_transform(self, record: bytes) -> bytes | None:
-        """`None` if the record is skipped."""
+        """Apply every option but the transform. Return `None` if the record is skipped."""
         cells: dict[str, Any] = raw_attributes(record)
         for name in self._inspected:
             if name in cells:
@@ -50,7 +50,10 @@ class EncodedShaper:
         return None if item is None else _encode(item)
 
     def may_be_invalid(self, items: list[bytes]) -> bool:
-        """From valid records. A name may be too long, or what is put inside a map too deep."""
+        """Return whether shaping may have made invalid items of valid records.
+
+        A new name may be too long, and a value that is moved into a map may be nested too deep.
+        """
         if max(map(len, items), default=0) > MAX_NAME_BYTES:
             return True
         return self._nests and any(i.count(b'"M"') + i.count(b'"L"') >= MAX_DEPTH for i in items)

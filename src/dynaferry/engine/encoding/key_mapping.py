@@ -1,4 +1,4 @@
-"""How a source table's keys become the target's, and whether the way leads back."""
+"""How a source table's keys become the target's, and how to find a source key again."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,11 +15,11 @@ from dynaferry.model.shaper import Shaper
 from dynaferry.model.templates import Template
 from dynaferry.model.values import Item
 
-_MOST_READINGS = 100
+_MAX_READINGS = 100
 
 
 def _key_templates(shaper: Shaper, target: KeySchema) -> list[Template]:
-    """Each key attribute of the target as a template over the source's attributes."""
+    """Express each key attribute of the target as a template over the source's attributes."""
     templates = []
     for name in target.names:
         columns = shaper.columns_behind(name)[:1]
@@ -28,7 +28,7 @@ def _key_templates(shaper: Shaper, target: KeySchema) -> list[Template]:
 
 
 def undetermined_keys(shaper: Shaper, source: KeySchema, target: KeySchema) -> list[str]:
-    """The source's key attributes that the target's key does not pin down."""
+    """List the source's key attributes whose values cannot be told from the target's key."""
     # In {a}{b} nothing shows where one value ends.
     separated = [
         template for template in _key_templates(shaper, target) if all(template.literals[1:-1])
@@ -39,7 +39,7 @@ def undetermined_keys(shaper: Shaper, source: KeySchema, target: KeySchema) -> l
 
 
 def passes_keys_through(shaper: Shaper, source: KeySchema, target: KeySchema) -> bool:
-    """Whether the target's key holds the source's key values as they are, if under other names."""
+    """Return whether the target's key holds the source's key values unchanged, under any names."""
     plain = {
         c
         for name in target.names
@@ -51,14 +51,16 @@ def passes_keys_through(shaper: Shaper, source: KeySchema, target: KeySchema) ->
 
 
 def keeps_keys(shaper: Shaper, source: KeySchema, target: KeySchema) -> bool:
+    """Return whether the target's key holds the source's key values unchanged, and nothing else."""
     return len(source.names) == len(target.names) and passes_keys_through(shaper, source, target)
 
 
 @dataclass(frozen=True)
 class KeyMapping:
-    """The way back from a target's key, by the options other than the transform.
+    """Works back from a target's key to the source keys that could have given it.
 
-    Most transforms leave the key alone. A source key that this gives may shape to another key.
+    It ignores the transform, since most transforms leave the key alone. So a source key that it
+    finds may still be shaped into another target key.
     """
 
     templates: tuple[Template, ...]
@@ -72,6 +74,7 @@ class KeyMapping:
         return list(dict.fromkeys(map(self.source.key, self.readings(key))))
 
     def leads_back(self, key: Key, source_key: Key) -> bool:
+        """Return whether `source_key` can be found again from the target's `key`."""
         return (self.keeps_keys and key == source_key) or source_key in self.source_keys(key)
 
     @cached_property
@@ -79,9 +82,9 @@ class KeyMapping:
         return self.templates == tuple(Template(("", ""), (name,)) for name in self.source.names)
 
     def readings(self, key: Key) -> list[Item]:
-        """Each way to read the key as the values of its columns, the source's key among them."""
+        """List each way to split the key into its columns' values that includes a source key."""
         types, items = self.source.types, []
-        for parts in islice(product(*map(_readings, self.templates, key)), _MOST_READINGS):
+        for parts in islice(product(*map(_readings, self.templates, key)), _MAX_READINGS):
             texts = {column: text for part in parts for column, text in part.items()}
             with suppress(BadRecordError):
                 item = {c: cast_to(types.get(c, "S"))({"S": text}) for c, text in texts.items()}
@@ -90,25 +93,28 @@ class KeyMapping:
         return items
 
     def could_make(self, key: Key) -> bool:
-        """Whether the templates can give this key at all."""
-        return all(map(_fits, self.templates, key)) and bool(self.readings(key))
+        """Return whether the templates can give this key at all."""
+        return all(map(_could_fill, self.templates, key)) and bool(self.readings(key))
 
 
-def _fits(template: Template, text: str) -> bool:
+def _could_fill(template: Template, text: str) -> bool:
     if not all(template.literals[1:-1]):
         return text.startswith(template.literals[0]) and text.endswith(template.literals[-1])
     return next(_fillings(template, text), None) is not None
 
 
 def _readings(template: Template, text: str) -> list[dict[str, str]]:
-    # If it cannot have filled this, the key's other part may still tell.
+    # A template that cannot be split gives an empty reading: the key's other part may be enough.
     if not all(template.literals[1:-1]):
         return [{}]
-    return list(islice(_fillings(template, text), _MOST_READINGS)) or [{}]
+    return list(islice(_fillings(template, text), _MAX_READINGS)) or [{}]
 
 
 def _fillings(template: Template, text: str) -> Iterator[dict[str, str]]:
-    """The values that would fill the template to this text. A value may hold the separator."""
+    """Yield each set of values that fills the template to this text.
+
+    There can be several, because a value may contain the separator.
+    """
     first, *literals = template.literals
 
     def from_column(number: int, start: int) -> Iterator[dict[str, str]]:
@@ -130,7 +136,7 @@ def _fillings(template: Template, text: str) -> Iterator[dict[str, str]]:
 
 
 def hides_source_keys(shaper: Shaper, source: KeySchema, target: KeySchema) -> bool:
-    """Whether a target key can come from a source key that `KeyMapping` does not give."""
+    """Return whether a target key can come from a source key that `KeyMapping` does not find."""
     numbers = [
         column
         for attribute in target.primary

@@ -1,4 +1,4 @@
-"""Reading the keys of encoded items, and nothing else of them."""
+"""Reading the keys of encoded items without decoding the rest of them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,11 @@ _SPELLINGS = {"N": canonical, "B": canonical_base64}
 
 
 def key_reader(keys: KeySchema | None) -> Callable[[list[bytes]], list[Key] | None]:
-    """The function gives `None` if any item needs a closer look."""
+    """Make a function that returns the keys of encoded items.
+
+    That function returns `None` if any item has a key or an index key that the table might refuse,
+    or lacks its key. The general path then says why.
+    """
     if keys is None:
         return lambda items: [()] * len(items)
 

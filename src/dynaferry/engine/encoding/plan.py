@@ -1,4 +1,4 @@
-"""The plan of a job: how any process turns its batches into changes."""
+"""The plan of a job, by which any process turns its batches into writes."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -44,7 +44,7 @@ class Plan:
     keys: KeySchema | None = None
     mode: Mode = field(default_factory=Mode)
     ordered: bool = True
-    # False only where it is certain that no key can come twice.
+    # This is false only if it is certain that no key can come twice.
     count_repeats: bool = False
     allow_collisions: bool = False
     # A record that gives several items is rejected.
@@ -54,9 +54,9 @@ class Plan:
     unseen_drops: tuple[str, ...] = ()
     guards: Guards = Guards()
     rejects_text_ttl: bool = False
-    # Text that the source's item already has there is no reason to reject it.
+    # A TTL that is already text in the source's item is copied, and not rejected.
     keeps_own_ttl: bool = False
-    # Set if the records are the target's own items, with the filter that chose them.
+    # These are set if the records are the target's own items. The filter is what chose them.
     edit: Edit | None = None
     filter: ServerFilter | None = None
     # The digests of the keys whose edit an earlier run has dealt with.
@@ -68,11 +68,11 @@ class Plan:
         return touched_by(self.shape, self.mode, self.one_to_one)
 
     def unmatched(self, dropped: Collection[str]) -> list[str]:
-        """The paths that should have matched, given those that did."""
+        """List the paths that no record has matched, given those that some record has."""
         return [path for path in self.unseen_drops if path not in dropped]
 
     def collides(self, repeated_keys: int) -> bool:
-        """Whether so many repeats mean that chance decided between items."""
+        """Return whether repeated keys mean that chance decided which item was kept."""
         return (
             repeated_keys > 0
             and not self.ordered
@@ -89,7 +89,10 @@ def make_plan(
     target: str,
     reporter: Reporter,
 ) -> Plan:
-    """Check the source's evidence against the shape and the target, whose `keys` these are."""
+    """Check what is known of the source against the options and the target, and make the plan.
+
+    `keys` are the target's, or `None` if it is not a table.
+    """
     if keys:
         shape = with_key_spelling(info, shape, keys.names, reporter)
     shape = with_date_orders(info, shape)
@@ -131,7 +134,7 @@ def make_plan(
 
 
 def check_live_table(info: SourceInfo, reporter: Reporter, shape: Shape) -> None:
-    """Check the names in the shape of a migration. Some that no item has may come later."""
+    """Check the names in a migration's options. A name that no item has yet may come later."""
     info, shaper = (
         replace(info, fully_sampled=False, surveyed=info.fully_known),
         Shaper(shape, None),
@@ -141,6 +144,7 @@ def check_live_table(info: SourceInfo, reporter: Reporter, shape: Shape) -> None
 
 
 def refuse_part_of_a_map(info: SourceInfo, shaper: Shaper) -> None:
+    """Refuse a merge that would replace a stored map with only a part of it."""
     shape = shaper.shape
     given, written = shaper.attributes_from(source_names(info)), _attributes(info, shaper)
     if info.cut_maps:
@@ -168,7 +172,7 @@ def refuse_part_of_a_map(info: SourceInfo, shaper: Shaper) -> None:
 
 
 def _attributes(info: SourceInfo, shaper: Shaper) -> list[str]:
-    """Those of the first items, once they are shaped."""
+    """List the attributes that the first records have once they are shaped."""
     if shaper.transform:
         return list({name: None for item in shaped_sample(info, shaper) for name in item})
     names = source_names(info)

@@ -1,4 +1,4 @@
-"""Finding the key of a record that gave no write."""
+"""Finding the target key of a rejected record."""
 
 import csv
 from dataclasses import replace
@@ -19,7 +19,7 @@ from dynaferry.model.values import item_from_plain
 class KeyFinder:
     """Shapes only the cells that make up the key, so that a fault in another does not hide it.
 
-    A wrong guess is harmless: the mended record then has another key, about which nothing is known.
+    A wrong guess is harmless: the fixed record then has another key, about which nothing is known.
     """
 
     def __init__(self, shape: Shape, keys: KeySchema) -> None:
@@ -31,7 +31,7 @@ class KeyFinder:
         }
 
     def key_of(self, record: Any, columns: tuple[str, ...] | None) -> Key | None:
-        """`columns` are those of the record's batch."""
+        """Return the record's key, or `None` if it cannot be read. `columns` are its batch's."""
         if self._shaper.transform:
             return None
         try:

@@ -1,8 +1,8 @@
-"""The fast way from text rows to encoded items: whole columns at a time, into one template.
+"""The fast path from rows of text to encoded items, which fills a template column by column.
 
-The template is made by running the ordinary shaper on a row of markers, so both ways give the same
-items. A second row shows what an empty cell gives. A row that needs any judgement, such as one
-with an unusual number, is left to the ordinary way.
+The template is made by running the shaper on a row of markers, so both paths give the same items. A
+second row shows what an empty cell gives. A row that needs a decision, such as one with an exponent
+in a number, is left to the general path.
 """
 
 import re
@@ -26,7 +26,7 @@ _MARKER = re.compile(_MARK + r"([0-9]{6})1")
 _KEY_NUMBER = re.compile(r"[1-9][0-9]*")
 _encode_lines = msgspec.json.Encoder().encode_lines
 
-# The same text in every row, or one for each.
+# A part of the output: one text for all rows, or a text for each row.
 _Part = str | Sequence[str]
 
 
@@ -44,6 +44,7 @@ class _Text:
 
 
 def _joined(parts: list[_Part], count: int) -> Iterable[str]:
+    """Join the parts into one text for each of `count` rows."""
     columns: list[Iterable[str]] = []
     for is_fixed, run in groupby(parts, lambda part: isinstance(part, str)):
         some: list[Any] = list(run)
@@ -57,7 +58,7 @@ class RowTemplate:
     def __init__(
         self, item: Item, keys: KeySchema | None, numeric: set[int], if_empty: dict[int, str]
     ) -> None:
-        """`if_empty` has a member for each column whose cell may be empty."""
+        """`if_empty` has the JSON that an empty cell gives, for each column that may be empty."""
         self._members = list(map(_Text, _members(item).values()))
         self._holes = {hole for member in self._members for hole in member.holes}
         self._if_empty = if_empty
@@ -74,7 +75,10 @@ class RowTemplate:
 
     @classmethod
     def compile(cls, shaper: Shaper, columns: tuple[str, ...]) -> Self | None:
-        """`None` if the shape does more than place text and plain numbers."""
+        """Make the template, or return `None` if a value needs more than to be put in its place.
+
+        The caller must have checked that the options touch only layout, types and empty cells.
+        """
         shape, keys = shaper.shape, shaper.keys
         kinds = {kind.upper() for kind in shape.types.values()}
         kinds.update(keys.types.values() if keys else ())
@@ -89,7 +93,7 @@ class RowTemplate:
         numbers = re.findall(r'\{"N":"([^"]*)"\}', msgspec.json.encode(item).decode())
         if not item or _builds_a_number(shaper) or (numbers and shape.decimal_comma):
             return None
-        # One that `--set` gives outright is the same in every row.
+        # A constant number from `--set` is the same in every row, so it needs no check.
         numbers = [number for number in numbers if _MARK in number or canonical(number) != number]
         if not all(map(_MARKER.fullmatch, numbers)):
             return None
@@ -109,20 +113,20 @@ class RowTemplate:
         return cls(item, keys, numeric, _if_empty(shaper, columns, item))
 
     def fill(self, columns: Sequence[Sequence[str]]) -> tuple[list[bytes], list[Key], set[int]]:
-        """The items and keys of the rows, and the indexes of the rows that need the shaper."""
+        """Return the items, the keys, and the positions of the rows that need the general path."""
         count = len(columns[0])
-        odd: set[int] = set()
+        left_over: set[int] = set()
         escaped = {}
         for index in {*self._holes, *self._numeric}:
-            odd.update(self._odd_cells(index, columns[index]))
-            # A row whose number would need escapes is odd already.
+            left_over.update(self._left_over_cells(index, columns[index]))
+            # A row whose number would need escapes is left to the general path already.
             escaped[index] = columns[index] if index in self._numeric else _escaped(columns[index])
         members = chain.from_iterable(self._parts(one, escaped) for one in self._members)
         items = list(map(str.encode, _joined([*members, "}"], count)))
         texts = self._key_parts + self._index_parts
         parts = [list(_joined(text.parts(columns), count)) for text in texts]
         if max(map(len, items)) > SURELY_SHORT:
-            odd.update(
+            left_over.update(
                 _longer(items, MAX_ITEM_BYTES), *(_longer(part, SURELY_SHORT) for part in parts)
             )
         keys: list[Key] = (
@@ -130,9 +134,9 @@ class RowTemplate:
             if self._key_parts
             else [()] * count
         )
-        return items, keys, odd
+        return items, keys, left_over
 
-    def _odd_cells(self, index: int, cells: Sequence[str]) -> Iterable[int]:
+    def _left_over_cells(self, index: int, cells: Sequence[str]) -> Iterable[int]:
         needed, pattern = index not in self._if_empty, self._numeric.get(index)
         if pattern:
             given = cells if needed else filter(None, cells)
@@ -157,6 +161,7 @@ class RowTemplate:
 
 
 def _marked_item(shaper: Shaper, columns: tuple[str, ...], empty: Container[int]) -> Item:
+    """Shape a row that has a marker in each cell, except in the columns that are `empty`."""
     row = ["" if at in empty else f"{_MARK}{at:06}1" for at in range(len(columns))]
     (item,) = shaper.items(row_cells(columns, row), True)
     checked(item, shaper.keys)
@@ -164,13 +169,13 @@ def _marked_item(shaper: Shaper, columns: tuple[str, ...], empty: Container[int]
 
 
 def _members(item: Item) -> dict[str, str]:
-    """Each attribute as JSON, with the mark that comes before it."""
+    """Return each attribute as JSON, with the brace or comma that comes before it."""
     texts = {name: msgspec.json.encode({name: item[name]}).decode() for name in item}
     return {name: ("," if at else "{") + texts[name][1:-1] for at, name in enumerate(texts)}
 
 
 def _if_empty(shaper: Shaper, columns: tuple[str, ...], item: Item) -> dict[int, str]:
-    """For each column that makes an attribute by itself, what an empty cell makes of that."""
+    """Find the JSON that an empty cell gives, for each column that makes an attribute by itself."""
     needed = {column for template in shaper.sets.values() for column in template.columns}
     full, optional = _members(item), {}
     for name in list(full)[1:]:
@@ -187,13 +192,17 @@ def _if_empty(shaper: Shaper, columns: tuple[str, ...], item: Item) -> dict[int,
 
 
 def _builds_a_number(shaper: Shaper) -> bool:
-    """In `0{n}` the marker's number comes out as the marker, and a cell's may be no number."""
+    """Return whether `--set` joins a cell with other text to make a number.
+
+    The markers cannot show that: `0{n}` gives just the marker, but for a cell it may give no
+    number.
+    """
     templates = [shaper.sets[path] for path in shaper.numeric_sets()]
     return any(t.columns and t.literals != ("", "") for t in templates)
 
 
 def _escaped(cells: Sequence[str]) -> Sequence[str]:
-    """The cells as they stand between JSON's quotes."""
+    """Return the cells as they are written between JSON's quotes."""
     joined = "".join(cells)
     if len(msgspec.json.encode(joined)) == len(joined.encode()) + 2:
         return cells

@@ -11,7 +11,7 @@ from dynaferry.model.writes import WriteBatch
 
 
 class TtlUnitCheck:
-    """Decodes only the items that have a long number, or one with an exponent, under that name."""
+    """Checks encoded items. It decodes only those whose TTL is long or has an exponent."""
 
     def __init__(self, name: str, column: str) -> None:
         self._name, self._column = name, column
@@ -21,6 +21,7 @@ class TtlUnitCheck:
         ).search
 
     def with_rejects(self, writes: WriteBatch) -> WriteBatch:
+        """Return the writes, with each record whose TTL is in a finer unit turned into a reject."""
         if not any(map(self._suspect, writes.items)):
             return writes
         rejected = {}

@@ -1,4 +1,4 @@
-"""A column's cells as values, and columns of values as rows. It needs no pyarrow."""
+"""Converting a column's cells to values, and columns of values to rows. It needs no pyarrow."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from dynaferry.base.errors import BadRecordError, quoted
-from dynaferry.formats.arrow.casts import Casts
+from dynaferry.formats.arrow.changed_types import Casts
 from dynaferry.formats.arrow.columns import OVERFLOW
 from dynaferry.formats.arrow.legend import Legend, Row
 from dynaferry.formats.arrow.overflow import overflow_of, stands_for
@@ -26,13 +26,14 @@ _INFINITE = {
 }
 
 Values = list[Value | None]
-# Bytes are as in `EncodedCells`.
+# A record that is bytes is a valid encoded item, as in `EncodedCells`.
 Record = bytes | Cells | Unreadable
 
 
 class BadValue(dict[str, Any]):
-    """Stands in for a value that DynamoDB cannot hold. It is no valid value, so that its reject
-    does not load until it is mended.
+    """Stands in for a value that DynamoDB cannot hold.
+
+    It is not a valid value itself, so its reject does not load until someone has fixed it.
     """
 
     def __init__(self, text: str, reason: str) -> None:
@@ -41,7 +42,7 @@ class BadValue(dict[str, Any]):
 
 
 class CellConverter:
-    """Converts the cells of one batch. `null` is that of `--null`. In a frame, NaN is missing."""
+    """Converts the cells of one batch. `null` is the text of `--null`. A frame's NaN is empty."""
 
     def __init__(self, null: str | None, in_frame: bool) -> None:
         self.null = null
@@ -57,7 +58,7 @@ class CellConverter:
             try:
                 values.append(None if cell is None else convert(cell))
             except (BadRecordError, OverflowError, ValueError):
-                values.append(self._unfit(cell, null))
+                values.append(self._unstorable(cell, null))
         return values if null is None else without_null(values, null)
 
     def from_floats(self, values: Values) -> Values:
@@ -70,7 +71,7 @@ class CellConverter:
     def rows(
         self, columns: Mapping[str, Values], count: int, legend: Legend | None = None
     ) -> list[Cells | Unreadable]:
-        """`legend` is for the rows that have none of their own."""
+        """Turn columns of values into rows. `legend` is for rows that have none of their own."""
         cells = zip(*columns.values(), strict=True) if columns else [()] * count
         rows = [dict(zip(columns, row, strict=False)) for row in cells]
         if legend or OVERFLOW in columns:
@@ -78,6 +79,7 @@ class CellConverter:
         return [judged(row, "typed-row") for row in rows] if self.found_bad else list(rows)
 
     def _restored(self, cells: Row, fallback: Legend | None) -> Row:
+        """Give a row its attributes' names, types and exact values from its overflow cell."""
         cell = cells.pop(OVERFLOW, None)
         text = next(iter(cell.values())) if cell and cell != NULL else None
         advice = "to load the other cells as they are, drop that column"
@@ -107,7 +109,7 @@ class CellConverter:
                 )
         return row
 
-    def _unfit(self, cell: Any, null: str | None) -> Value | None:
+    def _unstorable(self, cell: Any, null: str | None) -> Value | None:
         if isinstance(cell, bytes):
             return self.bad(cell.decode(errors="backslashreplace"), "is not UTF-8 text")
         if isinstance(cell, int):
@@ -134,7 +136,7 @@ def _holder_of(exact: Value, row: Row) -> str | None:
 def encoded_batch(
     records: Sequence[Any], columns: tuple[str, ...] | None, has_legends: bool = False
 ) -> Items:
-    """Rows that have legends name their own attributes, which may not be the `columns`."""
+    """Make a batch. Rows with legends name their own attributes, which may not be the `columns`."""
     plain = [name for name in columns or () if name != OVERFLOW]
     if has_legends and records:
         names = (record if isinstance(record, dict) else plain for record in records)
@@ -145,7 +147,7 @@ def encoded_batch(
 
 
 def without_null(values: Values, null: str) -> Values:
-    """With `None` for each value that `--null` names, and NULL for those inside lists and maps."""
+    """Replace each value that `--null` names with `None`, or with NULL inside a list or a map."""
     empty = [{"S": null}]
     with suppress(BadRecordError):
         empty.append({"N": canonical(null)})
@@ -162,6 +164,7 @@ def without_null(values: Values, null: str) -> Values:
 
 
 def judged(row: Cells, form: str) -> Cells | Unreadable:
+    """Return the row, or a reject if it holds a `BadValue`."""
     for name, value in row.items():
         if bad := first_bad(value):
             return Unreadable(f"{quoted(name)}: {bad.reason}", form, row)
@@ -176,7 +179,7 @@ def first_bad(value: Value | None) -> BadValue | None:
 
 
 def are_names(names: Sequence[str]) -> bool:
-    """Whether one item can have all of these attributes."""
+    """Return whether one item can have all of these attributes."""
     try:
         check_values(dict.fromkeys(names, NULL))
     except BadRecordError:

@@ -14,8 +14,8 @@ from dynaferry.formats.arrow.observed import SCALE, Observed, ObservedItems
 from dynaferry.formats.writing import in_column_order
 from dynaferry.model.numbers import MAX_DIGITS
 
-_MOST_COLUMNS, _MOST_NODES = 1000, 5000
-# Every field of a struct costs every row. Past so many, only a common attribute gets one.
+_MAX_COLUMNS, _MAX_NODES = 1000, 5000
+# Every field of a struct costs every row. Beyond this many, only a common attribute gets one.
 _FREE_NODES, _RARE = 1000, 1 / 100
 _INT64_DIGITS = 18
 _SCALARS = ("S", "N", "B", "BOOL")
@@ -37,15 +37,15 @@ class Choice:
     sql_names: bool = False
     # Names that no column may have, as those of Hive folders.
     reserved: Sequence[str] = ()
-    # Attributes that those folders stand for.
+    # The attributes that those folders stand for.
     elsewhere: Sequence[str] = ()
     # Whether every value is sure to be held exactly, so that no row needs the overflow.
     exact: bool = True
     # The paths of the columns that another file may well type otherwise, by the reason.
-    unusual: dict[str, list[str]] = field(default_factory=dict)
-    # The paths of those that are new, or of another type, beside the earlier columns.
+    unstable: dict[str, list[str]] = field(default_factory=dict)
+    # The paths of the columns that the earlier file lacks, or has with another type.
     differing: list[str] = field(default_factory=list)
-    _room: int = _MOST_NODES
+    _room: int = _MAX_NODES
 
     def columns(
         self,
@@ -53,16 +53,16 @@ class Choice:
         leading: Sequence[str],
         earlier: Sequence[Column] | None = None,
     ) -> list[Column]:
-        """`earlier` are those of another file, which are kept wherever they can hold the values."""
+        """Choose the columns, keeping another file's `earlier` ones where the values fit."""
         attributes, before = observed.attributes, {c.attribute: c for c in earlier or ()}
         ranked = sorted(attributes, key=lambda n: (-attributes[n].count, n not in before))
         gone = (name for name in before if name not in attributes and name not in self.elsewhere)
-        common = {*[*ranked, *gone][:_MOST_COLUMNS]}
-        self.exact = len(attributes) <= _MOST_COLUMNS and not observed.has_others
+        common = {*[*ranked, *gone][:_MAX_COLUMNS]}
+        self.exact = len(attributes) <= _MAX_COLUMNS and not observed.has_others
         self.differing += [column.name for name, column in before.items() if name not in common]
         flat = _rare_and_nested(observed, ranked)
         chosen = {
-            name: _unfollowed(attributes[name]) if name in flat else attributes[name]
+            name: _without_nesting(attributes[name]) if name in flat else attributes[name]
             for name in dict.fromkeys([*leading, *attributes])
             if name in common and name in attributes
         }
@@ -74,7 +74,7 @@ class Choice:
         return [by_attribute[name] for name in in_column_order(by_attribute, leading)]
 
     def notes(self) -> Iterator[str]:
-        for cause, paths in self.unusual.items():
+        for cause, paths in self.unstable.items():
             yield f"These columns {cause}, so other files may type them otherwise: {listed(paths)}."
 
     def _fields(
@@ -117,7 +117,7 @@ class Choice:
         self._room -= 1
         kinds = [tag for tag, _ in observed.tags.most_common() if tag != "NULL"]
         known = earlier if earlier and not earlier.untyped else None
-        column = (known and self._as_earlier(observed, kinds, known, path)) or self._fresh(
+        column = (known and self._as_earlier(observed, kinds, known, path)) or self._new_column(
             observed, kinds, path
         )
         if earlier and _type_of(column) != _type_of(earlier):
@@ -152,12 +152,14 @@ class Choice:
             return None
         return Column("", "", earlier.kind, earlier.scale, earlier.stored_as)
 
-    def _fresh(self, observed: Observed, kinds: list[str], path: str) -> Column:
+    def _new_column(self, observed: Observed, kinds: list[str], path: str) -> Column:
         if not kinds:
             return Column("", "", "S", untyped=True)
         kind = kinds[0]
         if len(kinds) > 1 and kind in _SCALARS:
-            self.unusual.setdefault("are text, as their values have several types", []).append(path)
+            self.unstable.setdefault("are text, as their values have several types", []).append(
+                path
+            )
             return _text(kind)
         if len(kinds) > 1 or kind in ("M", "L"):
             nested = self._nested(observed, kind, None, path) if len(kinds) == 1 else None
@@ -172,7 +174,7 @@ class Choice:
             column = Column("", "", kind, stored_as="double")
         if column.scale != SCALE and not self.compact:
             cause = f"have numbers too large or too small for decimal({MAX_DIGITS},{SCALE})"
-            self.unusual.setdefault(cause, []).append(path)
+            self.unstable.setdefault(cause, []).append(path)
         return column
 
     def _nested(
@@ -196,12 +198,13 @@ class Choice:
 
 
 def _rare_and_nested(observed: ObservedItems, ranked: list[str]) -> set[str]:
+    """Find the attributes that are too rare to be worth the struct fields that they would need."""
     totals = accumulate(observed.attributes[name].nodes() for name in ranked)
     past = (name for name, total in zip(ranked, totals, strict=True) if total > _FREE_NODES)
     return {name for name in past if observed.attributes[name].count < _RARE * observed.count}
 
 
-def _unfollowed(observed: Observed) -> Observed:
+def _without_nesting(observed: Observed) -> Observed:
     flat = copy(observed)
     flat.stop_following()
     return flat
@@ -212,7 +215,10 @@ def _text(commonest: str) -> Column:
 
 
 def _fits(observed: Observed, scale: int | None) -> bool:
-    """A number may be rounded to `SCALE` digits, but not to nothing. `None` is a 64-bit integer."""
+    """Return whether a decimal of this scale holds the numbers. `None` means a 64-bit integer.
+
+    A number may be rounded to `SCALE` digits, but not to zero.
+    """
     if scale is None:
         return not observed.scale and observed.whole <= _INT64_DIGITS
     rounds = observed.scale > scale
@@ -222,6 +228,7 @@ def _fits(observed: Observed, scale: int | None) -> bool:
 
 
 def _is_keyed_by_data(observed: Observed) -> bool:
+    """Return whether a map's names look like data, such as ids, and not like fields."""
     fields = observed.fields
     if 2 * sum(bool(_LIKE_DATA.fullmatch(name)) for name in fields) > len(fields):
         return True
@@ -230,14 +237,17 @@ def _is_keyed_by_data(observed: Observed) -> bool:
 
 
 def _type_of(column: Column) -> tuple[object, ...]:
-    """As a query sees it, but for what is inside it."""
+    """Return the column's type as a query sees it, without the types nested in it."""
     if column.kind in ("S", "JSON") or column.stored_as == "text":
         return ("text",)
     return column.kind, column.scale, column.stored_as
 
 
 def unique_name(wanted: str, taken: set[str]) -> str:
-    """Adds it to `taken`, in lower case: Athena and DuckDB do not tell names apart by case."""
+    """Return a name that is not in `taken`, and add it there.
+
+    Names are compared in lower case, since Athena and DuckDB do not tell them apart by case.
+    """
     unique, number = wanted, 1
     while unique.lower() in taken:
         number += 1

@@ -1,4 +1,4 @@
-"""How an attribute is held in a column, and the slow way between one value and its cell."""
+"""How an attribute is held in a column, and the general path between a value and its cell."""
 
 import json
 from decimal import Context, Decimal
@@ -31,9 +31,9 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     scale: int | None = None
     # "text" is for values of several types, of which only those of `kind` are exact.
     stored_as: Literal["double", "text"] | None = None
-    # A null cell stands for NULL, and not for an attribute that is absent. So it is in any list.
+    # A null cell stands for NULL, and not for an absent attribute. This is always so in a list.
     null_is_value: bool = False
-    # No value has shown its type, so it is text only for want of another.
+    # No value has shown its type, so it is text by default.
     untyped: bool = False
     # A cell may hold only the nearest value, with the exact one in the overflow.
     inexact: bool = False
@@ -44,9 +44,9 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     element: "Column | None" = None
 
     def cell(self, value: Value | None) -> tuple[Any, bool]:
-        """The nearest that this column can hold, and whether `value()` makes the same of it again.
+        """Return the nearest cell that this column can hold, and whether it is exact.
 
-        Numbers are text, for Arrow to convert.
+        It is exact if `value()` gives the same value back. Numbers are text, for Arrow to convert.
         """
         if value is None:
             return None, not self.null_is_value
@@ -76,7 +76,7 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
         return content, True
 
     def value(self, cell: Any) -> Value | None:
-        """From a cell as Arrow's `to_pylist` gives it. `None` if the attribute is absent."""
+        """Convert a cell as Arrow's `to_pylist` gives it. Return `None` for an absent attribute."""
         if cell is None:
             return _NULL if self.null_is_value else None
         if self.kind == "JSON":
@@ -99,7 +99,7 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def in_name_order(value: Value) -> Value:
-    """So that equal values are equal as JSON text, whichever way they were parsed."""
+    """Sort the value's maps by name, so that equal values give equal JSON on either path."""
     if "M" in value:
         return {"M": {name: in_name_order(value["M"][name]) for name in sorted(value["M"])}}
     return {"L": list(map(in_name_order, value["L"]))} if "L" in value else value

@@ -1,4 +1,4 @@
-"""The columns of other tools' Parquet and Arrow as DynamoDB JSON, as `Converter` has them."""
+"""The fast path from other tools' columns to DynamoDB JSON. It gives what `Converter` gives."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -8,8 +8,8 @@ from dynaferry.base.errors import BadRecordError
 from dynaferry.base.extras import needs_extra
 from dynaferry.formats.arrow import texts
 from dynaferry.formats.arrow.cells import first_bad
-from dynaferry.formats.arrow.texts import NULL_TEXT, UNFIT, Pieces
-from dynaferry.formats.arrow.values import Converter, period_frequency, unpacked
+from dynaferry.formats.arrow.foreign_values import Converter, period_frequency, unpacked
+from dynaferry.formats.arrow.texts import LEFT_OVER, NULL_TEXT, Pieces
 from dynaferry.model.numbers import canonical
 from dynaferry.model.times import NANOS_IN
 
@@ -24,7 +24,7 @@ _OFFSETS = {None: b"", "UTC": b"+00:00", "Etc/UTC": b"+00:00", "+00:00": b"+00:0
 
 
 class ForeignJson:
-    """Encodes one batch. It is made and called as a `Converter` is."""
+    """Encodes the columns of one batch. It takes the same arguments as a `Converter`."""
 
     def __init__(self, leaves: Iterable[str | None], null: str | None, in_frame: bool) -> None:
         self._leaves = iter(leaves)
@@ -33,7 +33,7 @@ class ForeignJson:
         self._null_number = None
         with suppress(BadRecordError):
             self._null_number = None if null is None else canonical(null).encode()
-        self.found_unfit = False
+        self.has_left_over = False
 
     def column(self, field: Any, array: Any, wrapped: Any) -> Pieces:
         array, wrapped = unpacked(array), unpacked(wrapped)
@@ -48,10 +48,10 @@ class ForeignJson:
             ]
             return texts.where_valid(array, [b'{"M":', *texts.object_of(fields, len(array)), b"}"])
         if pa.types.is_nested(kind):
-            return [self._slowly(self._leaves, field, array, wrapped)]
+            return [self._general_path(self._leaves, field, array, wrapped)]
         leaf = next(self._leaves, None)
         pieces = None if leaf or period_frequency(field) else self._leaf(field, array)
-        return pieces or [self._slowly([leaf], field, array, wrapped)]
+        return pieces or [self._general_path([leaf], field, array, wrapped)]
 
     def _leaf(self, field: Any, array: Any) -> Pieces | None:
         kind = array.type
@@ -72,31 +72,36 @@ class ForeignJson:
 
     def _fractions(self, field: Any, array: Any) -> Pieces:
         spelled = texts.spelled(array)
-        unusual = texts.unusual_numbers(spelled)
+        non_plain = texts.non_plain_numbers(spelled)
         if self._null_number:
             null = texts.scalar(self._null_number).cast(pa.float64())
-            unusual = pc.or_(unusual, pc.equal(spelled.cast(pa.float64()), null))
+            non_plain = pc.or_(non_plain, pc.equal(spelled.cast(pa.float64()), null))
         pieces = texts.numbers(spelled)
         if pa.types.is_float64(array.type):
             # Python spells a whole float as 1.0, which shows if it becomes text.
             has_point = pc.match_substring(spelled, ".")
             pieces.insert(2, pc.if_else(has_point, texts.scalar(b""), texts.scalar(b".0")))
-        if not unusual.true_count:
+        if not non_plain.true_count:
             return pieces
-        others = array.filter(unusual)
-        return texts.patched(pieces, unusual, self._slowly([], field, others, others))
+        others = array.filter(non_plain)
+        return texts.patched(pieces, non_plain, self._general_path([], field, others, others))
 
-    def _slowly(self, leaves: Iterable[str | None], field: Any, array: Any, wrapped: Any) -> Any:
+    def _general_path(
+        self, leaves: Iterable[str | None], field: Any, array: Any, wrapped: Any
+    ) -> Any:
         converter = Converter(leaves, self._null, self._in_frame)
         values = converter.column(field, array, wrapped)
         if not converter.found_bad:
             return texts.of_values(values)
-        self.found_unfit = True
-        return texts.of_values(UNFIT if first_bad(value) else value for value in values)
+        self.has_left_over = True
+        return texts.of_values(LEFT_OVER if first_bad(value) else value for value in values)
 
 
 def _iso_8601(array: Any) -> Any:
-    """`None` unless these are dates, or timestamps in no zone or UTC, all within the calendar."""
+    """Write dates, or timestamps in UTC or no zone, as ISO 8601.
+
+    Return `None` for any other column, and for one with a value outside the calendar.
+    """
     kind = array.type
     if pa.types.is_date32(kind):
         return texts.spelled(array) if _in_calendar(array.view(pa.int32()), _DAY) else None

@@ -1,4 +1,4 @@
-"""From items that have been observed to record batches."""
+"""Turning items that have been observed into record batches."""
 
 import threading
 from collections import defaultdict
@@ -29,7 +29,7 @@ with needs_extra("parquet", "Arrow or Parquet"):
 def record_batches(
     blocks: Iterable[Block], observed: ObservedItems, layout: Layout, overflow: bool = True
 ) -> Iterator[Any]:
-    """The blocks' items must be among those that were `observed`."""
+    """Yield a record batch for each block, whose items must be among those that were `observed`."""
     schema, parser = layout.schema(overflow), Parser(observed)
     held = {column.attribute for column in layout.columns}
     start = cell_start(layout.legend())
@@ -44,7 +44,7 @@ def record_batches(
 
 
 class _Rows:
-    """Some items on their way into columns. Python sees only the values that do not fit."""
+    """Some items on their way into columns. Python sees only what needs the general path."""
 
     def __init__(self, parsed: Parsed) -> None:
         batch, self._count = parsed.batch, parsed.rows
@@ -59,8 +59,8 @@ class _Rows:
 
     def array(self, column: Column, kind: Any) -> Any:
         name = column.attribute
-        array, misfits = convert(self._raw.get(name), column, kind, self._count)
-        values = self._unparsed.get(name) if misfits is None else self._values(name, misfits)
+        array, left_over = convert(self._raw.get(name), column, kind, self._count)
+        values = self._unparsed.get(name) if left_over is None else self._values(name, left_over)
         if not values:
             return array
         cells, order = [], list(range(self._count))
@@ -70,8 +70,10 @@ class _Rows:
             order[row] = at
             if not exact:
                 self.inexact[row][name] = value
-        slow = array_of(cells, column, kind)
-        return slow if len(cells) == self._count else pa.concat_arrays([array, slow]).take(order)
+        others = array_of(cells, column, kind)
+        return (
+            others if len(cells) == self._count else pa.concat_arrays([array, others]).take(order)
+        )
 
     def overflow_all_but(self, names: set[str]) -> None:
         others = {
@@ -93,7 +95,7 @@ class _Rows:
 
 
 class ItemColumns:
-    """Items as record batches that can be gone over many times, and by several threads at once."""
+    """Items as record batches that can be read many times, and by several threads at once."""
 
     def __init__(
         self, blocks: Iterable[list[bytes]], leading: Sequence[str], compact: bool

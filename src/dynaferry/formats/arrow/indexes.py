@@ -12,7 +12,7 @@ _UNNAMED_INDEX = re.compile(r"__index_level_[0-9]+__|__null_dask_index__")
 
 
 def row_numbers(schema: Any, expected: frozenset[str]) -> frozenset[str]:
-    """The columns to leave out: an index of whole numbers with no name, unless the job names it."""
+    """Return the columns that hold an unnamed index of whole numbers that the job does not name."""
     described = (schema.pandas_metadata or {}).get("columns", ())
     # An index is also stored under such a name if a column has its own.
     named = {one.get("field_name") for one in described if _is_name(one.get("name"))}
@@ -26,7 +26,7 @@ def row_numbers(schema: Any, expected: frozenset[str]) -> frozenset[str]:
 
 
 def range_indexes(schema: Any) -> dict[str, range]:
-    """Named indexes that are stored only as their start, stop and step."""
+    """Return the named indexes that are stored only as their start, stop and step."""
     return {
         str(index["name"]): range(index["start"], index["stop"], index["step"])
         for index in (schema.pandas_metadata or {}).get("index_columns", ())

@@ -1,4 +1,4 @@
-"""What an Arrow schema's metadata says of its columns, by which its rows become items again."""
+"""The metadata in an Arrow schema that says how its rows become items again."""
 
 from typing import Any
 
@@ -20,9 +20,11 @@ METADATA_KEY = b"dynaferry"
 
 
 class Layout(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """A row's item is its `constants`, its columns' values and its overflow. The later wins.
+    """The columns and constants of a table that dynaferry wrote.
 
-    Arrow keeps it when tables are put together, so it holds only for rows that have its legend.
+    A row's item is made of the `constants`, then its columns' values, then its overflow, and the
+    later wins. Arrow keeps this metadata when tables are put together, so it holds only for rows
+    that have its legend.
     """
 
     version: int
@@ -31,7 +33,7 @@ class Layout(msgspec.Struct, kw_only=True, omit_defaults=True):
     constants: Item = {}
     # The attribute that each of those names stands for.
     folders: dict[str, str] = {}
-    # Those of the names that cannot hold their values.
+    # The folders whose names cannot hold their values.
     nameless: tuple[str, ...] = ()
     # The job that wrote it read only part of a table.
     partial: bool = False
@@ -67,7 +69,7 @@ class _Versioned(msgspec.Struct):
 
 
 def stored_layout(schema: Any, name: str) -> Layout | None:
-    """`None` unless dynaferry made the schema. `name` is for messages."""
+    """Read the schema's layout, if dynaferry made it. `name` is for messages."""
     text = (schema.metadata or {}).get(METADATA_KEY)
     if text is None:
         return None
@@ -79,7 +81,10 @@ def stored_layout(schema: Any, name: str) -> Layout | None:
 
 
 def is_intact(layout: Layout, schema: Any) -> bool:
-    """Arrow keeps the metadata when someone adds a column or gives it another type."""
+    """Return whether the schema still has the layout's columns and types.
+
+    Arrow keeps the metadata when someone adds a column or gives it another type.
+    """
     names = [column.name for column in layout.columns]
     # Only a legend can say whether a float may have rounded a number.
     floats = "float" if layout.has_legends else "number"
@@ -90,7 +95,7 @@ def is_intact(layout: Layout, schema: Any) -> bool:
 
 
 def _form(kind: Any, floats: str) -> object:
-    """The same for all the ways in which Arrow can hold one kind of value."""
+    """Describe a type so that all of Arrow's ways to hold one kind of value compare equal."""
     if pa.types.is_dictionary(kind):
         return _form(kind.value_type, floats)
     if pa.types.is_struct(kind):
@@ -105,7 +110,7 @@ def _form(kind: Any, floats: str) -> object:
 
 
 def _upgraded(column: Column) -> Column:
-    """Version 1 has kinds of their own for lists of text and of numbers."""
+    """Convert the kinds that version 1 of the layout had for lists of text and of numbers."""
     if column.kind not in ("LS", "LN"):
         return column
     element = replace(column, name="", attribute="", kind=column.kind[1], null_is_value=True)
@@ -113,7 +118,7 @@ def _upgraded(column: Column) -> Column:
 
 
 def arrow_type(column: Column, numbers: Any = None) -> Any:
-    """`numbers` is a type to have in the place of every numeric one."""
+    """Return the column's Arrow type. `numbers`, if given, replaces every numeric type in it."""
     if column.stored_as == "text" or column.kind in ("S", "JSON"):
         return pa.string()
     if column.kind == "M":

@@ -1,7 +1,7 @@
-"""The legend, by which a row of ours says what its cells mean. It needs no pyarrow.
+"""The legend, by which a row that dynaferry wrote says what its cells mean.
 
 A schema's metadata is lost in pandas, Polars and DuckDB, and Arrow keeps it for rows that it never
-described. So each row carries its own legend, in its overflow cell.
+described. So each row carries its own legend, in its overflow cell. This module needs no pyarrow.
 """
 
 from collections.abc import Callable, Iterable
@@ -46,7 +46,7 @@ class Meaning(msgspec.Struct, frozen=True, omit_defaults=True):
     element: "Meaning | None" = None
 
     def value(self, cell: Value | None) -> Value | None:
-        """Convert a cell that was read by its type. One of another type is an edit, and stays."""
+        """Convert a cell that was read by its type. An edited cell of another type stays."""
         if cell is None or cell == _NULL:
             return _NULL if self.null_is_value else None
         if self.kind == "M" and "M" in cell:

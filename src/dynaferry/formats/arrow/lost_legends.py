@@ -1,4 +1,4 @@
-"""Rows of ours that have no legend: what can stand in for it, and when they are refused."""
+"""Rows from dynaferry that have no legend: what can replace it, and when they are refused."""
 
 from collections.abc import Collection, Iterable
 
@@ -12,9 +12,10 @@ _AS_THEY_ARE = "To load the cells by their column types instead, call replace_sc
 
 
 def refuse_rows_without_legends(overflows: Iterable[object]) -> None:
-    """A row with no legend is from an earlier version's Parquet, or the user has added it.
+    """Refuse a frame that has rows with no legend, unless it also has rows that `read` made.
 
-    Only beside the rows of `read` is it sure to be the user's.
+    Such a row is from an earlier version's Parquet, or the user has added it. Only beside the rows
+    of `read` is it sure to be the user's.
     """
     lacks_one = False
     for cell in overflows:

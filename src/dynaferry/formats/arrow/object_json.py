@@ -1,4 +1,4 @@
-"""A column of Python objects as DynamoDB JSON, equal to what `from_plain` gives.
+"""The fast path from Python objects to DynamoDB JSON. It gives what `from_plain` gives.
 
 Values of one type are encoded together, and the members of dicts and lists become columns in turn.
 """
@@ -17,18 +17,18 @@ import numpy as np
 from dynaferry.model.values import Value, from_array
 
 # Deeper values go one by one, which finds a list that holds itself before it fills the memory.
-_DEEPEST = 6
+_MAX_DEPTH = 6
 # Dicts go by column if there are this many for each set of names.
 _DICTS_ALIKE = 4
-_USUAL_NUMBERS = re.compile(rb"(?:-?[0-9]{1,16}+(?:\.[0-9]{1,20}+)?+\n)*+")
+_PLAIN_NUMBERS = re.compile(rb"(?:-?[0-9]{1,16}+(?:\.[0-9]{1,20}+)?+\n)*+")
 _encoder = msgspec.json.Encoder(decimal_format="number")
 
-# The slow way for one cell at a depth. It gives `None` for an attribute that is absent.
+# The general path for one cell at a depth. It gives `None` for an attribute that is absent.
 Convert = Callable[[Any, int], Value | None]
 
 
 class Texts(NamedTuple):
-    """A value's JSON is its text between `before` and `after`. If that is empty, it is absent."""
+    """A column of JSON values, each a text between `before` and `after`. An empty one is absent."""
 
     before: bytes
     texts: list[bytes]
@@ -59,7 +59,7 @@ def of_objects(cells: list[Any], convert: Convert, depth: int = 1) -> Texts:
 
 
 def objects(members: Sequence[tuple[str, Texts]]) -> list[bytes]:
-    """A JSON object for each row. There must be a member."""
+    """Make a JSON object for each row. `members` must not be empty."""
     parts: list[Iterable[bytes]] = []
     between, is_first_optional = b"", False
     for name, (before, texts, after) in members:
@@ -73,10 +73,10 @@ def objects(members: Sequence[tuple[str, Texts]]) -> list[bytes]:
     return [b"{" + row.removeprefix(b",") for row in rows] if is_first_optional else list(rows)
 
 
-def usual_numbers(cells: list[Any]) -> bytes | None:
-    """A line for each, unless any is no number or has an exponent or many digits."""
+def plain_numbers(cells: list[Any]) -> bytes | None:
+    """Write a line for each number, or return `None` if any is NaN, long or has an exponent."""
     lines = _encoder.encode_lines(cells)
-    return lines if _USUAL_NUMBERS.fullmatch(lines) else None
+    return lines if _PLAIN_NUMBERS.fullmatch(lines) else None
 
 
 def numbers(lines: bytes) -> Texts:
@@ -88,9 +88,9 @@ def _of_one_type(kind: type, cells: list[Any], convert: Convert, depth: int) -> 
         before = b'{"S":' if kind is str else b'{"BOOL":'
         return Texts(before, _encoder.encode_lines(cells).split(b"\n")[:-1], b"}")
     if kind in (int, float, Decimal):
-        lines = usual_numbers(cells)
+        lines = plain_numbers(cells)
         return numbers(lines) if lines else None
-    if depth > _DEEPEST:
+    if depth > _MAX_DEPTH:
         return None
     if kind is np.ndarray:
         if set(map(attrgetter("dtype"), cells)) == {np.dtype(object)}:

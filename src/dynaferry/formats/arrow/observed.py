@@ -1,4 +1,4 @@
-"""What the values of each attribute have been, by which its column is chosen."""
+"""Statistics of each attribute's values, from which its column is chosen."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -8,9 +8,9 @@ from itertools import chain
 from dynaferry.model.numbers import canonical
 from dynaferry.model.values import Item, Value
 
-# Past these, a value's nesting is taken for data, and is not followed.
-_MOST_FIELDS, _MOST_NODES, _DEEPEST = 200, 1000, 8
-# Of the others, only how often they come is counted.
+# Beyond these limits, a value's nesting is treated as data, and is not looked into.
+_MAX_FIELDS, _MAX_NODES, _MAX_DEPTH = 200, 1000, 8
+# This many attributes are looked into, and this many are counted at all.
 _FOLLOWED_ATTRIBUTES, _COUNTED_ATTRIBUTES = 2000, 20_000
 # The digits after the point that every Parquet file has room for.
 SCALE = 9
@@ -25,11 +25,11 @@ class Observed:
     # The most digits that a number has had before the point, and after it.
     whole: int = 0
     scale: int = 0
-    # A number other than zero has been nearer to it than `SCALE` digits show.
+    # A number that is not zero would be rounded to zero at `SCALE` digits.
     tiny: bool = False
     fields: dict[str, "Observed"] = field(default_factory=dict)
     element: "Observed | None" = None
-    # What is inside its maps and lists is not followed.
+    # What is inside its maps and lists is not looked into.
     opaque: bool = False
 
     @property
@@ -58,7 +58,7 @@ class Observed:
         if self.opaque:
             return
         by_name = _by_name(contents("M"))
-        if len(by_name.keys() | self.fields.keys()) > _MOST_FIELDS:
+        if len(by_name.keys() | self.fields.keys()) > _MAX_FIELDS:
             self.stop_following()
             return
         for name, inner in by_name.items():
@@ -76,7 +76,7 @@ class Observed:
         self.tags.update(other.tags)
         self.whole, self.scale = max(self.whole, other.whole), max(self.scale, other.scale)
         self.tiny |= other.tiny
-        if self.opaque or other.opaque or len(self.fields | other.fields) > _MOST_FIELDS:
+        if self.opaque or other.opaque or len(self.fields | other.fields) > _MAX_FIELDS:
             self.stop_following()
             return
         for name, inner in other.fields.items():
@@ -97,7 +97,7 @@ class Observed:
         return self.element
 
     def _inner(self) -> "Observed":
-        return Observed(self.depth + 1, opaque=self.depth + 1 >= _DEEPEST)
+        return Observed(self.depth + 1, opaque=self.depth + 1 >= _MAX_DEPTH)
 
 
 @dataclass
@@ -110,7 +110,7 @@ class ObservedItems:
     has_others: bool = False
 
     def add(self, items: Iterable[Item]) -> None:
-        """Not to `count`, as these may be parts of items."""
+        """Observe the attributes. It leaves `count` alone, since these may be parts of items."""
         for name, values in _by_name(items).items():
             if observed := self._attribute(name):
                 observed.add(values)
@@ -133,7 +133,7 @@ class ObservedItems:
 
 
 def _bound(attribute: Observed) -> None:
-    if attribute.nodes() > _MOST_NODES:
+    if attribute.nodes() > _MAX_NODES:
         attribute.stop_following()
 
 

@@ -56,7 +56,7 @@ def _legend_of(text: bytes) -> Legend:
 
 
 def stands_for(cell: Value | None, exact: Value | None) -> bool:
-    """Whether the cell's value is the nearest that a column had for the exact one."""
+    """Return whether the cell holds the nearest value to `exact` that its column could hold."""
     if (exact or _NULL) == _NULL or (cell or _NULL) == _NULL:
         return (exact or _NULL) == (cell or _NULL)
     assert cell is not None
@@ -81,7 +81,7 @@ def stands_for(cell: Value | None, exact: Value | None) -> bool:
 def _has_the_fields(cells: Mapping[str, Value], exact: Item) -> bool:
     if exact.keys() <= cells.keys() or cells.keys() <= exact.keys():
         return all(stands_for(cells.get(name), exact.get(name)) for name in {*cells, *exact})
-    # Some fields have had to take other names, and a stand-in is all that is left to go by.
+    # Some fields have had to take other names, so only their values can be matched.
     held = [cell for cell in cells.values() if cell != _NULL]
     return all(any(stands_for(cell, value) for value in exact.values()) for cell in held)
 

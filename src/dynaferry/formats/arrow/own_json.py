@@ -1,6 +1,6 @@
-"""The columns of dynaferry's own Parquet and Arrow as DynamoDB JSON, equal to what `Column` gives.
+"""The fast path from dynaferry's own columns to DynamoDB JSON. It gives what `Column` gives.
 
-Someone may have edited them, so a column is not trusted to hold what its layout says.
+Someone may have edited the table, so a column is not trusted to hold what its layout says.
 """
 
 from typing import Any
@@ -10,8 +10,8 @@ from dynaferry.base.extras import needs_extra
 from dynaferry.formats.arrow import texts
 from dynaferry.formats.arrow.cells import BadValue
 from dynaferry.formats.arrow.columns import Column
-from dynaferry.formats.arrow.texts import NULL_TEXT, UNFIT, Pieces
-from dynaferry.formats.arrow.values import unpacked
+from dynaferry.formats.arrow.foreign_values import unpacked
+from dynaferry.formats.arrow.texts import LEFT_OVER, NULL_TEXT, Pieces
 from dynaferry.model.limits import check_values
 from dynaferry.model.values import Value
 
@@ -23,7 +23,7 @@ _FAULTS = (BadRecordError, ValueError, TypeError, KeyError, OverflowError, Recur
 
 
 def value_of(column: Column, cell: Any) -> Value | None:
-    """The slow way, from an Arrow scalar."""
+    """Convert one Arrow scalar through the general path."""
     try:
         return column.value(cell.as_py())
     except UnicodeDecodeError as error:
@@ -34,17 +34,17 @@ def value_of(column: Column, cell: Any) -> Value | None:
 
 
 class OwnJson:
-    """Encodes one batch."""
+    """Encodes the columns of one batch, and counts the values that need the general path."""
 
     def __init__(self) -> None:
-        self.unfit = 0
+        self.left_over = 0
 
     def column(self, column: Column, array: Any, depth: int = 1) -> Pieces:
         array = unpacked(array)
-        pieces = self._quickly(column, array, depth) or [self._slowly(column, array, depth)]
+        pieces = self._fast_path(column, array, depth) or [self._general_path(column, array, depth)]
         return texts.or_else(pieces, NULL_TEXT) if column.null_is_value else pieces
 
-    def _quickly(self, column: Column, array: Any, depth: int) -> Pieces | None:
+    def _fast_path(self, column: Column, array: Any, depth: int) -> Pieces | None:
         kind = array.type
         match column.kind:
             case "S" if texts.is_text(kind):
@@ -71,20 +71,22 @@ class OwnJson:
 
     def _fractions(self, column: Column, array: Any, depth: int) -> Pieces:
         spelled = texts.spelled(array)
-        unusual = texts.unusual_numbers(spelled)
+        non_plain = texts.non_plain_numbers(spelled)
         if pa.types.is_decimal(array.type) and array.type.scale > 0:
             trimmed = pc.ascii_rtrim(spelled.view(pa.large_string()), "0")
             spelled = pc.ascii_rtrim(trimmed, ".").view(texts.TEXT)
         pieces = texts.numbers(spelled)
-        if not unusual.true_count:
+        if not non_plain.true_count:
             return pieces
-        return texts.patched(pieces, unusual, self._slowly(column, array.filter(unusual), depth))
+        return texts.patched(
+            pieces, non_plain, self._general_path(column, array.filter(non_plain), depth)
+        )
 
     def _sets(self, column: Column, array: Any, depth: int) -> Pieces | None:
-        """`None` if any is empty, or has a member twice or one that is no value."""
-        flat, unfit = array.flatten(), self.unfit
+        """Encode sets, or return `None` if any is empty or has a repeated or invalid member."""
+        flat, left_over = array.flatten(), self.left_over
         values = texts.joined(self.column(Column("", "", column.kind[0]), flat, depth), len(flat))
-        if values.null_count or self.unfit > unfit:
+        if values.null_count or self.left_over > left_over:
             return None
         members = pc.binary_slice(values, len(b'{"S":'), -len(b"}"))
         owners = pc.list_parent_indices(array)
@@ -94,7 +96,7 @@ class OwnJson:
             return None
         return texts.list_of(column.kind.encode(), array, [members])
 
-    def _slowly(self, column: Column, array: Any, depth: int) -> Any:
+    def _general_path(self, column: Column, array: Any, depth: int) -> Any:
         return texts.of_values(self._checked(value_of(column, cell), depth) for cell in array)
 
     def _checked(self, value: Value | None, depth: int) -> bytes | None:
@@ -107,8 +109,8 @@ class OwnJson:
             check_values({"value": in_place})
             return texts.encode(value)
         except (BadRecordError, UnicodeError):
-            self.unfit += 1
-            return UNFIT
+            self.left_over += 1
+            return LEFT_OVER
 
 
 def _has_fields(column: Column, kind: Any) -> bool:

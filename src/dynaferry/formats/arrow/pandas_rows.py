@@ -10,7 +10,6 @@ import pandas as pd
 
 from dynaferry.base.errors import BadRecordError
 from dynaferry.formats.arrow import object_json
-from dynaferry.formats.arrow.casts import Casts
 from dynaferry.formats.arrow.cells import (
     NULL,
     BadValue,
@@ -21,6 +20,7 @@ from dynaferry.formats.arrow.cells import (
     encoded_batch,
     without_null,
 )
+from dynaferry.formats.arrow.changed_types import Casts
 from dynaferry.formats.arrow.columns import OVERFLOW
 from dynaferry.formats.arrow.legend import PANDAS_KEY, Legend, TableLegend
 from dynaferry.formats.arrow.lost_legends import fallback_legend, refuse_rows_without_legends
@@ -31,7 +31,7 @@ from dynaferry.model.values import MAX_DEPTH, Value, from_array, from_plain, sta
 
 
 class PandasRows:
-    """Converts a frame whose columns have names of text, each its own."""
+    """Converts a frame whose column names are text, and are all different."""
 
     def __init__(self, frame: Any, null: str | None, expected: frozenset[str]) -> None:
         self._null = null
@@ -44,7 +44,7 @@ class PandasRows:
         refuse_rows_without_legends(self._arrays.get(OVERFLOW, ()))
         self._legend = _legend_in(frame.attrs, self.columns, self._count)
         self._has_legends = OVERFLOW in self.columns or self._legend is not None
-        self._fits = (
+        self._has_fast_path = (
             are_names(self.columns)
             and not self._has_legends
             and not any(map(_is_nested_arrow, self._arrays.values()))
@@ -53,14 +53,14 @@ class PandasRows:
     def parts(self) -> Iterator[Sequence[Record]]:
         for start in range(0, self._count, BATCH_RECORDS):
             stop = min(start + BATCH_RECORDS, self._count)
-            yield self.quickly(start, stop) or self.slowly(start, stop)
+            yield self.fast_path(start, stop) or self.general_path(start, stop)
 
     def batch(self, records: Sequence[Record]) -> Items:
         return encoded_batch(records, self.columns, self._has_legends)
 
-    def quickly(self, start: int, stop: int) -> Sequence[Record] | None:
-        """The rows encoded. `None` if any may be a reject."""
-        if not self._fits or not self._arrays:
+    def fast_path(self, start: int, stop: int) -> Sequence[Record] | None:
+        """Encode these rows, or return `None` if any of them needs the general path."""
+        if not self._has_fast_path or not self._arrays:
             return None
         converter = _Converter(self._null, in_frame=True)
         try:
@@ -69,7 +69,7 @@ class PandasRows:
         except (BadRecordError, ValueError):
             return None
 
-    def slowly(self, start: int, stop: int) -> Sequence[Record]:
+    def general_path(self, start: int, stop: int) -> Sequence[Record]:
         converter = _Converter(self._null, in_frame=True)
         columns = {name: converter.column(a[start:stop]) for name, a in self._arrays.items()}
         return converter.rows(columns, stop - start, self._legend)
@@ -102,7 +102,7 @@ def _legend_in(attrs: dict[Any, Any], names: Sequence[str], count: int) -> Legen
 class _Converter(CellConverter):
     def texts(self, array: Any) -> object_json.Texts:
         if self.null is None and array.dtype.name == "float64":
-            lines = object_json.usual_numbers(array.to_numpy().tolist())
+            lines = object_json.plain_numbers(array.to_numpy().tolist())
             if lines and b"-0.0\n" not in lines:
                 return object_json.numbers(lines.replace(b".0\n", b"\n"))
         elif self.null is None and isinstance(array.dtype, pd.StringDtype):
@@ -158,10 +158,10 @@ class _Converter(CellConverter):
             return BadValue(ascii(cell), str(error))
 
     def _from_arrow(self, array: Any) -> Values:
-        # Imported here, as a frame with no such column needs no pyarrow.
+        # These are imported here, since a frame with no such column needs no pyarrow.
         import pyarrow as pa
 
-        from dynaferry.formats.arrow.values import Converter
+        from dynaferry.formats.arrow.foreign_values import Converter
 
         converter = Converter((), self.null, in_frame=True)
         converter.casts = self.casts
@@ -171,7 +171,7 @@ class _Converter(CellConverter):
 
 
 def _value(cell: Any, depth: int) -> Value | None:
-    """What is missing inside a list or a dict is NULL, as it is in Arrow's."""
+    """Convert a cell. What is missing inside a list or a dict becomes NULL, as from Arrow."""
     if stands_for_missing(cell):
         return None if depth == 1 else NULL
     with suppress(BadRecordError):
@@ -197,7 +197,7 @@ def _note_floats(value: Value, cell: Any, casts: Casts) -> None:
 
 
 def _holds_plain_cells(array: Any) -> bool:
-    """Whether its cells as Python objects mean what the column does."""
+    """Return whether the column's cells keep their meaning as Python objects."""
     dtype = array.dtype
     if pd.api.types.is_object_dtype(dtype):
         return True
@@ -205,7 +205,7 @@ def _holds_plain_cells(array: Any) -> bool:
 
 
 def _is_nested_arrow(array: Any) -> bool:
-    """Nothing here would find it too deep."""
+    """Return whether it is a nested Arrow column, whose depth the fast path would not check."""
     return _is_arrow(array) and array.dtype.pyarrow_dtype.num_fields > 0
 
 
@@ -214,7 +214,7 @@ def _is_arrow(array: Any) -> bool:
 
 
 def _float(cell: Any) -> Value:
-    """Without `.0`, as pandas makes floats of whole numbers that have a gap among them."""
+    """Convert a float without `.0`, since pandas makes floats of whole numbers that have gaps."""
     return {"N": canonical(str(cell))}
 
 

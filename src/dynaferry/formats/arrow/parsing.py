@@ -1,4 +1,4 @@
-"""Parsing blocks of items once, as that is most of what their conversion costs."""
+"""Parsing each block of items only once, since parsing is most of what their conversion costs."""
 
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
@@ -30,7 +30,10 @@ class Parsed(NamedTuple):
         return len(self.rest if self.batch is None else self.batch)
 
     def encoded(self) -> bytes:
-        """Two lengths, an Arrow IPC stream and a zstd frame of lines. Either may be empty."""
+        """Pack the block as two lengths, an Arrow IPC stream and a zstd frame of lines.
+
+        The stream or the frame may be empty.
+        """
         stream = pa.BufferOutputStream()
         if self.batch is not None:
             options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
@@ -45,7 +48,7 @@ Block = Parsed | list[bytes]
 
 
 def read_parsed(file: BinaryIO) -> Parsed | None:
-    """The next of those that were `encoded`."""
+    """Read the next block that `Parsed.encoded` wrote, or return `None` at the end of the file."""
     if not (head := file.read(16)):
         return None
     batch, rest = file.read(int.from_bytes(head[:8])), file.read(int.from_bytes(head[8:]))
@@ -90,7 +93,7 @@ class Observer:
         self._blocks = 0
 
     def take(self, block: Block) -> Parsed:
-        """A block that is `Parsed` must follow those by which it was."""
+        """Observe and parse a block. A `Parsed` one must follow the blocks that gave its schema."""
         parsed = block if isinstance(block, Parsed) else self._parser.parse(block)
         observed, batch = self.observed, parsed.batch
         observed.count += parsed.rows

@@ -1,4 +1,7 @@
-"""Encoded items as Arrow arrays of their own form: a value is a struct with a field for a tag."""
+"""The fast path that parses encoded items in Arrow, into raw arrays.
+
+A raw array has the form of DynamoDB JSON: each value is a struct with a field for each tag.
+"""
 
 from itertools import islice
 from typing import Any
@@ -18,7 +21,7 @@ _NODES_A_VALUE_IS_WORTH = 100
 
 
 def raw_schema(observed: ObservedItems) -> Any:
-    """For the attributes that are quicker to parse in Arrow than in Python."""
+    """Make the schema of the attributes that are quicker to parse in Arrow than in Python."""
     sizes = {
         name: one.nodes()
         for name, one in observed.attributes.items()
@@ -51,7 +54,7 @@ def _raw_type(observed: Observed) -> Any:
 
 
 def parse(items: list[bytes], schema: Any) -> Any | None:
-    """A record batch, or `None` if the items hold anything that the schema lacks."""
+    """Parse the items as a record batch, or return `None` if they do not fit the schema."""
     lines = b"\n".join([*items, b""])
     try:
         table = arrow_json.read_json(
@@ -66,7 +69,7 @@ def parse(items: list[bytes], schema: Any) -> Any | None:
 
 
 def child(array: Any, name: str) -> Any | None:
-    """A struct's field, unless it has none of that name or no value in it."""
+    """Return a struct's field, or `None` if it has no such field or no value in it."""
     index = -1 if array is None else array.type.get_field_index(name)
     found = array.field(index) if index >= 0 else None
     return found if found is not None and values_in(found) else None
@@ -77,7 +80,7 @@ def values_in(array: Any | None) -> int:
 
 
 def observe(array: Any, observed: Observed) -> None:
-    """As `Observed.add`, for values of a form that it has met."""
+    """Do what `Observed.add` does for a raw array, whose values have forms that it has seen."""
     for tag in list(observed.tags):
         if (content := child(array, tag)) is None:
             continue
@@ -92,7 +95,7 @@ def observe(array: Any, observed: Observed) -> None:
 
 
 def has_exponent(texts: Any) -> bool:
-    """Or a plus sign. DynamoDB itself gives neither."""
+    """Return whether any number has an exponent or a plus sign. DynamoDB itself gives neither."""
     data = bytes(texts.buffers()[2] or b"")
     return b"E" in data or b"e" in data or b"+" in data
 
@@ -113,7 +116,7 @@ def _observe_numbers(texts: Any, observed: Observed) -> None:
 
 
 def values_of(array: Any) -> list[Value | None]:
-    """The values that a raw array was parsed from."""
+    """Return the values that a raw array was parsed from."""
     values: list[Value | None] = [None] * len(array)
     for field in array.type:
         content = child(array, field.name)

@@ -1,4 +1,4 @@
-"""From raw arrays to columns, in Arrow's own code. What does not fit is marked, and left."""
+"""The fast path from raw arrays to columns. It marks the values that need the general path."""
 
 from contextlib import suppress
 from functools import reduce
@@ -17,16 +17,16 @@ with needs_extra("parquet", "Arrow or Parquet"):
 
 
 class Converted(NamedTuple):
-    """A column's array. Where `misfits` is true, the cell is for `Column.cell` to make."""
+    """A column's array. Where `left_over` is true, `Column.cell` must make the cell."""
 
     array: Any
-    misfits: Any | None = None
+    left_over: Any | None = None
 
 
 def convert(raw: Any | None, column: Column, kind: Any, rows: int) -> Converted:
-    """`kind` is the column's Arrow type. `raw` is `None` if no row has a value."""
-    is_slow = column.kind == "JSON" or column.stored_as == "double"
-    content = None if is_slow else child(raw, column.kind)
+    """Convert a raw array to the column's Arrow type, `kind`. `raw` is `None` if it is empty."""
+    needs_python = column.kind == "JSON" or column.stored_as == "double"
+    content = None if needs_python else child(raw, column.kind)
     nulls = child(raw, "NULL") if column.null_is_value else None
     others = None
     if raw is not None and values_in(raw) > values_in(content) + values_in(nulls):
@@ -34,12 +34,12 @@ def convert(raw: Any | None, column: Column, kind: Any, rows: int) -> Converted:
         others = reduce(pc.and_, held, raw.is_valid())
     if content is None:
         return Converted(pa.nulls(rows, kind), others)
-    array, misfits = _content(content, column, kind)
-    return Converted(array, either(others, misfits))
+    array, left_over = _content(content, column, kind)
+    return Converted(array, either(others, left_over))
 
 
 def array_of(cells: list[Any], column: Column, kind: Any) -> Any:
-    """From what `Column.cell` gives."""
+    """Make an Arrow array from the cells that `Column.cell` gives."""
     if not pa.types.is_nested(kind):
         is_number = column.kind in ("N", "NS") and column.stored_as != "text"
         return pa.array(cells, pa.string()).cast(kind) if is_number else pa.array(cells, kind)
@@ -57,6 +57,7 @@ def array_of(cells: list[Any], column: Column, kind: Any) -> Any:
 
 
 def either(*masks: Any | None) -> Any | None:
+    """Combine the masks with OR, ignoring those that are `None`."""
     given = [mask for mask in masks if mask is not None]
     return reduce(pc.or_, given) if given else None
 
@@ -71,7 +72,7 @@ def _content(content: Any, column: Column, kind: Any) -> Converted:
         ]
         arrays = [field.array for field in fields]
         array = pa.StructArray.from_arrays(arrays, fields=list(kind), mask=content.is_null())
-        return Converted(array, either(*(field.misfits for field in fields)))
+        return Converted(array, either(*(field.left_over for field in fields)))
     if not pa.types.is_list(kind):
         return _scalars(content, column, kind)
     values = content.values
@@ -80,9 +81,9 @@ def _content(content: Any, column: Column, kind: Any) -> Converted:
     else:
         members = _scalars(values, column, kind.value_type)
     array = pa.ListArray.from_arrays(content.offsets, members.array, kind, mask=content.is_null())
-    if members.misfits is None:
+    if members.left_over is None:
         return Converted(array)
-    owners = pc.list_parent_indices(content).filter(members.misfits)
+    owners = pc.list_parent_indices(content).filter(members.left_over)
     return Converted(array, pc.is_in(pa.array(range(len(content)), owners.type), owners))
 
 

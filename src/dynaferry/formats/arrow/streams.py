@@ -26,7 +26,7 @@ def _reading(name: str) -> Iterator[None]:
 
 
 def open_stream(frame: Any, name: str) -> AbstractContextManager[Any]:
-    """A reader. It is closed at the end unless it is the caller's own."""
+    """Open a reader of the frame. It is closed afterwards, unless it is the caller's own."""
     if isinstance(frame, pa.RecordBatchReader):
         return nullcontext(frame)
     with _reading(name):
@@ -34,7 +34,7 @@ def open_stream(frame: Any, name: str) -> AbstractContextManager[Any]:
 
 
 def refuse_opaque_columns(schema: Any) -> None:
-    """Their bytes, as those of DuckDB's BIGNUM and BIT, mean something only to their maker."""
+    """Refuse columns whose bytes only their maker can read, such as DuckDB's BIGNUM and BIT."""
     for field in schema:
         if kind := _opaque_type_in(field.type):
             raise DynaferryError(
@@ -63,6 +63,7 @@ def with_legends(reader: Any, name: str, in_memory: bool) -> Iterator[Any]:
 
 
 def parts_of(batches: Iterable[Any], convert: Callable[[Any], T], name: str) -> Iterator[T]:
+    """Cut the record batches into parts of bounded size, and convert each."""
     with _reading(name):
         for batch in batches:
             size = 8 * BATCH_BYTES * len(batch) // max(1, batch.get_total_buffer_size())
@@ -71,7 +72,7 @@ def parts_of(batches: Iterable[Any], convert: Callable[[Any], T], name: str) -> 
                 size = 8 * BATCH_BYTES * len(batch) // max(1, _bytes_in(batch))
             size = max(1, min(BATCH_RECORDS, size))
             for start in range(0, len(batch), size):
-                # A copy, because work on a slice can cost as much as work on all that it is of.
+                # The slice is copied, because work on it can cost as much as on the whole batch.
                 yield convert(pa.concat_batches([batch.slice(start, size)]))
 
 
@@ -79,5 +80,5 @@ def _bytes_in(batch: Any) -> int:
     try:
         return int(batch.nbytes)
     except pa.ArrowException:
-        # It cannot weigh views.
+        # Arrow cannot measure arrays of views.
         return int(batch.get_total_buffer_size())

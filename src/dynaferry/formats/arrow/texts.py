@@ -23,13 +23,13 @@ Pieces = list[Any]
 
 TEXT = pa.large_binary()
 NULL_TEXT = b'{"NULL":true}'
-# In the place of a value that sends its row the slow way.
-UNFIT = b'{"unfit":0}'
+# This takes the place of a value whose row needs the general path.
+LEFT_OVER = b'{"left over":0}'
 
 _NONE = pa.nulls(1, TEXT)[0]
 _UNESCAPED = bytes(byte for byte in range(32, 256) if byte not in b'"\\')
-# Every way spells these numbers alike, and each is within DynamoDB's digits and range.
-_USUAL_NUMBER = r"^(-?[1-9][0-9]{0,15}(\.[0-9]{1,20})?|-?0\.[0-9]{1,20}|0)$"
+# Both paths spell these numbers alike, and each is within DynamoDB's digits and range.
+_PLAIN_NUMBER = r"^(-?[1-9][0-9]{0,15}(\.[0-9]{1,20})?|-?0\.[0-9]{1,20}|0)$"
 
 encode = msgspec.json.Encoder().encode
 
@@ -51,16 +51,18 @@ def scalar(text: bytes) -> Any:
 
 
 def of_values(values: Iterable[Value | bytes | None]) -> Any:
-    """What the slow way gave, in which bytes are encoded already."""
+    """Make an array of the general path's values. Those that are bytes are encoded already."""
     texts = array_of([one if type(one) is bytes else encode(one) for one in values])
     return without(texts, b"null")
 
 
 def without(texts: Any, text: bytes) -> Any:
+    """Replace each occurrence of `text` with a null."""
     return pc.if_else(pc.equal(texts, scalar(text)), _NONE, texts)
 
 
 def joined(pieces: Pieces, count: int) -> Any:
+    """Join the pieces into one array, with a text for each of `count` rows."""
     parts: list[Any] = []
     for is_constant, run in groupby(pieces, lambda piece: isinstance(piece, bytes)):
         if is_constant:
@@ -73,6 +75,7 @@ def joined(pieces: Pieces, count: int) -> Any:
 
 
 def or_else(pieces: Pieces, default: bytes) -> Pieces:
+    """Put `default` in the rows that would be null."""
     nullable = [piece for piece in pieces if not isinstance(piece, bytes) and piece.null_count]
     if not nullable:
         return pieces
@@ -80,13 +83,14 @@ def or_else(pieces: Pieces, default: bytes) -> Pieces:
 
 
 def where_valid(array: Any, pieces: Pieces) -> Pieces:
+    """Make the pieces null in the rows in which `array` is null."""
     if not array.null_count:
         return pieces
     return [*pieces, pc.if_else(array.is_valid(), scalar(b""), _NONE)]
 
 
 def object_of(members: Iterable[tuple[str, Pieces]], count: int) -> Pieces:
-    """A member that is null is left out."""
+    """Make a JSON object for each row, leaving out the members that are null."""
     pieces: Pieces = []
     for name, value in members:
         pieces += or_else([b",%b:" % encode(name), *value], b"")
@@ -98,7 +102,7 @@ def object_of(members: Iterable[tuple[str, Pieces]], count: int) -> Pieces:
 
 
 def list_of(tag: bytes, lists: Any, members: Pieces) -> Pieces:
-    """`members` are those of `lists.flatten()`, and none is null."""
+    """Make a list or a set for each row. `members` match `lists.flatten()`, and none is null."""
     zero = integers([0])
     lengths = pc.coalesce(pc.list_value_length(lists).cast(pa.int64()), zero[0])
     offsets = pa.concat_arrays([zero, pc.cumulative_sum(lengths)])
@@ -117,12 +121,12 @@ def is_text(kind: Any) -> bool:
 
 
 def spelled(array: Any) -> Any:
-    """As Arrow spells it."""
+    """Convert an array to text, as Arrow spells its values."""
     return array.cast(pa.large_string()).view(TEXT)
 
 
 def strings(texts: Any) -> Pieces | None:
-    """`None` if any is not UTF-8."""
+    """Make an `S` value of each text, or return `None` if any is not UTF-8."""
     data = bytes(texts.buffers()[2] or b"")
     if not data.isascii():
         try:
@@ -143,11 +147,11 @@ def numbers(texts: Any) -> Pieces:
     return [b'{"N":"', texts, b'"}']
 
 
-def unusual_numbers(texts: Any) -> Any:
-    """True where Arrow's spelling has an exponent or many digits, or is `-0` or no number."""
-    return pc.invert(pc.match_substring_regex(texts, _USUAL_NUMBER))
+def non_plain_numbers(texts: Any) -> Any:
+    """Mark the texts that have an exponent or many digits, or are `-0`, or are not numbers."""
+    return pc.invert(pc.match_substring_regex(texts, _PLAIN_NUMBER))
 
 
 def patched(pieces: Pieces, mask: Any, others: Any) -> Pieces:
-    """With `others` where the mask is true."""
+    """Replace the rows in which the mask is true with `others`."""
     return [pc.replace_with_mask(joined(pieces, len(mask)), mask, others)]

@@ -1,4 +1,4 @@
-"""Arrow's rows as a batch's records: encoded if they fit the fast way, and otherwise decoded."""
+"""Turning Arrow's rows into records, which are encoded if they fit the fast path."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,14 +9,14 @@ from dynaferry.formats.arrow import texts
 from dynaferry.formats.arrow.cells import BadValue, Record, are_names, encoded_batch, judged
 from dynaferry.formats.arrow.columns import OVERFLOW
 from dynaferry.formats.arrow.foreign_json import ForeignJson
+from dynaferry.formats.arrow.foreign_values import Converter
 from dynaferry.formats.arrow.indexes import range_indexes, row_numbers
 from dynaferry.formats.arrow.layout import Layout, is_intact, stored_layout
 from dynaferry.formats.arrow.legend import Legend, TableLegend
 from dynaferry.formats.arrow.lost_legends import fallback_legend
 from dynaferry.formats.arrow.overflow import cell_start, overflow_of, stands_for
 from dynaferry.formats.arrow.own_json import OwnJson, value_of
-from dynaferry.formats.arrow.texts import UNFIT
-from dynaferry.formats.arrow.values import Converter
+from dynaferry.formats.arrow.texts import LEFT_OVER
 from dynaferry.model.batches import Items
 from dynaferry.model.codec.attributes import raw_attributes
 from dynaferry.model.limits import check_values
@@ -40,7 +40,11 @@ def rows_of(
     expected: frozenset[str] = frozenset(),
     leaves: Sequence[str | None] | None = None,
 ) -> "Rows":
-    """`count` is that of all rows, if known. Only a Parquet file has `leaves`, for `Converter`."""
+    """Choose the converter for a schema.
+
+    `count` is the number of all rows, if it is known. Only a Parquet file has `leaves`, which
+    `Converter` describes.
+    """
     layout = stored_layout(schema, name)
     if layout is None:
         return ForeignRows(schema, count, null, expected, leaves)
@@ -61,58 +65,60 @@ def rows_of(
 class Rows:
     """Converts the record batches of one schema, which it must be given in order."""
 
-    # As in a batch: `None` for whole items.
+    # The columns of its batches, or `None` if the rows are whole items.
     columns: tuple[str, ...] | None = None
     left_out: frozenset[str] = frozenset()
 
     def __init__(self, schema: Any, valid_names: bool) -> None:
         self.notes: list[str] = []
         self._schema = schema
-        self._fits = valid_names and all(_depth(field.type) <= MAX_DEPTH for field in schema)
+        self._has_fast_path = valid_names and all(
+            _depth(field.type) <= MAX_DEPTH for field in schema
+        )
         self._start = 0
 
     def records(self, part: Any, wrapped: Any) -> Sequence[Record]:
-        """`wrapped` is as for `Converter`: the same part, unless there are INT96 timestamps."""
+        """Convert the next part. `wrapped` is that part with INT96 timestamps in nanoseconds."""
         start, count = self._start, len(part)
         self._start += count
-        if not self._fits:
-            return self.slowly(part, wrapped, start)
-        records, unfit = self._quickly(part, wrapped, start)
-        if len(unfit) * _ROWS_FOR_ONE > count:
-            slow = self.slowly(part, wrapped, start)
-            for at in unfit:
-                records[at] = slow[at]
+        if not self._has_fast_path:
+            return self.general_path(part, wrapped, start)
+        records, left_over = self._fast_path(part, wrapped, start)
+        if len(left_over) * _ROWS_FOR_ONE > count:
+            converted = self.general_path(part, wrapped, start)
+            for at in left_over:
+                records[at] = converted[at]
             return records
-        for at in unfit:
-            (records[at],) = self.slowly(part.slice(at, 1), wrapped.slice(at, 1), start + at)
+        for at in left_over:
+            (records[at],) = self.general_path(part.slice(at, 1), wrapped.slice(at, 1), start + at)
         return records
 
     def batch(self, records: Sequence[Record]) -> Items:
         return encoded_batch(records, self.columns)
 
-    def slowly(self, part: Any, wrapped: Any, start: int) -> Sequence[Record]:
-        """One value at a time. `start` counts the rows before the part."""
+    def general_path(self, part: Any, wrapped: Any, start: int) -> Sequence[Record]:
+        """Convert one value at a time. `start` counts the rows before the part."""
         raise NotImplementedError
 
-    def _quickly(self, part: Any, wrapped: Any, start: int) -> tuple[list[Any], list[int]]:
-        """Each row encoded, and the places of those that must go the slow way after all."""
+    def _fast_path(self, part: Any, wrapped: Any, start: int) -> tuple[list[Any], list[int]]:
+        """Encode each row, and list the positions of those that need the general path after all."""
         raise NotImplementedError
 
 
 class OwnRows(Rows):
-    """The items of dynaferry's own tables."""
+    """Converts dynaferry's own tables back to their items."""
 
-    def __init__(self, schema: Any, layout: Layout, general: "ForeignRows") -> None:
-        """`general` converts the parts that have rows of another layout."""
+    def __init__(self, schema: Any, layout: Layout, foreign: "ForeignRows") -> None:
+        """`foreign` converts the parts that have rows of another layout."""
         names = [*layout.constants, *(column.attribute for column in layout.columns)]
         super().__init__(schema, are_names(names) and _has_valid_constants(layout))
-        self._layout, self._general = layout, general
+        self._layout, self._foreign = layout, foreign
         self._cell_start = cell_start(layout.legend()) if layout.has_legends else None
 
     def records(self, part: Any, wrapped: Any) -> Sequence[Record]:
         if self._describes(part):
             return super().records(part, wrapped)
-        rows = self._general.slowly(part, wrapped, 0)
+        rows = self._foreign.general_path(part, wrapped, 0)
         return [without_empty(row) if isinstance(row, dict) else row for row in rows]
 
     def _describes(self, part: Any) -> bool:
@@ -124,7 +130,7 @@ class OwnRows(Rows):
             return False
         return bool(pc.starts_with(cells, self._cell_start).true_count == len(part))
 
-    def slowly(self, part: Any, wrapped: Any, start: int) -> Sequence[Record]:
+    def general_path(self, part: Any, wrapped: Any, start: int) -> Sequence[Record]:
         columns = list(zip(self._layout.columns, part.columns, strict=False))
         records = []
         overflows = self._exact_values(part)
@@ -139,7 +145,7 @@ class OwnRows(Rows):
             records.append(judged(item, "dynamodb-json"))
         return records
 
-    def _quickly(self, part: Any, wrapped: Any, start: int) -> tuple[list[Any], list[int]]:
+    def _fast_path(self, part: Any, wrapped: Any, start: int) -> tuple[list[Any], list[int]]:
         json, layout = OwnJson(), self._layout
         members = [(name, [texts.encode(value)]) for name, value in layout.constants.items()]
         members += [
@@ -147,17 +153,19 @@ class OwnRows(Rows):
             for column, array in zip(layout.columns, part.columns, strict=False)
         ]
         items = _encoded(members, len(part))
-        unfit = set()
+        left_over = set()
         for at, exact in self._exact_values(part).items():
             if isinstance(exact.get(OVERFLOW), BadValue):
-                unfit.add(at)
+                left_over.add(at)
             else:
                 items[at] = texts.encode(raw_attributes(items[at]) | exact)
-        unfit.update(at for at, item in enumerate(items if json.unfit else ()) if UNFIT in item)
-        return items, sorted(unfit)
+        left_over.update(
+            at for at, item in enumerate(items if json.left_over else ()) if LEFT_OVER in item
+        )
+        return items, sorted(left_over)
 
     def _exact_values(self, part: Any) -> dict[int, Item]:
-        """By row, those of the overflow whose cells have not been edited."""
+        """Return each row's exact values from the overflow, except where a cell has been edited."""
         layout, by_row = self._layout, dict[int, Item]()
         columns = {
             c.attribute: (c, array) for c, array in zip(layout.columns, part.columns, strict=False)
@@ -177,7 +185,7 @@ class OwnRows(Rows):
 
 
 class ForeignRows(Rows):
-    """The rows of other tools' tables, by their column types."""
+    """Converts the rows of other tools' tables, by their column types."""
 
     columns: tuple[str, ...]
 
@@ -190,7 +198,7 @@ class ForeignRows(Rows):
         leaves: Sequence[str | None] | None,
         legend: Legend | None = None,
     ) -> None:
-        """In an edited table of ours, `legend` is for the rows that have none of their own."""
+        """`legend` is for the rows of an edited dynaferry table that have none of their own."""
         ranges = {} if count == 0 else range_indexes(schema)
         # Rows in memory may have been sorted since, which leaves the range as it was.
         fitting = {name: values for name, values in ranges.items() if len(values) == count}
@@ -204,7 +212,7 @@ class ForeignRows(Rows):
         self.left_out = numbers.union(lost)
         self.notes += [_lost_index(name, in_frame=leaves is None) for name in lost]
 
-    def slowly(self, part: Any, wrapped: Any, start: int) -> Sequence[Record]:
+    def general_path(self, part: Any, wrapped: Any, start: int) -> Sequence[Record]:
         converter = Converter(*self._settings)
         columns = {
             field.name: converter.column(field, part.column(at), wrapped.column(at))
@@ -216,7 +224,7 @@ class ForeignRows(Rows):
             {name: columns[name] for name in self.columns}, len(part), self._legend
         )
 
-    def _quickly(self, part: Any, wrapped: Any, start: int) -> tuple[list[Any], list[int]]:
+    def _fast_path(self, part: Any, wrapped: Any, start: int) -> tuple[list[Any], list[int]]:
         json = ForeignJson(*self._settings)
         columns = {
             field.name: json.column(field, part.column(at), wrapped.column(at))
@@ -227,10 +235,10 @@ class ForeignRows(Rows):
             columns[name] = texts.numbers(texts.spelled(numbers))
         members = [(name, columns[name]) for name in self.columns if name != OVERFLOW]
         items = _encoded(members, len(part))
-        unfit = set(_overflows(part))
-        if json.found_unfit:
-            unfit.update(at for at, item in enumerate(items) if UNFIT in item)
-        return items, sorted(unfit)
+        left_over = set(_overflows(part))
+        if json.has_left_over:
+            left_over.update(at for at, item in enumerate(items) if LEFT_OVER in item)
+        return items, sorted(left_over)
 
     def batch(self, records: Sequence[Record]) -> Items:
         return encoded_batch(records, self.columns, bool(self._legend) or OVERFLOW in self.columns)
@@ -241,7 +249,7 @@ def _encoded(members: list[tuple[str, texts.Pieces]], count: int) -> list[bytes]
 
 
 def _overflows(part: Any, start: str | None = None) -> dict[int, Any]:
-    """Give the overflow cells by row, but for those that have no more than the legend `start`."""
+    """Return the overflow cells by row, except those that hold only the legend `start`."""
     if OVERFLOW not in part.schema.names or part[OVERFLOW].null_count == len(part):
         return {}
     cells = part[OVERFLOW]
@@ -260,7 +268,7 @@ def _has_valid_constants(layout: Layout) -> bool:
 
 
 def _depth(kind: Any) -> int:
-    """No less than that of any value of the type."""
+    """Return a depth of nesting that no value of the type exceeds."""
     if isinstance(kind, pa.BaseExtensionType):
         return _depth(kind.storage_type)
     if pa.types.is_dictionary(kind):

@@ -1,4 +1,4 @@
-"""The quick way through CSV: a whole block of lines at once, if each is a row of the same width."""
+"""The fast path for CSV, which parses a block of lines at once if each is one whole row."""
 
 import csv
 import io
@@ -7,6 +7,7 @@ from dynaferry.formats.csv.dialect import Dialect
 
 
 def block_columns(block: str, width: int, dialect: Dialect) -> list[list[str]] | None:
+    """Return the block's cells by column, or `None` unless each line is a row of this width."""
     marks = filter(None, (dialect.quote, dialect.escape))
     if not dialect.spaced and not any(mark in block for mark in marks):
         return _split(block, width, dialect.delimiter)
@@ -21,9 +22,7 @@ def block_columns(block: str, width: int, dialect: Dialect) -> list[list[str]] |
 
 
 def _split(block: str, width: int, delimiter: str) -> list[list[str]] | None:
-    """With no quotes there is nothing to parse, and one split takes under half the time of
-    `csv.reader`.
-    """
+    """Parse a block that has no quotes with one split, in under half the time of `csv.reader`."""
     if "\r" in block:
         block = block.replace("\r\n", "\n").replace("\r", "\n")
     # Each line's end becomes a cell, and the rows are even if those cells make up one column.

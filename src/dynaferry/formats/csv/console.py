@@ -17,7 +17,10 @@ _CASTS |= dict.fromkeys("ML", cast_to("dynamodb-json"))
 
 
 def is_console_header(names: Sequence[str], is_quoted: bool) -> bool:
-    """The console quotes its names. Without quotes, `Force (N)` alone may well be in newtons."""
+    """Return whether every name ends in a type, as the console writes them.
+
+    The console quotes its names. Without quotes, `Force (N)` alone may well be in newtons.
+    """
     return all(map(_TYPED.fullmatch, names)) and (
         is_quoted or any(name.endswith("(S)") for name in names)
     )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Format
-from dynaferry.formats.csv.guards import unguarded
+from dynaferry.formats.csv.formula_guards import unguarded
 from dynaferry.formats.reading import Input
 from dynaferry.formats.tabular.headers import HEAD_ROWS, names_expected
 
@@ -58,14 +58,17 @@ class Dialect:
         )
 
     def _with_plain_escapes(self, lines: Iterable[str], escape: str) -> Iterator[str]:
-        r"""`csv` drops every escape, which would spoil `C:\temp` and MySQL's `\N`."""
+        r"""Double each escape that precedes no special character, so that it stays in the cell.
+
+        `csv` drops every escape, which would spoil `C:\temp` and MySQL's `\N`.
+        """
         special = escape + self.delimiter + (self.quote or "\"'") + "\r\n"
         pair = re.compile(re.escape(escape) + "(.?)", re.DOTALL)
         for line in lines:
             yield pair.sub(lambda m: m[0] if m[1] and m[1] in special else escape + m[0], line)
 
     def masked(self, text: str) -> str:
-        """The text with each quoted cell cut down to one quote, and without what is escaped."""
+        """Cut each quoted cell down to one quote, and replace what is escaped with `_`."""
         if self.escape:
             text = re.sub(re.escape(self.escape) + ".", "_", text, flags=re.DOTALL)
         if not self.quote:
@@ -82,29 +85,29 @@ def parse_delimiter(given: str | None) -> str | None:
 
 
 def plain_cells(cells: list[str], source: Input) -> list[str]:
-    """The cells without the guards of formulas, and empty where they hold the text of --null."""
+    """Remove the guards of formulas, and empty the cells that hold the text of `--null`."""
     null = source.format.null
     if null and null in cells:
         cells = ["" if cell == null else cell for cell in cells]
     return unguarded(cells, source)
 
 
-def choose_delimiter(head: list[str], usual: str, source: Input) -> str:
-    """The one that divides the header, and most rows below it in the same way."""
-    dialect = Dialect.of(source.format, usual)
+def choose_delimiter(head: list[str], default: str, source: Input) -> str:
+    """Choose the delimiter that divides the header and most rows below it in the same way."""
+    dialect = Dialect.of(source.format, default)
     masked = io.StringIO(dialect.masked("".join(head)), newline="")
     lines = list(islice((line for line in masked if line.strip(DELIMITERS + " \r\n")), HEAD_ROWS))
     columns = source.format.columns
     if len(columns) == 1 or not lines:
-        return usual
+        return default
     ranks = {mark: rank for mark in DELIMITERS if (rank := _rank(mark, lines, head, source))}
     others = [rank for mark, rank in ranks.items() if mark != "," and rank.start == 0]
     # Commas that are all followed by a space may be punctuation, as in `Price, EUR`.
     if "," in ranks and others and lines[0].count(",") == lines[0].count(", "):
         ranks[","] = min(ranks[","], max(others))
     best = [mark for mark, rank in ranks.items() if rank == max(ranks.values())]
-    if not best or (usual == "\t" and usual in best):
-        return usual
+    if not best or (default == "\t" and default in best):
+        return default
     if len(best) > 1 and (columns or any(mark in lines[0] for mark in best)):
         options = ["--delimiter " + ("tab" if mark == "\t" else f"'{mark}'") for mark in best]
         raise DynaferryError(
@@ -119,13 +122,16 @@ class _Rank(NamedTuple):
 
     # It sets apart a column that the job names.
     named: bool
-    # Minus the number of lines above its table.
+    # The number of lines above its table, negated so that fewer is better.
     start: int
     even_rows: int
 
 
 def _rank(delimiter: str, lines: list[str], head: list[str], source: Input) -> _Rank | None:
-    """`lines` are the first of `head` that hold something, with their quoted cells masked."""
+    """Rate one delimiter, or return `None` if it does not divide the file.
+
+    `lines` are the first lines of `head` that hold something, with their quoted cells masked.
+    """
     widths = [line.count(delimiter) + 1 for line in lines]
     start = _table_start(widths)
     if count := len(source.format.columns):
@@ -140,7 +146,11 @@ def _rank(delimiter: str, lines: list[str], head: list[str], source: Input) -> _
 
 
 def _table_start(widths: list[int]) -> int | None:
-    """The first line that is divided, as the next is, and as wide as half of those from it on."""
+    """Find the line on which the table starts.
+
+    It and the next line have several cells, and at least half of the lines from it on have its
+    width.
+    """
     for at, width in enumerate(widths):
         rest = widths[at:]
         if min(rest[:2]) > 1 and rest.count(width) * 2 >= len(rest):

@@ -15,7 +15,7 @@ from dynaferry.formats.csv.dialect import (
     choose_delimiter,
     parse_delimiter,
 )
-from dynaferry.formats.csv.guards import unguarded
+from dynaferry.formats.csv.formula_guards import unguarded
 from dynaferry.formats.csv.rows import BLOCK_CHARACTERS, Lines, Rows, open_quote
 from dynaferry.formats.reading import MAX_RECORD_BYTES, Input, metered_text
 from dynaferry.formats.tabular.headers import (
@@ -31,12 +31,12 @@ from dynaferry.formats.tabular.totals import Totals
 from dynaferry.model.batches import Batch, Items, TextColumns, Unreadable
 
 
-def read_csv(source: Input, usual: str = ",") -> Iterator[Batch]:
+def read_csv(source: Input, default: str = ",") -> Iterator[Batch]:
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_BYTES))
     with metered_text(source, newline="") as (text, meter):
         skipped = source.format.skip_rows or 0
         pass_over(([line.strip().strip(DELIMITERS)] for line in islice(text, skipped)), source)
-        head = _read_head(text.readlines(BLOCK_CHARACTERS), skipped, usual, source)
+        head = _read_head(text.readlines(BLOCK_CHARACTERS), skipped, default, source)
         header, dialect, below = head.header()
         # A file that quotes its names is known to use quotes.
         is_quoted = head.text_of(header.start - 1).startswith('"')
@@ -53,7 +53,7 @@ def read_csv(source: Input, usual: str = ",") -> Iterator[Batch]:
 
 
 def read_tsv(source: Input) -> Iterator[Batch]:
-    return read_csv(source, usual="\t")
+    return read_csv(source, default="\t")
 
 
 class _Head:
@@ -75,7 +75,7 @@ class _Head:
         self.marked = first == {'"'} and bool(second - {'"', ""})
 
     def text_of(self, at: int) -> str:
-        """A row as it is written, with each quoted cell cut down to one quote."""
+        """Return a row as it is written, with each quoted cell cut down to one quote."""
         return self._dialect.masked("".join(self._lines_of(at))).rstrip("\r\n")
 
     def has_one_column(self) -> bool:
@@ -83,7 +83,7 @@ class _Head:
         return at is not None and len(self._rows[at]) == 1
 
     def header(self) -> tuple[Header, Dialect, int]:
-        """The header, the dialect of the rows below it, and the index of their first line."""
+        """Return the header, the dialect of the rows below it, and their first line's index."""
         source, dialect = self._source, self._dialect
         header = find_header(self._rows, self._numbers, source, self.marked)
         if not header.start:
@@ -103,15 +103,15 @@ class _Head:
         return self.lines[self._starts[at] : self._starts[at + 1]] if inside else []
 
 
-def _read_head(lines: list[str], skipped: int, usual: str, source: Input) -> _Head:
+def _read_head(lines: list[str], skipped: int, default: str, source: Input) -> _Head:
     delimiter = parse_delimiter(source.format.delimiter)
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t|]*\s*', lines[0], re.IGNORECASE)):
         delimiter, lines[0] = delimiter or declared[1], "\n"
-    chosen = delimiter or choose_delimiter(lines, usual, source)
+    chosen = delimiter or choose_delimiter(lines, default, source)
     head = _Head(lines, skipped, chosen, source)
-    # What is not in the header is no delimiter, as with `USER|1` under `pk`.
-    if not delimiter and chosen != usual and head.has_one_column():
-        return _Head(lines, skipped, usual, source)
+    # A character that the header lacks is not the delimiter, as with `USER|1` under `pk`.
+    if not delimiter and chosen != default and head.has_one_column():
+        return _Head(lines, skipped, default, source)
     return head
 
 

@@ -19,13 +19,14 @@ _EXCEL_ROWS = 1_048_576
 
 
 class Lines:
-    """A file's text, in blocks of whole lines or line by line. `head` is its start, after `skipped`
-    lines.
+    """A file's text, given in blocks of whole lines or line by line.
+
+    `head` has the lines that were read already, which come after `skipped` others.
     """
 
     def __init__(self, head: list[str], text: TextIO, skipped: int) -> None:
         self.waiting = deque(head)
-        # The last line that was taken.
+        # The number and the text of the last line that was taken.
         self.number, self.latest = skipped, ""
         self._text = text
 
@@ -49,7 +50,7 @@ class Lines:
 
 
 class Rows:
-    """Gives the rows below the header: a block at a time where they are regular."""
+    """Gives the rows below the header, a block at a time where they fit the fast path."""
 
     def __init__(
         self,
@@ -64,11 +65,11 @@ class Rows:
         self._reader = dialect.reader(lines)
         self._header = header
         self.columns = tuple(filter(None, header.names))
-        # With an unnamed column, every row needs the closer look.
+        # With an unnamed column, every row needs the general path.
         named = header.names[header.counts_rows :] == self.columns
         self._width = len(header.names) if named else -1
         # Many programs write TSV with no quoting, so a quote there may be just text.
-        self._doubts_quotes = (
+        self._quotes_may_be_text = (
             dialect.delimiter == "\t" and source.format.quote is None and not uses_quotes
         )
 
@@ -77,7 +78,7 @@ class Rows:
         while block := lines.take_block():
             if not block.strip("\r\n"):
                 lines.number += len(block) - block.count("\r\n")
-            elif rows := self._regular(block):
+            elif rows := self._whole_block(block):
                 first, lines.number = lines.number + 1, lines.number + len(rows)
                 yield rows, range(first, first + len(rows)), self._meter.take()
             else:
@@ -87,7 +88,7 @@ class Rows:
                     yield records, numbers, self._meter.take()
 
     def _one_by_one(self, last_line: int) -> tuple[list[list[str] | Unreadable], list[int]]:
-        """The records that start on the lines up to this one."""
+        """Parse the records that start on the lines up to `last_line`, through the general path."""
         records, numbers = [], []
         while (number := self._lines.number + 1) <= last_line:
             if (record := self._next_record(number)) is not None:
@@ -95,8 +96,8 @@ class Rows:
                 numbers.append(number)
         return records, numbers
 
-    def _regular(self, block: str) -> TextRows | None:
-        """The block's rows, if each is one line that `_next_record` would pass as it is."""
+    def _whole_block(self, block: str) -> TextRows | None:
+        """Return the block's rows, if each is one line that `_next_record` would pass as it is."""
         columns = block_columns(block, self._width, self._dialect) if self._width > 0 else None
         if columns and self._header.counts_rows:
             columns = columns[1:] if all(map(str.isdigit, columns[0])) else None
@@ -116,7 +117,7 @@ class Rows:
             if self._lines.number > number or "end of data" in str(error):
                 raise open_quote(self._source, number) from None
             return self._misquoted(self._lines.latest.rstrip("\r\n"))
-        if self._lines.number > number and self._doubts_quotes:
+        if self._lines.number > number and self._quotes_may_be_text:
             self._refuse_merged_rows(row, number)
         if not filled(row) and not self._is_quoted_space(row):
             if row and number <= _EXCEL_ROWS:
@@ -152,7 +153,7 @@ class Rows:
         return Unreadable(f"text follows a closing quote; {advice}", "csv", content)
 
     def _refuse_merged_rows(self, row: list[str], number: int) -> None:
-        """A cell that has swallowed a row holds a row's worth of tabs."""
+        """Refuse a quoted cell that has swallowed a row, which shows as a row's worth of tabs."""
         if "".join(row).count("\t") >= len(self._header.names) - 1 and '"' in self._lines.latest:
             raise DynaferryError(
                 f"{self._source.name}, line {number}: a quote opens here and closes on line "
@@ -176,6 +177,7 @@ def open_quote(source: Input, line: int) -> DynaferryError:
 
 
 def fitted(row: list[str], names: tuple[str, ...]) -> list[str] | Unreadable:
+    """Return the row's cells under the named columns, or a reject if it does not fit the header."""
     if reason := misfit(row, names):
         return Unreadable(reason, "cells", {"columns": names, "cells": row})
     return [cell for name, cell in zip(names, row, strict=False) if name]

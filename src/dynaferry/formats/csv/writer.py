@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import BinaryIO
 
 from dynaferry.formats.csv.dialect import DELIMITERS, parse_delimiter
-from dynaferry.formats.csv.guards import may_need_guard, needs_guard
+from dynaferry.formats.csv.formula_guards import may_need_guard, needs_guard
 from dynaferry.formats.reading import MAX_COLUMNS
 from dynaferry.formats.tabular.cell_kinds import looks_like_data
 from dynaferry.formats.tabular.headers import HEAD_ROWS
@@ -21,9 +21,9 @@ _PLAIN_NAME = re.compile(r"[^\W\d][\w .-]*")
 _DELIMITER = re.compile(f"[{DELIMITERS}]")
 
 
-def write_csv(blocks: Blocks, stream: BinaryIO, output: Output, usual: str = ",") -> None:
-    """Quotes more than CSV requires, wherever a reader could otherwise be in doubt."""
-    delimiter = parse_delimiter(output.format.delimiter) or usual
+def write_csv(blocks: Blocks, stream: BinaryIO, output: Output, default: str = ",") -> None:
+    """Write the items, quoting more than CSV requires wherever a reader could go wrong."""
+    delimiter = parse_delimiter(output.format.delimiter) or default
     breaks_lines = False
 
     def watched() -> Iterator[list[bytes]]:
@@ -56,15 +56,21 @@ def write_csv(blocks: Blocks, stream: BinaryIO, output: Output, usual: str = ","
         checked = (list(map(safe, some)) if may_need_guard(some) else some for some in cells)
         return zip(*checked, strict=True)
 
-    most = _CELLS_AT_ONCE // max(1, len(columns)) + 1
-    pieces = (block[at : at + most] for block in blocks() for at in range(0, len(block), most))
+    rows_at_once = _CELLS_AT_ONCE // max(1, len(columns)) + 1
+    pieces = (
+        block[at : at + rows_at_once]
+        for block in blocks()
+        for at in range(0, len(block), rows_at_once)
+    )
     rows = chain.from_iterable(map(rows_of, pieces))
     first = list(islice(rows, HEAD_ROWS - 1))
-    odd_names = not all(map(_PLAIN_NAME.fullmatch, columns)) or looks_like_data(columns, first)
-    (quoting if odd_names or breaks_lines else writer).writerow(map(safe, columns))
+    ambiguous_names = not all(map(_PLAIN_NAME.fullmatch, columns)) or looks_like_data(
+        columns, first
+    )
+    (quoting if ambiguous_names or breaks_lines else writer).writerow(map(safe, columns))
     for row in chain(first, rows):
-        in_doubt = not any(map(str.strip, row)) or (len(row) == 1 and _DELIMITER.search(row[0]))
-        (quoting if in_doubt else writer).writerow(row)
+        ambiguous = not any(map(str.strip, row)) or (len(row) == 1 and _DELIMITER.search(row[0]))
+        (quoting if ambiguous else writer).writerow(row)
         if text.tell() >= _BUFFER_CHARACTERS:
             send()
     send()
@@ -72,4 +78,4 @@ def write_csv(blocks: Blocks, stream: BinaryIO, output: Output, usual: str = ","
 
 
 def write_tsv(blocks: Blocks, stream: BinaryIO, output: Output) -> None:
-    write_csv(blocks, stream, output, usual="\t")
+    write_csv(blocks, stream, output, default="\t")

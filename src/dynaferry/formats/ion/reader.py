@@ -34,7 +34,7 @@ _MODEL = simpleion.IonPyValueModel.MAY_BE_BARE
 # A plain dict keeps only one of two fields that have the same name.
 _BARE_MODEL = _MODEL | simpleion.IonPyValueModel.STRUCT_AS_STD_DICT
 _ESCAPED_COMMA = re.compile(r"\\[xuU]0*2[cC]")
-_USUAL_START, _BLOCK_CHARACTERS = "$ion_1_0 {Item:{", 1 << 13
+_EXPORT_LINE_START, _BLOCK_CHARACTERS = "$ion_1_0 {Item:{", 1 << 13
 _SETS = {f"$dynamodb_{tag}": tag for tag in ("SS", "NS", "BS")}
 _NO_RECORD = ("", "$ion_1_0")
 _WHOLE_LINE = re.compile(r"(?:\$ion_1_0\s*)?\{\s*(?:Item|Record)\s*:")
@@ -62,7 +62,7 @@ def read_ion(source: Input) -> Iterator[Batch]:
 
 
 class _Unclosed:
-    """The lines so far of a record that goes on past its first."""
+    """The lines so far of a record that goes on past its first line."""
 
     def __init__(self, number: int) -> None:
         self._number = number
@@ -71,7 +71,7 @@ class _Unclosed:
         self._opener = ""
 
     def add(self, line: str) -> bool:
-        """Returns whether the record ends here."""
+        """Add a line, and return whether the record ends on it."""
         self._lines.append(line)
         text, self._opener = self._opener + line, ""
         for match in _QUOTED.finditer(text):
@@ -121,30 +121,36 @@ def _records(text: TextIO, source: Input) -> Iterator[tuple[int, JsonRecord | by
 
 def _lines(text: TextIO) -> Iterator[tuple[str, bytes | None]]:
     while lines := text.readlines(_BLOCK_CHARACTERS):
-        yield from zip(lines, _usual_items(lines) or repeat(None), strict=False)
+        yield from zip(lines, _fast_items(lines) or repeat(None), strict=False)
 
 
-def _usual_items(lines: list[str]) -> list[bytes] | None:
-    """For lines as DynamoDB writes them: what `parse_line` gives, encoded, if all are valid."""
+def _fast_items(lines: list[str]) -> list[bytes] | None:
+    """Parse and encode a block of lines as DynamoDB writes them, giving what `parse_line` gives.
+
+    Return `None` if any line needs the general path.
+    """
     block = "".join(lines)
-    if not all(line.startswith(_USUAL_START) for line in lines) or _ESCAPED_COMMA.search(block):
+    if not all(line.startswith(_EXPORT_LINE_START) for line in lines) or _ESCAPED_COMMA.search(
+        block
+    ):
         return None
-    # Outside these, a line with that start can only begin a record.
+    # Inside a long string, a comment or a continued line, such a start would not begin a record.
     if "'''" in block or "/*" in block or "\\\n" in block:
         return None
     try:
         records = _load(block.encode(), _BARE_MODEL)
-        items = [item_of_record(record["Item"], _usual_value) for record in records]
+        items = [item_of_record(record["Item"], _fast_value) for record in records]
     except (IonException, ArithmeticError, ValueError, TypeError, RecursionError, LookupError):
         return None
-    usual = list(filter(None, items))
-    made = b"".join(usual)
+    encoded = list(filter(None, items))
+    made = b"".join(encoded)
     # A name that comes twice, or a field beside `Item`, shows as a comma fewer.
-    is_whole = len(usual) == len(items) == len(lines) and made.count(b",") == block.count(",")
-    return usual if is_whole and not has_other_spelling(made) else None
+    is_whole = len(encoded) == len(items) == len(lines) and made.count(b",") == block.count(",")
+    return encoded if is_whole and not has_other_spelling(made) else None
 
 
-def _usual_value(value: Any, depth: int) -> Value:
+def _fast_value(value: Any, depth: int) -> Value:
+    """Convert a null, a blob or a set. Anything else raises, and so takes the general path."""
     if value is None or type(value) is bytes:
         return from_plain(value)
     if type(value) is not IonPyList or value.ion_type is not IonType.LIST:
@@ -188,13 +194,13 @@ def _load(line: bytes, model: Any) -> Any:
 
 
 def _check_timestamps(text: str) -> None:
-    """The library takes a longer fraction for zero."""
+    """Reject a timestamp finer than nanoseconds, whose fraction the library reads as zero."""
     if _PAST_NANOSECONDS.search(text) and _PAST_NANOSECONDS.search(_QUOTED.sub("", text)):
         raise BadRecordError("a timestamp is finer than nanoseconds; put it in double quotes")
 
 
 def _check_names(struct: Mapping[str, Any]) -> None:
-    """Ion lets a struct have a field twice."""
+    """Reject a struct that has a field twice, which Ion allows."""
     seen = set()
     for name, _ in struct.items():
         if name in seen:

@@ -59,8 +59,9 @@ def _blob(base64: str) -> str:
 
 
 def _ion_decimal(text: str) -> str:
-    """DynamoDB's import wants decimals, never ints. Ion readers cap the digits, so long runs of
-    zeros fold.
+    """Write a number as an Ion decimal, since DynamoDB's import takes no ints.
+
+    Ion readers limit the digits, so a long run of zeros becomes an exponent.
     """
     if len(text) <= 30:
         return text if "." in text else text + "."

@@ -20,7 +20,7 @@ class Stamp(NamedTuple):
 
     table: str | None
     id: str
-    # Seconds, milliseconds or microseconds since 1970, all as microseconds.
+    # Microseconds since 1970, whichever unit the record used.
     micros: int | None
     # Text that sorts as the records of one item do in DynamoDB Streams.
     sequence: str | None
@@ -34,7 +34,7 @@ class ChangeRecords(ChangeEvents):
 
 
 def change_record_in(document: Any) -> dict[str, Any] | None:
-    """The record itself, or the one that a Kinesis record carries."""
+    """Return the change record that the document is, or that it carries as a Kinesis record."""
     match document:
         case (
             {"kinesis": {"data": str(data)}}
@@ -85,7 +85,7 @@ def change_of(record: dict[str, Any]) -> Change:
 
 
 def _stream_of(record: dict[str, Any]) -> tuple[str, str]:
-    """The table's name and the stream's label, or empty texts."""
+    """Return the table's name and the stream's label, which are empty if the record has no ARN."""
     name, _, label = str(record.get("eventSourceARN")).partition(":table/")[2].partition("/stream/")
     return name, label
 
@@ -105,7 +105,7 @@ def _micros(time: Any) -> int:
 
 
 def _decoded_once(typed: Any) -> Any:
-    """DynamoDB encodes binary values in base64 twice when it writes to Kinesis."""
+    """Undo the second base64 encoding that DynamoDB gives binary values on their way to Kinesis."""
     match typed:
         case {"B": str(text)} if len(typed) == 1:
             return {"B": _inner_base64(text)}

@@ -8,7 +8,7 @@ _STRING_OR_CONSTANT = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(?<![\w-])(NaN|-?Infin
 
 
 def constant_reason(text: bytes) -> str | None:
-    """Return the reason for rejecting a record that holds one of them."""
+    """Return the reason for rejecting a record that holds `NaN` or `Infinity`, if it does."""
     name = next(filter(None, _STRING_OR_CONSTANT.findall(text)), b"").decode()
     if not name:
         return None

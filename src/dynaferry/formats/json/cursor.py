@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from dynaferry.base.errors import DynaferryError
 
 _SPACE = re.compile(r"[ \t\r\n]*")
-# Only finds where a value ends: numbers are left as text, and the value is decoded elsewhere.
+# This only finds where a value ends, so it leaves numbers as text. The value is decoded elsewhere.
 _SKIPPER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
 
 
@@ -25,14 +25,14 @@ class Cursor:
         self.line = 1
 
     def peek(self) -> str:
-        """The next character that is not white space, or `""` at the end."""
+        """Return the next character that is not white space, or `""` at the end."""
         while True:
             self._advance(_SPACE.match(self._buffer, self._at).end())  # type: ignore[union-attr]
             if self._at < len(self._buffer) or not self._fill():
                 return self._buffer[self._at : self._at + 1]
 
     def text(self) -> str:
-        """The next value, as it is written."""
+        """Consume the next value, and return it as it is written."""
         self.peek()
         while True:
             try:
@@ -58,11 +58,11 @@ class Cursor:
         return json.loads(self.text(), strict=False)
 
     def elements(self) -> Iterator[None]:
-        """Stops before each element of an array. The caller must consume it."""
+        """Stop before each element of an array, which the caller must consume."""
         return self._sequence("[", "]")
 
     def members(self) -> Iterator[str]:
-        """Gives each name of an object. The caller must consume its value."""
+        """Yield each name of an object. The caller must consume its value."""
         for _ in self._sequence("{", "}"):
             if self.peek() != '"':
                 raise self.error("a name in double quotes is expected")
@@ -72,7 +72,7 @@ class Cursor:
 
     def error(self, what: str) -> DynaferryError:
         return DynaferryError(
-            f"{self._name}, line {self.line}, is not valid JSON: {what}. Mend the file."
+            f"{self._name}, line {self.line}, is not valid JSON: {what}. Fix the file."
         )
 
     def _sequence(self, opening: str, closing: str) -> Iterator[None]:

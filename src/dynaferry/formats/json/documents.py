@@ -25,7 +25,7 @@ _RECORDS_FIELDS = {"Records", "NextShardIterator", "MillisBehindLatest", *ANSWER
 
 
 def known_document(outline: Outline) -> Document | None:
-    """How to read it, if it is one that AWS's tools write."""
+    """Return the function that reads this document, if it is one that AWS's tools write."""
     fields = outline.fields
     if _is_scan_output(outline):
         return _scan_output
@@ -41,7 +41,7 @@ def known_document(outline: Outline) -> Document | None:
 
 
 def known_array(outline: Outline) -> str | None:
-    """The field that holds the entries of a transaction, or the change records of an event."""
+    """Name the field that holds the entries of a transaction, or the change records of an event."""
     fields = outline.fields
     for name, is_known in (
         ("TransactItems", request_in),
@@ -59,7 +59,7 @@ def elements(cursor: Cursor) -> Texts:
 
 
 def array_at(cursor: Cursor, source: Input, meter: Meter, path: Sequence[str]) -> Texts:
-    """The array at this path in each object of the file. The fields beside it are counted."""
+    """Yield the elements of the array at this path in each object. Note the fields beside it."""
 
     def inside(depth: int) -> Texts:
         if cursor.peek() != ("[" if depth == len(path) else "{"):
@@ -79,7 +79,7 @@ def array_at(cursor: Cursor, source: Input, meter: Meter, path: Sequence[str]) -
             raise missing()
 
     def missing() -> DynaferryError:
-        advice = "Correct --array, or leave it out." if source.format.array else "Mend the file."
+        advice = "Correct --array, or leave it out." if source.format.array else "Fix the file."
         return DynaferryError(
             f"{source.name}, line {line}, is not an object with an array at "
             f"{quoted(dotted(path))}. {advice}"
@@ -102,7 +102,7 @@ def several_tables(name: str, tables: Collection[str]) -> DynaferryError:
 
 
 def _skip(cursor: Cursor, meter: Meter) -> None:
-    """An array may be larger than memory."""
+    """Skip the next value. An array is skipped by element, since it may be larger than memory."""
     for _ in cursor.elements() if cursor.peek() == "[" else [None]:
         cursor.text()
         meter.take()

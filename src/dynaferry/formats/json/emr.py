@@ -10,7 +10,7 @@ _AFTER_NAME, _AFTER_VALUE = b"\x03", b"\x02"
 
 
 def as_json(line: bytes) -> bytes:
-    """Hive, and early versions of Data Pipeline, divide a line with control characters."""
+    """Make JSON of a line that Hive or an early Data Pipeline divided with control characters."""
     pairs = [pair.split(_AFTER_NAME) for pair in line.split(_AFTER_VALUE) if pair]
     if any(len(pair) != 2 for pair in pairs):
         return line
@@ -19,7 +19,7 @@ def as_json(line: bytes) -> bytes:
 
 
 def retagged(item: Any) -> Any:
-    """The item in DynamoDB JSON. What is malformed stays as it is."""
+    """Respell the item's tags as DynamoDB JSON has them. What is malformed stays as it is."""
     if not isinstance(item, dict):
         return item
     return {name: _value(value) for name, value in item.items()}

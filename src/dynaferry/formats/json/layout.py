@@ -61,7 +61,7 @@ def _array_of(source: Input, outline: Outline) -> str | None:
 
 
 def _has_lines(start: str) -> bool:
-    """Whether a file that starts with a fault has a record to a line, and no array's elements."""
+    """Return whether a file whose first record is broken has one on each line, and no array."""
     first_line = start.partition("\n")[0].rstrip()
     if first_line.endswith("[") and re.search(r"(?m)^\{.*\},\s*$", start):
         return False
@@ -71,7 +71,7 @@ def _has_lines(start: str) -> bool:
 
 
 def _values(cursor: Cursor, source: Input) -> Texts:
-    """Arrays of records, or records that share lines or span several."""
+    """Yield the records of arrays, and the records that share lines or span several."""
     if not cursor.peek():
         raise empty_input(source)
     while start := cursor.peek():
@@ -119,7 +119,7 @@ def _refuse_other_documents(source: Input, outline: Outline) -> None:
 def _arrays_of_objects(
     fields: dict[str, Any], path: tuple[str, ...]
 ) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:
-    """The path of each, and its first element."""
+    """Yield the path and the first element of each array of objects."""
     for name, value in fields.items():
         match value:
             case [dict(first), *_]:

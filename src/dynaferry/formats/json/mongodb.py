@@ -20,7 +20,7 @@ _EPOCH = datetime(1970, 1, 1)
 
 
 def wrapper_in(text: bytes) -> str | None:
-    """The first name in the text that only Extended JSON has."""
+    """Return the first name in the text that only Extended JSON has."""
     found = b'"$' in text and _WRAPPER.search(text)
     return found[1].decode() if found else None
 
@@ -38,7 +38,7 @@ def plain_document(document: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """Types that DynamoDB has nothing like, such as a regular expression, stay maps."""
+    """Convert one value. A type that DynamoDB lacks, such as a regular expression, stays a map."""
     if isinstance(value, list):
         return list(map(_plain, value))
     if not isinstance(value, dict):
@@ -66,7 +66,7 @@ def _plain(value: Any) -> Any:
 
 
 def _date(milliseconds: Any) -> str:
-    """As the relaxed form spells it, so that both forms give the same text."""
+    """Write a date as the relaxed form does, so that both forms give the same text."""
     try:
         moment = _EPOCH + timedelta(milliseconds=int(milliseconds))
     except (ValueError, TypeError, OverflowError):

@@ -13,7 +13,7 @@ def has_buffer(text: bytes) -> bool:
 
 
 def with_base64(typed: Any) -> Any:
-    """DynamoDB JSON with base64 in place of each Buffer or Uint8Array in a `B` or a `BS`."""
+    """Put base64 in the place of each Buffer or Uint8Array in a `B` or a `BS`."""
     match typed:
         case {"B": dict(content)} if len(typed) == 1 and (text := _base64(content)) is not None:
             return {"B": text}

@@ -8,9 +8,9 @@ from typing import Any, TextIO
 from dynaferry.base.errors import DynaferryError
 from dynaferry.formats.json.cursor import Cursor
 
-# Ten times what an item may weigh.
-_MOST_CHARACTERS = 4 << 20
-_DEEPEST = 4
+# This is ten times the largest item.
+_MAX_CHARACTERS = 4 << 20
+_MAX_DEPTH = 4
 _decode = json.JSONDecoder(parse_float=str, parse_int=str, strict=False).decode
 
 
@@ -38,7 +38,7 @@ class _Recorder:
         self._outline, self._text = outline, text
 
     def read(self, size: int, /) -> str:
-        if len(self._outline.head) > _MOST_CHARACTERS:
+        if len(self._outline.head) > _MAX_CHARACTERS:
             raise _TooLongError
         more = self._text.read(size)
         self._outline.head += more
@@ -46,7 +46,7 @@ class _Recorder:
 
 
 def outline_of(head: str, text: TextIO, is_enough: Callable[[Outline], object]) -> Outline:
-    """`is_enough` is asked at the start of each array."""
+    """Outline the file's first object. Stop at any array for which `is_enough` returns true."""
     outline = Outline(head)
     cursor = Cursor("", head, _Recorder(outline, text))
     try:
@@ -66,7 +66,7 @@ def outline_of(head: str, text: TextIO, is_enough: Callable[[Outline], object]) 
 
 def _walk(cursor: Cursor, fields: dict[str, Any], depth: int) -> Iterator[None]:
     for name in cursor.members():
-        if cursor.peek() == "{" and depth < _DEEPEST:
+        if cursor.peek() == "{" and depth < _MAX_DEPTH:
             fields[name] = {}
             yield from _walk(cursor, fields[name], depth + 1)
         elif cursor.peek() == "[":

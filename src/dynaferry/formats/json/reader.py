@@ -60,7 +60,7 @@ def read_emr(source: Input) -> Iterator[Batch]:
 def _batches(source: Input, records: Texts, meter: Meter, form: str | None) -> Iterator[Batch]:
     def make(texts: Sequence[bytes]) -> Batch:
         nonlocal form
-        # Decided once for the file, so that a damaged item is a reject and not a plain record.
+        # The form is decided once, so that a damaged item is a reject and not a plain record.
         form = form or _form(source, texts)
         if form == CHANGE_RECORD:
             return parse_change_records(texts)
@@ -109,14 +109,17 @@ def _is_from_dms(text: bytes) -> bool:
 
 
 def _has_valid_names(record: JsonRecord | bytes, text: bytes) -> bool:
-    """Plain values were checked as they were converted. Names may yet be mended by shaping."""
+    """Return whether a plain record's names are valid. Its values were checked on conversion.
+
+    A bad name is not rejected here, since shaping may still fix it.
+    """
     if isinstance(record, bytes):
         return True
     return isinstance(record, dict) and "" not in record and len(text) <= MAX_NAME_BYTES
 
 
 def _of_one_table(texts: Texts, source: Input, meter: Meter) -> Texts:
-    """Without the requests and the change records that name another table than `--table`."""
+    """Leave out the requests and the change records that name another table than `--table`."""
     requested: dict[str, None] = {}
     for line, text in texts:
         table = None

@@ -1,4 +1,4 @@
-"""One JSON text as a record."""
+"""Parsing one JSON text as a record."""
 
 import json
 from collections import Counter
@@ -24,7 +24,7 @@ from dynaferry.formats.json.requests import Change, request_in, unwrapped
 from dynaferry.formats.json.typed_values import checked_item, without_padding
 from dynaferry.model.batches import ChangeEvent, Unreadable
 from dynaferry.model.codec.from_plain import items_of_json
-from dynaferry.model.codec.validation import are_usual_items
+from dynaferry.model.codec.validation import are_valid_items
 from dynaferry.model.limits import check_values
 from dynaferry.model.values import TOO_DEEP, item_from_plain, looks_typed
 
@@ -63,6 +63,7 @@ def _refuse_repeats(members: list[tuple[str, Any]]) -> None:
 
 
 def form_of(document: Any) -> str:
+    """Tell which form of record a JSON document is."""
     if request := request_in(document):
         return TYPED if _has_tags(request.content) else PLAIN_REQUEST
     inner = unwrapped(document)
@@ -76,7 +77,7 @@ def form_of(document: Any) -> str:
             return EMR
     with suppress(BadRecordError, RecursionError):
         if isinstance(inner, dict):
-            # An empty object is a common slip for an empty map.
+            # An empty object is a common mistake for an empty map.
             item = {name: value for name, value in without_padding(inner).items() if value != {}}
             check_values(item)
             return TYPED if item else PLAIN
@@ -84,13 +85,16 @@ def form_of(document: Any) -> str:
 
 
 def _has_tags(item: dict[str, Any]) -> bool:
-    """A plain item's key is no map. One damaged value does not make a typed item plain."""
+    """Return whether a request's item is in DynamoDB JSON.
+
+    A plain item's key is not a map, and one damaged value does not make a typed item plain.
+    """
     tagged = sum(looks_typed({name: value}) for name, value in item.items())
     return all(isinstance(value, dict) for value in item.values()) or tagged * 2 > len(item)
 
 
 def commonest_form(texts: Sequence[bytes]) -> str:
-    """The form that at least half of the texts have, or else `PLAIN`."""
+    """Return the form that at least half of the texts have, or else `PLAIN`."""
     forms: Counter[str] = Counter()
     for text in texts:
         with suppress(BadRecordError):
@@ -113,32 +117,34 @@ def parse_record(text: bytes, form: str) -> JsonRecord:
 
 
 def parse_records(texts: Sequence[bytes], form: str) -> list[JsonRecord | bytes]:
-    """As `parse_record`, but that a usual item is encoded."""
+    """Parse each text as `parse_record` does, but leave encoded those that fit the fast path."""
     records: list[JsonRecord | bytes] = []
     for start in range(0, len(texts), _CHECKED_TOGETHER):
         some = texts[start : start + _CHECKED_TOGETHER]
-        records += _usual_items(some, form) or [_usual_or_parsed(text, form) for text in some]
+        records += _fast_items(some, form) or [_parse_alone(text, form) for text in some]
     return records
 
 
-def _usual_or_parsed(text: bytes, form: str) -> JsonRecord | bytes:
+def _parse_alone(text: bytes, form: str) -> JsonRecord | bytes:
+    """Try the fast path on one text, without its spaces, and fall back on the general path."""
     compact = text
     if form == TYPED:
         with suppress(ValueError, RecursionError):
             compact = msgspec.json.format(text, indent=-1)
-    usual = _usual_items([compact], form)
-    return usual[0] if usual else parse_record(text, form)
+    items = _fast_items([compact], form)
+    return items[0] if items else parse_record(text, form)
 
 
-def _usual_items(texts: Sequence[bytes], form: str) -> Sequence[bytes] | None:
+def _fast_items(texts: Sequence[bytes], form: str) -> Sequence[bytes] | None:
+    """Return the texts as valid encoded items, or `None` if any needs the general path."""
     if form != TYPED:
         return items_of_json(texts) if form == PLAIN else None
     items = [text[8:-1] for text in texts if text[:8] + text[-1:] == b'{"Item":}']
     if len(items) == len(texts):
-        return items if are_usual_items(items) else None
+        return items if are_valid_items(items) else None
     joined = b"".join(texts)
     may_be_wrapped = b'"Item":' in joined or b'"Keys":' in joined
-    return texts if not may_be_wrapped and are_usual_items(texts) else None
+    return texts if not may_be_wrapped and are_valid_items(texts) else None
 
 
 def parse_change_records(texts: Sequence[bytes]) -> ChangeRecords:

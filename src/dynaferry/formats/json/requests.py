@@ -20,7 +20,7 @@ _ACTIONS = {"Put", "Delete", "Update", "ConditionCheck", "Get"}
 
 
 class Change(NamedTuple):
-    """A put, or with no `new` a delete, whose values are yet to be checked."""
+    """A put or a delete whose values are yet to be checked. A delete has no `new`."""
 
     keys: Item
     new: Item | None = None
@@ -72,7 +72,7 @@ def _is_request(fields: Any) -> bool:
 
 
 def unwrapped(document: Any) -> Any:
-    """The item or the `Change` inside. Raises for a request that is no plain put or delete."""
+    """Return the item or the `Change` inside a wrapper. Reject a request that cannot be loaded."""
     if not isinstance(document, dict):
         return document
     item = document.get("Item")

@@ -1,4 +1,4 @@
-"""DynamoDB JSON as other programs and people write it: padded with nulls, or with a slip."""
+"""DynamoDB JSON as other programs and people write it: padded with nulls, or with mistakes."""
 
 from decimal import Decimal
 from typing import Any
@@ -22,8 +22,8 @@ def checked_item(item: Any) -> Item:
     except BadRecordError:
         item = node_buffers.with_base64(without_padding(item) or item)
         for name, value in item.items():
-            if slip := _slip_in(value):
-                raise in_attribute(name, BadRecordError(slip)) from None
+            if mistake := _mistake_in(value):
+                raise in_attribute(name, BadRecordError(mistake)) from None
         check_values(item)
     return dict(item)
 
@@ -45,16 +45,16 @@ def _unpadded(value: Any) -> Any:
     return tags or None
 
 
-def _slip_in(value: Any) -> str | None:
+def _mistake_in(value: Any) -> str | None:
     """Say how to write the first value whose meaning is clear, but whose spelling is wrong."""
     if isinstance(value, dict) and len(value) > 1:
         return None
     right: Any
     match value:
         case {"M": dict(members)}:
-            return next(filter(None, map(_slip_in, members.values())), None)
+            return next(filter(None, map(_mistake_in, members.values())), None)
         case {"L": list(members)}:
-            return next(filter(None, map(_slip_in, members)), None)
+            return next(filter(None, map(_mistake_in, members)), None)
         case {"B": bool(flag)} | bool(flag):
             right = {"BOOL": flag}
         case {"BOOL": "true" | "false" as text}:

@@ -12,7 +12,7 @@ from dynaferry.model.values import looks_typed
 
 
 def items(cursor: Cursor, source: Input) -> Iterator[tuple[int, str]]:
-    """A model is small, so it is read whole. An item's line is its number."""
+    """Yield a model's sample items, numbered from 1. A model is small, so it is read whole."""
     try:
         tables = {table["TableName"]: table for table in cursor.value()["DataModel"]}
         name = source.table or (next(iter(tables)) if len(tables) == 1 else None)
@@ -28,7 +28,9 @@ def items(cursor: Cursor, source: Input) -> Iterator[tuple[int, str]]:
             for holder in [table, *table.get("TableFacets", ())]
             for item in holder.get("TableData", ())
         ]
-        found = [{name: _untangled(value) for name, value in item.items()} for item in found]
+        found = [
+            {name: _without_doubled_tag(value) for name, value in item.items()} for item in found
+        ]
     except (KeyError, TypeError, AttributeError) as error:
         raise DynaferryError(
             f"{source.name} is not a whole NoSQL Workbench model ({error!r}). Export it again."
@@ -36,8 +38,8 @@ def items(cursor: Cursor, source: Input) -> Iterator[tuple[int, str]]:
     return enumerate(map(json.dumps, found), 1)
 
 
-def _untangled(value: Any) -> Any:
-    """Some versions of Workbench write the tag of a map or a list twice."""
+def _without_doubled_tag(value: Any) -> Any:
+    """Remove the second tag that some versions of Workbench write on a map or a list."""
     match value:
         case {"L": {"L": list()} as inner}:
             return inner

@@ -1,1 +1,1 @@
-"""Short ways to and from encoded items. What is unusual is left to the ordinary ways in `model`."""
+"""Fast paths to and from encoded items. Each leaves hard cases to the general path in `model`."""

@@ -1,4 +1,4 @@
-"""The attributes of an encoded item, with their values still encoded."""
+"""Splitting an encoded item into its attributes, whose values stay encoded."""
 
 import msgspec
 

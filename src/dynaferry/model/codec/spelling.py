@@ -1,4 +1,4 @@
-"""An encoded item in one spelling, so that equal items are equal bytes."""
+"""Normalising an encoded item, so that equal items are equal bytes."""
 
 from contextlib import suppress
 from typing import TypedDict
@@ -27,6 +27,7 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 def one_spelling(item: bytes) -> bytes:
+    """Encode the item again with sorted names and sets, and with canonical numbers and base64."""
     # msgspec refuses base64 with spare padding.
     with suppress(msgspec.ValidationError):
         spelled = _encode_sorted(_decode(item))

@@ -1,4 +1,4 @@
-"""Encoded items as ordinary JSON, equal to what `plain_json` gives."""
+"""The fast path from encoded items to plain JSON. It gives what `plain_json` gives."""
 
 from typing import Any
 
@@ -35,7 +35,7 @@ def json_item(item: bytes) -> bytes:
 
 
 def json_value(value: TextValue) -> bytes:
-    """For a value with no odd number. It is used up."""
+    """Encode a value as plain JSON, changing it in place. Its numbers must be valid in JSON."""
     return _encode(_plain(value))
 
 

@@ -1,4 +1,4 @@
-"""Encoded items as plain dicts, equal to what `item_to_plain` gives."""
+"""The fast path from encoded items to plain dicts. It gives what `item_to_plain` gives."""
 
 from decimal import Decimal
 from typing import Any
@@ -27,7 +27,7 @@ def plain_item(item: bytes) -> dict[str, Any]:
     try:
         return _members(_decode(item))
     except msgspec.ValidationError:
-        # As for base64 with spare padding.
+        # msgspec refuses some values that are valid, such as base64 with spare padding.
         return item_to_plain(msgspec.json.decode(item))
 
 

@@ -1,4 +1,4 @@
-"""Telling that texts are items which `check_values` would pass, with no name twice."""
+"""The fast path for checking that texts are valid items, with no name given twice."""
 
 import re
 from collections.abc import Sequence
@@ -10,9 +10,9 @@ from dynaferry.model.codec.numbers import has_odd_number
 from dynaferry.model.limits import MAX_NAME_BYTES
 from dynaferry.model.values import TAGS
 
-_DEEPEST = 8
+_MAX_DEPTH = 8
 _TAG = b'"(?:%b)":' % "|".join(sorted(TAGS)).encode()
-# Or an attribute that has a tag's name.
+# This also finds an attribute that is named like a tag, which then takes the general path.
 _has_second_tag = re.compile(b"," + _TAG).search
 _starts_with_tag = re.compile(rb"\{" + _TAG).match
 # An empty map is the only `{}` in an item, and an attribute named M must not pass for one.
@@ -32,7 +32,7 @@ def _value_type(depth: int) -> Any:
         "BS": Annotated[set[bytes], _NOT_EMPTY],
         "NULL": bool,
     }
-    if depth < _DEEPEST:
+    if depth < _MAX_DEPTH:
         inner = _value_type(depth + 1)
         tags |= {"M": dict[str, inner], "L": list[inner]}  # type: ignore[valid-type]
     return TypedDict("Value", tags, total=False)  # type: ignore[operator]
@@ -42,11 +42,14 @@ _decode = msgspec.json.Decoder(dict[Annotated[str, _NOT_EMPTY], _value_type(1)])
 _encode = msgspec.json.Encoder().encode
 
 
-def are_usual_items(texts: Sequence[bytes]) -> bool:
-    """False if any has spaces or needless escapes too."""
+def are_valid_items(texts: Sequence[bytes]) -> bool:
+    """Return true only if `check_values` would pass every text.
+
+    It also returns false for some valid items, such as those with spaces or needless escapes.
+    """
     sizes = list(map(len, texts))
     try:
-        # An unknown tag, a repeated name and a repeated member of a set each make one shorter.
+        # An unknown tag, a repeated name and a repeated member of a set each shorten the text.
         if (
             max(sizes) > MAX_NAME_BYTES
             or list(map(len, map(_encode, map(_decode, texts)))) != sizes

@@ -1,7 +1,7 @@
-"""Cells whose type another tool may have changed without being asked. It needs no pyarrow.
+"""Finding cells whose type another tool may have changed without being asked.
 
 pandas makes floats of whole numbers that have a gap among them, DuckDB gives it decimals as floats,
-and a concatenation makes text of a column whose types differ.
+and a concatenation makes text of a column whose types differ. This module needs no pyarrow.
 """
 
 import math
@@ -16,7 +16,7 @@ from dynaferry.model.values import Value
 # Makes what stands in for a cell, from its text and the reason.
 Bad = Callable[[str, str], Value]
 
-# By the type that was written, its name and the form that it has as text.
+# For each type that was written: what messages call it, and the form that it has as text.
 _AS_TEXT = {
     "N": ("a number", re.compile(r"-?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")),
     "BOOL": ("a boolean", re.compile(r"true|false|1|0", re.IGNORECASE)),
@@ -30,7 +30,7 @@ _ROUNDED = (
 
 
 class Casts:
-    """Judges the cells of one batch. It is told which of its numbers were floats."""
+    """Checks the cells of one batch. Its caller tells it which numbers were floats."""
 
     def __init__(self) -> None:
         # A value must stay a plain dict, so these are known by identity.

@@ -1,4 +1,4 @@
-"""The columns of other tools' Parquet and Arrow as DynamoDB values, one value at a time."""
+"""The general path from other tools' Parquet and Arrow columns to values, one at a time."""
 
 import json
 import struct
@@ -19,9 +19,10 @@ with needs_extra("parquet", "Arrow or Parquet"):
 
 
 class Converter(CellConverter):
-    """Converts one batch. Give it the columns in their order, as it follows their leaves.
+    """Converts one batch. It must be given the columns in order, since it follows their leaves.
 
-    `leaves` has the Parquet type of each, if that is INT96 or INTERVAL, which Arrow does not show.
+    `leaves` has the Parquet type of each leaf column that is INT96 or INTERVAL, which Arrow does
+    not show.
     """
 
     def __init__(self, leaves: Iterable[str | None], null: str | None, in_frame: bool) -> None:
@@ -29,7 +30,7 @@ class Converter(CellConverter):
         self._leaves = iter(leaves)
 
     def column(self, field: Any, array: Any, wrapped: Any) -> Values:
-        """`array` has INT96 timestamps in milliseconds, and `wrapped` has them in nanoseconds."""
+        """Convert a column. INT96 timestamps are in ms in `array`, and in ns in `wrapped`."""
         return self._values(field, array, wrapped, self.null)
 
     def _values(self, field: Any, array: Any, wrapped: Any, null: str | None) -> Values:
@@ -81,7 +82,7 @@ class Converter(CellConverter):
 
 
 def unpacked(array: Any) -> Any:
-    """Without a dictionary or run lengths, and without an extension type that holds nesting."""
+    """Decode a dictionary or run lengths, and unwrap an extension type that holds nesting."""
     if isinstance(array, pa.ExtensionArray) and pa.types.is_nested(array.storage.type):
         array = array.storage
     if pa.types.is_run_end_encoded(array.type):
@@ -94,7 +95,7 @@ def unpacked(array: Any) -> Any:
 
 
 def _take_views(texts: Any, indices: Any) -> Any:
-    """For polars' categories. Arrow takes from no views, but each is 16 bytes of any other kind."""
+    """Decode Polars' categories. Arrow cannot `take` views, so they are taken as 16-byte values."""
     valid, views, *data = texts.buffers()
     as_bytes = pa.Array.from_buffers(pa.binary(16), len(texts), [valid, views], -1, texts.offset)
     return pa.Array.from_buffers(texts.type, len(indices), as_bytes.take(indices).buffers() + data)
@@ -114,7 +115,7 @@ def _list(members: Values) -> Value:
 def _cells(
     leaf: str | None, field: Any, array: Any, wrapped: Any
 ) -> tuple[list[Any], Callable[[Any], Value]]:
-    """A leaf column's cells in a form that is always at hand, and what makes a value of one."""
+    """Return a leaf column's cells in a form that never fails, and a function to convert one."""
     if timed := _time_cells(leaf, field, array, wrapped):
         cells, spell = timed
         return cells, lambda cell: {"S": spell(cell)}
@@ -179,7 +180,10 @@ def _counts(array: Any) -> list[Any]:
 
 
 def period_frequency(field: Any) -> str | None:
-    """Arrow knows the type if pandas has registered it, and otherwise leaves it in the metadata."""
+    """Return the frequency of a column of pandas periods, or `None` for any other column.
+
+    Arrow knows the type if pandas has registered it, and otherwise leaves it in the metadata.
+    """
     metadata = field.metadata or {}
     if getattr(field.type, "extension_name", None) == "pandas.period":
         return str(field.type.freq)

@@ -22,7 +22,7 @@ from dynaferry.model.batches import Items
 from dynaferry.model.keys import KeyAttribute, KeySchema
 from dynaferry.model.values import normalised_item
 
-TEXTS = ["", "a", "7", 'q"\\', "\\n", "\x00\x1f\n\x7f", "é😀\u2028", "null", '{"unfit":0}', "$"]
+TEXTS = ["", "a", "7", 'q"\\', "\\n", "\x00\x1f\n\x7f", "é😀\u2028", "null", '{"left over":0}', "$"]
 FLOATS = [0.0, -0.0, 7.0, 0.1, -2.5, 1e-7, 1e-5, 1e10, 1e15, 1e16, 1e22, 1 / 3, 123456789.125]
 ODD_FLOATS = [math.nan, math.inf, 1e300, 5e-324]
 COUNTS = [0, 7, -1, 1000, 1_000_000, 1_500_000_000, 86_399, -62_135_596_800]
@@ -79,9 +79,9 @@ def outcome(batch, plan):
     return items, writes.keys, list(writes.owners), writes.rejected, unreadable, list(batch.records)
 
 
-def both_ways(part, **settings):
+def both_paths(part, **settings):
     rows = rows_of(part.schema, "it", count=None, **settings)
-    slow = Items.of(rows.slowly(part, part, 0), columns=rows.columns)
+    slow = Items.of(rows.general_path(part, part, 0), columns=rows.columns)
     return rows.batch(rows.records(part, part)), slow
 
 
@@ -96,7 +96,7 @@ def some_plan(chance):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_other_tools_columns_give_the_same_writes_and_rejects_both_ways(seed):
+def test_other_tools_columns_give_the_same_writes_and_rejects_on_both_paths(seed):
     chance, encoded = random.Random(seed), 0
     for _ in range(60):
         columns = {"id": pa.array(range(24))}
@@ -105,7 +105,7 @@ def test_other_tools_columns_give_the_same_writes_and_rejects_both_ways(seed):
             columns[name] = pa.array([draw() for _ in range(24)], kind)
         part = pa.record_batch(columns).select(chance.sample(list(columns), len(columns)))
         null = chance.choice([None, None, "7", "0.1", "NaN", "", "1970-01-01"])
-        fast, slow = both_ways(part.slice(3, 19), null=null, leaves=chance.choice([None, ()]))
+        fast, slow = both_paths(part.slice(3, 19), null=null, leaves=chance.choice([None, ()]))
         encoded += sum(isinstance(one, bytes) for one in fast.records.records)
         partition = chance.choice([{}, {}, {"year": "2024", "none": "", "g": "5"}])
         fast, slow = (with_partition(batch, partition).slice(1) for batch in (fast, slow))
@@ -174,7 +174,7 @@ def own_batch(layout, items):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_own_columns_give_their_items_both_ways_and_all_of_them_encoded(seed):
+def test_own_columns_give_their_items_on_both_paths_and_all_of_them_encoded(seed):
     chance = random.Random(seed)
     for _ in range(50):
         columns = [own_column(chance, name) for name in ("a", "g", "ttl")]
@@ -187,7 +187,7 @@ def test_own_columns_give_their_items_both_ways_and_all_of_them_encoded(seed):
             constants | {column.attribute: value for column, draw in columns if (value := draw())}
             for _ in range(20)
         ]
-        fast, slow = both_ways(own_batch(layout, items).slice(2))
+        fast, slow = both_paths(own_batch(layout, items).slice(2))
         assert list(map(normalised_item, fast.cells())) == list(map(normalised_item, items[2:]))
         assert all(isinstance(one, bytes) for one in fast.records.records)
         plan = some_plan(chance)
@@ -231,7 +231,7 @@ def object_column(chance, depth=0):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_pandas_frame_gives_the_same_writes_and_rejects_both_ways(seed):
+def test_a_pandas_frame_gives_the_same_writes_and_rejects_on_both_paths(seed):
     chance = random.Random(seed)
     for _ in range(60):
         columns = {}
@@ -243,10 +243,10 @@ def test_a_pandas_frame_gives_the_same_writes_and_rejects_both_ways(seed):
         if is_bad := chance.random() < 0.1:
             frame["bad"] = pd.Series([[chance.choice(BAD_OBJECTS)]] * 24, dtype=object)
         rows = PandasRows(frame, chance.choice([None, None, None, "7"]), frozenset())
-        fast = rows.quickly(2, 24)
+        fast = rows.fast_path(2, 24)
         assert (fast is None) == is_bad
         if fast:
-            slow, plan = Items.of(rows.slowly(2, 24), columns=rows.columns), some_plan(chance)
+            slow, plan = Items.of(rows.general_path(2, 24), columns=rows.columns), some_plan(chance)
             assert outcome(rows.batch(fast), plan) == outcome(slow, plan)
 
 
@@ -279,6 +279,6 @@ def test_what_dynamodb_would_refuse_rejects_only_its_row(column, cells, reason):
     if column:
         layout = Layout(version=2, columns=[Column("id", "id", "S"), column])
         part = part.replace_schema_metadata(layout.schema().metadata)
-    writes = Encoder(Plan()).encode(both_ways(part)[0])
+    writes = Encoder(Plan()).encode(both_paths(part)[0])
     assert list(writes.owners) == [0]
     assert reason in writes.rejected[1]
