@@ -22,6 +22,7 @@ from dynaferry.model.batches import (
     Items,
     RawItems,
     TextColumns,
+    row_cells,
 )
 from dynaferry.model.codec.attributes import raw_attributes
 from dynaferry.model.limits import MAX_ITEM_BYTES
@@ -132,11 +133,12 @@ class FastPaths:
             items, keys, left_over = self._template.fill(batch.records.columns)
         except UnicodeError:
             return None
-        indexes, general_writes_at = batch.indexes, self._general.writes_at(batch)
+        indexes = batch.indexes
         writes = batch_of_puts(batch, keys, items, indexes)
         for at in left_over:
+            cells = row_cells(batch.columns, batch.records[at])
             try:
-                (write,) = general_writes_at(at)
+                (write,) = self._general.writes_of_item(cells, tabular=True)
                 keys[at], items[at] = write.key, write.item
             except BadRecordError as error:
                 writes.rejected[indexes[at]] = str(error)

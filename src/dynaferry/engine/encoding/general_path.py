@@ -68,7 +68,8 @@ class GeneralPath:
         writes_of, tabular = self.writes_of_item, batch.columns is not None
         touches = self.plan.touches
         match batch:
-            case TextColumns(records=rows, columns=columns):
+            case TextColumns(columns=columns):
+                rows = list(batch.records)
                 return lambda at: writes_of(row_cells(columns, rows[at]), tabular=True)
             case RawItems(records=items):
                 return lambda at: writes_of(_decode(items[at]))
