@@ -187,13 +187,15 @@ def test_it_is_paced_and_listed_like_any_job(cli, shop, proxy):
 
     gate = proxy.gate("Scan", lambda call: "Segment" in call.json)
     proxy.on("Scan", ten_units_each)
-    running = cli.start("inspect", shop, "--max-rcu", 2000)
+    # A segment's last page gives back the units that it did not use. With many segments, a slow
+    # server would let those add up to a page of any size.
+    running = cli.start("inspect", shop, "--max-rcu", 2000, "--segments", 2)
     gate.wait()
     eventually(job_status)
     assert f"inspect {shop}" in cli("jobs").out
     gate.open()
     assert "400 records" in running.wait().says("at most 2,000 units a second").out
-    # Unpaced, each page would ask for 100 items.
+    # Unpaced, each page would ask for at least 100 items.
     assert max(page["Limit"] for page in scanned(proxy)) < 100
     assert not job_status()
 

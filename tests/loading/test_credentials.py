@@ -62,18 +62,24 @@ def test_the_job_goes_on_while_it_asks_for_the_next_code(cli, db, proxy, mfa_pro
         return Reply(re.sub(rb"(?<=<Expiration>)[^<]*", soon, call.forward().body))
 
     proxy.on("POST", nearly_over)
+    # The job first checks its keys when the transform sees an item, so it is following by then.
     write(
         "often.py",
         "from dynaferry.aws import client, credentials\n"
-        "client.CHECK_SECONDS = credentials.CHECK_SECONDS = 0.5\nf = lambda item: item\n",
+        "client.CHECK_SECONDS = credentials.CHECK_SECONDS = 3600\n"
+        "def f(item):\n"
+        "    client.CHECK_SECONDS = credentials.CHECK_SECONDS = 0.5\n"
+        "    return item\n",
     )
     source, target = db.create(stream="NEW_AND_OLD_IMAGES"), db.create()
     job = "sync", source, target, "--transform", "often.py:f", *mfa_profile
     running = cli.start(*job, stdin=subprocess.PIPE, bufsize=0, **MFA)
     running.process.stdin.write(b"111111\n")
-    eventually(lambda: "is about to" in running.err and job_status()["phase"] == "Following")
+    eventually(lambda: job_status().get("phase") == "Following")
+    source.put(item("first"))
+    eventually(lambda: "is about to" in running.err)
     source.put(item("meanwhile"))
-    eventually(target.items)
+    eventually(lambda: item("meanwhile") in target.items())
     first = proxy.made("BatchWriteItem")[0].access_key
     running.process.stdin.write(b"222222\n")
     eventually(lambda: proxy.made("GetRecords")[-1].access_key != first)
