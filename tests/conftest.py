@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack
 
@@ -7,7 +8,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("support")
 
 import dynaferry  # noqa: E402
-from support import servers  # noqa: E402
+from support import forking, servers  # noqa: E402
 from support.command import Command  # noqa: E402
 from support.db import Db  # noqa: E402
 from support.proxy import Proxy  # noqa: E402
@@ -21,6 +22,16 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # The modules and tests that exist by now stay, so each garbage collection can skip them.
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fork_server():
+    forking.start_server()
 
 
 @pytest.fixture(autouse=True)

@@ -1,19 +1,36 @@
-"""The simulation runs as a command, because it replaces the clock and needs a fixed hash seed."""
+"""The simulation runs in its own process, as it replaces the clock and needs a fixed hash seed."""
 
 import os
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from simulation.scenarios import SCENARIOS
+from support.forking import Forked
 
 TESTS = Path(__file__).parents[1]
+LONG_JOBS = ("sync", "short-cutover", "rollback", "many-backups")
+JOBS_WITH_MANY_RUNS = ("retried-counters", "retried-update", "meddled-sync")
+# Without --job, these seeds run each scenario once.
+SEEDS = range(2, len(SCENARIOS) + 2)
 
 
 def simulate(arguments):
+    """Run the simulation in a fork, which starts sooner than its command."""
+    command = ["simulation", *arguments.split()]
+    with tempfile.NamedTemporaryFile("r") as output:
+        process = Forked("simulation.__main__", command, output, output)
+        try:
+            return subprocess.CompletedProcess(command, process.wait(), output.read())
+        finally:
+            process.kill()
+
+
+def simulate_by_command(arguments):
     path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
     return subprocess.run(
         [sys.executable, "-m", "simulation", *arguments.split()],
@@ -28,11 +45,18 @@ def failure_in(output):
     return output[output.index("FAILED") : output.index("Repeat it")]
 
 
-@pytest.mark.parametrize("job", SCENARIOS)
-def test_job_keeps_its_promises(job):
-    is_long = job in ("sync", "short-cutover", "rollback", "many-backups")
-    has_many_runs = job in ("retried-counters", "retried-update", "meddled-sync")
-    done = simulate(f"--job {job} --count {8 if has_many_runs or is_long else 15}")
+def seed_ranges():
+    """Yield each job's first seed and count. A long job is split, so that no test takes long."""
+    for job in SCENARIOS:
+        if job in LONG_JOBS:
+            yield from ((job, first, 2) for first in range(0, 8, 2))
+        else:
+            yield job, 0, 8 if job in JOBS_WITH_MANY_RUNS else 15
+
+
+@pytest.mark.parametrize(("job", "first", "count"), list(seed_ranges()))
+def test_job_keeps_its_promises(job, first, count):
+    done = simulate(f"--job {job} --seed {first} --count {count}")
 
     assert done.returncode == 0, done.stdout
 
@@ -70,17 +94,18 @@ def test_planted_fault_is_caught_and_its_command_repeats_it(planted, where, prom
 
     assert found.returncode == 1, found.stdout
     assert promise in failure_in(found.stdout).partition(":")[0], found.stdout
-    repeated = simulate(re.search(r"Repeat it: .* -m simulation (.*)", found.stdout)[1])
+    repeated = simulate_by_command(re.search(r"Repeat it: .* -m simulation (.*)", found.stdout)[1])
     assert failure_in(repeated.stdout) == failure_in(found.stdout)
 
 
-def test_schedule_is_the_same_step_for_step_whatever_ran_before_it():
+@pytest.mark.parametrize("seeds", [SEEDS[:10], SEEDS[10:]], ids=str)
+def test_schedule_is_the_same_step_for_step_whatever_ran_before_it(seeds):
     def steps(first, count):
         output = simulate(f"--seed {first} --count {count} --with kill --log").stdout
         return output[: output.rindex("Faults:")].splitlines()[1:]
 
-    alone = steps(2, len(SCENARIOS))
-    after_others = steps(0, len(SCENARIOS) + 2)
+    alone = steps(seeds.start, len(seeds))
+    after_others = steps(seeds.start - 2, len(seeds) + 2)
 
     assert any("kill -9" in line for line in alone)
     assert after_others[-len(alone) :] == alone

@@ -14,6 +14,8 @@ from pathlib import Path
 from support.forking import Forked
 
 PROGRAM = str(Path(sys.executable).with_name("dynaferry"))
+# These variables are read after Python has started, so they take effect in a fork too.
+_READ_LATE = ("AWS_", "DYNAFERRY_", "COLUMNS")
 
 
 @dataclass
@@ -41,8 +43,9 @@ class Running:
         self._out, self._err = (tempfile.NamedTemporaryFile() for _ in range(2))  # noqa: SIM115
         command = [*through, PROGRAM, *map(str, arguments)]
         has_workers = {"--workers", "--ray"} & {*command}
-        if not (env or how or through or stdin != subprocess.DEVNULL or has_workers):
-            self.process = Forked(command, self._out, self._err)
+        needs_new_python = how or through or not all(name.startswith(_READ_LATE) for name in env)
+        if not (needs_new_python or stdin != subprocess.DEVNULL or has_workers):
+            self.process = Forked("dynaferry.cli.main", command, self._out, self._err, env)
             return
         self.process = subprocess.Popen(
             command, env=os.environ | env, stdin=stdin, stdout=self._out, stderr=self._err, **how

@@ -7,6 +7,11 @@ import uuid
 from decimal import Decimal
 
 import boto3
+import botocore.loaders
+import botocore.session
+
+# Reading a service's model is most of the cost of a client, so all sessions share this cache.
+_MODELS = botocore.loaders.create_loader()
 
 
 class ServiceError(Exception):
@@ -39,7 +44,10 @@ class Db:
         return reply
 
     def client(self, service):
-        return boto3.Session().client(service, endpoint_url=self.url, region_name=self.region)
+        core = botocore.session.Session()
+        core.register_component("data_loader", _MODELS)
+        session = boto3.Session(botocore_session=core)
+        return session.client(service, endpoint_url=self.url, region_name=self.region)
 
     def bucket(self):
         self.client("s3").create_bucket(Bucket=(name := fresh_name()))

@@ -1,6 +1,6 @@
-"""Running the command in a fork of a process that has imported it, which saves most of its start.
+"""Runs a program in a fork of a process that has imported dynaferry, to save its start-up.
 
-Tests that give it an environment, stdin, limits or workers run the installed program instead.
+Tests that need stdin, limits or workers run the installed program instead.
 """
 
 import multiprocessing
@@ -8,18 +8,36 @@ import os
 import subprocess
 import sys
 import time
+from importlib import import_module
+from multiprocessing import forkserver
+from pathlib import Path
+from unittest import mock
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_MODULES = ("cli.main", "cli.handlers", "api.calls", "runner.run", "runner.copy_to_table")
-_CONTEXT.set_forkserver_preload([__name__, *(f"dynaferry.{name}" for name in _MODULES)])
+
+
+def start_server():
+    """Start the process that is forked. This returns while it is still importing."""
+    # The server does not inherit sys.path before it preloads, and ignores a failed import.
+    path = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
+    settings = {
+        "PYTHONPATH": os.pathsep.join(filter(None, path)),
+        # The simulation needs this seed.
+        "PYTHONHASHSEED": "0",
+        # Otherwise numpy would start threads, which a fork does not copy.
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    _CONTEXT.set_forkserver_preload(["support.preload"])
+    with mock.patch.dict(os.environ, settings):
+        forkserver.ensure_running()
 
 
 class Forked:
-    """As much of `subprocess.Popen` as the tests use."""
+    """Runs the `main` function of a module, behind as much of `subprocess.Popen` as tests use."""
 
-    def __init__(self, command, out, err):
+    def __init__(self, module, command, out, err, env=None):
         self.args = command
-        arguments = command, dict(os.environ), os.getcwd(), out.name, err.name  # noqa: PTH109
+        arguments = module, command, os.environ | (env or {}), Path.cwd(), out.name, err.name
         self._process = _CONTEXT.Process(target=_run, args=arguments)
         self._process.start()
         self.pid = self._process.pid
@@ -45,21 +63,19 @@ class Forked:
         self._process.kill()
 
 
-def _run(command, environment, folder, out, err):
-    from dynaferry.cli.main import main
-
+def _run(module, command, environment, folder, out, err):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
     time.tzset()
     for number, path, flags in (
         (0, os.devnull, os.O_RDONLY),
-        (1, out, os.O_WRONLY),
-        (2, err, os.O_WRONLY),
+        (1, out, os.O_WRONLY | os.O_APPEND),
+        (2, err, os.O_WRONLY | os.O_APPEND),
     ):
         os.dup2(os.open(path, flags), number)
     sys.stdin = os.fdopen(0, closefd=False)
     sys.stdout = os.fdopen(1, "w", closefd=False)
     sys.stderr = os.fdopen(2, "w", 1, errors="backslashreplace", closefd=False)
     sys.argv = command
-    main()
+    sys.exit(import_module(module).main())

@@ -96,5 +96,5 @@ def wait_for_a_later_check(proxy, old):
 
 def with_constant(module, name, value):
     """The options of a transform that changes nothing but one of the job's constants."""
-    code = f"import dynaferry.migration.{module} as m\nm.{name} = {value}\nf = lambda item: item\n"
-    return "--transform", write("constant.py", code) + ":f"
+    code = f"from dynaferry.commands.sync import {module}\n{module}.{name} = {value}\n"
+    return "--transform", write("constant.py", f"{code}f = lambda item: item\n") + ":f"

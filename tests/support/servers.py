@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,8 +29,9 @@ def isolate():
     loopback endpoint.
     """
     environment = isolated_environment() | {"AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
-    # As for users, the command starts from compiled modules.
+    # As for users, the command starts from compiled modules. pytest's workers share theirs too.
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
     for variable in PLATFORM_VARIABLES:
         environment.pop(variable, None)
     # The product must not take the tests for a retried run in CI, but they need to know.
