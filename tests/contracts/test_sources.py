@@ -17,6 +17,9 @@ from dynaferry import DynaferryError, Format, Read
 from dynaferry.base.catalog import DATABASES, FORMATS
 from dynaferry.connectors.source import SourceRequest
 from dynaferry.model.batches import BATCH_RECORDS
+from dynaferry.spec.addresses import (
+    Address,
+)
 from support.command import rows_csv, write
 from support.db import fresh_name, item, numbered
 from support.exports import change, write_export
@@ -58,14 +61,16 @@ def one_file(name, fixture):
 
     save(COUNT)
     format = Format(from_format=name if name in LINES else None)
-    return Case(SourceRequest(end="items", format=format), partial(save, COUNT // 2))
+    return Case(
+        SourceRequest(address=Address.parse("items"), format=format), partial(save, COUNT // 2)
+    )
 
 
 def folder(fixture):
     write("data/1.csv", "id,n\nshort\n" + "".join(f"k{n},{n}\n" for n in range(COUNT - 11)))
     write("data/2.csv", "")
     rows_csv(10, "data/3.csv")
-    return Case(SourceRequest(end="data"), partial(rows_csv, 9, "data/3.csv"))
+    return Case(SourceRequest(address=Address.parse("data")), partial(rows_csv, 9, "data/3.csv"))
 
 
 def s3_object(fixture):
@@ -77,7 +82,7 @@ def s3_object(fixture):
         db.client("s3").put_object(Bucket=bucket, Key="rows.csv", Body=body)
 
     save(COUNT)
-    return Case(SourceRequest(end=f"s3://{bucket}/rows.csv"), partial(save, 5))
+    return Case(SourceRequest(address=Address.parse(f"s3://{bucket}/rows.csv")), partial(save, 5))
 
 
 def table(fixture):
@@ -88,7 +93,7 @@ def table(fixture):
         source.call("DeleteTable")
         db.create(name=source.name, items=numbered(5))
 
-    return Case(SourceRequest(end=str(source), read=Read(segments=2)), recreate)
+    return Case(SourceRequest(address=Address.parse(str(source)), read=Read(segments=2)), recreate)
 
 
 def backup(fixture):
@@ -99,7 +104,7 @@ def backup(fixture):
         dynaferry.copy(rows(5), "other/")
         data.write_bytes(next(Path("other").rglob("*.json.gz")).read_bytes())
 
-    return Case(SourceRequest(end="backup"), replace_data)
+    return Case(SourceRequest(address=Address.parse("backup")), replace_data)
 
 
 def export_chain(final_state, fixture):
@@ -107,7 +112,9 @@ def export_chain(final_state, fixture):
     write_export("exports", numbered(COUNT - (0 if final_state else len(changes))), 1)
     write_export("exports", changes, 2, since=1)
     data = max(Path("exports").rglob("*.json.gz"), key=os.path.getsize)
-    return Case(SourceRequest(end="exports", final_state=final_state), data.unlink)
+    return Case(
+        SourceRequest(address=Address.parse("exports"), final_state=final_state), data.unlink
+    )
 
 
 def database(scheme, fixture):
@@ -120,7 +127,7 @@ def database(scheme, fixture):
     execute(url, f"CREATE TABLE {name} (id INTEGER, tied INTEGER)")
     execute(url, f"INSERT INTO {name} VALUES {values}")
     query = f"SELECT tied FROM {name}"
-    request = SourceRequest(end=url, read=Read(query=query, order_key=["tied"]))
+    request = SourceRequest(address=Address.parse(url), read=Read(query=query, order_key=["tied"]))
     return Case(request, partial(execute, url, f"DELETE FROM {name} WHERE id > 100"), live=True)
 
 

@@ -13,6 +13,9 @@ from dynaferry import Check, Export, Job, Read, Shape
 from dynaferry.commands.export_import.export_marks import export_scope
 from dynaferry.connectors.exports import sink as backup
 from dynaferry.connectors.source import SourceRequest
+from dynaferry.spec.addresses import (
+    Address,
+)
 from dynaferry.state.repeats import key_digests
 from support.command import read_items, rows_csv, write
 from support.db import bag, item, numbered
@@ -28,7 +31,7 @@ def info_of(end):
     async def info(source):
         return source.info
 
-    return with_source(SourceRequest(end=str(end)), info)
+    return with_source(SourceRequest(address=Address.parse(str(end))), info)
 
 
 def newest():

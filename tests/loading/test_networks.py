@@ -15,7 +15,7 @@ from dynaferry import Connection, RefusedError
 from dynaferry.aws import client as clients
 from dynaferry.aws.transport import Reply, TransportError
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec.ends import TableAddress
+from dynaferry.spec.addresses import TableAddress
 from support.command import eventually, rows_csv
 from support.db import item, numbered
 from support.proxy import error, reply

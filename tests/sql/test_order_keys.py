@@ -11,6 +11,9 @@ from dynaferry import Job, Read, RefusedError, Shape, StoppedError
 from dynaferry.base.errors import ChangedError, DynaferryError
 from dynaferry.connectors.source import SourceRequest
 from dynaferry.connectors.sql import source as sql_source
+from dynaferry.spec.addresses import (
+    Address,
+)
 from support.db import fresh_name
 from support.source_reader import read_after_each, read_part, with_source
 from support.sql import execute
@@ -128,7 +131,9 @@ def test_a_resume_from_any_position_gives_exactly_the_rest(url_of, database, kin
     url, values = url_of(database), KEYS[database][kind].split("|")
     name = table_of(url, kind, values * 2)
     for order_key in (["k"], ["k", "id"]):
-        request = SourceRequest(end=url, read=Read(table=name, order_key=order_key))
+        request = SourceRequest(
+            address=Address.parse(url), read=Read(table=name, order_key=order_key)
+        )
         batches = batches_of(request)
         assert sum(len(records) for _, records in batches) == 2 * len(values)
 
@@ -177,7 +182,7 @@ def test_a_key_with_no_usable_order_is_refused(url_of, database, key, reason):
 def test_a_position_of_version_1_gives_exactly_the_rest(url_of, database, kind, values, stored):
     url = url_of(database)
     read = Read(table=table_of(url, kind, values), order_key=["k"])
-    request = SourceRequest(end=url, read=read)
+    request = SourceRequest(address=Address.parse(url), read=read)
     assert read_after_each(request, [("all", [1, [stored]])]) == [batches_of(request)[1][1]]
 
 
@@ -185,7 +190,10 @@ def test_a_position_of_version_1_that_is_not_found_again_is_refused():
     url = "sqlite:///a.db"
     read = Read(table=table_of(url, "boolean", ["true", "true"]), order_key=["k"])
     with pytest.raises(ChangedError):
-        read_after_each(SourceRequest(end=url, read=read), [("all", [1, [["text", "False"]]])])
+        read_after_each(
+            SourceRequest(address=Address.parse(url), read=read),
+            [("all", [1, [["text", "False"]]])],
+        )
 
 
 def stop_part_way(url, table, read):

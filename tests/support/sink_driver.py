@@ -19,7 +19,7 @@ from dynaferry.model.batches import Items
 from dynaferry.model.writes import Ack
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec.ends import table_address
+from dynaferry.spec.addresses import table_address
 from dynaferry.state.checkpointer import Checkpointer
 from dynaferry.state.jobs import locked_job
 from dynaferry.state.journal import Journal

@@ -28,7 +28,7 @@ from dynaferry.base.reporting import Reporter
 from dynaferry.commands.registry import run_job
 from dynaferry.model.results import Comparison, Cutover, ExportStatus, ImportSummary, Summary
 from dynaferry.runtime.runtime import with_runtime
-from dynaferry.spec.ends import refuse_connection_string
+from dynaferry.spec.addresses import refuse_connection_string
 from dynaferry.spec.job import JobSpec
 
 

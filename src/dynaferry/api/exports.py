@@ -7,7 +7,9 @@ from dynaferry.commands.export_import import export_requests
 from dynaferry.commands.export_import.exports import export_status
 from dynaferry.model.results import ExportStatus
 from dynaferry.runtime.runtime import Runtime, with_runtime
-from dynaferry.spec import ends
+from dynaferry.spec.addresses import (
+    table_address,
+)
 
 
 @library_call()
@@ -15,7 +17,7 @@ def list_exports(table: str, *, connection: Connection = Connection()) -> list[E
     """The exports of `table` that DynamoDB remembers, oldest first."""
 
     async def main(runtime: Runtime) -> list[ExportStatus]:
-        opened = await runtime.table(ends.table_address(table, connection))
+        opened = await runtime.table(table_address(table, connection))
         found = await export_requests.list_exports(opened)
         found.sort(key=lambda description: description.get("StartTime", 0))
         return list(map(export_status, found))

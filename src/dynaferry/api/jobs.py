@@ -14,7 +14,7 @@ from dynaferry.base.reporting import Reporter
 from dynaferry.model.descriptions import DeletingTableError
 from dynaferry.runtime.ratelimit import capacity
 from dynaferry.runtime.runtime import Runtime, with_runtime
-from dynaferry.spec.ends import TableAddress
+from dynaferry.spec.addresses import TableAddress
 from dynaferry.spec.times import shown_time
 from dynaferry.spec.values import Limit, parse_limit
 from dynaferry.state.finished import FinishedJob, finished_jobs, forget_finished

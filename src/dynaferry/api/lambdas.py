@@ -23,7 +23,9 @@ from dynaferry.connectors.files.sink import refuse_existing
 from dynaferry.engine.checks.survey import Survey
 from dynaferry.engine.encoding.plan import check_live_table
 from dynaferry.runtime.runtime import Runtime, with_runtime
-from dynaferry.spec import ends
+from dynaferry.spec.addresses import (
+    table_address,
+)
 from dynaferry.spec.job import loaded_shape
 
 
@@ -62,8 +64,8 @@ def deploy_lambda(
     async def prepare(runtime: Runtime) -> tuple[Deployment, FunctionSpec]:
         loaded = _stream_shape(shape)
         setting = shape_setting(loaded)
-        old = await runtime.table(ends.table_address(source, connection.overlaid(from_connection)))
-        new = await runtime.table(ends.table_address(target, connection.overlaid(to_connection)))
+        old = await runtime.table(table_address(source, connection.overlaid(from_connection)))
+        new = await runtime.table(table_address(target, connection.overlaid(to_connection)))
         scan = TableSource(old, Read(), reporter)
         await scan.take_sample()
         await Survey(scan, Pace(), reporter).check(loaded, partial(check_live_table, shape=loaded))
@@ -106,8 +108,8 @@ def deploy_lambda(
         raise StoppedError(
             f"{error} Part of it may be set up: run this again, or `dynaferry lambda remove`."
         ) from error
-    old_name = ends.table_address(source, connection).name
-    new_name = ends.table_address(target, connection).name
+    old_name = table_address(source, connection).name
+    new_name = table_address(target, connection).name
     reporter.note(
         f"{deployment.name} now applies the changes of ddb://{old_name} to ddb://{new_name}. "
         f"Batches that it gives up on go to {queue}."
@@ -128,8 +130,8 @@ def remove_lambda(
 ) -> int:
     """Take down what `deploy_lambda` set up. Returns how many batches it had given up on."""
     with before_writing():
-        old = ends.table_address(source, connection.overlaid(from_connection))
-        new = ends.table_address(target, connection.overlaid(to_connection))
+        old = table_address(source, connection.overlaid(from_connection))
+        new = table_address(target, connection.overlaid(to_connection))
         keyring = Keyring(reporter)
         region = Session(new.connection, keyring).client("dynamodb").meta.region_name
         deployment = Deployment(Session(old.connection, keyring), old.name, new.name, region)

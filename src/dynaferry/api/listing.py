@@ -20,7 +20,9 @@ from dynaferry.connectors.files.listing import list_files
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.results import ListedBackup, ListedTable
 from dynaferry.runtime.runtime import Runtime, with_runtime
-from dynaferry.spec import ends
+from dynaferry.spec.addresses import (
+    Address,
+)
 
 _DESCRIBED_AT_ONCE = 32
 
@@ -38,7 +40,7 @@ def ls(
     async def listed(runtime: Runtime) -> list[ListedTable] | list[ListedBackup]:
         if is_folder(where):
             return await asyncio.to_thread(_backups, runtime.store(path, connection), path)
-        address = ends.table_pattern(path, connection)
+        address = Address.parse(path, connection).table_pattern()
         return await _tables(await runtime.client(address), address.reference)
 
     with before_writing():
@@ -48,7 +50,7 @@ def ls(
 def is_folder(where: str | os.PathLike[str]) -> bool:
     if not isinstance(where, str):
         return True
-    return not ends.is_table(where) and ("/" in where or Path(where).is_dir())
+    return not Address.parse(where).is_table and ("/" in where or Path(where).is_dir())
 
 
 async def _tables(client: DynamoDB, pattern: str) -> list[ListedTable]:

@@ -10,7 +10,7 @@ from dynaferry.api.reading.result import Reading
 from dynaferry.base.errors import DynaferryError, before_writing
 from dynaferry.base.options import Connection, Format, Pace, Read, Shape, non_defaults
 from dynaferry.base.reporting import Reporter
-from dynaferry.spec.ends import refuse_connection_string
+from dynaferry.spec.addresses import refuse_connection_string
 from dynaferry.spec.job import JobSpec
 
 

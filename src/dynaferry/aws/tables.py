@@ -13,7 +13,7 @@ from dynaferry.model.descriptions import DeletingTableError, is_changing, usable
 from dynaferry.model.expiry import TTL_UNAVAILABLE, time_to_live_in
 from dynaferry.model.keys import Key, KeySchema
 from dynaferry.model.values import Item
-from dynaferry.spec.ends import TableAddress
+from dynaferry.spec.addresses import TableAddress
 
 Description = dict[str, Any]
 # Units a second by resource: "table", "index:NAME", or "total" for all of them together.

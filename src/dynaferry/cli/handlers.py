@@ -26,6 +26,9 @@ from dynaferry.cli import json_output, multi_table, output
 from dynaferry.cli.arguments import options_from
 from dynaferry.cli.console import Console
 from dynaferry.model.results import Comparison, Summary
+from dynaferry.spec.addresses import (
+    Address,
+)
 
 T = TypeVar("T")
 
@@ -77,7 +80,9 @@ def show_partial_result(arguments: Namespace, console: Console, error: Dynaferry
 
 def copy(arguments: Namespace, console: Console) -> int:
     groups = _groups(arguments, Format, Read, Shape, Write, Pace, Job)
-    if arguments.target == "-" and (arguments.json or groups["format"].athena_ddl):
+    if Address.parse(arguments.target).kind == "pipe" and (
+        arguments.json or groups["format"].athena_ddl
+    ):
         raise RefusedError(
             "The items go to stdout, so --json and --athena-ddl have nowhere to go. Write to a "
             "file."

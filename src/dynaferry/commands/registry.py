@@ -5,7 +5,6 @@ from typing import Any
 from dynaferry.engine.runner.run import run_steps
 from dynaferry.engine.runner.steps import Steps
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec import ends
 from dynaferry.spec.job import JobSpec
 
 
@@ -52,7 +51,7 @@ def steps_of(spec: JobSpec) -> type[Steps[Any]]:
             from dynaferry.commands.export_import.steps import ExportToS3, ImportFromS3
 
             return ExportToS3 if spec.command == "export" else ImportFromS3
-    if ends.is_table(spec.target):
+    if spec.target_address.is_table:
         from dynaferry.commands.copy.copy_to_table import CopyToTable
 
         return CopyToTable

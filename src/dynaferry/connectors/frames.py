@@ -39,9 +39,9 @@ def _is(end: object, package: str, kind: str) -> bool:
 @asynccontextmanager
 async def open_frame(request: SourceRequest, reporter: Reporter) -> AsyncIterator["FrameSource"]:
     for kind, refusal in _REFUSED.items():
-        if _is(request.end, *kind):
+        if _is(request.address.given, *kind):
             raise DynaferryError(refusal)
-    if request.twice and hasattr(type(request.end), "__next__"):
+    if request.twice and hasattr(type(request.address.given), "__next__"):
         raise _runs_once()
     source = FrameSource(request, reporter)
     try:
@@ -104,7 +104,7 @@ class FrameSource:
 
     def _begin(self) -> Batch:
         self.close()
-        is_pandas = _is(self._request.end, "pandas", "DataFrame")
+        is_pandas = _is(self._request.address.given, "pandas", "DataFrame")
         self._batches, left_out = self._from_pandas() if is_pandas else self._from_arrow()
         first = self._next()
         first.omissions = Omissions(columns=left_out) if left_out else None
@@ -118,7 +118,7 @@ class FrameSource:
     def _from_pandas(self) -> tuple[Iterator[Batch], frozenset[str]]:
         from dynaferry.formats.arrow.pandas_rows import PandasRows
 
-        request, frame = self._request, self._request.end
+        request, frame = self._request, self._request.address.given
         _check_names(list(frame.columns))
         self._count = len(frame)
         rows = PandasRows(frame, request.format.null, request.expected)
@@ -134,7 +134,7 @@ class FrameSource:
         from dynaferry.formats.arrow.to_items import rows_of
         from dynaferry.formats.parquet.tags import holds_tagged_items, tagged_batches
 
-        request, frame = self._request, self._request.end
+        request, frame = self._request, self._request.address.given
         if _is(frame, "polars", "DataFrame"):
             _check_polars_types(frame)
             self._count = frame.height

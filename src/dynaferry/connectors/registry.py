@@ -16,14 +16,13 @@ from dynaferry.connectors.rewinding import RewindingSource
 from dynaferry.connectors.source import Opener, Source, SourceRequest
 from dynaferry.connectors.used_iterators import used_once
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec import ends
 
 
 @asynccontextmanager
 async def open_source(
     request: SourceRequest, runtime: Runtime, reporter: Reporter
 ) -> AsyncIterator[Source]:
-    with used_once(request.end):
+    with used_once(request.address.given):
         async with await _opener(request, runtime, UniqueNotes(reporter)) as source:
             if source.info.transient:
                 async with aclosing(RewindingSource(source)) as rewinding:
@@ -35,26 +34,26 @@ async def open_source(
 async def _opener(
     request: SourceRequest, runtime: Runtime, reporter: Reporter
 ) -> AbstractAsyncContextManager[Source]:
-    end = request.end
-    if isinstance(end, Opener):
-        return end.open_source(request, runtime, reporter)
-    if ends.is_table(end):
+    address, given = request.address, request.address.given
+    if isinstance(given, Opener):
+        return given.open_source(request, runtime, reporter)
+    if address.is_table:
         return open_table_source(request, runtime, reporter)
-    if ends.is_database(end):
+    if address.kind == "database":
         from dynaferry.connectors.sql.source import open_sql
 
-        return open_sql(end, request.read, request.increment)
-    if is_frame(end):
+        return open_sql(given, request.read, request.increment)
+    if is_frame(given):
         return open_frame(request, reporter)
-    if isinstance(end, bytes | Mapping) or not isinstance(end, Iterable | AsyncIterable):
+    if isinstance(given, bytes | Mapping) or not isinstance(given, Iterable | AsyncIterable):
         raise DynaferryError(
             "A source is a path, a URL, a data frame or an iterable of dicts, not a "
-            f"{type(end).__name__}."
+            f"{type(given).__name__}."
         )
-    if not isinstance(end, str):
-        return open_iterable(end, request.twice)
-    store = runtime.store(end, request.connection)
-    listing = await asyncio.to_thread(list_files, store, end)
+    if not isinstance(given, str):
+        return open_iterable(given, request.twice)
+    store = runtime.store(given, address.connection)
+    listing = await asyncio.to_thread(list_files, store, given)
     if chain := await asyncio.to_thread(find_exports, store, listing, request.read):
         from dynaferry.connectors.exports.source import ExportChain
 

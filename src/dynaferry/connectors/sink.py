@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from dynaferry.model.writes import Outcome, WriteBatch
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
-from dynaferry.spec.ends import TableAddress
+from dynaferry.spec.addresses import TableAddress
 
 
 @dataclass(frozen=True)

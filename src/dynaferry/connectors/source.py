@@ -9,7 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 from dynaferry.aws.definitions import Definition
 from dynaferry.aws.tables import Table
 from dynaferry.base.concurrency import Threaded
-from dynaferry.base.options import Connection, Format, Read
+from dynaferry.base.options import Format, Read
 from dynaferry.base.reporting import Reporter
 from dynaferry.model.batches import Batch, Items, Position
 from dynaferry.model.column_uses import ColumnUses
@@ -17,14 +17,16 @@ from dynaferry.model.keys import KeySchema
 from dynaferry.model.watermarks import Increment
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
 from dynaferry.runtime.runtime import Runtime
+from dynaferry.spec.addresses import (
+    Address,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SourceRequest:
     """All that it takes to open a source, in this process or on a worker."""
 
-    end: Any
-    connection: Connection = field(default_factory=Connection)
+    address: Address
     format: Format = field(default_factory=Format)
     read: Read = field(default_factory=Read)
     # Columns that the job needs, in lower case, which show where a header is.
@@ -163,7 +165,7 @@ class Source(Protocol):
 
 @runtime_checkable
 class Opener(Protocol):
-    """An end that opens itself, such as the `in:` of an Embulk job."""
+    """A source that opens itself, such as the `in:` of an Embulk job."""
 
     def open_source(
         self, request: SourceRequest, runtime: Runtime, reporter: Reporter

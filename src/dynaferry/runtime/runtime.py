@@ -16,7 +16,7 @@ from dynaferry.base.options import Connection, Pace
 from dynaferry.base.reporting import Reporter
 from dynaferry.runtime.workers.group import WorkerGroup
 from dynaferry.runtime.workers.handle import WorkerHandle
-from dynaferry.spec.ends import TableAddress
+from dynaferry.spec.addresses import TableAddress
 from dynaferry.spec.values import check_values
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Protocol
 
 from dynaferry.base.errors import DynaferryError, before_writing, quoted
@@ -24,7 +24,9 @@ from dynaferry.base.options import (
 )
 from dynaferry.model import transforms
 from dynaferry.model.shaper import Shaper
-from dynaferry.spec import ends
+from dynaferry.spec.addresses import (
+    Address,
+)
 from dynaferry.spec.commands import OPTIONS, READING, Command
 from dynaferry.spec.masking import refuse_random_key, with_mask_key
 from dynaferry.spec.values import check_values
@@ -73,6 +75,14 @@ _VERIFY_NEEDS = _NEEDS | {
     "max_deletes": ("delete_extra",),
     "undo_log": ("repair",),
     "job_id": ("repair",),
+}
+# These commands take a table's name without `ddb://` on these sides.
+_BARE_TABLES = {
+    "sync": ("source", "target"),
+    "mark": ("source", "target"),
+    "verify": ("target",),
+    "export": ("source",),
+    "import": ("target",),
 }
 _LONGEST_JOB_ID = 255
 _CONTRADICTIONS = (
@@ -142,10 +152,10 @@ class Among:
 
 @dataclass(frozen=True, kw_only=True)
 class JobSpec:
-    """A command, its two ends and its options. Making one validates it, and loads its transform.
+    """A command with its source, target and options. Making one validates it.
 
     An option that the job would ignore is refused: here, or for `unused_option` where that depends
-    on what an end turns out to be.
+    on what the source or the target turns out to be.
     """
 
     command: Command
@@ -174,12 +184,12 @@ class JobSpec:
     diff_file: DiffFile | None = None
     among: Among | None = None
     receiver: Receiver | None = None
+    source_address: Address = field(init=False, repr=False, compare=False)
+    target_address: Address = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         with before_writing():
-            for end in ("source", "target"):
-                if isinstance(getattr(self, end), os.PathLike):
-                    object.__setattr__(self, end, os.fspath(getattr(self, end)))
+            self._parse_addresses()
             for group in (self.source_connection, self.target_connection, *self._groups):
                 check_values(group)
             self._check_command()
@@ -208,18 +218,18 @@ class JobSpec:
         """Whether a `*` makes it a job for each of several tables."""
         if self.command not in ("copy", "verify") or self.among:
             return False
-        # Elsewhere, a `*` in a path is a glob of files that make up one end.
-        names_files = self.command == "verify" and ends.looks_like_file(self.target)
+        source, target = self.source_address, self.target_address
+        # Among the files that are read, a `*` is a glob, and all that it matches is one table's.
         return (
-            (ends.is_table(self.source) and "*" in self.source)
-            or ("*" in self.target and not names_files)
-            or ("*" in (self.read.table or "") and not ends.is_database(self.source))
+            (source.is_table and source.has_wildcard)
+            or (target.has_wildcard and (self.command == "copy" or target.is_table))
+            or ("*" in (self.read.table or "") and source.kind != "database")
         )
 
     def unused_option(
         self, source: str, source_uses: Collection[str], target_uses: Collection[str]
     ) -> str | None:
-        """Why an option would be ignored, given those that the two ends use."""
+        """Why an option would be ignored, given those that the source and the target use."""
         for name, flag in self._given.items():
             if name in source_uses or name in target_uses:
                 continue
@@ -238,7 +248,7 @@ class JobSpec:
             return "--date-format needs --type COLUMN:epoch. Give both, or neither."
         # A table may declare a number, as the type of a key or of its TTL.
         has_numbers = (
-            "n" in kinds or shape.infer or self.command == "verify" or ends.is_table(self.target)
+            "n" in kinds or shape.infer or self.command == "verify" or self.target_address.is_table
         )
         if shape.decimal_comma and not has_numbers:
             return "--decimal-comma needs --type COLUMN:N or --infer. Give both, or neither."
@@ -280,27 +290,36 @@ class JobSpec:
             given["verify"] = "--verify"
         return given
 
+    def _parse_addresses(self) -> None:
+        for side in ("source", "target"):
+            given = getattr(self, side)
+            given = os.fspath(given) if isinstance(given, os.PathLike) else given
+            connection = getattr(self, f"{side}_connection")
+            bare_tables = side in _BARE_TABLES.get(self.command, ())
+            address = Address.parse(given, connection, bare_tables=bare_tables)
+            object.__setattr__(self, side, given)
+            object.__setattr__(self, f"{side}_address", address)
+
     def _check_command(self) -> None:
         for group in self._groups:
             taken = OPTIONS[self.command].get(type(group), ())
             for name, flag in _given(group).items():
                 if name not in taken:
                     raise DynaferryError(f"{self.command} does not take {flag}. Leave it out.")
-        source = ends.without_password(self.source) if isinstance(self.source, str) else "SOURCE"
-        target = self.target
-        if self.command == "sync" and any(map(ends.looks_like_file, (source, target))):
+        source, target = self.source_address, self.target_address
+        if self.command == "sync" and not (source.is_table and target.is_table):
             raise DynaferryError(
                 f"sync goes from a table to a table. For files: dynaferry copy {source} {target}"
             )
-        if self.command == "export" and not target.startswith("s3://"):
+        if self.command == "export" and target.kind != "s3":
             raise DynaferryError(
                 "export writes only to S3. For a file: "
-                f"dynaferry copy ddb://{source.removeprefix('ddb://')} {target}"
+                f"dynaferry copy ddb://{source.reference} {target}"
             )
-        if self.command == "import" and not source.startswith("s3://"):
+        if self.command == "import" and source.kind != "s3":
             raise DynaferryError(
                 "import reads only from S3. For a file: "
-                f"dynaferry copy {source} ddb://{target.removeprefix('ddb://')}"
+                f"dynaferry copy {source} ddb://{target.reference}"
             )
 
     def _check_job_id(self) -> None:
@@ -312,7 +331,7 @@ class JobSpec:
                 f"--job-id {quoted(name)} is not a name. Give 1 to {_LONGEST_JOB_ID} printable "
                 "characters. If it comes from a variable, check that this is set."
             )
-        if self.target == "-":
+        if self.target_address.kind == "pipe":
             raise DynaferryError(
                 "With --job-id a finished job writes nothing, so a second run would leave the pipe "
                 "empty. Leave it out, or write to a file."
@@ -356,7 +375,7 @@ class JobSpec:
                 "--mode delete deletes the item of every record. Leave it out to write the records "
                 "that --delete-where does not match, or give --where in its place to skip them."
             )
-        if "incremental" in given and not ends.is_table(self.target):
+        if "incremental" in given and not self.target_address.is_table:
             raise DynaferryError(
                 f"--incremental adds rows to a table, and {self.target} is not one. For a file, "
                 "choose the rows with --query."

@@ -17,7 +17,7 @@ from dynaferry.api.reading.stream import JobStream, Stream, blocks_of
 from dynaferry.base.concurrency import on_callers_thread, uninterrupted
 from dynaferry.base.errors import DynaferryError, RefusedError, StoppedError, explain
 from dynaferry.base.extras import needs_extra
-from dynaferry.base.redaction import Redactor
+from dynaferry.base.redaction import Redactor, without_password
 from dynaferry.base.reporting import Reporter
 from dynaferry.connectors.python import open_batches
 from dynaferry.connectors.source import Source, SourceRequest
@@ -26,8 +26,9 @@ from dynaferry.model.batches import Batch, RawItems
 from dynaferry.model.codec.to_plain import plain_items
 from dynaferry.model.results import Summary
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec import ends
-from dynaferry.spec.ends import TableAddress
+from dynaferry.spec.addresses import (
+    TableAddress,
+)
 from dynaferry.spec.job import JobSpec
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class Reading:
         self._redact = Redactor([spec.source])
         self._reporter = reporter
         source = spec.source
-        self._name = ends.without_password(source) if isinstance(source, str) else "the iterable"
+        self._name = without_password(source) if isinstance(source, str) else "the iterable"
         self._begun = False
         self._streams: weakref.WeakSet[JobStream] = weakref.WeakSet()
         self._kept: KeptItems | None = None
@@ -120,8 +121,8 @@ class Reading:
         source = self._spec.source
         if self._kept:
             return False
-        if isinstance(source, str):
-            return source == "-" or ("://" not in source and Path(source).is_fifo())
+        if (kind := self._spec.source_address.kind) != "object":
+            return kind == "pipe" or (kind == "local" and Path(source).is_fifo())
         one_pass = isinstance(source, Iterator | AsyncIterator) or hasattr(
             source, "read_next_batch"
         )
@@ -134,11 +135,8 @@ class Reading:
             return None
         if isinstance(source, Reading):
             return source.live_table()
-        return (
-            ends.table_address(source, self._spec.source_connection)
-            if ends.is_table(source)
-            else None
-        )
+        address = self._spec.source_address
+        return address.table() if address.is_table else None
 
     def open_source(
         self, request: SourceRequest, runtime: Runtime, reporter: Reporter

@@ -31,6 +31,9 @@ from dynaferry.connectors.source import SourceRequest
 from dynaferry.engine.checks.keys_and_types import shaped_sample
 from dynaferry.model.shaper import Shaper
 from dynaferry.runtime.runtime import Runtime, with_runtime
+from dynaferry.spec.addresses import (
+    Address,
+)
 
 _ROWS = 2000
 
@@ -119,7 +122,9 @@ async def _first_column(file: str, format: Format, shape: Shape, runtime: Runtim
         raise DynaferryError(
             "A pipe is read once, so its key cannot be looked up first. Give --key."
         )
-    async with open_source(SourceRequest(end=file, format=format), runtime, Reporter()) as source:
+    async with open_source(
+        SourceRequest(address=Address.parse(file), format=format), runtime, Reporter()
+    ) as source:
         items = [] if source.info.definition else shaped_sample(source.info, Shaper(shape, None))
         return next((name for item in items for name in item), None)
 

@@ -43,7 +43,10 @@ from dynaferry.formats.registry import target_format, writer_for
 from dynaferry.formats.writing import Output, leading_names
 from dynaferry.model.results import Summary
 from dynaferry.runtime.ratelimit.job_limits import JobLimits, Kind, TableLimit
-from dynaferry.spec import ends
+from dynaferry.spec.addresses import (
+    Address,
+    could_name_table,
+)
 from dynaferry.spec.identity import JobIdentity, digest_of, form_digest, shape_identity
 from dynaferry.spec.paths import path_of
 from dynaferry.state.jobs import JobState
@@ -249,15 +252,15 @@ class CopyToFile(TransferSteps[Summary]):
 
 
 def _checked_format(source: object, path: str, format: Format) -> str:
-    if ends.looks_like_table_name(path) and not format.to_format:
-        shown = ends.without_password(source) if isinstance(source, str) else "SOURCE"
+    if could_name_table(path) and not format.to_format:
+        shown = Address.parse(source)
         raise DynaferryError(
             f"{path} is neither a table nor a file of a known format. For a table: "
             f"dynaferry copy {shown} ddb://{path}. For a backup folder, write {path}/."
         )
     if "://" in path and not path.startswith("s3://"):
         raise DynaferryError(
-            f"{ends.without_password(path)} cannot be a target. Targets are tables, files and S3."
+            f"{Address.parse(path)} cannot be a target. Targets are tables, files and S3."
         )
     name = target_format(path, format.to_format)
     if path.endswith("/") and (name not in ("jsonl", "ion", "parquet") or format.plain):

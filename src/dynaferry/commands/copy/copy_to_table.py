@@ -56,7 +56,9 @@ from dynaferry.model.results import Summary
 from dynaferry.model.server_filter import ServerFilter
 from dynaferry.runtime.ratelimit.job_limits import JobLimits, Kind, TableLimit
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
-from dynaferry.spec import ends
+from dynaferry.spec.addresses import (
+    table_address,
+)
 from dynaferry.spec.identity import JobIdentity, digest_of, portable_shape, shape_identity
 from dynaferry.spec.paths import path_of
 from dynaferry.spec.values import is_share
@@ -79,7 +81,7 @@ class CopyToTable(TransferSteps[Summary]):
     async def plan(self) -> None:
         spec = self.spec
         self._name, self._pattern = target_name(spec)
-        address = ends.table_address(self._name, spec.target_connection)
+        address = table_address(self._name, spec.target_connection)
         self._target = target = await TargetTable.find(self.runtime, address, spec.write)
         self.target_table = target.existing
         if target.existing:

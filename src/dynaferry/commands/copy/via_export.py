@@ -15,6 +15,9 @@ from dynaferry.engine.encoding.plan import check_live_table
 from dynaferry.engine.runner.sources import note_paths_elsewhere
 from dynaferry.engine.runner.steps import Steps
 from dynaferry.model.shaper import Shaper
+from dynaferry.spec.addresses import (
+    Address,
+)
 from dynaferry.spec.job import JobSpec
 
 
@@ -31,14 +34,15 @@ async def exported_source(steps: Steps[Any], source: Source, request: SourceRequ
     (status,) = await run_export(
         table,
         url,
-        store=steps.runtime.s3(request.connection),
+        store=steps.runtime.s3(request.address.connection),
         options=Export(),
         read=request.read,
         job=steps.state,
         reporter=steps.reporter,
     )
     steps.reporter.note(f"Reading the export at {status.location}, which stays there.")
-    request = replace(request, end=status.location, read=Read(), inspect=True)
+    address = Address.parse(status.location, request.address.connection)
+    request = replace(request, address=address, read=Read(), inspect=True)
     export = await steps.resources.enter_async_context(
         open_source(request, steps.runtime, steps.reporter)
     )

@@ -79,7 +79,7 @@ class Input:
             opened: Any = open_sql_input(self.options, request, reporter)
             options = {"order_key"}
         else:
-            store, prefix = self._store(self.options, request.connection, runtime)
+            store, prefix = self._store(self.options, request.address.connection, runtime)
             options = {"from_connection"} if store.remote else set()
             files = await asyncio.to_thread(_files_under, store, prefix, self.options)
             opened = open_new_files(

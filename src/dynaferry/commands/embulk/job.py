@@ -15,7 +15,7 @@ from dynaferry.commands.embulk.parsers import PARSERS, Parser
 from dynaferry.commands.embulk.problems import checked_apart, gathered_problems
 from dynaferry.commands.embulk.source_override import StandIn
 from dynaferry.commands.embulk.translation import Out, shape_of
-from dynaferry.spec.ends import refuse_connection_string
+from dynaferry.spec.addresses import refuse_connection_string
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,7 +32,7 @@ async def open_new_files(
     reader: Reader,
 ) -> AsyncIterator[Source]:
     """The listing is in order. That none of its files is new is no fault."""
-    location, root = store.absolute(listing.end), f"s3://{options.bucket}/"
+    location, root = store.absolute(listing.path), f"s3://{options.bucket}/"
     increment = request.increment if options.incremental else None
     start = increment.start(location) if increment else None
     last = str(start.values[0]) if start else options.last_path or ""
@@ -48,12 +48,14 @@ async def open_new_files(
         if increment:
             increment.end = Watermark(values=[files[-1].path.removeprefix(root)])
         async with open_files(
-            store, Listing(listing.end, "file", files), request, reporter, reader
+            store, Listing(listing.path, "file", files), request, reporter, reader
         ) as source:
             yield source
         return
     reporter.note(f"No file comes after {last}.")
     async with open_iterable([], twice=False) as nothing:
         # The same job, which may have been killed after it had moved its position.
-        nothing.info = replace(nothing.info, name=listing.end, location=location, identity=location)
+        nothing.info = replace(
+            nothing.info, name=listing.path, location=location, identity=location
+        )
         yield nothing

@@ -25,7 +25,9 @@ from dynaferry.formats.rejects import EMBULK, is_rejects_path
 from dynaferry.model.batches import Batch, Items, Unreadable
 from dynaferry.model.values import Value
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec import ends
+from dynaferry.spec.addresses import (
+    Address,
+)
 from dynaferry.spec.commands import READING
 from dynaferry.spec.identity import digest_of
 
@@ -50,7 +52,7 @@ class StandIn:
 
     @property
     def identity(self) -> str | None:
-        return ends.without_password(self.end) if isinstance(self.end, str) else None
+        return str(Address.parse(self.end)) if isinstance(self.end, str) else None
 
     @asynccontextmanager
     async def open_source(
@@ -58,12 +60,8 @@ class StandIn:
     ) -> AsyncIterator[Source]:
         if self.skips_parser:
             reporter.note("The job's `parser` is not supported, so its column types are not used.")
-        end, request = self.end, replace(request, end=self.end)
-        if (
-            self.parser
-            and isinstance(end, str)
-            and not (ends.is_table(end) or ends.is_database(end))
-        ):
+        request = replace(request, address=Address.parse(self.end, request.address.connection))
+        if self.parser and request.address.is_path:
             opened = _open_files(self.parser, request, runtime, reporter)
         else:
             opened = open_source(request, runtime, reporter)
@@ -76,13 +74,13 @@ class StandIn:
 async def _open_files(
     parser: Parser, request: SourceRequest, runtime: Runtime, reporter: Reporter
 ) -> AsyncIterator[Source]:
-    store = runtime.store(request.end, request.connection)
-    listing = await asyncio.to_thread(list_files, store, request.end)
+    store = runtime.store(request.address.given, request.address.connection)
+    listing = await asyncio.to_thread(list_files, store, request.address.given)
     if await asyncio.to_thread(find_exports, store, listing, request.read):
         async with open_source(request, runtime, reporter) as export:
             yield export
         return
-    mends = is_rejects_path(request.end)
+    mends = is_rejects_path(request.address.given)
     if mends:
         reader: Reader = parser.read_mended
     elif _is_for_parser(parser, listing, request):

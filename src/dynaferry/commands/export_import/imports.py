@@ -24,7 +24,7 @@ from dynaferry.formats.csv.dialect import parse_delimiter
 from dynaferry.formats.registry import format_by_name
 from dynaferry.model.keys import KeyAttribute, KeySchema
 from dynaferry.model.results import ImportSummary
-from dynaferry.spec.ends import TableAddress
+from dynaferry.spec.addresses import TableAddress
 from dynaferry.spec.values import given_keys
 
 _FORMATS = {

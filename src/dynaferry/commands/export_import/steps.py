@@ -12,7 +12,6 @@ from dynaferry.engine.runner.like import like_definition
 from dynaferry.engine.runner.steps import Steps
 from dynaferry.model.results import ExportStatus, ImportSummary
 from dynaferry.runtime.ratelimit.job_limits import JobLimits
-from dynaferry.spec import ends
 from dynaferry.spec.identity import JobIdentity, digest_of
 from dynaferry.state.jobs import JobState
 
@@ -23,7 +22,7 @@ class ExportToS3(Steps[list[ExportStatus]]):
     """Has DynamoDB export a table."""
 
     async def plan(self) -> None:
-        address = ends.table_address(self.spec.source, self.spec.source_connection)
+        address = self.spec.source_address.table()
         self._table = await self.runtime.table(address)
 
     async def identify(self) -> JobIdentity:
@@ -88,7 +87,7 @@ class ImportFromS3(Steps[ImportSummary]):
     """Has DynamoDB load objects into a new table, or with bulk put into one that exists."""
 
     async def plan(self) -> None:
-        self._address = ends.table_address(self.spec.target, self.spec.connection)
+        self._address = self.spec.target_address.table()
         self._client = await self.runtime.client(self._address)
         self._kind = BULK_PUT if self.spec.importing.bulk_put else IMPORT
         self._where = f"ddb://{self._address.name}"

@@ -32,7 +32,6 @@ from dynaferry.model.server_filter import parenthesised
 from dynaferry.model.shaper import without_empty
 from dynaferry.runtime.ratelimit.job_limits import JobLimits, Kind, TableLimit
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
-from dynaferry.spec import ends
 from dynaferry.spec.identity import JobIdentity, digest_of
 
 _OURS = "#dynaferry BETWEEN :dynaferry AND :dynaferry_end"
@@ -45,7 +44,7 @@ class MarkItems(TransferSteps[Summary]):
     async def plan(self) -> None:
         spec, attribute, clear = self.spec, self.spec.mark.attribute, self.spec.mark.clear
         self.phase = "Clearing" if clear else "Marking"
-        address = ends.table_address(spec.source, spec.source_connection)
+        address = spec.source_address.table()
         self._table = table = await self.runtime.table(address)
         if not attribute or attribute in table.keys.types:
             raise DynaferryError(

@@ -12,7 +12,9 @@ from dynaferry.engine.checks.names import lacking_paths
 from dynaferry.engine.runner.copy_names import dated
 from dynaferry.engine.runner.migrations_on_record import refuse_against_migrations
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec import ends
+from dynaferry.spec.addresses import (
+    Address,
+)
 from dynaferry.spec.job import JobSpec
 from dynaferry.spec.paths import overlap
 
@@ -46,7 +48,7 @@ async def check(spec: JobSpec, runtime: Runtime) -> Checked:
         return Checked(
             source_id=info.table.id if info.table else None,
             target_id=target.id if target else None,
-            creates=target is None and ends.is_table(spec.target),
+            creates=target is None and spec.target_address.is_table,
             items=sum(one.count for one in info.samples) if tiny else info.estimated_items,
             tiny=tiny,
             surveyed=info.surveyed,
@@ -87,9 +89,9 @@ def paths_found(paths: list[str], checked: list[Checked]) -> list[str]:
     return found
 
 
-def refuse_shared_files(target: str, members: list[Member]) -> None:
+def refuse_shared_files(target: Address, members: list[Member]) -> None:
     """Most laptops take two names that differ only in case for one file."""
-    if "*" not in target or ends.is_table(target) or target.startswith("s3://"):
+    if target.kind != "local" or not target.has_wildcard:
         return
     spellings: dict[str, str] = {}
     for member in members:
@@ -101,14 +103,15 @@ def refuse_shared_files(target: str, members: list[Member]) -> None:
 
 
 def refuse_writing_among_sources(spec: JobSpec, glob: str, runtime: Runtime) -> None:
+    writes_files = spec.command == "copy" and spec.target_address.is_path
     written = {
-        "The target": None if spec.command == "verify" else dated(spec.target, time.time()),
+        "The target": dated(spec.target_address, time.time()) if writes_files else None,
         "--rejects": spec.job.rejects,
         "--undo-log": spec.job.undo_log,
         "--diff": spec.check.diff,
     }
     for what, path in written.items():
-        if path is None or ends.is_table(path):
+        if path is None:
             continue
         if overlap(glob, runtime.store(path, spec.target_connection).absolute(path)):
             raise DynaferryError(

@@ -4,31 +4,32 @@ import asyncio
 
 from dynaferry.aws.tables import table_names
 from dynaferry.base.options import Read
-from dynaferry.commands.multi_table.pairs import Sources, backups_under, target_of
+from dynaferry.commands.multi_table.pairs import Sources, backups_under
 from dynaferry.connectors.files.listing import list_files
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec import ends
 from dynaferry.spec.job import JobSpec
 
 
-async def extra_tables(spec: JobSpec, target: str, sources: Sources, runtime: Runtime) -> list[str]:
+async def extra_tables(spec: JobSpec, sources: Sources, runtime: Runtime) -> list[str]:
     """Those that the job's patterns would have paired, had the source held them."""
-    connection, members = spec.target_connection, sources.members
-    pattern = spec.source.removeprefix("ddb://") if sources.kind == "tables" else spec.read.table
-    if target.startswith("ddb://") and not target.startswith("ddb://arn:"):
+    target, members = spec.target_address, sources.members
+    pattern = spec.source_address.reference if sources.kind == "tables" else spec.read.table
+    if target.is_table and not target.reference.startswith("arn:"):
         # With some of a folder's tables chosen by name, the target's others are not in question.
         if sources.kind == "backups" and pattern and pattern.count("*") != 1:
             return []
-        address = ends.table_pattern(target, connection)
+        address = target.table_pattern()
         names = await table_names(await runtime.client(address), address.reference)
-        paired = {target_of(member, target).removeprefix("ddb://") for member in members}
+        paired = {target.reference.replace("*", member.stem) for member in members}
         # One pattern may take in the other's tables, as 'users*' does those of 'users*-copy'.
         paired |= {member.name for member in members if sources.kind == "tables"}
         return [name for name in names if name not in paired]
-    if "*" in target or ends.is_table(target):
+    if target.has_wildcard or target.is_table:
         return []
-    store = runtime.store(target, connection)
+    store = runtime.store(spec.target, target.connection)
     read = Read(table=(pattern or "*").rpartition("/")[2], at=spec.read.at)
-    found = await asyncio.to_thread(lambda: backups_under(store, list_files(store, target), read))
+    found = await asyncio.to_thread(
+        lambda: backups_under(store, list_files(store, spec.target), read)
+    )
     ours = {member.name for member in members}
     return [one.name for one in (found.members if found else ()) if one.name not in ours]

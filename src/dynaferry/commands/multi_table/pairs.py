@@ -19,7 +19,9 @@ from dynaferry.connectors.exports.runs import expected_tables, missed_by_last_ru
 from dynaferry.connectors.files.hive import without_partitions
 from dynaferry.connectors.files.listing import Listing, list_files, some_paths
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec import ends
+from dynaferry.spec.addresses import (
+    Address,
+)
 from dynaferry.spec.job import JobSpec
 
 
@@ -56,11 +58,11 @@ class Sources:
 
 
 async def find_sources(spec: JobSpec, runtime: Runtime) -> Sources:
-    source = spec.source
-    if ends.is_table(source) and "*" in source:
+    source = spec.source_address
+    if source.is_table and source.has_wildcard:
         return await _tables(spec, runtime)
-    if isinstance(source, str) and not (ends.is_table(source) or ends.is_database(source)):
-        store = runtime.store(source, spec.source_connection)
+    if not (source.is_table or source.kind in ("database", "object")):
+        store = runtime.store(source.given, source.connection)
         if found := await asyncio.to_thread(_in_files, store, spec):
             return found
     raise DynaferryError(
@@ -71,7 +73,7 @@ async def find_sources(spec: JobSpec, runtime: Runtime) -> Sources:
 
 
 def target_of(member: Member, target: str) -> str:
-    if "*" in target and not ends.is_table(target) and not member.stem.strip("."):
+    if "*" in target and not member.stem.strip(".") and Address.parse(target).is_path:
         raise DynaferryError(
             f"For {member.name} the * stands for {quoted(member.stem)}, which cannot name a file. "
             "Use a shorter pattern."
@@ -82,13 +84,13 @@ def target_of(member: Member, target: str) -> str:
 def checked_target(spec: JobSpec) -> str:
     """The job's target, in the form in which its tables' jobs take it."""
     target = spec.target
-    if spec.command == "verify" and "*" in target and not ends.looks_like_file(target):
-        target = f"ddb://{target.removeprefix('ddb://')}"
+    if spec.command == "verify" and spec.target_address.is_table and "*" in target:
+        target = f"ddb://{spec.target_address.reference}"
     if "*" not in target and not target.endswith("/") and Path(target).is_dir():
         target += "/"
     if not ("*" in target or target.endswith("/")):
         raise DynaferryError(
-            f"Each table needs a target of its own. Put a * in {ends.without_password(target)}, "
+            f"Each table needs a target of its own. Put a * in {spec.target_address}, "
             "as in 'ddb://staging-*' or 'out/*.parquet', or name a backup folder that ends in /."
         )
     files = {"--rejects": spec.job.rejects, "--undo-log": spec.job.undo_log}
@@ -109,7 +111,7 @@ def checked_target(spec: JobSpec) -> str:
 
 
 async def _tables(spec: JobSpec, runtime: Runtime) -> Sources:
-    address = ends.table_pattern(spec.source, spec.source_connection)
+    address = spec.source_address.table_pattern()
     pattern, client = address.reference, await runtime.client(address)
     if pattern.count("*") > 1 and "*" in spec.target:
         raise DynaferryError(
@@ -150,13 +152,13 @@ def _in_files(store: Store, spec: JobSpec) -> Sources | None:
 
 def backups_under(store: Store, listing: Listing, read: Read) -> Sources | None:
     """The backup or the chain of exports to read for each table. `None` for plain files."""
-    folders, where = ExportFolders(store, listing.files), store.absolute(listing.end)
+    folders, where = ExportFolders(store, listing.files), store.absolute(listing.path)
     found = Sources(kind="backups", members=[], location=where)
     exports, damaged = finished_exports(folders, found.notes)
     if not exports:
         return None
     by_name: dict[str, list[Export]] = {}
-    for export in chosen_by(read, exports, listing.end):
+    for export in chosen_by(read, exports, listing.path):
         by_name.setdefault(export.table, []).append(export)
     if nameless := by_name.get(""):
         raise DynaferryError(
@@ -164,7 +166,7 @@ def backups_under(store: Store, listing: Listing, read: Read) -> Sources | None:
             "and the others with --table '*'."
         )
     pattern = read.table and read.table.rpartition("/")[2]
-    chains = {name: _chain(some, listing.end, read, found.notes) for name, some in by_name.items()}
+    chains = {name: _chain(some, listing.path, read, found.notes) for name, some in by_name.items()}
     oldest = min(chain[-1].summary.reaches for chain in chains.values())
     refuse_damaged(damaged, oldest, read.table, found.notes)
     members = {name: _of_chain(chain, where, pattern) for name, chain in chains.items()}
@@ -210,10 +212,10 @@ def _of_chain(chain: list[Export], where: str, pattern: str | None) -> Member:
 
 
 def _each_file(store: Store, listing: Listing) -> Sources:
-    before, *after = listing.end.split("*")
-    if len(after) != 1 or re.search(r"[?\[]", listing.end):
+    before, *after = listing.path.split("*")
+    if len(after) != 1 or re.search(r"[?\[]", listing.path):
         raise DynaferryError(
-            f"{listing.end} has more than one wildcard, so it is unclear what the * in the target "
+            f"{listing.path} has more than one wildcard, so it is unclear what the * in the target "
             "stands for. Use one *."
         )
     # Counted from the end, as a listed path may start in another way than the pattern.
@@ -223,4 +225,4 @@ def _each_file(store: Store, listing: Listing) -> Sources:
         name = "/".join(file.path.split("/")[-1 - depth :])
         stem, version = stem_of(name, pattern), f"{file.size} {file.version}"
         members.append(Member(name=name, source=file.path, stem=stem, version=version))
-    return Sources(kind="files", members=members, location=store.absolute(listing.end))
+    return Sources(kind="files", members=members, location=store.absolute(listing.path))

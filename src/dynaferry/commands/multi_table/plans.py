@@ -18,7 +18,6 @@ from dynaferry.commands.multi_table.turns import in_turn
 from dynaferry.engine.runner.copy_names import dated
 from dynaferry.engine.runner.masks import with_kept_key
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec import ends
 from dynaferry.spec.job import Among, JobSpec
 from dynaferry.state.jobs import JobState
 
@@ -87,7 +86,7 @@ class TablesPlan:
 
     async def check(self) -> None:
         """Refuses the job, or on a resume fails the tables that cannot go on."""
-        checks.refuse_shared_files(self.target, self._record.members)
+        checks.refuse_shared_files(self._spec.target_address, self._record.members)
         if self._resumes:
             await self._review_earlier_work()
         faults, due = dict[str, str](), [name for name, one in self.tables.items() if one.is_due]
@@ -143,10 +142,12 @@ class TablesPlan:
     def _settled_target(self) -> str:
         """That of the first run, as this one has spelled it if that leads to the same place."""
         spec, record = self._spec, self._record
-        target = place = dated(spec.target, record.began) if spec.command == "copy" else spec.target
-        if not ends.is_table(target):
+        target = place = (
+            dated(spec.target_address, record.began) if spec.command == "copy" else spec.target
+        )
+        if not spec.target_address.is_table:
             place = self._runtime.store(target, spec.target_connection).absolute(target)
-            place = place.rstrip("/") + "/" * target.endswith("/")
+            place = place.rstrip("/") + "/" * spec.target_address.is_folder
         record.target = record.target or place
         return target if place == record.target else record.target
 

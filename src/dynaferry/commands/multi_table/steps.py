@@ -29,7 +29,9 @@ from dynaferry.model.results import Comparison, Summary, TableResult
 from dynaferry.model.writes import Counts
 from dynaferry.runtime.ratelimit.job_limits import JobLimits
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec import ends
+from dynaferry.spec.addresses import (
+    table_address,
+)
 from dynaferry.spec.identity import JobIdentity, digest_of, shape_identity
 from dynaferry.spec.job import JobSpec
 from dynaferry.state.jobs import JobState, temporary_id
@@ -50,7 +52,7 @@ class ManyTables(Steps[Summary | Comparison]):
 
     @classmethod
     async def content_now(cls, spec: JobSpec, runtime: Runtime, keys: list[str]) -> str | None:
-        if ends.is_table(spec.source):
+        if spec.source_address.is_table:
             return None
         try:
             sources = await find_sources(spec, runtime)
@@ -78,7 +80,7 @@ class ManyTables(Steps[Summary | Comparison]):
             await self._make_plan(None)
         self._extra: list[str] = []
         if spec.command == "verify":
-            self._extra = await extra_tables(spec, spec.target, sources, self.runtime)
+            self._extra = await extra_tables(spec, sources, self.runtime)
 
     async def dry_run(self) -> Summary | Comparison:
         await self._run_tables(None)
@@ -95,7 +97,7 @@ class ManyTables(Steps[Summary | Comparison]):
         plan = self._planned
         plan.save(self.state)
         arns = [table.member.arn for table in plan.tables.values() if table.member.arn]
-        backs_up = plan.target.endswith("/") and self.spec.format.to_format != "parquet"
+        backs_up = self._whole.target_address.is_folder and self.spec.format.to_format != "parquet"
         if self.spec.command == "copy" and backs_up and arns:
             folder = plan.target[: plan.target.partition("*")[0].rfind("/") + 1]
             store = self.runtime.store(plan.target, self.spec.target_connection)
@@ -148,9 +150,9 @@ class ManyTables(Steps[Summary | Comparison]):
         title = f"{spec.command} {spec.source} {target}"
         if spec.command == "verify":
             return JobIdentity(id=temporary_id(), title=title)
-        if ends.is_table(target):
-            example = dated(target, 0).replace("*", "table")
-            client = await self.runtime.client(ends.table_address(example, spec.target_connection))
+        if spec.target_address.is_table:
+            example = dated(spec.target_address, 0).replace("*", "table")
+            client = await self.runtime.client(table_address(example, spec.target_connection))
             destination = [client.region, target]
         else:
             destination = [self.runtime.store(target, spec.target_connection).absolute(target)]
@@ -229,7 +231,7 @@ class ManyTables(Steps[Summary | Comparison]):
             summary.age = self.state.age if self.resumed else None
             return summary
         # A folder keeps the backups of tables that are long gone.
-        in_folder = self._sources.kind == "tables" and not ends.is_table(self._whole.target)
+        in_folder = self._sources.kind == "tables" and not self._whole.target_address.is_table
         if self._extra and (self.spec.check.one_way or in_folder):
             self.reporter.note(f"Passed over, as only the target has: {some_paths(self._extra)}.")
             return replace(total_comparison(outcomes), tables_passed_over=list(self._extra))

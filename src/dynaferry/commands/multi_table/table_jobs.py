@@ -20,7 +20,9 @@ from dynaferry.engine.runner.steps import Steps
 from dynaferry.formats import manifests
 from dynaferry.model.results import Summary, TableResult
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec import ends
+from dynaferry.spec.addresses import (
+    table_address,
+)
 from dynaferry.spec.job import JobSpec
 from dynaferry.state.jobs import JobFiles, JobState
 
@@ -81,14 +83,14 @@ class TableJob:
             return None
         (source, target), member = self._record.ends, self.member
         now = member.version
-        if member.source and ends.is_table(member.source):
+        if member.source and spec.source_address.is_table:
             now = await _table_id(member.source, spec.source_connection, runtime)
         elif self.state and self.state.record.run and self.state.record.run.content:
             # A run with a name has been found to have the same content, whatever the files' times.
             now = source
         if member.source and now != source:
             return "source"
-        if ends.is_table(self.outcome.target):
+        if spec.target_address.is_table:
             now = await _table_id(self.outcome.target, spec.target_connection, runtime)
             return None if now == target else "target"
         return None if await self._file_remains(spec.target_connection, runtime) else "target"
@@ -156,7 +158,7 @@ class TableJob:
 
 
 async def _table_id(end: str, connection: Connection, runtime: Runtime) -> str | None:
-    address = ends.table_address(end, connection)
+    address = table_address(end, connection)
     try:
         return (await describe_briefly(await runtime.client(address), address.reference)).id
     except MissingTableError:

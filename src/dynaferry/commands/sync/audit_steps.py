@@ -12,7 +12,6 @@ from dynaferry.connectors.dynamodb.streams.spool import Shard, StreamSpool
 from dynaferry.engine.runner.steps import Steps
 from dynaferry.model.results import Cutover
 from dynaferry.runtime.ratelimit.job_limits import JobLimits
-from dynaferry.spec import ends
 from dynaferry.spec.identity import JobIdentity, digest_of
 from dynaferry.state.jobs import recorded_jobs, temporary_id
 from dynaferry.state.migration_records import MigrationRecord
@@ -23,8 +22,8 @@ class AuditSwitch(Steps[Cutover]):
 
     async def plan(self) -> None:
         spec = self.spec
-        old = await self.runtime.table(ends.table_address(spec.source, spec.source_connection))
-        new = await self.runtime.table(ends.table_address(spec.target, spec.target_connection))
+        old = await self.runtime.table(spec.source_address.table())
+        new = await self.runtime.table(spec.target_address.table())
         both = digest_of(*old.location, *new.location)
         jobs = ((job, one.migration) for job, one in recorded_jobs() if one.ends == both)
         job, record = next(jobs, (None, MigrationRecord()))

@@ -40,7 +40,6 @@ from dynaferry.model.results import Cutover
 from dynaferry.model.shaper import Shaper
 from dynaferry.model.transforms import Script
 from dynaferry.runtime.ratelimit.job_limits import JobLimits, Kind, TableLimit
-from dynaferry.spec import ends
 from dynaferry.spec.identity import JobIdentity, digest_of, shape_identity
 from dynaferry.state.jobs import JobFiles, JobState
 from dynaferry.state.migration_records import MigrationRecord
@@ -58,11 +57,9 @@ class Sync(TransferSteps[Cutover]):
 
     async def plan(self) -> None:
         spec = self.spec
-        address = ends.table_address(spec.target, spec.target_connection)
+        address = spec.target_address.table()
         self._target = await TargetTable.find(self.runtime, address, spec.write)
-        self._request = replace(
-            source_request(spec), end=f"ddb://{spec.source.removeprefix('ddb://')}"
-        )
+        self._request = source_request(spec)
         self.source = await self.resources.enter_async_context(
             open_table_source(self._request, self.runtime, self.reporter)
         )

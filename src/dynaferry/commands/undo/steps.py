@@ -29,7 +29,7 @@ from dynaferry.model.results import Summary
 from dynaferry.model.write_mode import Mode
 from dynaferry.runtime.ratelimit.job_limits import JobLimits, Kind, TableLimit
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
-from dynaferry.spec.ends import table_address
+from dynaferry.spec.addresses import table_address
 from dynaferry.spec.identity import JobIdentity, digest_of
 from dynaferry.state.finished import finished_jobs, forget_finished
 from dynaferry.state.jobs import recorded_jobs

@@ -19,7 +19,10 @@ from dynaferry.engine.runner.sources import note_paths_elsewhere, source_request
 from dynaferry.engine.runner.steps import Steps
 from dynaferry.formats.manifests import SUMMARY
 from dynaferry.model.keys import KeyAttribute, KeySchema
-from dynaferry.spec import ends
+from dynaferry.spec.addresses import (
+    Address,
+    refuse_connection_string,
+)
 from dynaferry.spec.commands import EXPRESSIONS, READING
 from dynaferry.spec.job import SOURCE_OPTIONS, JobSpec
 from dynaferry.spec.values import given_keys
@@ -61,12 +64,11 @@ def places_of(info: SourceInfo) -> list[str]:
 
 
 def _check_target(spec: JobSpec) -> None:
-    source = ends.without_password(spec.source) if isinstance(spec.source, str) else "SOURCE"
-    target = ends.without_password(spec.target)
-    ends.refuse_connection_string(spec.target)
-    if ends.is_database(spec.target):
+    source, target = spec.source_address, spec.target_address
+    refuse_connection_string(spec.target)
+    if spec.target_address.kind == "database":
         advice = f"Swap the ends: dynaferry verify {target} {source}."
-        if ends.is_database(spec.source):
+        if spec.source_address.kind == "database":
             advice = "Copy one of the two to a .jsonl file, and name that file second."
         raise DynaferryError(f"A database can only be the first end of verify. {advice}")
     if spec.check.repair:
@@ -74,7 +76,7 @@ def _check_target(spec: JobSpec) -> None:
             f"--repair writes only to a table, and {target} is not one. Leave it out, or name the "
             "table to repair second."
         )
-    if spec.source == spec.target == "-":
+    if source.kind == target.kind == "pipe":
         raise DynaferryError("Standard input can be only one of the ends. Put the other in a file.")
 
 
@@ -99,8 +101,7 @@ def _target_request(
     shape = Shape(types={n: t for n, t in spec.shape.types.items() if n not in spec.shape.rename})
     return replace(
         source_request(replace(spec, shape=shape), names, keys),
-        end=spec.target,
-        connection=spec.target_connection,
+        address=spec.target_address,
         format=format,
         may_be_empty=True,
         read=replace(spec.read, **cleared),
@@ -110,7 +111,11 @@ def _target_request(
 
 def _read_of_the_source(spec: JobSpec) -> tuple[str, ...]:
     """The name of a SQL table does not choose among the target's tables."""
-    return (*_READ_OF_THE_SOURCE, "table") if ends.is_database(spec.source) else _READ_OF_THE_SOURCE
+    return (
+        (*_READ_OF_THE_SOURCE, "table")
+        if spec.source_address.kind == "database"
+        else _READ_OF_THE_SOURCE
+    )
 
 
 async def _target_format(steps: Steps[Any], source: SourceInfo, target: Listing) -> Format:
@@ -147,7 +152,7 @@ def _refuse_unused_option(steps: Steps[Any], source: SourceInfo, target: SourceI
             f"--infer does not look at the cells of {target.name}. Leave it out, and give --type "
             "for any column that is not to be compared as text."
         )
-    if any(path.startswith("s3://") for path in (spec.target, spec.check.diff or "")):
+    if "s3" in (spec.target_address.kind, Address.parse(spec.check.diff).kind):
         uses.add("to_connection")
     source_uses = SOURCE_OPTIONS if source.of_rejects else source.options
     steps.unused_option = spec.unused_option(source.name, source_uses, uses)
@@ -158,7 +163,7 @@ def _refuse_one_end_twice(spec: JobSpec, source: SourceInfo, target: SourceInfo)
     # The fingerprint of files covers their paths. That of an export covers only its content.
     ours, theirs = ((info.fingerprint, _export_folders(info)) for info in (source, target))
     endpoints = {spec.source_connection.endpoint_url, spec.target_connection.endpoint_url}
-    if ours == theirs and not (spec.target.startswith("s3://") and len(endpoints) > 1):
+    if ours == theirs and not (spec.target_address.kind == "s3" and len(endpoints) > 1):
         folders = _export_folders(target)
         what = f"backup, {folders[-1]}" if folders else "file or set of files"
         raise DynaferryError(
@@ -168,5 +173,5 @@ def _refuse_one_end_twice(spec: JobSpec, source: SourceInfo, target: SourceInfo)
 
 
 def _export_folders(info: SourceInfo) -> list[str]:
-    end = info.reopen and info.reopen.end
+    end = info.reopen and info.reopen.address.given
     return [export.folder for export in end.chain.exports] if isinstance(end, ExportChain) else []

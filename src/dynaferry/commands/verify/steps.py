@@ -37,7 +37,9 @@ from dynaferry.model.keys import KeySchema
 from dynaferry.model.results import Comparison
 from dynaferry.runtime.ratelimit.job_limits import JobLimits, Kind, TableLimit
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec import ends
+from dynaferry.spec.addresses import (
+    could_name_table,
+)
 from dynaferry.spec.identity import JobIdentity, digest_of
 from dynaferry.spec.job import JobSpec
 from dynaferry.state.jobs import JobState, locked_job, temporary_id
@@ -57,7 +59,7 @@ class Verify(Steps[Comparison]):
     async def plan(self) -> None:
         spec = self.spec
         target: Table | FileTarget
-        if ends.is_table(spec.target) or ends.looks_like_table_name(spec.target):
+        if spec.target_address.is_table:
             plan, target = await self._plan_for_table()
         else:
             plan, target = await self._plan_for_files()
@@ -86,7 +88,7 @@ class Verify(Steps[Comparison]):
                 f"{spec.target} is taken as a table. For the file or folder of that name, write "
                 f"./{spec.target}"
             )
-        address = ends.table_address(spec.target, spec.target_connection)
+        address = spec.target_address.table()
         self.target_table = table = await self.runtime.table(address)
         check_given_key(spec.check, table.keys, str(table))
         uses = {"key", "sort_key", "to_connection", "max_rcu", "raise_rcu", "delete_where"}
@@ -125,7 +127,7 @@ class Verify(Steps[Comparison]):
         if self.target_table:
             return self.target_table.name
         stem = PurePosixPath(self.spec.target).name.partition(".")[0]
-        return stem if ends.looks_like_table_name(stem) else "verify"
+        return stem if could_name_table(stem) else "verify"
 
     async def dry_run(self) -> Comparison:
         limits, identity = JobLimits(), await self.identify()

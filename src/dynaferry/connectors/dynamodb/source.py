@@ -25,8 +25,8 @@ from dynaferry.model.values import Item
 from dynaferry.model.where import parse_where
 from dynaferry.runtime.ratelimit.limiter import RateLimiter, consumed_units
 from dynaferry.runtime.runtime import Runtime
+from dynaferry.spec.addresses import Address
 from dynaferry.spec.commands import EXPRESSIONS
-from dynaferry.spec.ends import table_address
 
 _SAMPLE_ITEMS = 100
 _MOST_AT_ONCE = 64
@@ -49,7 +49,7 @@ _decode_page = msgspec.json.Decoder(_Page).decode
 async def open_table_source(
     request: SourceRequest, runtime: Runtime, reporter: Reporter
 ) -> AsyncIterator["TableSource"]:
-    table = await runtime.table(table_address(request.end, request.connection))
+    table = await runtime.table(request.address.table())
     source = TableSource(
         table, request.read, reporter, request.workers, request.where, request.short_pages
     )
@@ -133,8 +133,7 @@ class TableSource:
             location=table.location,
             identity=identity,
             reopen=SourceRequest(
-                end=f"ddb://{table.reference}",
-                connection=table.address.connection,
+                address=Address("table", f"ddb://{table.reference}", table.address.connection),
                 read=read,
                 where=where,
                 short_pages=short_pages,

@@ -29,12 +29,12 @@ def find_exports(store: Store, listing: Listing, read: Read | None) -> Chain | N
     `read` chooses among them. It is `None` for a command that has no such options.
     """
     notes: list[str] = []
-    path, folders = store.absolute(listing.end).rstrip("/"), None
+    path, folders = store.absolute(listing.path).rstrip("/"), None
     damaged: dict[str, DamagedError] = {}
     is_manifest = posixpath.basename(path) in (manifests.SUMMARY, manifests.FILES)
     if listing.kind == "file" and not is_manifest:
         one = _one_data_file(store, path, notes)
-        return Chain(path, chosen_by(read or Read(), [one], listing.end), notes) if one else None
+        return Chain(path, chosen_by(read or Read(), [one], listing.path), notes) if one else None
     if listing.kind == "file" or (listing.kind == "folder" and _is_data_folder(store, path)):
         exports = [read_summary(store, posixpath.dirname(path), notes)]
     elif listing.kind == "folder":
@@ -44,8 +44,8 @@ def find_exports(store: Store, listing: Listing, read: Read | None) -> Chain | N
         return None
     if not exports:
         return None
-    eligible = chosen_by(read or Read(), exports, listing.end)
-    chosen = choose_chain(eligible, listing.end, notes, read)
+    eligible = chosen_by(read or Read(), exports, listing.path)
+    chosen = choose_chain(eligible, listing.path, notes, read)
     if len(exports) > 1 or (read and read.at):
         more = f" and {len(chosen) - 1:,} incremental after it" if len(chosen) > 1 else ""
         reached = moment(chosen[-1].summary.reaches)
@@ -53,14 +53,14 @@ def find_exports(store: Store, listing: Listing, read: Read | None) -> Chain | N
     for export in chosen:
         read_manifest(store, export, notes)
     if folders is None:
-        return Chain(listing.end, chosen, notes)
+        return Chain(listing.path, chosen, notes)
     last = chosen[-1]
     refuse_damaged(damaged, last.summary.reaches, read.table if read else None, notes)
     expected = expected_tables(store, listing.files, latest_moment(read or Read()))
     if missed := missed_by_last_run(last.arn, eligible, expected):
         notes.append(missed)
     unfit = [*_as_new_but_not_whole(eligible, last), *damaged]
-    return Chain(listing.end, chosen, notes, files_passed_over(folders, unfit, notes))
+    return Chain(listing.path, chosen, notes, files_passed_over(folders, unfit, notes))
 
 
 def files_passed_over(folders: ExportFolders, unfit: list[str], notes: list[str]) -> int:

@@ -48,8 +48,10 @@ class ExportChain:
     async def open_source(
         self, request: SourceRequest, runtime: Runtime, reporter: Reporter
     ) -> AsyncIterator["ExportSource"]:
-        store = runtime.store(self.chain.name, request.connection)
-        reopen = replace(request, end=self, inspect=False)
+        store = runtime.store(self.chain.name, request.address.connection)
+        reopen = replace(
+            request, address=replace(request.address, kind="object", given=self), inspect=False
+        )
         source = await asyncio.to_thread(ExportSource, store, self.chain, reopen)
         with closing(source):
             if request.inspect:

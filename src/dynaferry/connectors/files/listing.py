@@ -8,7 +8,10 @@ from typing import Literal
 from dynaferry.aws.errors import AwsError
 from dynaferry.aws.storage.base import File, Store
 from dynaferry.base.errors import DynaferryError
-from dynaferry.spec import ends
+from dynaferry.spec.addresses import (
+    Address,
+    could_name_table,
+)
 
 _WILDCARD = re.compile(r"[*?\[]")
 
@@ -21,7 +24,7 @@ class MissingFilesError(DynaferryError):
 class Listing:
     """What a SOURCE names, and the files that it stands for."""
 
-    end: str
+    path: str
     kind: Literal["file", "folder", "glob"]
     files: list[File]
 
@@ -29,54 +32,52 @@ class Listing:
     def root(self) -> str:
         """The folder, or the one that a glob spells out before its first wildcard."""
         if self.kind == "folder":
-            return self.end.rstrip("/")
-        return _WILDCARD.split(self.end)[0].rpartition("/")[0]
+            return self.path.rstrip("/")
+        return _WILDCARD.split(self.path)[0].rpartition("/")[0]
 
 
-def list_files(store: Store, end: str) -> Listing:
-    if "://" in end and not end.startswith("s3://"):
+def list_files(store: Store, path: str) -> Listing:
+    if not (address := Address.parse(path)).is_path:
         raise DynaferryError(
-            f"{ends.without_password(end)} is not a source that dynaferry reads. "
+            f"{address} is not a source that dynaferry reads. "
             "URLs start with ddb://, s3://, postgresql://, mysql:// or sqlite:///."
         )
     try:
-        file = store.find(end)
+        file = store.find(path)
     except AwsError as error:
         # A policy for `exports/*` does not cover the name `exports`.
         if not error.denied:
             raise
-        return _list_despite(error, store, end)
+        return _list_despite(error, store, path)
     if file:
-        return Listing(end, "file", [file])
-    if listing := _list_several(store, end):
+        return Listing(path, "file", [file])
+    if listing := _list_several(store, path):
         return listing
-    advice = (
-        f"For a table, write ddb://{end}." if ends.looks_like_table_name(end) else "Check the path."
-    )
-    raise MissingFilesError(f"There is no file at {end}, and none under it. {advice}")
+    advice = f"For a table, write ddb://{path}." if could_name_table(path) else "Check the path."
+    raise MissingFilesError(f"There is no file at {path}, and none under it. {advice}")
 
 
-def _list_several(store: Store, end: str) -> Listing | None:
-    if files := list(store.under(end)):
-        return Listing(end, "folder", sorted(files, key=_natural))
-    if files := list(store.matching(end)) if _WILDCARD.search(end) else []:
-        return Listing(end, "glob", sorted(files, key=_natural))
+def _list_several(store: Store, path: str) -> Listing | None:
+    if files := list(store.under(path)):
+        return Listing(path, "folder", sorted(files, key=_natural))
+    if files := list(store.matching(path)) if _WILDCARD.search(path) else []:
+        return Listing(path, "glob", sorted(files, key=_natural))
     return None
 
 
-def _list_despite(denial: AwsError, store: Store, end: str) -> Listing:
+def _list_despite(denial: AwsError, store: Store, path: str) -> Listing:
     try:
-        listing = _list_several(store, end)
+        listing = _list_several(store, path)
     except AwsError as error:
         if not error.denied:
             raise
         raise DynaferryError(
-            f"Access to {end} was denied. Check the path, and allow the IAM actions s3:GetObject "
+            f"Access to {path} was denied. Check the path, and allow the IAM actions s3:GetObject "
             "and s3:ListBucket: without the second, S3 also denies a file that is missing."
         ) from error
     if listing is None:
         raise DynaferryError(
-            f"There is no file under {end}/. Check the path. If it names a file: {denial}"
+            f"There is no file under {path}/. Check the path. If it names a file: {denial}"
         ) from denial
     return listing
 

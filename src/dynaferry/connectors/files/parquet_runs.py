@@ -66,12 +66,12 @@ def part_of_a_run(store: Store, listing: Listing, paths: list[str]) -> str | Non
         for run in short:
             if present[run] < run.files:
                 raise DynaferryError(
-                    f"The Parquet run in {listing.end} has {present[run]:,} of its {run.files:,} "
+                    f"The Parquet run in {listing.path} has {present[run]:,} of its {run.files:,} "
                     "files, so it is not whole. Wait for its job, or fetch it again. To read a "
                     "file that is left, name that file alone."
                 )
     read, written = sum(short.values()), sum(run.files for run in short)
-    return f"{listing.end} names {read:,} of the {written:,} Parquet files of a run."
+    return f"{listing.path} names {read:,} of the {written:,} Parquet files of a run."
 
 
 def _names_a_part(store: Store, listing: Listing) -> bool:

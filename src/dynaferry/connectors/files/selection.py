@@ -60,7 +60,7 @@ def _without_manifest(listing: Listing, paths: list[str]) -> str | None:
     if not any(map(_EXPORT_DATA.fullmatch, paths)):
         return None
     return (
-        f"{listing.end} names data files of a backup or an export, but not the folder whose "
+        f"{listing.path} names data files of a backup or an export, but not the folder whose "
         "manifest shows that they are whole."
     )
 
@@ -73,7 +73,7 @@ def _data_files(store: Store, listing: Listing, table: str | None, reporter: Rep
     refuse_lake_tables(store, listing)
     refuse_unfinished_run(listing)
     is_folder = listing.kind == "folder"
-    given = PurePosixPath(listing.end).parts
+    given = PurePosixPath(listing.path).parts
 
     def is_named(pattern: re.Pattern[str], file: File) -> bool:
         path = PurePosixPath(file.path)
@@ -89,11 +89,11 @@ def _data_files(store: Store, listing: Listing, table: str | None, reporter: Rep
     files = [file for file in unmarked if not is_named(_HIDDEN_OR_REJECTS, file)]
     if hidden := {file.path for file in set(unmarked) - set(files)}:
         reporter.note(f"Passed over, as hidden or rejects files: {some_paths(hidden)}.")
-    if is_folder and (dump := _dynamodump(store, listing.end, files, table)):
+    if is_folder and (dump := _dynamodump(store, listing.path, files, table)):
         # Its schema is read too.
         return replace(dump, passed_over=len(listing.files) - len(dump.files) - 1, markers=markers)
     if manifests := [file for file in files if is_manifest(store, file)]:
-        export = _emr_export(store, listing.end, manifests, files, reporter)
+        export = _emr_export(store, listing.path, manifests, files, reporter)
         unread = set(listing.files) - {*export, *manifests}
         return Selection(export, passed_over=len(unread), markers=markers)
     known = [file for file in files if format_by_name(file.path)]
@@ -103,7 +103,7 @@ def _data_files(store: Store, listing: Listing, table: str | None, reporter: Rep
         reporter.note(f"Passed over, as no data format has that ending: {some_paths(others)}.")
         files = known
     if not files:
-        raise DynaferryError(f"{listing.end} holds no data files. Check the path.")
+        raise DynaferryError(f"{listing.path} holds no data files. Check the path.")
     return Selection(
         files,
         passed_over=len(listing.files) - len(files),

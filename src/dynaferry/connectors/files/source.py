@@ -54,8 +54,8 @@ async def open_files(
     ):
         if request.twice and selection.files[0].size is None:
             await asyncio.to_thread(source.keep_pipe, stack.enter_context(scratch_file()))
-        await source.inspect(listing.end)
-        refuse_unread_changes(source.info.samples, selection.unknown, listing.end)
+        await source.inspect(listing.path)
+        refuse_unread_changes(source.info.samples, selection.unknown, listing.path)
         async with in_order(source, request, reporter) as ordered:
             yield ordered
 

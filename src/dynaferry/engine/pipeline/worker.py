@@ -22,7 +22,7 @@ from dynaferry.model.keys import Key
 from dynaferry.model.writes import Ack, WriteBatch
 from dynaferry.runtime.ratelimit.limiter import Allowance, RateLimiter
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec.ends import TableAddress
+from dynaferry.spec.addresses import TableAddress
 
 # A worker that hears nothing for this long stops writing, because its parts may have gone to
 # another.

@@ -4,7 +4,9 @@ import re
 import time
 from pathlib import Path
 
-from dynaferry.spec import ends
+from dynaferry.spec.addresses import (
+    Address,
+)
 from dynaferry.spec.identity import digest_of, shape_identity
 from dynaferry.spec.job import JobSpec
 from dynaferry.state.jobs import recorded_jobs
@@ -45,12 +47,12 @@ def is_dated(target: str) -> bool:
     return any(directive != "%%" for directive in _DIRECTIVE.findall(target))
 
 
-def dated(target: str, when: float) -> str:
+def dated(target: Address, when: float) -> str:
     """The target with its `strftime` pattern filled in."""
     local = time.localtime(when)
-    if ends.is_table(target):
-        return time.strftime(target, local)
-    return _DIRECTIVE.sub(lambda found: time.strftime(found[0], local), target)
+    if target.is_table:
+        return time.strftime(target.given, local)
+    return _DIRECTIVE.sub(lambda found: time.strftime(found[0], local), target.given)
 
 
 def target_name(spec: JobSpec) -> tuple[str, str | None]:
@@ -60,8 +62,8 @@ def target_name(spec: JobSpec) -> tuple[str, str | None]:
     """
     if "%" not in spec.target:
         return spec.target, None
-    if isinstance(spec.source, str):
-        source: str | None = ends.without_password(spec.source)
+    if spec.source_address.kind != "object":
+        source: str | None = str(spec.source_address)
     else:
         source = getattr(spec.source, "identity", None)
     connection = spec.target_connection
@@ -71,4 +73,4 @@ def target_name(spec: JobSpec) -> tuple[str, str | None]:
     for _, record in () if spec.job.restart else recorded_jobs():
         if record.pattern == pattern and record.target:
             return record.target, pattern
-    return dated(spec.target, time.time()), pattern
+    return dated(spec.target_address, time.time()), pattern

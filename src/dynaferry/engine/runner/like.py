@@ -9,7 +9,9 @@ from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Connection
 from dynaferry.formats.reading import MAX_RECORD_BYTES
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec import ends
+from dynaferry.spec.addresses import (
+    Address,
+)
 
 
 async def like_definition(
@@ -17,13 +19,14 @@ async def like_definition(
 ) -> Definition | None:
     if like is None:
         return None
-    if ends.looks_like_file(like):
+    address = Address.parse(like, connection, bare_tables=True)
+    if not address.is_table:
         # The AWS CLI takes the same file as file://PATH.
         path = like.removeprefix("file://")
         content = await asyncio.to_thread(_read, runtime.store(path, connection), path)
         return parse_definition(content, path)
     try:
-        table = await runtime.table(ends.table_address(like, connection))
+        table = await runtime.table(address.table())
     except MissingTableError as error:
         raise DynaferryError(f"--like: {error} For a file, write ./NAME.") from None
     return await definition_of(table)

@@ -15,7 +15,9 @@ from dynaferry.engine.runner.repeats import how_to_do_the_rejects
 from dynaferry.engine.runner.steps import Steps, content_of
 from dynaferry.model.results import Comparison, Cutover, ExportStatus, ImportSummary, Summary
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec import ends
+from dynaferry.spec.addresses import (
+    table_address,
+)
 from dynaferry.spec.identity import digest_of, mask_key_digest, portable_shape
 from dynaferry.spec.job import JobSpec
 from dynaferry.spec.times import shown_time
@@ -145,7 +147,7 @@ def _run_of(spec: JobSpec) -> NamedRun:
     write, target = spec.write, spec.target
     # The command that ends a migration need not repeat how its backfill was read.
     via_export = None if spec.command == "sync" else spec.read.via_export
-    if spec.command in ("copy", "run") and not (ends.is_table(target) or "://" in target):
+    if spec.command in ("copy", "run") and spec.target_address.kind == "local":
         target = LocalStore().absolute(target)
     groups = [
         replace(spec.format, overwrite=False, keep=None),
@@ -161,8 +163,8 @@ def _run_of(spec: JobSpec) -> NamedRun:
         [write.mode, write.newer_by, write.update_expression, write.at_least_once],
         *map(non_defaults, groups),
     ]
-    if isinstance(spec.source, str):
-        source: str | None = ends.without_password(spec.source).removeprefix("ddb://")
+    if spec.source_address.kind != "object":
+        source: str | None = spec.source_address.reference
     else:
         source = getattr(spec.source, "identity", None)
     return NamedRun(name=str(spec.run_name), options=digest_of(options), source=source)
@@ -192,7 +194,7 @@ async def _difference(
 async def _replaced_table(spec: JobSpec, earlier: NamedRun, runtime: Runtime) -> UsedTable | None:
     for used in earlier.tables:
         connection = spec.target_connection if used.is_target else spec.source_connection
-        client = await runtime.client(ends.table_address(used.reference, connection))
+        client = await runtime.client(table_address(used.reference, connection))
         try:
             if (await describe_briefly(client, used.reference)).id != used.id:
                 return used

@@ -8,7 +8,9 @@ from pathlib import Path
 from dynaferry.aws.storage.local import LocalStore
 from dynaferry.base.errors import DynaferryError
 from dynaferry.formats.rejects import is_rejects_path
-from dynaferry.spec import ends
+from dynaferry.spec.addresses import (
+    Address,
+)
 from dynaferry.spec.job import JobSpec
 from dynaferry.state.locks import only_writer_of
 from dynaferry.state.records import JobRecord
@@ -27,7 +29,7 @@ def rejects_target(spec: JobSpec, name: str, record: JobRecord | None = None) ->
     mending = source is not None and is_rejects_path(source)
     others = {
         "the source": None if mending else source,
-        "the target": None if ends.is_table(spec.target) else spec.target,
+        "the target": spec.target if spec.target_address.is_path else None,
         "the --diff file": spec.check.diff,
     }
     for role, other in others.items():
@@ -64,10 +66,9 @@ def claimed_rejects(spec: JobSpec, name: str, record: JobRecord) -> Iterator[Pat
 
 
 def source_path(spec: JobSpec) -> str | None:
-    source = getattr(spec.source, "path", spec.source)
-    if not isinstance(source, str) or ends.is_table(source) or "://" in source:
-        return None
-    return source
+    """Return the source's path if it is on this machine, also for the `in:` of an Embulk job."""
+    source = Address.parse(getattr(spec.source, "path", spec.source))
+    return source.given if source.kind in ("local", "pipe") else None
 
 
 def _is_same_file(path: Path, other: Path) -> bool:

@@ -34,10 +34,9 @@ def source_request(
     columns |= tested | (names_in(shaper.delete_where) if shaper.delete_where else frozenset())
     chain = spec.among.chain if spec.among else None
     return SourceRequest(
-        end=spec.source,
+        address=spec.source_address,
         # A source knows only the stored values, and not what `--type` makes of them.
         where=None if tested & spec.shape.types.keys() else spec.shape.where,
-        connection=spec.source_connection,
         format=spec.format,
         read=replace(spec.read, table=chain[0], at=chain[1]) if chain else spec.read,
         expected=frozenset(map(str.casefold, columns)),

@@ -27,7 +27,7 @@ from dynaferry.engine.runner.like import like_definition
 from dynaferry.model.keys import KeyAttribute, KeySchema
 from dynaferry.model.shaper import Shaper
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec.ends import TableAddress
+from dynaferry.spec.addresses import TableAddress
 from dynaferry.spec.values import given_keys
 from dynaferry.state.creations import Creation, CreationFile
 

@@ -10,6 +10,9 @@ from dynaferry.base.errors import DynaferryError
 from dynaferry.engine.runner.rejects import source_path, would_be_read
 from dynaferry.engine.runner.steps import Steps
 from dynaferry.formats.undo_log import Header, UndoLog, create_log, read_entries, read_header
+from dynaferry.spec.addresses import (
+    Address,
+)
 from dynaferry.spec.job import JobSpec
 from dynaferry.state.locks import only_writer_of
 from dynaferry.state.records import JobRecord
@@ -28,7 +31,7 @@ def check_undo_log(spec: JobSpec, earlier: JobRecord | None = None) -> None:
             )
         return
     path = Path(given)
-    if "://" in given or given == "-":
+    if Address.parse(given).kind != "local":
         raise DynaferryError(
             "--undo-log is a file on this machine, as it is synced for each write."
         )
