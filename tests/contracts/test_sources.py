@@ -1,21 +1,29 @@
-"""What every source promises. A new format or database is enrolled by its entry in the catalog."""
+"""What every source promises.
 
+The catalog enrols each format and database, and a test here fails for a class that has no case.
+"""
+
+import ast
 import json
 import multiprocessing
 import os
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 import dynaferry
 from dynaferry import DynaferryError, Format, Read
 from dynaferry.base.catalog import DATABASES, FORMATS
+from dynaferry.commands.embulk.job import read_embulk_job
+from dynaferry.connectors.rewinding import reading_ahead
 from dynaferry.connectors.source import SourceRequest
+from dynaferry.formats.undo_log import Header, create_log
 from dynaferry.model.batches import BATCH_RECORDS
 from dynaferry.spec.addresses import (
     Address,
@@ -23,7 +31,8 @@ from dynaferry.spec.addresses import (
 from support.command import rows_csv, write
 from support.db import fresh_name, item, numbered
 from support.exports import change, write_export
-from support.source_reader import contents, read_after_each, read_part, with_source
+from support.servers import ROOT
+from support.source_reader import UndoLogOpener, contents, read_after_each, read_part, with_source
 from support.sql import execute
 
 COUNT = 2 * BATCH_RECORDS + 100
@@ -36,6 +45,7 @@ class Case:
     change: Callable[[], object]
     # Its rows are those of one moment, and a resume is meant to see newer ones.
     live: bool = False
+    kind: str = ""
 
 
 def rows(count):
@@ -131,23 +141,110 @@ def database(scheme, fixture):
     return Case(request, partial(execute, url, f"DELETE FROM {name} WHERE id > 100"), live=True)
 
 
+def change_records(fixture):
+    def save(count):
+        changes = ({"Keys": item(f"k{n}"), "NewImage": item(f"k{n}")} for n in range(count))
+        records = [
+            {"eventName": "INSERT", "dynamodb": {**change, "SequenceNumber": str(10**20 + number)}}
+            for number, change in enumerate(changes)
+        ]
+        write("changes.jsonl", "".join(json.dumps(record) + "\n" for record in records))
+
+    save(COUNT)
+    return Case(SourceRequest(address=Address.parse("changes.jsonl")), partial(save, 5))
+
+
+def embulk_filters(fixture):
+    write(
+        "job.yml",
+        """
+        in: {type: file, path_prefix: rows, parser: {type: csv, skip_header_lines: 1,
+          columns: [{name: id, type: string}, {name: n, type: string}]}}
+        filters: [{type: typecast, columns: [{name: n, type: long}]}]
+        out: {type: dynamodb, table: orders, region: us-east-1}
+        """,
+    )
+    rows_csv(COUNT, "rows.csv")
+    opener = read_embulk_job(Path("job.yml"), None, ()).source
+    return Case(SourceRequest(address=Address.parse(opener)), partial(rows_csv, 5, "rows.csv"))
+
+
+def undo_log(fixture):
+    table = fixture("db").create()
+
+    def save(count):
+        create_log(Path("a.undo"), Header(table=table.name, table_id="", region="", id=""))
+        with Path("a.undo").open("a") as log:
+            for n in range(count):
+                log.write(json.dumps({"id": log.tell(), "after": item(f"k{n}")}) + "\n")
+
+    save(COUNT)
+    opener = UndoLogOpener("a.undo", str(table))
+    return Case(SourceRequest(address=Address.parse(opener)), partial(save, 5))
+
+
 # One scheme for each class.
 SCHEMES = {reference: scheme for scheme, reference in reversed(DATABASES.items())}.values()
-SOURCES = {
-    **{name: partial(one_file, name) for name in FORMATS},
-    **{scheme: partial(database, scheme) for scheme in SCHEMES},
-    "folder": folder,
-    "S3 object": s3_object,
-    "table": table,
-    "backup": backup,
-    "export chain": partial(export_chain, False),
-    "export chain's final state": partial(export_chain, True),
+# For each class of source, these are its cases.
+RESUMABLE = {
+    "FileSource": {
+        **{name: partial(one_file, name) for name in FORMATS},
+        "folder": folder,
+        "S3 object": s3_object,
+    },
+    "Replay": {"change records": change_records},
+    "SqlSource": {scheme: partial(database, scheme) for scheme in SCHEMES},
+    "TableSource": {"table": table},
+    "ExportSource": {
+        "backup": backup,
+        "export chain": partial(export_chain, False),
+        "export chain's final state": partial(export_chain, True),
+    },
+    "FilteredSource": {"Embulk filters": embulk_filters},
+    "UndoSource": {"undo log": undo_log},
 }
+# These can be read only once, and `RewindingSource` lets the checks read ahead in them.
+TRANSIENT = {
+    "IterableSource": lambda: iter(rows(COUNT)),
+    "FrameSource": lambda: pa.Table.from_pylist(rows(COUNT)).to_reader(BATCH_RECORDS),
+}
+# `inspect` reads a sample once and keeps no position.
+OTHERS = {"RewindingSource", "Sample"}
+CASES = {name: (kind, make) for kind, cases in RESUMABLE.items() for name, make in cases.items()}
 
 
-@pytest.fixture(params=SOURCES)
+def test_every_class_of_source_is_enrolled():
+    classes = {
+        node.name
+        for path in (ROOT / "src").rglob("*.py")
+        for node in ast.parse(path.read_text()).body
+        if isinstance(node, ast.ClassDef) and node.name not in ("Source", "Table")
+        if any(isinstance(one, ast.AsyncFunctionDef) and one.name == "confirm" for one in node.body)
+    }
+    assert {name for name in classes if name[0] != "_"} == {*RESUMABLE, *TRANSIENT, *OTHERS}
+
+
+@pytest.mark.parametrize("kind", TRANSIENT)
+def test_a_source_that_is_read_once_loses_nothing_to_reading_ahead(kind):
+    async def read_ahead_and_then_all(source):
+        assert type(source._inner).__name__ == kind
+        assert source.info.unresumable
+        with reading_ahead(source):
+            async with aclosing(source.read("all", None)) as batches:
+                ahead = contents(await anext(batches)) + contents(await anext(batches))
+        (batches,) = (await read_whole(source)).values()
+        return ahead, [record for _, records in batches for record in records]
+
+    request = SourceRequest(address=Address.parse(TRANSIENT[kind]()))
+    ahead, records = with_source(request, read_ahead_and_then_all)
+    assert len(set(records)) == len(records) == COUNT
+    assert records[: len(ahead)] == ahead
+
+
+@pytest.fixture(params=CASES)
 def case(request):
-    return SOURCES[request.param](request.getfixturevalue)
+    kind, make = CASES[request.param]
+    return replace(make(request.getfixturevalue), kind=kind)
 
 
 async def read_whole(source):
@@ -158,8 +255,12 @@ async def read_whole(source):
 
 
 def test_a_read_after_each_position_gives_exactly_the_rest_in_a_fresh_process(case):
+    async def read_its_class(source):
+        assert type(source).__name__ == case.kind
+        return await read_whole(source)
+
     starts, rests = [], []
-    for part, batches in with_source(case.request, read_whole).items():
+    for part, batches in with_source(case.request, read_its_class).items():
         positions = [None, *(position for position, _ in batches)]
         for number, position in enumerate(positions):
             starts.append((part, position))

@@ -1,10 +1,34 @@
 """Reads a source through its contract. It can run in a process of its own."""
 
 import json
-from contextlib import aclosing
+from contextlib import aclosing, asynccontextmanager, closing
+from dataclasses import dataclass
+from pathlib import Path
 
+from dynaferry.aws.storage.local import LocalStore
+from dynaferry.commands.undo.history import History
+from dynaferry.commands.undo.source import UndoSource
+from dynaferry.connectors.dynamodb.reads import PacedReads
 from dynaferry.connectors.registry import open_source
+from dynaferry.runtime.ratelimit.limiter import RateLimiter
 from dynaferry.runtime.runtime import with_runtime
+from dynaferry.spec.addresses import Address
+
+
+@dataclass
+class UndoLogOpener:
+    """Opens an undo log as `undo` does."""
+
+    path: str
+    table: str
+
+    @asynccontextmanager
+    async def open_source(self, request, runtime, reporter):
+        table = await runtime.table(Address.parse(self.table).table())
+        with closing(History(table.keys)) as history:
+            history.load(Path(self.path))
+            reads = PacedReads(table, RateLimiter())
+            yield UndoSource(LocalStore().find(self.path), history, reads)
 
 
 def contents(batch):

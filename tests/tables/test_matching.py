@@ -1,6 +1,5 @@
 """The matching of digests, which divides its keys among files and workers."""
 
-import io
 import random
 from collections import Counter
 from contextlib import closing
@@ -32,7 +31,7 @@ def test_dividing_the_keys_changes_no_result(monkeypatch, seed, in_memory):
     with closing(Matcher()) as matching:
         for side, rows in zip(Side, (source, target), strict=True):
             frames = b"".join(frame_of(rows[at : at + 7]) for at in range(0, len(rows), 7))
-            found += matching.add(side, io.BytesIO(frames))
+            found += matching.add(side, frames)
         found += matching.finish()
 
     last = {key: (digest, kept) for key, digest, kept in source}

@@ -51,10 +51,6 @@ def steps_of(spec: JobSpec) -> type[Steps[Any]]:
             from dynaferry.commands.export_import.steps import ExportToS3, ImportFromS3
 
             return ExportToS3 if spec.command == "export" else ImportFromS3
-    if spec.target_address.is_table:
-        from dynaferry.commands.copy.copy_to_table import CopyToTable
+    from dynaferry.commands.copy.steps import Copy
 
-        return CopyToTable
-    from dynaferry.commands.copy.copy_to_file import CopyToFile
-
-    return CopyToFile
+    return Copy

@@ -1,12 +1,12 @@
-"""From what SOURCE names to the source that reads it."""
+"""The kinds of source. Adding one takes its module and a line in `SOURCES`."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 
+from dynaferry.base.catalog import load
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.reporting import Reporter, UniqueNotes
-from dynaferry.connectors.dynamodb.source import open_table_source
 from dynaferry.connectors.exports.finding import find_exports
 from dynaferry.connectors.files.listing import list_files
 from dynaferry.connectors.files.source import open_files
@@ -17,13 +17,25 @@ from dynaferry.connectors.source import Opener, Source, SourceRequest
 from dynaferry.connectors.used_iterators import used_once
 from dynaferry.runtime.runtime import Runtime
 
+Open = Callable[[SourceRequest, Runtime, Reporter], AbstractAsyncContextManager[Source]]
+
+# For each kind of `Address`, this names the function that opens it. Any other URL is refused
+# when it is listed as a path.
+SOURCES = {
+    "table": "connectors.dynamodb.source:open_table_source",
+    "database": "connectors.registry:open_database",
+    "object": "connectors.registry:open_object",
+    **dict.fromkeys(("local", "s3", "pipe"), "connectors.registry:open_path"),
+}
+
 
 @asynccontextmanager
 async def open_source(
     request: SourceRequest, runtime: Runtime, reporter: Reporter
 ) -> AsyncIterator[Source]:
+    opener: Open = load(SOURCES.get(request.address.kind, SOURCES["local"]))
     with used_once(request.address.given):
-        async with await _opener(request, runtime, UniqueNotes(reporter)) as source:
+        async with opener(request, runtime, UniqueNotes(reporter)) as source:
             if source.info.transient:
                 async with aclosing(RewindingSource(source)) as rewinding:
                     yield rewinding
@@ -31,18 +43,12 @@ async def open_source(
                 yield source
 
 
-async def _opener(
+def open_object(
     request: SourceRequest, runtime: Runtime, reporter: Reporter
 ) -> AbstractAsyncContextManager[Source]:
-    address, given = request.address, request.address.given
+    given = request.address.given
     if isinstance(given, Opener):
         return given.open_source(request, runtime, reporter)
-    if address.is_table:
-        return open_table_source(request, runtime, reporter)
-    if address.kind == "database":
-        from dynaferry.connectors.sql.source import open_sql
-
-        return open_sql(given, request.read, request.increment)
     if is_frame(given):
         return open_frame(request, reporter)
     if isinstance(given, bytes | Mapping) or not isinstance(given, Iterable | AsyncIterable):
@@ -50,12 +56,30 @@ async def _opener(
             "A source is a path, a URL, a data frame or an iterable of dicts, not a "
             f"{type(given).__name__}."
         )
-    if not isinstance(given, str):
-        return open_iterable(given, request.twice)
-    store = runtime.store(given, address.connection)
-    listing = await asyncio.to_thread(list_files, store, given)
+    return open_iterable(given, request.twice)
+
+
+def open_database(
+    request: SourceRequest, runtime: Runtime, reporter: Reporter
+) -> AbstractAsyncContextManager[Source]:
+    from dynaferry.connectors.sql.source import open_sql
+
+    return open_sql(request.address.given, request.read, request.increment)
+
+
+@asynccontextmanager
+async def open_path(
+    request: SourceRequest, runtime: Runtime, reporter: Reporter
+) -> AsyncIterator[Source]:
+    """Open the backups and exports at a path, or else its files."""
+    store = runtime.store(request.address.given, request.address.connection)
+    listing = await asyncio.to_thread(list_files, store, request.address.given)
+    opening: AbstractAsyncContextManager[Source]
     if chain := await asyncio.to_thread(find_exports, store, listing, request.read):
         from dynaferry.connectors.exports.source import ExportChain
 
-        return ExportChain(chain).open_source(request, runtime, reporter)
-    return open_files(store, listing, request, reporter)
+        opening = ExportChain(chain).open_source(request, runtime, reporter)
+    else:
+        opening = open_files(store, listing, request, reporter)
+    async with opening as source:
+        yield source

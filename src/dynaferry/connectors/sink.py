@@ -1,23 +1,51 @@
-"""The contract of every target."""
+"""The contract of every sink, which is the part of a target that takes the writes."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from dynaferry.model.writes import Outcome, WriteBatch
+from dynaferry.base.reporting import Reporter
+from dynaferry.model.edits import Editor
+from dynaferry.model.server_filter import ServerFilter
+from dynaferry.model.write_mode import Mode
+from dynaferry.model.writes import Operation, Outcome, WriteBatch
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
-from dynaferry.spec.addresses import TableAddress
+from dynaferry.runtime.runtime import Runtime
 
 
-@dataclass(frozen=True)
-class SharedTarget:
-    """A table that workers write to for themselves, and the limiter whose rate they share."""
+@dataclass(frozen=True, kw_only=True)
+class WorkerSetup:
+    """What a worker has for opening a sink of its own."""
 
-    address: TableAddress
-    limiter: RateLimiter
-    # Told when a worker's request has gone unanswered.
+    mode: Mode
+    # These are set if the target is edited in place.
+    editor: Editor | None
+    filter: ServerFilter | None
+    reads: RateLimiter
+    writes: RateLimiter
+    runtime: Runtime
+    reporter: Reporter
+    # The sink calls this when a request goes unanswered.
     on_doubt: Callable[[], None]
+
+
+OpenInWorker = Callable[[WorkerSetup], Awaitable["Sink"]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedTarget:
+    """A target that workers write to for themselves."""
+
+    # This is sent to each worker, so it can be pickled.
+    open_in_worker: OpenInWorker
+    # The workers share this rate.
+    limiter: RateLimiter
+    # This is told when a worker's request has gone unanswered.
+    on_doubt: Callable[[], None]
+    # Such a request usually lands within the first time, if at all, and always within the second.
+    late_write_seconds: float
+    last_landing_seconds: float
 
 
 class Sink(Protocol):
@@ -88,3 +116,28 @@ class ImmediateSink:
 
     async def close(self) -> None:
         return None
+
+
+class ItemSink(ImmediateSink):
+    """The base of a sink that only collects items. It rejects a record that asks for a delete."""
+
+    async def store(self, writes: WriteBatch) -> Outcome:
+        items, outcome = writes.items, Outcome(self.refusals(writes.items))
+        if Operation.DELETE in writes.operations:
+            for index, operation in enumerate(writes.operations):
+                if operation is Operation.DELETE:
+                    outcome.refused[index] = "it is a delete, and this target takes only items"
+        if outcome.refused:
+            rejects = writes.rejects(outcome)
+            pairs = zip(items, writes.owners, strict=True)
+            items = [item for item, owner in pairs if owner not in rejects]
+        await self.add(items)
+        return outcome
+
+    def refusals(self, items: list[bytes]) -> dict[int, str]:
+        """Return the reason for each item that it cannot hold, by the item's index."""
+        return {}
+
+    async def add(self, items: list[bytes]) -> None:
+        """Store the items, and set `touched`. As `store`, it must not wait once it has begun."""
+        raise NotImplementedError

@@ -43,7 +43,7 @@ class Checkpointer:
         self.sink_state = saved.sink
         self._job = job
         self._started = time.monotonic() - saved.seconds
-        self._max_rejects = max_rejects
+        self.max_rejects = max_rejects
         self._log = RejectLog(job)
         self._rejects = None if rejects is None else RejectsFile(job, self._log, rejects, note)
         self.first_rejects = self._log.first(_REJECTS_SHOWN)
@@ -93,11 +93,11 @@ class Checkpointer:
         self._half_recorded = earlier
 
     def check_rejects(self) -> None:
-        if self._max_rejects is not None and self.counts.rejected > self._max_rejects:
+        if self.max_rejects is not None and self.counts.rejected > self.max_rejects:
             where = f"They are in {self.rejects_file}. " if self.rejects_file else ""
             raise DynaferryError(
                 f"{self.counts.rejected:,} records were rejected, which is over --max-rejects "
-                f"({self._max_rejects:,}). {where}Raise that limit to go on: the rejects can be "
+                f"({self.max_rejects:,}). {where}Raise that limit to go on: the rejects can be "
                 "mended and loaded afterwards."
             )
 

@@ -138,6 +138,11 @@ class JobFiles:
 class JobState(JobFiles):
     """The state of a job that this process runs. Change `record`, and then call `save`."""
 
+    # An earlier run of the job was unfinished, so its writes may still be on their way.
+    rerun = False
+    # This run continues that one, and does not start over.
+    resumed = False
+
     def __init__(self, id: str, title: str, parent: "JobState | None" = None) -> None:
         super().__init__(id)
         self.title = title

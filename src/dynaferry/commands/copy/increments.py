@@ -101,7 +101,7 @@ class IncrementalLoad:
         if isinstance(source, SqlSource):
             source.close()
             source.until = self._reached
-        return not (self._steps.resumed and self._moved)
+        return not (self._steps.state.resumed and self._moved)
 
     @property
     def _reached(self) -> Watermark | None:

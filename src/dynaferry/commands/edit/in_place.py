@@ -27,6 +27,12 @@ _EDITS = {"types", "mask", "set", "rename", "select", "drop", "transform"}
 _UNEQUAL_NAME = re.compile(r"(?<![#:.\w])([A-Za-z]\w*)\s*<>")
 
 
+def is_in_place(source: SourceInfo, target: Table) -> bool:
+    """Say whether they are one table, whatever names and endpoints led to it."""
+    table = source.table
+    return table is not None and (table.id, table.arn) == (target.id, target.arn)
+
+
 def check_in_place(spec: JobSpec, table: Table) -> None:
     write, read, shape = spec.write, spec.read, spec.shape
     if spec.command == "copy" and write.mode == "replace" and write.update_expression is None:

@@ -8,8 +8,8 @@ from dynaferry.base.options import Job, non_defaults
 from dynaferry.commands.export_import.exports import run_export
 from dynaferry.commands.export_import.imports import find_objects, import_request, import_summary
 from dynaferry.commands.export_import.running import BULK_PUT, IMPORT, ServerJobs
-from dynaferry.engine.runner.like import like_definition
 from dynaferry.engine.runner.steps import Steps
+from dynaferry.engine.targets.like import like_definition
 from dynaferry.model.results import ExportStatus, ImportSummary
 from dynaferry.runtime.ratelimit.job_limits import JobLimits
 from dynaferry.spec.identity import JobIdentity, digest_of
@@ -20,6 +20,8 @@ _FIND_AGAIN = "Give --resume to find it again."
 
 class ExportToS3(Steps[list[ExportStatus]]):
     """Has DynamoDB export a table."""
+
+    _statuses: list[ExportStatus] | None = None
 
     async def plan(self) -> None:
         address = self.spec.source_address.table()
@@ -58,10 +60,11 @@ class ExportToS3(Steps[list[ExportStatus]]):
             reporter=self.reporter,
         )
 
-    async def recall(self) -> None:
-        await self.move(JobLimits())
-
     async def result(self, limits: JobLimits) -> list[ExportStatus]:
+        # An earlier run may have committed the job, and DynamoDB still has its result.
+        if self._statuses is None:
+            await self.move(limits)
+        assert self._statuses is not None
         return self._statuses
 
     def finish(self) -> bool:
@@ -85,6 +88,8 @@ class ExportToS3(Steps[list[ExportStatus]]):
 
 class ImportFromS3(Steps[ImportSummary]):
     """Has DynamoDB load objects into a new table, or with bulk put into one that exists."""
+
+    _summary: ImportSummary | None = None
 
     async def plan(self) -> None:
         self._address = self.spec.target_address.table()
@@ -138,10 +143,10 @@ class ImportFromS3(Steps[ImportSummary]):
             loads.abandon()
             raise
 
-    async def recall(self) -> None:
-        await self.move(JobLimits())
-
     async def result(self, limits: JobLimits) -> ImportSummary:
+        if self._summary is None:
+            await self.move(limits)
+        assert self._summary is not None
         return self._summary
 
     @property

@@ -65,7 +65,7 @@ class Deployment:
             "ReadSource": "true" if spec.reads_source else "false",
             "NotBefore": str(spec.not_before),
             "TargetTableArn": spec.target_arn,
-            "TargetTable": spec.target_table,
+            "PlannedTable": spec.target_table,
             "TargetRegion": spec.target_region,
             "TargetRoleArn": spec.target_role_arn or "",
             "TargetEndpointUrl": spec.target_endpoint_url or "",

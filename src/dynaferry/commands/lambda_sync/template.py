@@ -20,7 +20,7 @@ def template(bundle_name: str, shape: str) -> Json:
         "Parameters": _parameters(bundle_name),
         "Conditions": {
             "NoName": _is_empty("Name"),
-            "NoTargetTable": _is_empty("TargetTable"),
+            "NoTargetTable": _is_empty("PlannedTable"),
             "NoTargetRegion": _is_empty("TargetRegion"),
             "NoTargetRole": _is_empty("TargetRoleArn"),
             "NoFailureQueue": _is_empty("FailureQueueArn"),
@@ -57,7 +57,7 @@ def _parameters(bundle_name: str) -> Json:
         "CodeKey": text("Key of the bundle", Default=bundle_name),
         "NotBefore": text("Pass over changes before this time, in seconds since 1970", Default="0"),
         "Name": optional("Name of the function, its role and its queue, if not generated"),
-        "TargetTable": optional("What the function calls the target, if not its ARN"),
+        "PlannedTable": optional("What the function calls the target, if not its ARN"),
         "TargetRegion": optional("Region of the target, if not that of its ARN"),
         "TargetRoleArn": optional("Role to assume for writing to the target"),
         "TargetEndpointUrl": optional("Endpoint of the target, if not AWS's own"),
@@ -143,7 +143,7 @@ def _role() -> Json:
 def _function(shape: str) -> Json:
     target = _ref("TargetTableArn")
     variables = {
-        "TARGET_TABLE": _if("NoTargetTable", target, _ref("TargetTable")),
+        "TARGET_TABLE": _if("NoTargetTable", target, _ref("PlannedTable")),
         "TARGET_REGION": _if("NoTargetRegion", _split(target, ":", 3), _ref("TargetRegion")),
         "TARGET_ROLE_ARN": _ref("TargetRoleArn"),
         "TARGET_ENDPOINT_URL": _ref("TargetEndpointUrl"),

@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 
-from dynaferry.aws.tables import Table
 from dynaferry.base.concurrency import all_of
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Read, Shape
@@ -23,15 +22,14 @@ from dynaferry.connectors.dynamodb.source import (
 from dynaferry.connectors.dynamodb.streams.settings import view_type
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.transfer import Transfer
-from dynaferry.engine.runner.sources import estimated_write_units, read_limits
+from dynaferry.engine.runner.sources import read_limits, write_limit
 from dynaferry.engine.runner.transfer_steps import TransferSteps
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.marks import PREFIX
 from dynaferry.model.results import Summary
 from dynaferry.model.server_filter import parenthesised
 from dynaferry.model.shaper import without_empty
-from dynaferry.runtime.ratelimit.job_limits import JobLimits, Kind, TableLimit
-from dynaferry.runtime.ratelimit.limiter import RateLimiter
+from dynaferry.runtime.ratelimit.job_limits import JobLimits, TableLimit
 from dynaferry.spec.identity import JobIdentity, digest_of
 
 _OURS = "#dynaferry BETWEEN :dynaferry AND :dynaferry_end"
@@ -45,7 +43,7 @@ class MarkItems(TransferSteps[Summary]):
         spec, attribute, clear = self.spec, self.spec.mark.attribute, self.spec.mark.clear
         self.phase = "Clearing" if clear else "Marking"
         address = spec.source_address.table()
-        self._table = table = await self.runtime.table(address)
+        self.target_table = self._table = table = await self.runtime.table(address)
         if not attribute or attribute in table.keys.types:
             raise DynaferryError(
                 f"{quoted(attribute)} is a key of {table} or of an index. Choose another "
@@ -73,21 +71,11 @@ class MarkItems(TransferSteps[Summary]):
         # A write that changes nothing makes no stream record, so each job has a value of its own.
         self._value = None if mark.clear else record.mark or PREFIX + uuid.uuid4().hex
         sender = SingleSender(table, partial(_action, table.keys, mark.attribute, self._value))
-        self._writes = RateLimiter()
-        self.use_sink(TableSink(table, sender, self._writes, self.reporter), table.name)
-
-    def capacity(self) -> list[tuple[Table, Kind]]:
-        return [(self._table, "Read"), (self._table, "Write")]
+        self._writes = write_limit(table, self.source.info, self.spec.pace)
+        self.use_sink(TableSink(table, sender, self._writes.limiter, self.reporter), table.name)
 
     def limits(self) -> list[TableLimit]:
-        writes = TableLimit(
-            kind="Write",
-            table=self._table,
-            limiter=self._writes,
-            limit=self.spec.pace.max_wcu,
-            estimated_units=estimated_write_units(self.source.info),
-        )
-        return [writes, *read_limits(self.source, self.spec.pace)]
+        return [self._writes, *read_limits(self.source, self.spec.pace)]
 
     async def run_transfer(self, transfer: Transfer) -> None:
         if self._value and self.state.record.mark is None:

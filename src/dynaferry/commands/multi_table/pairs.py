@@ -61,7 +61,7 @@ async def find_sources(spec: JobSpec, runtime: Runtime) -> Sources:
     source = spec.source_address
     if source.is_table and source.has_wildcard:
         return await _tables(spec, runtime)
-    if not (source.is_table or source.kind in ("database", "object")):
+    if source.is_path:
         store = runtime.store(source.given, source.connection)
         if found := await asyncio.to_thread(_in_files, store, spec):
             return found

@@ -10,7 +10,6 @@ from dynaferry.base.concurrency import alongside
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import non_defaults
 from dynaferry.base.reporting import Progress
-from dynaferry.commands.copy.backups import DATED_KEEP, keep_newest
 from dynaferry.commands.multi_table.checks import refuse_writing_among_sources
 from dynaferry.commands.multi_table.extra_tables import extra_tables
 from dynaferry.commands.multi_table.pairs import Member, checked_target, find_sources
@@ -22,9 +21,10 @@ from dynaferry.connectors.files.content import file_digest
 from dynaferry.connectors.files.listing import MissingFilesError, some_paths
 from dynaferry.engine.pipeline.transfer import TICK_SECONDS
 from dynaferry.engine.runner.claims import continues, how_to_restart, with_id_of_earlier_run
-from dynaferry.engine.runner.copy_names import dated, deciding_options, is_dated
+from dynaferry.engine.runner.copy_names import check_keep, dated, deciding_options
 from dynaferry.engine.runner.run import run_steps
 from dynaferry.engine.runner.steps import Steps
+from dynaferry.engine.targets.retention import keep_newest
 from dynaferry.model.results import Comparison, Summary, TableResult
 from dynaferry.model.writes import Counts
 from dynaferry.runtime.ratelimit.job_limits import JobLimits
@@ -69,8 +69,7 @@ class ManyTables(Steps[Summary | Comparison]):
     async def plan(self) -> None:
         self._started = time.monotonic()
         spec = self._whole = replace(self.spec, target=checked_target(self.spec))
-        if spec.format.keep and is_dated(spec.target):
-            raise DynaferryError(DATED_KEEP)
+        check_keep(spec)
         sources = self._sources = await find_sources(spec, self.runtime)
         if sources.kind == "files":
             refuse_writing_among_sources(spec, sources.location, self.runtime)
@@ -90,7 +89,7 @@ class ManyTables(Steps[Summary | Comparison]):
         return self._identity
 
     async def claim(self) -> None:
-        if self.resumed or self._plan is None:
+        if self.state.resumed or self._plan is None:
             await self._make_plan(self.state)
         else:
             self.state.forget_parts()
@@ -118,7 +117,7 @@ class ManyTables(Steps[Summary | Comparison]):
     @property
     def touched(self) -> bool:
         tables = self._plan.tables.values() if self._plan else ()
-        return self.resumed or any(table.touched for table in tables)
+        return self.state.resumed or any(table.touched for table in tables)
 
     def how_far(self) -> str:
         return f"{self._done}."
@@ -228,7 +227,7 @@ class ManyTables(Steps[Summary | Comparison]):
     def _total(self, outcomes: list[TableResult[Any]]) -> Summary | Comparison:
         if self.spec.command == "copy":
             summary = total_summary(outcomes, time.monotonic() - self._started)
-            summary.age = self.state.age if self.resumed else None
+            summary.age = None if self.spec.job.dry_run else self.state.age
             return summary
         # A folder keeps the backups of tables that are long gone.
         in_folder = self._sources.kind == "tables" and not self._whole.target_address.is_table

@@ -6,7 +6,6 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-from dynaferry.aws.tables import Table
 from dynaferry.base.concurrency import on_callers_thread
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Shape, Write
@@ -26,7 +25,7 @@ from dynaferry.model.results import Summary
 from dynaferry.model.shaper import Shaper
 from dynaferry.model.values import plain_json
 from dynaferry.model.writes import Outcome, WriteBatch
-from dynaferry.runtime.ratelimit.job_limits import JobLimits, Kind, TableLimit
+from dynaferry.runtime.ratelimit.job_limits import JobLimits, TableLimit
 from dynaferry.spec.identity import JobIdentity
 from dynaferry.spec.job import Receiver
 from dynaferry.state.checkpointer import Checkpointer
@@ -73,6 +72,8 @@ class CallerSink(ImmediateSink):
 class ReadSource(Steps[Summary]):
     """Gives the shaped items of any source to the caller. It is never resumed."""
 
+    how_to_start_over = "Discard them, and read again."
+
     async def plan(self) -> None:
         spec = self.spec
         assert spec.receiver is not None
@@ -86,10 +87,6 @@ class ReadSource(Steps[Summary]):
 
     async def identify(self) -> JobIdentity:
         return JobIdentity(id=temporary_id(), title=f"read {self.source.info.name}")
-
-    def capacity(self) -> list[tuple[Table, Kind]]:
-        table = self.source.info.table
-        return [(table, "Read")] if table else []
 
     def limits(self) -> list[TableLimit]:
         return read_limits(self.source, self.spec.pace)
@@ -133,9 +130,6 @@ class ReadSource(Steps[Summary]):
 
     def how_to_go_on(self) -> str:
         return "Another would begin at the start."
-
-    def how_to_start_over(self, identity: JobIdentity) -> str:
-        return "Discard them, and read again."
 
 
 def _key_types(info: SourceInfo, shape: Shape) -> dict[str, str]:

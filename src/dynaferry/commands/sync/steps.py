@@ -7,7 +7,6 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError, StoppedError
 from dynaferry.base.options import Job, Read, Shape
 from dynaferry.base.reporting import Reporter, duration
@@ -33,13 +32,13 @@ from dynaferry.engine.runner.delete_limits import set_delete_limit
 from dynaferry.engine.runner.estimates import comparison_seconds
 from dynaferry.engine.runner.repeats import refuse_unless_state_lasts
 from dynaferry.engine.runner.sources import source_request
-from dynaferry.engine.runner.target_table import TargetTable
 from dynaferry.engine.runner.transfer_steps import TransferSteps
+from dynaferry.engine.targets.planned_table import PlannedTable
 from dynaferry.model import transforms
 from dynaferry.model.results import Cutover
 from dynaferry.model.shaper import Shaper
 from dynaferry.model.transforms import Script
-from dynaferry.runtime.ratelimit.job_limits import JobLimits, Kind, TableLimit
+from dynaferry.runtime.ratelimit.job_limits import JobLimits, TableLimit
 from dynaferry.spec.identity import JobIdentity, digest_of, shape_identity
 from dynaferry.state.jobs import JobFiles, JobState
 from dynaferry.state.migration_records import MigrationRecord
@@ -58,7 +57,7 @@ class Sync(TransferSteps[Cutover]):
     async def plan(self) -> None:
         spec = self.spec
         address = spec.target_address.table()
-        self._target = await TargetTable.find(self.runtime, address, spec.write)
+        self._target = await PlannedTable.find(self.runtime, address, spec.write)
         self._request = source_request(spec)
         self.source = await self.resources.enter_async_context(
             open_table_source(self._request, self.runtime, self.reporter)
@@ -85,7 +84,7 @@ class Sync(TransferSteps[Cutover]):
                 self._inverse_of(plan, MigrationRecord())
 
     async def identify(self) -> JobIdentity:
-        self._new = await self._target.ensure(self.reporter)
+        self.target_table = self._new = await self._target.ensure(self.reporter)
         shape, self._transform_code = shape_identity(self.spec.shape)
         # Not by table id, so that a re-created table stops this job instead of starting another.
         locations = [*self._old.location, *self._new.location]
@@ -180,7 +179,7 @@ class Sync(TransferSteps[Cutover]):
             self._record.via_export = spec.read.via_export
             self._record.replays_from = time.time() - checks.REPLAY_MARGIN_SECONDS
             state.record.created_target = self._target.new
-        if self.rerun and not self._record.backfilled:
+        if self.state.rerun and not self._record.backfilled:
             self._record.backfill_doubt = state.last_seen + TICK_SECONDS
         if self._record.backfilled and self._record.backfilled_at is None:
             # Version 1 did not record the time.
@@ -200,9 +199,6 @@ class Sync(TransferSteps[Cutover]):
         await parts.open()
         self.use_sink(parts.sink, new.name)
 
-    def capacity(self) -> list[tuple[Table, Kind]]:
-        return [(self._old, "Read"), (self._new, "Write")]
-
     def limits(self) -> list[TableLimit]:
         return self._parts.limits
 
@@ -211,7 +207,7 @@ class Sync(TransferSteps[Cutover]):
             # The target starts empty, so a share is one of the source.
             scan = TableSource(self._old, Read(), self.reporter)
             scan.limiter = self.source.limiter or scan.limiter
-            await set_delete_limit(self, self.deletes, scan, None)
+            await set_delete_limit(self.deletes, self.spec.job.max_deletes, scan, transfer)
         if not self._record.verifies and (self._record.backfilled or self.source.info.size):
             self.reporter.note(self._forecast())
         migration = await self._parts.migration(
@@ -241,7 +237,7 @@ class Sync(TransferSteps[Cutover]):
     @property
     def touched(self) -> bool:
         # What an earlier run wrote must stay known, even if a restart stops before it writes.
-        inherited = self.rerun or bool(self._replaced)
+        inherited = self.state.rerun or bool(self._replaced)
         return inherited or super().touched or self._record.backfilled
 
     def how_far(self) -> str:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from dynaferry.aws.storage.local import LocalStore
-from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Read
 from dynaferry.commands.undo.history import History
@@ -19,7 +18,7 @@ from dynaferry.connectors.dynamodb.sink import TableSink
 from dynaferry.connectors.dynamodb.source import TableSource
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.transfer import Transfer
-from dynaferry.engine.runner.delete_limits import set_delete_limit
+from dynaferry.engine.runner.delete_limits import refuse_passing_limit, set_delete_limit
 from dynaferry.engine.runner.dry_run import dry_run
 from dynaferry.engine.runner.migrations_on_record import refuse_undo_from_before_a_switch
 from dynaferry.engine.runner.transfer_steps import TransferSteps
@@ -27,7 +26,7 @@ from dynaferry.formats.undo_log import read_header
 from dynaferry.model.edits import Edit
 from dynaferry.model.results import Summary
 from dynaferry.model.write_mode import Mode
-from dynaferry.runtime.ratelimit.job_limits import JobLimits, Kind, TableLimit
+from dynaferry.runtime.ratelimit.job_limits import JobLimits, TableLimit
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
 from dynaferry.spec.addresses import table_address
 from dynaferry.spec.identity import JobIdentity, digest_of
@@ -47,7 +46,9 @@ class Undo(TransferSteps[Summary]):
         self._header = header = read_header(path)
         connection = self.spec.connection
         connection = replace(connection, region=connection.region or header.region)
-        self._table = table = await self.runtime.table(table_address(header.table, connection))
+        self.target_table = self._table = table = await self.runtime.table(
+            table_address(header.table, connection)
+        )
         if table.id != header.table_id:
             raise DynaferryError(
                 f"{path} is the log of another table called {table.name}: this one has been "
@@ -106,9 +107,6 @@ class Undo(TransferSteps[Summary]):
         sink = TableSink(self._table, sender, self._writes, self.reporter, None, self.deletes)
         self.use_sink(sink, self._table.name)
 
-    def capacity(self) -> list[tuple[Table, Kind]]:
-        return [(self._table, "Read"), (self._table, "Write")]
-
     def limits(self) -> list[TableLimit]:
         writes = TableLimit(
             kind="Write",
@@ -128,7 +126,9 @@ class Undo(TransferSteps[Summary]):
             )
             await asyncio.sleep(LAST_LANDING_SECONDS)
         if self.deletes:
-            await set_delete_limit(self, self.deletes, self._scan, transfer.limits)
+            most = self.spec.job.max_deletes
+            await set_delete_limit(self.deletes, most, self._scan, transfer)
+            await refuse_passing_limit(self.deletes, most, self._scan, transfer)
         for job, record in recorded_jobs():
             # Resumed, it would report as done what this has put back.
             if record.undo_log == self._header.id and job.forget():

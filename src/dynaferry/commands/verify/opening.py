@@ -155,8 +155,8 @@ def _refuse_unused_option(steps: Steps[Any], source: SourceInfo, target: SourceI
     if "s3" in (spec.target_address.kind, Address.parse(spec.check.diff).kind):
         uses.add("to_connection")
     source_uses = SOURCE_OPTIONS if source.of_rejects else source.options
-    steps.unused_option = spec.unused_option(source.name, source_uses, uses)
-    steps.refuse_unused_option()
+    if refusal := spec.unused_option(source.name, source_uses, uses):
+        raise DynaferryError(refusal)
 
 
 def _refuse_one_end_twice(spec: JobSpec, source: SourceInfo, target: SourceInfo) -> None:

@@ -27,7 +27,6 @@ from dynaferry.engine.runner.sources import (
     inferred_shape,
     open_checked_source,
     read_limits,
-    source_content,
     source_request,
 )
 from dynaferry.engine.runner.steps import Steps
@@ -36,12 +35,10 @@ from dynaferry.formats.undo_log import UndoLog
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.results import Comparison
 from dynaferry.runtime.ratelimit.job_limits import JobLimits, Kind, TableLimit
-from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.addresses import (
     could_name_table,
 )
 from dynaferry.spec.identity import JobIdentity, digest_of
-from dynaferry.spec.job import JobSpec
 from dynaferry.state.jobs import JobState, locked_job, temporary_id
 from dynaferry.state.locks import only_writer_of
 
@@ -51,10 +48,7 @@ class Verify(Steps[Comparison]):
 
     # Set if the target is no table, and so is read as a source is.
     target_info: SourceInfo | None = None
-
-    @classmethod
-    async def content_now(cls, spec: JobSpec, runtime: Runtime, keys: list[str]) -> str | None:
-        return await source_content(spec, runtime, keys)
+    how_to_start_over = "Run it again."
 
     async def plan(self) -> None:
         spec = self.spec
@@ -142,7 +136,9 @@ class Verify(Steps[Comparison]):
         return JobIdentity(id=temporary_id(), title=f"verify {self.source.info.name} {target}")
 
     async def claim(self) -> None:
-        self._undo_log = await open_undo_log(self, self.target_table) if self.target_table else None
+        self._undo_log = (
+            await open_undo_log(self, self.state, self.target_table) if self.target_table else None
+        )
 
     def capacity(self) -> list[tuple[Table, Kind]]:
         uses: list[tuple[Table | None, Kind]] = [
@@ -177,9 +173,6 @@ class Verify(Steps[Comparison]):
 
     def how_to_go_on(self) -> str:
         return "Run it again for the rest."
-
-    def how_to_start_over(self, identity: JobIdentity) -> str:
-        return "Run it again."
 
     def _reserve_diff(self, path: str) -> None:
         store = self._diff_store

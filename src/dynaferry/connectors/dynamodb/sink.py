@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import count, repeat
 from operator import attrgetter
 
@@ -29,11 +30,14 @@ from dynaferry.connectors.dynamodb.key_order import KeyOrder
 from dynaferry.connectors.dynamodb.late_writes import Corrector, correct_late_writes
 from dynaferry.connectors.dynamodb.newer_items import items_in_the_way
 from dynaferry.connectors.dynamodb.partition_queue import PartitionQueue
+from dynaferry.connectors.dynamodb.reads import PacedReads
+from dynaferry.connectors.dynamodb.senders import edit_sender, sender_for
 from dynaferry.connectors.dynamodb.single_sender import SingleSender
-from dynaferry.connectors.sink import SharedTarget
+from dynaferry.connectors.sink import SharedTarget, WorkerSetup
 from dynaferry.model.keys import Key
 from dynaferry.model.writes import Operation, Outcome, WriteBatch
 from dynaferry.runtime.ratelimit.limiter import RateLimiter, consumed_units
+from dynaferry.spec.addresses import TableAddress
 from dynaferry.state.doubts import Doubts
 from dynaferry.state.quotas import Quota
 
@@ -70,6 +74,17 @@ def _take_deletes(quota: Quota, batch: WriteBatch) -> None:
         )
 
 
+async def _open_in_worker(address: TableAddress, setup: WorkerSetup) -> "TableSink":
+    table = await setup.runtime.table(address)
+    if setup.editor:
+        sender = edit_sender(PacedReads(table, setup.reads), setup.editor, setup.filter)
+    else:
+        sender = sender_for(table, setup.mode)
+    sink = TableSink(table, sender, setup.writes, setup.reporter)
+    sink.on_doubt = lambda keys: setup.on_doubt()
+    return sink
+
+
 class TableSink:
     """Writes to a table through a `Sender`. With `doubts`, it checks for late writes at the end."""
 
@@ -86,16 +101,19 @@ class TableSink:
         self.window = _WINDOW
         self.touched = False
         self.spools = False
-        # Set when a request goes unanswered.
-        self.doubted = False
-        # Told of the keys in each such request; of none, if it was a worker's.
+        # This is told the keys of each request that goes unanswered, or none if it was a worker's.
         self.on_doubt: Callable[[list[Key]], None] = lambda keys: None
         # Whether an earlier run applied an exactly-once update to a key of an ordered source.
         self.has_updated: Callable[[Key], bool] = lambda key: False
-        shareable = sender.shareable and deletes is None
-        self.shared = (
-            SharedTarget(table.address, limiter, lambda: self.on_doubt([])) if shareable else None
-        )
+        self.shared: SharedTarget | None = None
+        if sender.shareable and deletes is None:
+            self.shared = SharedTarget(
+                open_in_worker=partial(_open_in_worker, table.address),
+                limiter=limiter,
+                on_doubt=lambda: self.on_doubt([]),
+                late_write_seconds=LATE_WRITE_SECONDS,
+                last_landing_seconds=LAST_LANDING_SECONDS,
+            )
         self._deletes = deletes
         self.table, self._sender, self.limiter, self._reporter = table, sender, limiter, reporter
         self._doubts = doubts
@@ -313,7 +331,6 @@ class TableSink:
         self._conclude(attempt, over)
 
     def _note_doubt(self, writes: list[Write]) -> None:
-        self.doubted = True
         self.on_doubt(list(map(key_of, writes)))
         if not self.corrector:
             return

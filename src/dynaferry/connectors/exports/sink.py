@@ -17,12 +17,11 @@ from dynaferry.base.errors import ChangedError
 from dynaferry.connectors.exports.data_files import matches
 from dynaferry.connectors.files.sink import render
 from dynaferry.connectors.files.spool import ItemSpool
-from dynaferry.connectors.sink import ImmediateSink
+from dynaferry.connectors.sink import ItemSink
 from dynaferry.formats import manifests
 from dynaferry.formats.manifests import DataFile, Details, Summary, checksum, new_md5
 from dynaferry.formats.registry import writer_for
 from dynaferry.formats.writing import Blocks, Output
-from dynaferry.model.writes import Outcome, WriteBatch
 from dynaferry.state.jobs import JobState
 
 # Before compression. Only one file's items wait on this machine at a time.
@@ -38,7 +37,7 @@ class _State(msgspec.Struct):
     versions: dict[str, str] = {}
 
 
-class BackupSink(ImmediateSink):
+class BackupSink(ItemSink):
     """Every run of a job writes one new folder, so no older backup is ever touched.
 
     `details` is written with the manifests, and may be added to until then.
@@ -78,15 +77,14 @@ class BackupSink(ImmediateSink):
                 "The data files of the earlier run were not checked: that needs s3:GetObject."
             )
 
-    async def store(self, writes: WriteBatch) -> Outcome:
+    async def add(self, items: list[bytes]) -> None:
         async with self._rolling:
             if self._state.size >= FILE_BYTES:
                 await self._roll()
-            self._spool.add(writes.items)
-            self._state.items += len(writes.items)
-            self._state.size += sum(map(len, writes.items))
+            self._spool.add(items)
+            self._state.items += len(items)
+            self._state.size += sum(map(len, items))
             self.touched = True
-        return Outcome()
 
     def checkpoint(self) -> Any:
         # The previous checkpoint has been saved by now, so no resume goes back to the spools before

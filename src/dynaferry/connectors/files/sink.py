@@ -5,6 +5,7 @@ import hashlib
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import count
 from typing import Any
 
 from dynaferry.aws.storage.base import ExistsError, Store
@@ -12,10 +13,9 @@ from dynaferry.aws.storage.compression import compressed, split_compression
 from dynaferry.aws.storage.streams import StandardOutput, writing_to
 from dynaferry.base.catalog import FORMATS, load
 from dynaferry.connectors.files.spool import ItemSpool
-from dynaferry.connectors.sink import ImmediateSink
+from dynaferry.connectors.sink import ItemSink
 from dynaferry.formats.registry import writer_for
 from dynaferry.formats.writing import Blocks, Output
-from dynaferry.model.writes import Outcome, WriteBatch
 from dynaferry.state.jobs import JobState
 
 
@@ -40,7 +40,7 @@ def refuse_existing(store: Store, path: str, overwrite: bool) -> None:
         raise ExistsError(path)
 
 
-class FileSink(ImmediateSink):
+class FileSink(ItemSink):
     """Spools every item, and writes the file at the end: the last item may add a column."""
 
     def __init__(self, store: Store, format: str, output: Output, job: JobState) -> None:
@@ -57,19 +57,16 @@ class FileSink(ImmediateSink):
         self._check: Callable[[bytes, int], str | None] | None = load(check) if check else None
         self._pipe = StandardOutput() if output.name == "-" else None
 
-    async def store(self, writes: WriteBatch) -> Outcome:
-        items, outcome = writes.items, Outcome()
-        if self._check:
-            for index, item in enumerate(items):
-                if reason := self._check(item, self._count + index):
-                    outcome.refused[index] = reason
-            rejects = writes.rejects(outcome)
-            pairs = zip(items, writes.owners, strict=True)
-            items = [item for item, owner in pairs if owner not in rejects]
+    def refusals(self, items: list[bytes]) -> dict[int, str]:
+        if self._check is None:
+            return {}
+        reasons = map(self._check, items, count(self._count))
+        return {index: reason for index, reason in enumerate(reasons) if reason}
+
+    async def add(self, items: list[bytes]) -> None:
         self._spool.add(items)
         self._count += len(items)
         self.touched = True
-        return outcome
 
     def checkpoint(self) -> list[int]:
         return [self._spool.sync(), self._count]
@@ -115,7 +112,7 @@ class FileSink(ImmediateSink):
             stream.flush()
 
 
-class PipeSink(ImmediateSink):
+class PipeSink(ItemSink):
     """Standard output in a format with one item to a line, which needs no spool."""
 
     def __init__(self, line_encoder: str, output: Output) -> None:
@@ -123,7 +120,6 @@ class PipeSink(ImmediateSink):
         self._output = output
         self._pipe = StandardOutput()
 
-    async def store(self, writes: WriteBatch) -> Outcome:
+    async def add(self, items: list[bytes]) -> None:
         self.touched = True
-        await asyncio.to_thread(self._pipe.write, self._encode(writes.items, self._output))
-        return Outcome()
+        await asyncio.to_thread(self._pipe.write, self._encode(items, self._output))

@@ -19,14 +19,13 @@ from dynaferry.connectors.files.spool import ItemSpool
 from dynaferry.connectors.parquet_folders.chunk_writer import ChunkWriter
 from dynaferry.connectors.parquet_folders.chunks import Chunk, Partition, Partitioner, into_chunks
 from dynaferry.connectors.parquet_folders.publishing import Folder
-from dynaferry.connectors.sink import ImmediateSink
+from dynaferry.connectors.sink import ItemSink
 from dynaferry.formats.arrow.choice import sql_name, unique_name
 from dynaferry.formats.arrow.layout import Layout
 from dynaferry.formats.arrow.observed import ObservedItems
 from dynaferry.formats.parquet.athena import athena_ddl
 from dynaferry.formats.parquet.writer import choose_layout, note_overflow
 from dynaferry.formats.writing import Output
-from dynaferry.model.writes import Outcome, WriteBatch
 from dynaferry.runtime.workers.group import WorkerGroup
 from dynaferry.state.jobs import JobState
 
@@ -37,7 +36,7 @@ FILE_BYTES = 256 << 20
 _Call = Callable[..., Awaitable[Any]]
 
 
-class ParquetFolderSink(ImmediateSink):
+class ParquetFolderSink(ItemSink):
     """Spools every item, and writes the files at the end: the last item may add a column."""
 
     def __init__(
@@ -54,13 +53,12 @@ class ParquetFolderSink(ImmediateSink):
         self._spool = ItemSpool(job.folder / "items", length)
         self._partitioner = Partitioner(output.format.partition_by, _partition_names(output))
 
-    async def store(self, writes: WriteBatch) -> Outcome:
+    async def add(self, items: list[bytes]) -> None:
         # So that too many partitions stop the job now, and not after the whole read.
-        self._partitioner.check(writes.items)
-        self._spool.add(writes.items)
-        self._size += sum(map(len, writes.items))
+        self._partitioner.check(items)
+        self._spool.add(items)
+        self._size += sum(map(len, items))
         self.touched = True
-        return Outcome()
 
     def checkpoint(self) -> list[int]:
         return [self._spool.sync(), self._size]

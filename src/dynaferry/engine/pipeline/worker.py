@@ -9,10 +9,8 @@ from typing import Any, Literal
 
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.reporting import Reporter
-from dynaferry.connectors.dynamodb.reads import PacedReads
-from dynaferry.connectors.dynamodb.senders import edit_sender, sender_for
-from dynaferry.connectors.dynamodb.sink import TableSink
 from dynaferry.connectors.registry import open_source
+from dynaferry.connectors.sink import OpenInWorker, WorkerSetup
 from dynaferry.connectors.source import SourceRequest
 from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.engine.encoding.plan import Plan
@@ -22,7 +20,6 @@ from dynaferry.model.keys import Key
 from dynaferry.model.writes import Ack, WriteBatch
 from dynaferry.runtime.ratelimit.limiter import Allowance, RateLimiter
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec.addresses import TableAddress
 
 # A worker that hears nothing for this long stops writing, because its parts may have gone to
 # another.
@@ -73,7 +70,7 @@ class Worker(Reporter):
         self,
         plan: Plan,
         request: SourceRequest | None,
-        target: TableAddress | None,
+        open_sink: OpenInWorker | None,
         announces: bool,
     ) -> None:
         self._encoder = Encoder(plan)
@@ -83,13 +80,18 @@ class Worker(Reporter):
             )
             self._reads = source.limiter or self._reads
             self._feed = feed_from(source, self._encoder)
-        if target:
-            table = await self._runtime.table(target)
-            if editor := self._encoder.editor:
-                sender = edit_sender(PacedReads(table, self._reads), editor, plan.filter)
-            else:
-                sender = sender_for(table, plan.mode)
-            sink = self._sink = TableSink(table, sender, self._writes, self)
+        if open_sink:
+            setup = WorkerSetup(
+                mode=plan.mode,
+                editor=self._encoder.editor,
+                filter=plan.filter,
+                reads=self._reads,
+                writes=self._writes,
+                runtime=self._runtime,
+                reporter=self,
+                on_doubt=self._note_doubt,
+            )
+            sink = await open_sink(setup)
             feed = announcing(self._feed, self._announce) if announces else self._feed
             self._pipeline = Pipeline(feed, plan, sink, lambda acks: self._report.acks.extend(acks))
             self._start(self._watch_lease())
@@ -136,8 +138,10 @@ class Worker(Reporter):
         for part in parts:
             self._start(self._pipeline.move(*part))
         report, self._report = self._report, Report()
-        report.doubted, self._sink.doubted = self._sink.doubted, False
         return report
+
+    def _note_doubt(self) -> None:
+        self._report.doubted = True
 
     async def _announce(self, keys: list[Key]) -> None:
         self._report.announced += keys

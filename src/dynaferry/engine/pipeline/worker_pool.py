@@ -18,7 +18,6 @@ from typing import Any
 from dynaferry.base.concurrency import all_of
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.reporting import Reporter, UniqueNotes
-from dynaferry.connectors.dynamodb.attempts import LAST_LANDING_SECONDS, LATE_WRITE_SECONDS
 from dynaferry.connectors.sink import Sink
 from dynaferry.connectors.source import Source
 from dynaferry.engine.encoding.plan import Plan
@@ -59,10 +58,10 @@ class WorkerPool:
         self._assigned: list[set[str]] = [set() for _ in range(workers.size)]
 
     async def open(self, plan: Plan) -> None:
-        address = self._target.address if self._target else None
+        open_sink = self._target.open_in_worker if self._target else None
         announces = self._before_writing is not None
         self._object = await self._workers.add(
-            Worker, plan, self._source.info.reopen, address, announces
+            Worker, plan, self._source.info.reopen, open_sink, announces
         )
 
     @property
@@ -107,11 +106,11 @@ class WorkerPool:
         except WorkerLostError:
             self._target.on_doubt()
             # It may have been cut off rather than killed, and its last writes may still land.
-            await asyncio.sleep(LEASE_SECONDS + LATE_WRITE_SECONDS)
+            await asyncio.sleep(LEASE_SECONDS + self._target.late_write_seconds)
             return False
         if report.doubted:
             self._target.on_doubt()
-            self._last_landing = time.monotonic() + LAST_LANDING_SECONDS
+            self._last_landing = time.monotonic() + self._target.last_landing_seconds
         checkpointer.record_all(report.acks)
         for ack in report.acks:
             if ack.finished:

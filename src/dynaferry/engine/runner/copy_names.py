@@ -4,6 +4,7 @@ import re
 import time
 from pathlib import Path
 
+from dynaferry.base.errors import DynaferryError
 from dynaferry.spec.addresses import (
     Address,
 )
@@ -43,8 +44,12 @@ def deciding_options(spec: JobSpec) -> list[object]:
     ]
 
 
-def is_dated(target: str) -> bool:
-    return any(directive != "%%" for directive in _DIRECTIVE.findall(target))
+def check_keep(spec: JobSpec) -> None:
+    if spec.format.keep and any(found != "%%" for found in _DIRECTIVE.findall(spec.target)):
+        raise DynaferryError(
+            "--keep looks for older backups in the target's own folder, and a date in its name "
+            "makes a new one each time. Leave the date out: each backup records its time."
+        )
 
 
 def dated(target: Address, when: float) -> str:
@@ -60,6 +65,7 @@ def target_name(spec: JobSpec) -> tuple[str, str | None]:
 
     An unfinished job keeps the name that it began with.
     """
+    check_keep(spec)
     if "%" not in spec.target:
         return spec.target, None
     if spec.source_address.kind != "object":

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import compress
-from typing import Any
 
 import msgspec
 
@@ -15,11 +14,10 @@ from dynaferry.base.scratch import scratch_database
 from dynaferry.connectors.dynamodb.reads import PacedReads
 from dynaferry.connectors.dynamodb.source import TableSource
 from dynaferry.connectors.rewinding import reading_ahead
+from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.dry_run import Tally, rehearse
-from dynaferry.engine.runner.transfer_steps import TransferSteps
 from dynaferry.model.keys import Key
 from dynaferry.model.writes import Operation, Outcome, WriteBatch
-from dynaferry.runtime.ratelimit.job_limits import JobLimits
 from dynaferry.spec.values import is_share, most_deletes
 from dynaferry.state.quotas import Quota
 
@@ -27,18 +25,25 @@ _PAGE_ITEMS = 1000
 
 
 async def set_delete_limit(
-    steps: TransferSteps[Any], limit: Quota, table: TableSource, limits: JobLimits | None
+    limit: Quota, given: int | str | None, table: TableSource, transfer: Transfer
 ) -> None:
-    """A share is one of `table`. With `limits`, the job is first refused if it would pass it."""
-    given, record = steps.spec.job.max_deletes, steps.state.record
+    """Turn the `given` --max-deletes into a number. A share is one of the `table`'s items."""
+    record = transfer.job.record
     assert given is not None
     if is_share(given) and record.items_at_start is None:
         record.items_at_start = await _count(table)
-        steps.state.save()
+        transfer.job.save()
     limit.most = most_deletes(given, record.items_at_start or 0)
-    if limits is None or record.deletes_counted:
+
+
+async def refuse_passing_limit(
+    limit: Quota, given: int | str | None, table: TableSource, transfer: Transfer
+) -> None:
+    """Count the job's deletes before it makes any, and refuse it if they are too many."""
+    record, tally = transfer.job.record, Tally(None)
+    if record.deletes_counted:
         return
-    tally, _ = await rehearse(steps, steps.source, limits, "Counting")
+    await rehearse(transfer, tally)
     if tally.deletes > limit.most:
         among = f" {record.items_at_start:,}" if is_share(given) else ""
         raise DynaferryError(
@@ -47,27 +52,25 @@ async def set_delete_limit(
             "should go, raise it."
         )
     record.deletes_counted = True
-    steps.state.save()
+    transfer.job.save()
 
 
-async def refuse_deleting_most(
-    steps: TransferSteps[Any], table: TableSource, limits: JobLimits
-) -> None:
+async def refuse_deleting_most(table: TableSource, transfer: Transfer) -> None:
     """Refuse a `--delete-where` that would delete more than half of the table's items.
 
     Most soft-deleted rows have no item by now, so only the keys that the table has count. The table
     is read only as far as it takes to show that they are too few.
     """
-    record, target = steps.state.record, table.info.table
+    record, target = transfer.job.record, table.info.table
     assert target is not None
-    if record.deletes_counted or record.created_target or steps.resumed:
+    if record.deletes_counted or record.created_target or transfer.job.resumed:
         return
     keys, reads, deletes = _DeletedKeys(), PacedReads(target, table.limiter), 0
     with closing(keys.database), _explaining_a_denial():
         if await table.is_empty():
             return
-        with reading_ahead(steps.source):
-            await rehearse(steps, steps.source, limits, "Counting", tally=keys)
+        with reading_ahead(transfer.source):
+            await rehearse(transfer, keys)
         items = await _count(table, enough=2 * keys.deletes)
         for some in keys.in_blocks() if items < 2 * keys.deletes else ():
             deletes += len(await reads.get(some))
@@ -78,7 +81,7 @@ async def refuse_deleting_most(
             f"{keys.deletes}."
         )
     record.deletes_counted = True
-    steps.state.save()
+    transfer.job.save()
 
 
 @contextmanager

@@ -1,17 +1,19 @@
 """`--dry-run`: the same pipeline into a sink that only counts."""
 
 from collections import Counter
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError, StoppedError
+from dynaferry.base.options import Pace
 from dynaferry.connectors.sink import ImmediateSink
-from dynaferry.connectors.source import Source, SourceInfo
+from dynaferry.connectors.source import SourceInfo
 from dynaferry.engine.pipeline.transfer import Transfer, summary_of
 from dynaferry.engine.runner.estimates import Load, estimate
 from dynaferry.engine.runner.planned_limits import planned_limits
@@ -105,7 +107,18 @@ async def dry_run(steps: TransferSteps[Summary], target: Table | None, new: bool
         source = _Sample(info)
 
     load = Load(target, plan.mode, reads_first=bool(steps.spec.job.undo_log) and not plan.edit)
-    tally, summary = await rehearse(steps, source, limits, "Checking", load)
+    tally = Tally(load)
+    transfer = partial(
+        Transfer,
+        source=source,
+        plan=plan,
+        limits=limits,
+        runtime=steps.runtime,
+        reporter=reporter,
+        phase="Checking",
+        feed=steps.feed,
+    )
+    summary = await _run_without_writing(transfer, tally, steps.max_rejects)
     if sampled and not info.fully_sampled:
         summary.unmatched = []
     if info.table and not sampled:
@@ -121,36 +134,24 @@ async def dry_run(steps: TransferSteps[Summary], target: Table | None, new: bool
     return summary
 
 
-async def rehearse(
-    steps: TransferSteps[Any],
-    source: Source,
-    limits: JobLimits,
-    phase: str,
-    load: Load | None = None,
-    tally: Tally | None = None,
-) -> tuple[Tally, Summary]:
-    """Read and shape all that the job would, and write nothing."""
-    tally = tally or Tally(load)
+async def rehearse(transfer: Transfer, tally: Tally) -> None:
+    """Read and shape all that the transfer would, into the tally."""
+    in_process = partial(replace, transfer, pace=Pace(), before_writing=None, phase="Counting")
+    await _run_without_writing(in_process, tally, transfer.checkpointer.max_rejects)
+
+
+async def _run_without_writing(
+    make_transfer: Callable[..., Transfer], tally: Tally, max_rejects: int | None
+) -> Summary:
     with (
-        locked_job(temporary_id(), f"dry run of {source.info.name}") as job,
-        closing(Checkpointer(job, None, steps.max_rejects)) as checkpointer,
+        locked_job(temporary_id(), "dry run") as job,
+        closing(Checkpointer(job, None, max_rejects)) as checkpointer,
     ):
-        transfer = Transfer(
-            source=source,
-            plan=steps.encoding,
-            sink=tally,
-            job=job,
-            checkpointer=checkpointer,
-            limits=limits,
-            runtime=steps.runtime,
-            reporter=steps.reporter,
-            phase=phase,
-            feed=steps.feed,
-        )
+        transfer = make_transfer(sink=tally, job=job, checkpointer=checkpointer)
         try:
             await transfer.run()
         except DynaferryError as error:
-            if not checkpointer.counts.read or load is None:
+            if not checkpointer.counts.read or tally.load is None:
                 raise
             first = "".join(
                 " The first: "
@@ -161,4 +162,4 @@ async def rehearse(
             raise StoppedError(
                 f"The real run would stop part-way: {error}{first} Nothing was written."
             ) from error
-        return tally, summary_of(checkpointer, source.info, steps.encoding)
+        return summary_of(checkpointer, transfer.source.info, transfer.plan)

@@ -12,7 +12,8 @@ from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import non_defaults
 from dynaferry.base.reporting import Reporter
 from dynaferry.engine.runner.repeats import how_to_do_the_rejects
-from dynaferry.engine.runner.steps import Steps, content_of
+from dynaferry.engine.runner.sources import content_of
+from dynaferry.engine.runner.steps import Steps
 from dynaferry.model.results import Comparison, Cutover, ExportStatus, ImportSummary, Summary
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.addresses import (

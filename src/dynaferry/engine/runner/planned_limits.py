@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 from dynaferry.aws.tables import Table
-from dynaferry.engine.runner.sources import estimated_write_units
+from dynaferry.engine.runner.sources import write_limit
 from dynaferry.engine.runner.transfer_steps import TransferSteps
 from dynaferry.model.results import Summary
 from dynaferry.runtime.ratelimit.job_limits import TableLimit
-from dynaferry.runtime.ratelimit.limiter import RateLimiter
 
 
 def planned_limits(
@@ -18,12 +17,4 @@ def planned_limits(
     reads = [replace(limit, ours=bool(pace.raise_rcu)) for limit in reads]
     if target is None:
         return reads
-    writes = TableLimit(
-        kind="Write",
-        table=target,
-        limiter=RateLimiter(),
-        limit=pace.max_wcu,
-        ours=new or bool(pace.raise_wcu),
-        estimated_units=estimated_write_units(steps.source.info),
-    )
-    return [writes, *reads]
+    return [write_limit(target, steps.source.info, pace, new or bool(pace.raise_wcu)), *reads]

@@ -8,7 +8,6 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.wording import counted
 from dynaferry.connectors.source import Content, SourceInfo
@@ -27,12 +26,12 @@ _MINOR_SHAPE_OPTIONS = ("types", "decimal_comma", "date_format", "infer", "empty
 
 
 def with_signatures(
-    identity: JobIdentity, spec: JobSpec, info: SourceInfo, content: Content | None, table: Table
+    identity: JobIdentity, spec: JobSpec, info: SourceInfo, content: Content | None, target_id: Any
 ) -> JobIdentity:
     """Add the digests by which the job is known wherever its files and its transform lie."""
     settings, name, code = portable_shape(spec.shape)
     work = [
-        table.id,
+        target_id,
         {option: value for option, value in settings.items() if option not in _MINOR_SHAPE_OPTIONS},
         [spec.write.newer_by, "".join((spec.write.update_expression or "").split())],
         [spec.format.sheet, spec.format.array, spec.read.table],
@@ -47,7 +46,7 @@ def with_signatures(
     source = [content.whole, _without(info.identity, info.location)] if content else info.identity
     return replace(
         identity,
-        portable_id=digest_of(source, table.id, options, code),
+        portable_id=digest_of(source, target_id, options, code),
         whole_signatures=whole,
         signatures=whole + signatures(*(content.parts if content else ())),
     )

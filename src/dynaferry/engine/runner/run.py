@@ -19,9 +19,10 @@ from dynaferry.base.errors import (
 from dynaferry.base.options import Pace
 from dynaferry.base.reporting import BufferedNotes, Reporter
 from dynaferry.engine.runner.capacity import raised_capacity
+from dynaferry.engine.runner.claims import how_to_restart
 from dynaferry.engine.runner.migrations_on_record import note_writes, refuse_against_migrations
 from dynaferry.engine.runner.starting import remember_job, start
-from dynaferry.engine.runner.steps import Steps, identity_of
+from dynaferry.engine.runner.steps import Steps, completed_identity
 from dynaferry.runtime.ratelimit.job_limits import JobLimits
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.identity import JobIdentity
@@ -69,7 +70,7 @@ async def _run(steps: Steps[Any], notes: BufferedNotes, watcher: Watcher | None)
         notes.release()
         return await steps.dry_run()
 
-    identity = await identity_of(steps)
+    identity = completed_identity(await steps.identify(), steps.spec)
     try:
         with _naming_the_state_folder():
             state = steps.resources.enter_context(locked_job(identity.id, identity.title))
@@ -93,9 +94,7 @@ async def _run(steps: Steps[Any], notes: BufferedNotes, watcher: Watcher | None)
         async with raised_capacity(steps.capacity(), table_limits, pace, notes):
             limits = JobLimits()
             notes.release(limits.add_all(table_limits))
-            if state.record.committed:
-                await steps.recall()
-            else:
+            if not state.record.committed:
                 await steps.move(limits)
                 await steps.commit()
                 state.record.committed = True
@@ -138,17 +137,18 @@ def _accounting_for_failure(steps: Steps[Any], identity: JobIdentity) -> Iterato
         # finish its clean-up.
         runs_again = not (identity.repeats_updates or steps.state.record.run)
         complete = steps.state.record.committed and runs_again and steps.finish()
+        start_over = steps.how_to_start_over or how_to_restart(identity.repeats_updates)
         if not changed:
             said = "Nothing was written."
         elif complete:
             steps.state.record.started = False
             said = steps.how_far()
         elif isinstance(error, ChangedError):
-            said = f"{steps.how_far()} {steps.how_to_start_over(identity)}"
+            said = f"{steps.how_far()} {start_over}"
         elif identity.unresumable:
             said = (
                 f"{steps.how_far()} The job cannot be resumed, because {identity.unresumable}. "
-                f"{steps.how_to_start_over(identity)}"
+                f"{start_over}"
             )
         else:
             said = f"{steps.how_far()} {steps.how_to_go_on()}"

@@ -1,25 +1,27 @@
 """Opening a job's source, and settling the shape that depends on it."""
 
+import asyncio
 from collections.abc import Collection, Iterable
 from dataclasses import replace
-from typing import Any
 
+from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Pace, Shape
 from dynaferry.base.reporting import Reporter, SilentReporter
 from dynaferry.connectors.files.listing import MissingFilesError
 from dynaferry.connectors.registry import open_source
-from dynaferry.connectors.source import Source, SourceInfo, SourceRequest
-from dynaferry.engine.runner.steps import Steps, content_of
+from dynaferry.connectors.source import Content, Source, SourceInfo, SourceRequest
+from dynaferry.engine.runner.context import JobContext
 from dynaferry.model.column_uses import ColumnUses
 from dynaferry.model.conditions import names_in
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.shaper import Shaper
 from dynaferry.runtime.ratelimit.job_limits import TableLimit
+from dynaferry.runtime.ratelimit.limiter import RateLimiter
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.job import SOURCE_OPTIONS, JobSpec
 from dynaferry.spec.masking import KEY_VARIABLE, has_random_key
-from dynaferry.state.jobs import all_jobs
+from dynaferry.state.jobs import recorded_jobs
 
 
 def source_request(
@@ -50,19 +52,21 @@ def source_request(
 
 
 async def open_checked_source(
-    steps: Steps[Any], request: SourceRequest, target_uses: Collection[str]
+    job: JobContext, request: SourceRequest, target_options: Collection[str], target: str = ""
 ) -> Source:
-    """Open the job's source, and refuse the options that neither it nor the target uses."""
-    source = await steps.resources.enter_async_context(
-        open_source(request, steps.runtime, steps.reporter)
+    """Open the job's source, and refuse the options that neither it nor the target honours."""
+    source = await job.resources.enter_async_context(
+        open_source(request, job.runtime, job.reporter)
     )
-    info = note_paths_elsewhere(source, steps.spec)
+    spec, info = job.spec, note_paths_elsewhere(source, job.spec)
     # A rejects file is loaded with the options of its job, whatever that job's source was.
-    source_uses = SOURCE_OPTIONS if info.of_rejects else info.options
-    steps.unused_option = steps.spec.unused_option(info.name, source_uses, target_uses)
-    # Version 1 took such options, and a job that it stopped is found only with them.
-    if not (steps.spec.job.resume and all_jobs()) or steps.spec.job.dry_run:
-        steps.refuse_unused_option()
+    source_options = SOURCE_OPTIONS if info.of_rejects else info.options
+    if refusal := spec.unused_option(info.name, source_options, target_options):
+        # Version 1 took such options, and a job that it stopped is found only with them.
+        title = f"copy {info.name} {target}"
+        stopped = (one.title for _, one in recorded_jobs() if one.signatures is None)
+        if spec.job.dry_run or not (spec.job.resume and title in stopped):
+            raise DynaferryError(refusal)
     return source
 
 
@@ -74,6 +78,12 @@ async def source_content(spec: JobSpec, runtime: Runtime, keys: list[str]) -> st
             return content.whole if content else None
     except MissingFilesError:
         return None
+
+
+async def content_of(source: Source, download: bool = False) -> Content | None:
+    """Return digests of the source's content, if it is files."""
+    content = source.info.content
+    return await asyncio.to_thread(content, download) if content else None
 
 
 def note_paths_elsewhere(source: Source, spec: JobSpec) -> SourceInfo:
@@ -132,6 +142,18 @@ def read_limits(source: Source, pace: Pace, endless: bool = False) -> list[Table
         index=info.index,
     )
     return [limit]
+
+
+def write_limit(table: Table, source: SourceInfo, pace: Pace, ours: bool = False) -> TableLimit:
+    """Return the limit on a job's writes. A table is `ours` if no application is using it yet."""
+    return TableLimit(
+        kind="Write",
+        table=table,
+        limiter=RateLimiter(),
+        limit=pace.max_wcu,
+        ours=ours,
+        estimated_units=estimated_write_units(source),
+    )
 
 
 def estimated_write_units(info: SourceInfo) -> float | None:

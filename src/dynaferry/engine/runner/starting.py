@@ -32,12 +32,11 @@ async def start(steps: Steps[Any], state: JobState, identity: JobIdentity) -> No
         refuse_second_run(spec, identity)
         state.clear()
     earlier = state.record
-    steps.rerun = earlier.started
-    if not steps.rerun:
-        steps.refuse_unused_option()
+    state.rerun = earlier.started
+    if not state.rerun:
         refuse_second_run(spec, identity)
     options = steps.review(state)
-    if not steps.rerun:
+    if not state.rerun:
         deal_with_other_jobs(identity, options, steps.reporter)
         # Each of many tables is checked by itself.
         if identity.repeats_updates and not spec.has_many_tables:
@@ -45,7 +44,7 @@ async def start(steps: Steps[Any], state: JobState, identity: JobIdentity) -> No
     if options.restart and earlier.repeats_updates and earlier.unfinished_name not in (None, name):
         # If that name were forgotten, its retry would start from nothing.
         remember_job(state, None)
-    steps.resumed = start_or_resume(state, identity, options, run, steps.reporter)
+    state.resumed = start_or_resume(state, identity, options, run, steps.reporter)
     steps.state = state
 
 

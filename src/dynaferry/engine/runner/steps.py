@@ -1,18 +1,16 @@
 """The contract between `run_job` and each kind of job."""
 
-import asyncio
 from abc import ABC, abstractmethod
-from contextlib import AsyncExitStack
 from dataclasses import replace
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from dynaferry.aws.tables import Table
-from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Job
-from dynaferry.base.reporting import Reporter
-from dynaferry.connectors.source import Content, Source
+from dynaferry.connectors.source import Source
 from dynaferry.engine.pipeline.pipeline import Announce
-from dynaferry.engine.runner.claims import how_to_restart, with_id_of_earlier_run
+from dynaferry.engine.runner.claims import with_id_of_earlier_run
+from dynaferry.engine.runner.context import JobContext
+from dynaferry.engine.runner.sources import source_content
 from dynaferry.runtime.ratelimit.job_limits import JobLimits, Kind, TableLimit
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.identity import JobIdentity, digest_of, mask_key_digest
@@ -22,34 +20,19 @@ from dynaferry.state.jobs import JobFiles, JobState
 Result = TypeVar("Result")
 
 
-class Steps(ABC, Generic[Result]):
-    """What one kind of job does at each step. `run_job` alone knows the order, which is as below.
+class Steps(JobContext, ABC, Generic[Result]):
+    """What one kind of job does at each step. `run_steps` alone knows the order, as below."""
 
-    What a step opens, it puts on `resources`, which are closed when the job ends.
-    """
-
-    # Why an option would be ignored. That is refused, unless this run resumes a job that had it.
-    unused_option: str | None = None
-    # Set by `plan`, in a job that has one.
+    # `plan` sets this, in a job that has a source.
     source: Source
-    # The target, if it is a table that exists.
+    # This is the target, if it is a table that exists.
     target_table: Table | None = None
-    # Set after `plan` if the job writes for a migration, which must be told each key beforehand.
+    # This is set after `plan` if the job writes for a migration, which must be told each key first.
     before_writing: Announce | None = None
-    # These are set from `claim` on.
+    # This is set from `claim` on.
     state: JobState
-    # An earlier run of the job was unfinished, so its writes may still be on their way.
-    rerun = False
-    # And this run continues it, and does not start over.
-    resumed = False
-
-    def __init__(
-        self, spec: JobSpec, runtime: Runtime, reporter: Reporter, resources: AsyncExitStack
-    ) -> None:
-        self.spec = spec
-        self.runtime = runtime
-        self.reporter = reporter
-        self.resources = resources
+    # This is the advice after a failure that cannot be resumed, if it is not to give --restart.
+    how_to_start_over: str | None = None
 
     @classmethod
     async def content_now(cls, spec: JobSpec, runtime: Runtime, keys: list[str]) -> str | None:
@@ -57,15 +40,11 @@ class Steps(ABC, Generic[Result]):
 
         `keys` are the target's, which can show where a file's header is.
         """
-        return None
+        return await source_content(spec, runtime, keys)
 
     @abstractmethod
     async def plan(self) -> None:
         """Open both ends, and check all that can be checked. Changes nothing."""
-
-    def refuse_unused_option(self) -> None:
-        if self.unused_option:
-            raise DynaferryError(self.unused_option)
 
     async def check(self) -> None:
         """In place of all later steps: refuse now what they would. Changes nothing."""
@@ -91,7 +70,10 @@ class Steps(ABC, Generic[Result]):
 
     def capacity(self) -> list[tuple[Table, Kind]]:
         """The capacity that `--raise-rcu` and `--raise-wcu` stand for."""
-        return []
+        source = self.source.info.table if hasattr(self, "source") else None
+        read, written = source or self.target_table, self.target_table
+        uses: list[tuple[Table | None, Kind]] = [(read, "Read"), (written, "Write")]
+        return [(table, kind) for table, kind in uses if table]
 
     def limits(self) -> list[TableLimit]:
         """The reads and writes of tables that are to be paced."""
@@ -103,9 +85,6 @@ class Steps(ABC, Generic[Result]):
 
     async def commit(self) -> None:
         """Confirm that both ends are those that the job began with, and make the result appear."""
-
-    async def recall(self) -> None:
-        """In place of `move` and `commit`, if an earlier run has committed."""
 
     @abstractmethod
     async def result(self, limits: JobLimits) -> Result:
@@ -128,25 +107,15 @@ class Steps(ABC, Generic[Result]):
         """What to do after a failure, if the job can be resumed."""
         return "Run the same command with --resume to continue."
 
-    def how_to_start_over(self, identity: JobIdentity) -> str:
-        """What to do after a failure, if it cannot."""
-        return how_to_restart(identity.repeats_updates)
 
-
-async def identity_of(steps: Steps[Any]) -> JobIdentity:
-    """With what is the same for every kind of job."""
-    identity, among = await steps.identify(), steps.spec.among
-    identity = replace(identity, mask_key=mask_key_digest(steps.spec.shape))
+def completed_identity(identity: JobIdentity, spec: JobSpec) -> JobIdentity:
+    """Add to what `identify` gave all that is the same for every kind of job."""
+    among = spec.among
+    identity = replace(identity, mask_key=mask_key_digest(spec.shape))
     if JobFiles(identity.id).temporary:
         return identity
     if among is None:
-        return with_id_of_earlier_run(identity, steps.spec.run_name)
+        return with_id_of_earlier_run(identity, spec.run_name)
     # Only that run of the whole job may continue it, as only that one knows what else is done.
     identity = replace(identity, id=digest_of(identity.id, among.run), parent=among.job)
     return with_id_of_earlier_run(identity, None) if among.resumed else identity
-
-
-async def content_of(source: Source, download: bool = False) -> Content | None:
-    """Return digests of the source's content, if it is files."""
-    content = source.info.content
-    return await asyncio.to_thread(content, download) if content else None

@@ -10,12 +10,10 @@ from dynaferry.engine.pipeline.pipeline import Feed
 from dynaferry.engine.pipeline.transfer import TICK_SECONDS, Transfer, summary_of
 from dynaferry.engine.runner.masks import with_kept_key
 from dynaferry.engine.runner.rejects import claimed_rejects
-from dynaferry.engine.runner.sources import read_limits, source_content
+from dynaferry.engine.runner.sources import read_limits
 from dynaferry.engine.runner.steps import Steps
 from dynaferry.model.results import Summary
 from dynaferry.runtime.ratelimit.job_limits import JobLimits, TableLimit
-from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec.job import JobSpec
 from dynaferry.state.checkpointer import Checkpointer
 from dynaferry.state.quotas import Quota
 
@@ -31,11 +29,7 @@ class TransferSteps(Steps[Result]):
     checkpointer: Checkpointer
     # In place of the source's batches, encoded by the plan.
     feed: Feed | None = None
-    _has_sink = False
-
-    @classmethod
-    async def content_now(cls, spec: JobSpec, runtime: Runtime, keys: list[str]) -> str | None:
-        return await source_content(spec, runtime, keys)
+    has_sink = False
 
     @property
     def max_rejects(self) -> int | None:
@@ -60,10 +54,10 @@ class TransferSteps(Steps[Result]):
         self.checkpointer = Checkpointer(self.state, rejects, self.max_rejects, self.reporter.note)
         self.resources.callback(self.checkpointer.close)
         self.sink = sink
-        self._has_sink = True
+        self.has_sink = True
 
     async def move(self, limits: JobLimits) -> None:
-        if self.rerun:
+        if self.state.rerun:
             await self.sink.recover(self.state.last_seen + TICK_SECONDS)
         await self.run_transfer(
             Transfer(
@@ -98,12 +92,12 @@ class TransferSteps(Steps[Result]):
 
     @property
     def touched(self) -> bool:
-        if self.resumed or self.state.record.server.requests:
+        if self.state.resumed or self.state.record.server.requests:
             return True
-        return self._has_sink and (self.sink.touched or self.checkpointer.counts.read > 0)
+        return self.has_sink and (self.sink.touched or self.checkpointer.counts.read > 0)
 
     def how_far(self) -> str:
-        read = (self.checkpointer if self._has_sink else self.state.checkpoint()).counts.read
+        read = (self.checkpointer if self.has_sink else self.state.checkpoint()).counts.read
         if self.state.record.committed:
             return f"All {read:,} records are dealt with."
         return f"The first {read:,} records are dealt with, and some later ones may be."

@@ -2,18 +2,18 @@
 
 import uuid
 from pathlib import Path
-from typing import Any
 
 from dynaferry.aws.storage.local import LocalStore
 from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError
+from dynaferry.engine.runner.context import JobContext
 from dynaferry.engine.runner.rejects import source_path, would_be_read
-from dynaferry.engine.runner.steps import Steps
 from dynaferry.formats.undo_log import Header, UndoLog, create_log, read_entries, read_header
 from dynaferry.spec.addresses import (
     Address,
 )
 from dynaferry.spec.job import JobSpec
+from dynaferry.state.jobs import JobState
 from dynaferry.state.locks import only_writer_of
 from dynaferry.state.records import JobRecord
 
@@ -56,21 +56,21 @@ def check_undo_log(spec: JobSpec, earlier: JobRecord | None = None) -> None:
         )
 
 
-async def open_undo_log(steps: Steps[Any], table: Table) -> UndoLog | None:
+async def open_undo_log(job: JobContext, state: JobState, table: Table) -> UndoLog | None:
     """Call after `check_undo_log`."""
-    if steps.spec.job.undo_log is None:
+    if job.spec.job.undo_log is None:
         return None
-    path, record = Path(steps.spec.job.undo_log).resolve(), steps.state.record
-    steps.resources.enter_context(only_writer_of(str(path)))
+    path, record = Path(job.spec.job.undo_log).resolve(), state.record
+    job.resources.enter_context(only_writer_of(str(path)))
     if not path.exists() or not (record.undo_log or _has_changes(path)):
         region, id = table.client.region, uuid.uuid4().hex
         create_log(path, Header(table=table.reference, table_id=table.id, region=region, id=id))
-        if steps.resumed:
-            steps.reporter.note(f"{path} will not hold what the job's earlier runs changed.")
+        if state.resumed:
+            job.reporter.note(f"{path} will not hold what the job's earlier runs changed.")
     record.undo_log = read_header(path).id
-    steps.state.save()
+    state.save()
     log = UndoLog(path)
-    steps.resources.push_async_callback(log.close)
+    job.resources.push_async_callback(log.close)
     return log
 
 

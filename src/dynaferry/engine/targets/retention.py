@@ -8,10 +8,6 @@ from dynaferry.base.reporting import Progress, Reporter
 from dynaferry.connectors.exports.retention import remove_older
 from dynaferry.model.results import Summary
 
-DATED_KEEP = (
-    "--keep looks for older backups in the target's own folder, and a date in its name makes a new "
-    "one each time. Leave the date out: each backup records its time."
-)
 TRANSIENT_KEEP = (
     "--keep removes older backups of the same source, and nothing shows which of them came from "
     "the same pipe or Python object as this one. Write the items to a file and back that up, or "

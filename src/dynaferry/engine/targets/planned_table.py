@@ -23,7 +23,7 @@ from dynaferry.base.reporting import Reporter
 from dynaferry.connectors.source import SourceInfo
 from dynaferry.engine.checks.keys_and_types import shaped_sample, with_key_spelling
 from dynaferry.engine.checks.witnesses import read_on_for
-from dynaferry.engine.runner.like import like_definition
+from dynaferry.engine.targets.like import like_definition
 from dynaferry.model.keys import KeyAttribute, KeySchema
 from dynaferry.model.shaper import Shaper
 from dynaferry.runtime.runtime import Runtime
@@ -32,7 +32,7 @@ from dynaferry.spec.values import given_keys
 from dynaferry.state.creations import Creation, CreationFile
 
 
-class TargetTable:
+class PlannedTable:
     """A target table that exists, or that `--create` is to make."""
 
     def __init__(

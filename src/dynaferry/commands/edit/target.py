@@ -1,0 +1,94 @@
+"""A table that is its job's source too, and so is edited in place."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Self
+
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.options import Shape
+from dynaferry.commands.edit.in_place import (
+    check_filter_names,
+    check_in_place,
+    confirm_delete,
+    within,
+)
+from dynaferry.commands.edit.plan import check_items, make_edit_plan
+from dynaferry.connectors.dynamodb.attempts import Sender
+from dynaferry.connectors.dynamodb.reads import PacedReads
+from dynaferry.connectors.dynamodb.senders import edit_sender
+from dynaferry.connectors.dynamodb.source import TableSource, expression_parameters
+from dynaferry.engine.checks.survey import Survey
+from dynaferry.engine.encoding.encoder import Encoder
+from dynaferry.engine.encoding.plan import Plan
+from dynaferry.engine.pipeline.pipeline import feed_from
+from dynaferry.engine.pipeline.transfer import Transfer
+from dynaferry.engine.targets.contract import Target
+from dynaferry.engine.targets.table import TableTarget
+from dynaferry.formats.undo_log import UndoLog
+from dynaferry.model.results import Summary
+from dynaferry.model.server_filter import ServerFilter
+from dynaferry.state.quotas import Quota
+
+
+class EditedTable(TableTarget):
+    """Changes or deletes each item only if it is still as it was read."""
+
+    without_transactions = (
+        "Have the change also set a new attribute, choose the items that lack it with --where, "
+        "and give --at-least-once. No item can then be changed twice."
+    )
+
+    @classmethod
+    def of(cls, target: Target) -> Self:
+        assert isinstance(target, TableTarget)
+        return cls(target.address, target.job, target.planned)
+
+    async def make_plan(self, survey: Survey, shape: Shape) -> Plan:
+        spec, reporter, table = self.job.spec, self.job.reporter, self.table
+        if shape.delete_where is not None:
+            raise DynaferryError(
+                f"{table} is both source and target, so --delete-where does not apply. Use "
+                f"`dynaferry delete {table.name}` with --where."
+            )
+        check_in_place(spec, table)
+        filter = ServerFilter.of(expression_parameters(spec.read))
+        plan = make_edit_plan(survey.source.info, shape, spec.write, table.keys, filter, reporter)
+        if not survey.resumes:
+            # The condition of an edit sees the items as they are stored.
+            await survey.check(replace(shape, types={}), partial(check_items, plan=plan))
+            if spec.write.mode == "delete":
+                await check_filter_names(spec, table, reporter)
+        self._reads = survey.source.limiter
+        return plan
+
+    async def create(self) -> None:
+        await super().create()
+        if self.job.spec.write.mode == "delete":
+            await confirm_delete(self.job.spec, self.table, self.job.reporter)
+
+    def open_scan(self) -> TableSource:
+        scan = super().open_scan()
+        # The scan and the reads of single items share one limit, as they are of one table.
+        scan.limiter = self._reads or scan.limiter
+        return scan
+
+    def sender(self, plan: Plan, reads: PacedReads, undo_log: UndoLog | None) -> Sender:
+        editor = Encoder(plan).editor
+        assert editor is not None
+        journal = self.journal if plan.mode.exactly_once else None
+        return edit_sender(reads, editor, plan.filter, journal, undo_log)
+
+    async def prepare(self, transfer: Transfer) -> None:
+        await super().prepare(transfer)
+        transfer.plan = replace(transfer.plan, journalled=self.journal.identities())
+        if (limit := transfer.plan.shape.limit) is not None:
+            room = limit - (transfer.checkpointer.shaped or 0)
+            feed = feed_from(transfer.source, Encoder(transfer.plan), room)
+            transfer.feed = within(Quota(self.state, "edits", limit), feed)
+
+    async def report(self, summary: Summary) -> None:
+        await super().report(summary)
+        if self.job.spec.shape.transform and summary.read == summary.skipped > 0:
+            self.job.reporter.note(
+                "No item changed. A transform must return the item that it changes."
+            )

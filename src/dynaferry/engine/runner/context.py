@@ -1,0 +1,18 @@
+"""What every part of a running job is given."""
+
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+from dynaferry.base.reporting import Reporter
+from dynaferry.runtime.runtime import Runtime
+from dynaferry.spec.job import JobSpec
+
+
+@dataclass(eq=False)
+class JobContext:
+    """A job's spec and its surroundings. What is put on `resources` is closed when the job ends."""
+
+    spec: JobSpec
+    runtime: Runtime
+    reporter: Reporter
+    resources: AsyncExitStack

@@ -1,0 +1,1 @@
+"""What a job can write to. Each kind of target checks itself, and opens a sink."""
