@@ -112,9 +112,16 @@ def from_plain(value: Any, depth: int = 1) -> Value:
 
 
 def _nested(members: Any, depth: int) -> Value:
+    """Convert a list or a map. Text is most of any item, so it is converted without a call."""
     if isinstance(members, (list, tuple)):
-        return {"L": [from_plain(member, depth) for member in members]}
-    return {"M": {_name(name): from_plain(member, depth) for name, member in members.items()}}
+        return {
+            "L": [{"S": one} if type(one) is str else from_plain(one, depth) for one in members]
+        }
+    values = {}
+    for name, one in members.items():
+        value = {"S": one} if type(one) is str else from_plain(one, depth)
+        values[name if type(name) is str else _name(name)] = value
+    return {"M": values}
 
 
 def _is_numpy(value: object, kind: str) -> bool:

@@ -8,6 +8,7 @@ import msgspec
 from dynaferry.connectors.dynamodb.attempts import Write
 from dynaferry.connectors.dynamodb.newer_by import is_newer, written_alike
 from dynaferry.model.changes import Change
+from dynaferry.model.codec.attributes import raw_attributes
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.update_results import updated_item
 from dynaferry.model.updates import REMOVED, without_removed
@@ -18,6 +19,8 @@ from dynaferry.model.writes import Operation
 # "Put", "Update" or "Delete", and the request without its table.
 Action = tuple[str, dict[str, Any]]
 ActionMaker = Callable[[Write], Action]
+
+_REMOVED = REMOVED, msgspec.Raw(msgspec.json.encode(REMOVED))
 
 
 def change_for(mode: Mode, write: Write, stored: Item | None, keys: KeySchema) -> Change | None:
@@ -47,7 +50,10 @@ def action_for(mode: Mode, write: Write, keys: KeySchema) -> Action:
             "ConditionExpression": "attribute_not_exists(#key)",
             "ExpressionAttributeNames": {"#key": keys.names[0]},
         }
-    item: Item = msgspec.json.decode(write.item)
+    # Only an expression and `--newer-by` look into a value, so the others stay encoded.
+    item: dict[str, Any] = (msgspec.json.decode if mode.update else raw_attributes)(write.item)
+    if mode.newer_by in item and not mode.update:
+        item[mode.newer_by] = msgspec.json.decode(item[mode.newer_by])
     key = {name: item[name] for name in keys.names}
     names: dict[str, str] = {}
     values: Item = {}
@@ -63,7 +69,7 @@ def action_for(mode: Mode, write: Write, keys: KeySchema) -> Action:
         names = {
             f"#{number:x}": name for number, name in enumerate(n for n in item if n not in key)
         }
-        removed = {p: name for p, name in names.items() if item[name] == REMOVED}
+        removed = {p: name for p, name in names.items() if item[name] in _REMOVED}
         values = {f":{p[1:]}": item[name] for p, name in names.items() if p not in removed}
         clauses = {
             "SET": ",".join(f"#{p[1:]}={p}" for p in values),
