@@ -18,7 +18,7 @@ from dynaferry.base.errors import (
 )
 from dynaferry.base.options import Pace
 from dynaferry.base.reporting import BufferedNotes, Reporter
-from dynaferry.engine.runner.capacity import raised_capacity
+from dynaferry.engine.runner.capacity import is_still_raised, raised_capacity
 from dynaferry.engine.runner.claims import how_to_restart
 from dynaferry.engine.runner.migrations_on_record import note_writes, refuse_against_migrations
 from dynaferry.engine.runner.starting import remember_job, start
@@ -136,7 +136,11 @@ def _accounting_for_failure(steps: Steps[Any], identity: JobIdentity) -> Iterato
         # still raised has a record of its own. A job that will not run again needs its state to
         # finish its clean-up.
         runs_again = not (identity.repeats_updates or steps.state.record.run)
-        complete = steps.state.record.committed and runs_again and steps.finish()
+        interrupted = isinstance(error, asyncio.CancelledError | AbandonedError)
+        # Any other failure to put capacity back says how to. After this one, a resume does it.
+        still_raised = interrupted and is_still_raised(steps.capacity())
+        is_done = steps.state.record.committed and not still_raised
+        complete = is_done and runs_again and steps.finish()
         start_over = steps.how_to_start_over or how_to_restart(identity.repeats_updates)
         if not changed:
             said = "Nothing was written."
@@ -153,7 +157,7 @@ def _accounting_for_failure(steps: Steps[Any], identity: JobIdentity) -> Iterato
         else:
             said = f"{steps.how_far()} {steps.how_to_go_on()}"
 
-        if isinstance(error, asyncio.CancelledError | AbandonedError):
+        if interrupted:
             steps.reporter.note(f"Interrupted. {said}")
             raise
         if isinstance(error, StoppedError):
