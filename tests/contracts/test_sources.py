@@ -228,7 +228,7 @@ def test_every_class_of_source_is_enrolled():
 def test_a_source_that_is_read_once_loses_nothing_to_reading_ahead(kind):
     async def read_ahead_and_then_all(source):
         assert type(source._inner).__name__ == kind
-        assert source.info.unresumable
+        assert source.info.identity.unresumable
         with reading_ahead(source):
             async with aclosing(source.read("all", None)) as batches:
                 ahead = contents(await anext(batches)) + contents(await anext(batches))
@@ -248,7 +248,7 @@ def case(request):
 
 
 async def read_whole(source):
-    parts = [part for stage in source.info.stages for part in stage]
+    parts = [part for stage in source.info.parts.stages for part in stage]
     read = {part: await read_part(source, part, None) for part in parts}
     await source.confirm()
     return read
@@ -280,7 +280,7 @@ def test_a_change_while_it_is_read_is_noticed(case):
 
     async def read_disturbed(source):
         records, changed = [], False
-        for part in (part for stage in source.info.stages for part in stage):
+        for part in (part for stage in source.info.parts.stages for part in stage):
             async with aclosing(source.read(part, None)) as batches:
                 async for batch in batches:
                     records += contents(batch)
@@ -301,7 +301,7 @@ def test_a_change_while_it_is_read_is_noticed(case):
 
 def test_a_change_between_two_runs_is_noticed(case):
     async def pinned(source):
-        return source.info.identity, source.info.fingerprint
+        return source.info.identity.records, source.info.identity.fingerprint
 
     before = with_source(case.request, pinned)
     assert with_source(case.request, pinned) == before

@@ -7,7 +7,7 @@ import pytest
 import dynaferry
 from dynaferry import Job, Shape
 from dynaferry.base.reporting import Reporter
-from dynaferry.commands.copy.copy_to_table import CopyToTable
+from dynaferry.commands.copy.steps import Copy
 from dynaferry.commands.undo import steps as undo
 from dynaferry.connectors.dynamodb import late_writes, sink, transactions
 from support.command import write
@@ -36,7 +36,7 @@ def test_an_edit_that_is_killed_as_it_starts_can_be_resumed(db, proxy, monkeypat
         "write": dynaferry.Write(at_least_once=True),
     }
     with monkeypatch.context() as patch:
-        patch.setattr(CopyToTable, "claim", die)
+        patch.setattr(Copy, "claim", die)
         with pytest.raises(Killed):
             dynaferry.update(table.name, **options)
 

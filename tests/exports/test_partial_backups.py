@@ -61,7 +61,7 @@ def test_a_restore_takes_no_older_backup_unasked(db, options, partial, projected
     dynaferry.copy("b/", "out.jsonl", read=advised_by_refusal("b/"))
     assert bag(read_items("out.jsonl")) == bag(numbered(6))
     info = info_of(newest())
-    assert (info.partial, info.projected) == (partial, projected)
+    assert (info.coverage.partial, info.coverage.projected) == (partial, projected)
     assert ":n" not in (newest() / "table-definition.json").read_text()
 
 
@@ -98,9 +98,9 @@ def test_a_folder_with_only_a_part_is_read_but_deletes_nothing(db):
 def test_a_typed_backup_of_a_file_is_all_of_it_unless_records_were_rejected():
     typed = Shape(types={"n": "N"})
     dynaferry.copy(rows_csv(3), "b/", shape=typed)
-    assert not info_of("b/").partial
+    assert not info_of("b/").coverage.partial
     dynaferry.copy(write("rows.csv", "id,n\na,1\nb,x\n"), "b/", shape=typed)
-    assert info_of(newest()).partial
+    assert info_of(newest()).coverage.partial
     assert dynaferry.copy("b/", "out.jsonl", read=advised_by_refusal("b/")).written == 3
 
 
@@ -118,7 +118,7 @@ def test_ttl_follows_a_rename(db, path, expected):
         "UpdateTimeToLive", TimeToLiveSpecification={"Enabled": True, "AttributeName": "ttl"}
     )
     dynaferry.copy(str(table), "b/", shape=Shape(rename={"ttl": path}))
-    assert info_of("b/").definition.time_to_live == expected
+    assert info_of("b/").origin.definition.time_to_live == expected
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"other")])
@@ -142,7 +142,7 @@ def test_a_backup_needs_no_permission_to_read(db, proxy):
 
 def test_a_replacement_worker_reads_the_backup_that_the_job_chose():
     dynaferry.copy(rows_csv(3), "b/")
-    request = info_of("b/").reopen
+    request = info_of("b/").parts.reopen
     dynaferry.copy(rows_csv(5), "b/")
 
     async def count(source):
@@ -185,7 +185,7 @@ def test_exports_with_one_filter_form_a_chain(db, proxy):
     service.now += HOUR
     dynaferry.export(table, url, read=Read(**FILTER), options=Export(since="last"))
     info = info_of(url)
-    assert (len(info.stages), info.partial) == (2, True)
+    assert (len(info.parts.stages), info.coverage.partial) == (2, True)
 
 
 def test_short_keys_of_different_stages_have_different_digests():
@@ -204,7 +204,7 @@ def test_short_keys_of_different_stages_have_different_digests():
 )
 def test_a_long_page_of_a_scan_is_a_part(ending, partial):
     dynaferry.copy(write("page.json", json.dumps({"Items": numbered(2500), **ending})), "b/")
-    assert info_of("b/").partial == partial
+    assert info_of("b/").coverage.partial == partial
 
 
 def test_only_known_markers_are_passed_over_and_all_are_counted():

@@ -8,7 +8,7 @@ from hypothesis import given, settings, strategies as st
 from dynaferry import DynaferryError, Pace, Shape, Write
 from dynaferry.base.options import MaskKey
 from dynaferry.base.reporting import SilentReporter
-from dynaferry.connectors.source import SourceInfo
+from dynaferry.connectors.source import Evidence, SourceInfo
 from dynaferry.engine.checks.survey import Survey
 from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.model.batches import Items
@@ -74,7 +74,9 @@ def outcome(records, shape, mode, sampled):
         for batch in batches:
             yield batch
 
-    info = SourceInfo(name="source", samples=batches[:1], fully_sampled=len(batches) == 1)
+    info = SourceInfo(
+        name="source", evidence=Evidence(samples=batches[:1], fully_sampled=len(batches) == 1)
+    )
     source = SimpleNamespace(info=info, limiter=None, read=read)
     survey = Survey(source, Pace(), SilentReporter())
     keys = KeySchema((KeyAttribute("id", "S"),))

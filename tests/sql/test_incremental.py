@@ -10,8 +10,8 @@ import pytest
 
 import dynaferry
 from dynaferry import Job, Read, RefusedError, Shape, StoppedError, Write
-from dynaferry.commands.copy.copy_to_table import CopyToTable
 from dynaferry.commands.copy.increments import IncrementalLoad
+from dynaferry.commands.copy.steps import Copy
 from dynaferry.connectors.sql import future_rows, new_rows
 from support.command import eventually, job_status
 from support.db import fresh_name, item
@@ -234,9 +234,7 @@ def test_a_killed_run_resumes_and_keeps_a_second_run_out(cli, rows, proxy):
     assert list(rows.target.column("total").values()) == ["1"] * 82
 
 
-@pytest.mark.parametrize(
-    "step", [(CopyToTable, "commit"), (IncrementalLoad, "finish"), (CopyToTable, "finish")]
-)
+@pytest.mark.parametrize("step", [(Copy, "commit"), (IncrementalLoad, "finish"), (Copy, "finish")])
 def test_a_run_that_dies_at_its_end_neither_skips_nor_repeats(rows, monkeypatch, step):
     def die(*arguments):
         raise OSError("gone")

@@ -12,7 +12,7 @@ from typing import Any
 from dynaferry.base.concurrency import on_callers_thread
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.reporting import Reporter
-from dynaferry.connectors.source import SourceInfo, SourceRequest
+from dynaferry.connectors.source import Evidence, SourceIdentity, SourceInfo, SourceRequest
 from dynaferry.formats.batcher import batch_for_each
 from dynaferry.model.batches import Batch, Omissions, Position
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
@@ -74,13 +74,14 @@ class FrameSource:
         identity = uuid.uuid4().hex
         self.info = SourceInfo(
             name=_NAME,
-            location=identity,
-            identity=identity,
-            unresumable="it is a frame in memory",
-            transient=True,
+            identity=SourceIdentity(
+                location=identity,
+                records=identity,
+                unresumable="it is a frame in memory",
+                transient=True,
+            ),
             options=frozenset({"empty", "null"}),
-            samples=[first],
-            fully_sampled=first.last,
+            evidence=Evidence(samples=[first], fully_sampled=first.last),
             size=self._count,
             estimated_items=self._count,
         )
@@ -88,7 +89,7 @@ class FrameSource:
     async def read(self, part: str, after: Position) -> AsyncGenerator[Batch, None]:
         batch, self._first = self._first or await on_callers_thread(self._begin), None
         # Nothing says whether a stream can begin again.
-        if self.info.samples[0].count and not batch.count:
+        if self.info.evidence.samples[0].count and not batch.count:
             raise _runs_once()
         yield batch
         while not batch.last:

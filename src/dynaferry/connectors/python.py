@@ -10,7 +10,7 @@ from typing import Any
 from dynaferry.base.async_calls import OnCallersLoop
 from dynaferry.base.concurrency import async_call, on_callers_thread
 from dynaferry.base.errors import BadRecordError, DynaferryError
-from dynaferry.connectors.source import SourceInfo
+from dynaferry.connectors.source import Evidence, SourceIdentity, SourceInfo
 from dynaferry.formats.batcher import JsonRecord, batched, items_or_events, singly
 from dynaferry.model.batches import BATCH_RECORDS, Batch, Position, Unreadable
 from dynaferry.model.codec.from_plain import item_of_record
@@ -58,12 +58,13 @@ class IterableSource:
         identity = uuid.uuid4().hex
         self.info = SourceInfo(
             name=name,
-            location=identity,
-            identity=identity,
-            unresumable="it is a Python iterable",
-            transient=True,
-            samples=[first],
-            fully_sampled=first.last,
+            identity=SourceIdentity(
+                location=identity,
+                records=identity,
+                unresumable="it is a Python iterable",
+                transient=True,
+            ),
+            evidence=Evidence(samples=[first], fully_sampled=first.last),
         )
 
     async def read(self, part: str, after: Position) -> AsyncGenerator[Batch, None]:

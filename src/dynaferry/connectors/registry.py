@@ -36,7 +36,7 @@ async def open_source(
     opener: Open = load(SOURCES.get(request.address.kind, SOURCES["local"]))
     with used_once(request.address.given):
         async with opener(request, runtime, UniqueNotes(reporter)) as source:
-            if source.info.transient:
+            if source.info.identity.transient:
                 async with aclosing(RewindingSource(source)) as rewinding:
                     yield rewinding
             else:

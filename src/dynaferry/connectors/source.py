@@ -59,89 +59,120 @@ class Content:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SourceInfo:
-    """What is known of a source once it is open. It does not change afterwards."""
+class SourceIdentity:
+    """What a later run knows the source by, and whether it can continue from this one."""
 
-    name: str
-    # JSON values: where it is, which of its records are read, and what a resume needs unchanged.
+    # These are JSON values: where it is, which records are read, and what a resume needs unchanged.
     location: Any = None
-    identity: Any = None
+    records: Any = None
     fingerprint: Any = None
-    # A JSON value that a resume needs unchanged too, and that stored jobs may not have recorded.
+    # A resume needs this JSON value unchanged too, but stored jobs may not have recorded it.
     pin: Any = None
-    # Set if it is files. It blocks, and its argument says whether to download those in S3.
+    # This is set for files. It blocks, and its argument says whether to download those in S3.
     content: Callable[[bool], Content] | None = None
-    # Why it cannot be read again in the same way, if it cannot.
+    # This says why the source cannot be read again in the same way, if it cannot.
     unresumable: str | None = None
     # It is a pipe or an object in memory, so no later run can be known to have the same records.
     transient: bool = False
-    # Opens the very same records in another process. Set if workers may read parts of it.
-    reopen: SourceRequest | None = None
-    # The names of the options that it honours. Others that are about a source are refused.
-    options: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parts:
+    """How the source is divided for reading."""
 
     # A stage begins when the one before it is all acknowledged. Its parts may go in any order.
     stages: list[list[str]] = field(default_factory=lambda: [["all"]])
-    parts_at_once: int = 1
+    at_once: int = 1
     # Ordered input is one part, in which a later record for a key wins. Otherwise each key appears
     # once in a stage.
     ordered: bool = True
-    # Only some of a table's items: a filter, an index, one data file, or changes alone.
+    # These stages hold deletes as well as puts.
+    change_stages: frozenset[int] = frozenset()
+    # This opens the very same records in another process. It is set if workers may read parts.
+    reopen: SourceRequest | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coverage:
+    """How the source falls short of holding all of a table's items as they are."""
+
+    # It has only some of the items: a filter, an index, one data file, or changes alone.
     partial: bool = False
     # Its items lack attributes that the table's have, as those of an index that projects some.
     projected: bool = False
     # Its items hold only part of some map, as after a nested `--select` or `--drop`.
     cut_maps: bool = False
-    # If it is a backup or an export: the options that changed its items, and the moment it shows.
+    # If it is a backup, these options changed its items.
     shaped: tuple[str, ...] = ()
-    as_of: datetime | None = None
-    # Files under its folder or glob that are not read.
-    files_passed_over: int = 0
-    # Some of those could hold records of it.
+    # So many files under its folder or glob are not read, and some of those could hold records.
+    files_ignored: int = 0
     may_miss_records: bool = False
-    # The stages that hold deletes as well as puts.
-    change_stages: frozenset[int] = frozenset()
 
-    # The first records of each file.
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """The records that the checks before a job have to go by, and how much those prove."""
+
+    # These are the first records of each file.
     samples: list[Batch] = field(default_factory=list)
     # The samples hold every record.
     fully_sampled: bool = False
-    # Later records that each show a path, or a type at a path, that no record before them has.
+    # Each of these later records shows a path, or a type at a path, that none before it has.
     witnesses: list[Batch] = field(default_factory=list)
     # Every record has been looked at for witnesses.
     surveyed: bool = False
     # A check that lacks a witness can have the source read on, by raising `UnprovenError`.
     may_read_on: bool = False
-    # In the units of `Batch.progress`.
-    size: float | None = None
-    estimated_items: float | None = None
-    # A rejects file is loaded with its job's options, which may name columns that it lacks.
-    of_rejects: bool = False
     # The shape may name columns that are not there.
     lenient: bool = False
-    # Set if it is one of a job's many sources: the paths of the shape that any of them has.
+    # If it is one of a job's many sources, these are the paths of the shape that any of them has.
     paths_elsewhere: frozenset[str] | None = None
 
-    # Known if the items come from a table.
-    keys: KeySchema | None = None
-    definition: Definition | None = None
-    table_arn: str | None = None
-    # If it is a backup or an export: digests of where its items came from, and of the options.
-    origin: str | None = None
-    made_with: str | None = None
-    # Set if it is a table that may change while it is read, with the index that is read, if any.
-    table: Table | None = None
-    index: str | None = None
-
     @property
-    def evidence(self) -> list[Batch]:
-        """The records that the checks before a job have to go by."""
+    def batches(self) -> list[Batch]:
         return [*self.samples, *self.witnesses]
 
     @property
     def fully_known(self) -> bool:
-        """Whether a path that the `evidence` lacks is in no record."""
+        """Whether a path that the `batches` lack is in no record."""
         return self.fully_sampled or self.surveyed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """The table that the items came from, as far as that is known."""
+
+    definition: Definition | None = None
+    table_arn: str | None = None
+    # A backup or an export shows this moment.
+    as_of: datetime | None = None
+    # For a backup, these are digests of where its items came from, and of its job's options.
+    source: str | None = None
+    made_with: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceInfo:
+    """What is known of a source once it is open. Only its `evidence` grows afterwards."""
+
+    name: str
+    # It honours the options with these names. Others that are about a source are refused.
+    options: frozenset[str] = frozenset()
+    identity: SourceIdentity = SourceIdentity()
+    parts: Parts = Parts()
+    coverage: Coverage = Coverage()
+    evidence: Evidence = Evidence()
+    origin: Origin = Origin()
+    # This is in the units of `Batch.progress`.
+    size: float | None = None
+    estimated_items: float | None = None
+    # A rejects file is loaded with its job's options, which may name columns that it lacks.
+    of_rejects: bool = False
+    # These are known if the items come from a table.
+    keys: KeySchema | None = None
+    # These are set if it is a table that may change while it is read.
+    table: Table | None = None
+    index: str | None = None
 
 
 class Source(Protocol):

@@ -125,7 +125,9 @@ async def _first_column(file: str, format: Format, shape: Shape, runtime: Runtim
     async with open_source(
         SourceRequest(address=Address.parse(file), format=format), runtime, Reporter()
     ) as source:
-        items = [] if source.info.definition else shaped_sample(source.info, Shaper(shape, None))
+        items = (
+            [] if source.info.origin.definition else shaped_sample(source.info, Shaper(shape, None))
+        )
         return next((name for item in items for name in item), None)
 
 

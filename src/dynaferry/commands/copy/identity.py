@@ -27,15 +27,15 @@ async def identity_of_copy(
     is_shared = place.location is not None
     title = f"copy {info.name} {target}"
     identity = JobIdentity(
-        id=digest_of("copy", info.identity, place.id, options),
+        id=digest_of("copy", info.identity.records, place.id, options),
         title=f"{spec.command} {target}" if spec.command in ("update", "delete") else title,
-        ends=digest_of("copy", info.location, place.location) if is_shared else None,
-        fingerprint=[info.fingerprint, shape_identity(spec.shape)[1]],
-        source_path=path_of(info.location) if is_shared and not info.of_rejects else None,
+        ends=digest_of("copy", info.identity.location, place.location) if is_shared else None,
+        fingerprint=[info.identity.fingerprint, shape_identity(spec.shape)[1]],
+        source_path=path_of(info.identity.location) if is_shared and not info.of_rejects else None,
         destination=digest_of(place.location),
         loads_rejects=info.of_rejects,
-        pin=info.pin,
-        unresumable=info.unresumable or place.unresumable,
+        pin=info.identity.pin,
+        unresumable=info.identity.unresumable or place.unresumable,
         repeats_updates=not repeatable,
         edits=edits,
     )
@@ -46,7 +46,7 @@ async def identity_of_copy(
     if content:
         code = portable_shape(spec.shape)[2]
         identity = replace(identity, content=digest_of(content.whole, code))
-    if repeatable or info.transient:
+    if repeatable or info.identity.transient:
         return identity
     return with_signatures(identity, spec, info, content, place.id)
 

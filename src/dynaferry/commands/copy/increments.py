@@ -184,7 +184,7 @@ class IncrementalLoad:
         return next((one for one in records if self._file and one.position == self._file.id), None)
 
     def _ends(self, table: Table) -> str:
-        return digest_of(self._info.location, table.location, table.id)
+        return digest_of(self._info.identity.location, table.location, table.id)
 
     def _refuse_diff_file_of_deleted_table(self, table: Table) -> None:
         if self._saved or not (self._diff_file and self._in_diff_file):
@@ -226,7 +226,7 @@ class IncrementalLoad:
             raise self._held(self._file.id)
         if self._saved or spec.job.restart or self._stopped_job():
             return
-        if path_of(self._info.location):
+        if path_of(self._info.identity.location):
             self._refuse_copy_of_another_load(self._table)
         for id, other in saved_positions().items():
             if other.ends != self._ends(self._table):

@@ -205,7 +205,7 @@ class Copy(TransferSteps[Summary]):
         if self._target.missing or not self.spec.job.resume:
             return False
         location = self._target.identity.location
-        return continues_between(digest_of("copy", self.source.info.location, location))
+        return continues_between(digest_of("copy", self.source.info.identity.location, location))
 
     def _check_first_records(self) -> None:
         check_first_records(self.source.info, self.encoding, self.spec.job, self.reporter)

@@ -88,7 +88,7 @@ async def check_filter_names(spec: JobSpec, table: Table, reporter: Reporter) ->
     def check(info: SourceInfo, _: Reporter) -> None:
         for name in (name for name in names if name not in source_names(info)):
             read_on_for(info, name)
-            if any(batch.count for batch in info.evidence):
+            if any(batch.count for batch in info.evidence.batches):
                 raise DynaferryError(
                     f"No item of {table} has {quoted(name)}, and --filter-expression would delete "
                     "items for that. Check its spelling, and if it is right, write it as a #name."

@@ -107,7 +107,7 @@ def _refuse_key_change(
             raise DynaferryError(
                 f"--select or --drop leaves out {quoted(key.name)}, a key of {info.name}. Keep it."
             )
-    for cells in info.samples[0].cells() if shaper.transform else ():
+    for cells in info.evidence.samples[0].cells() if shaper.transform else ():
         try:
             editor.change(without_empty(cells))
         except BadRecordError as error:
@@ -129,9 +129,12 @@ def _check_names(info: SourceInfo, shaper: Shaper, reporter: Reporter) -> None:
                 f"Did you mean {quoted(near[0])}? If not, use a --transform."
             )
     # The names that are only read or converted may be missing from every item.
-    known = replace(info, fully_sampled=False, surveyed=info.fully_known)
+    known = replace(
+        info,
+        evidence=replace(info.evidence, fully_sampled=False, surveyed=info.evidence.fully_known),
+    )
     unseen = check_columns(known, shaper, reporter, optional=("--drop", "--select"))
-    for path in shape.select if any(batch.count for batch in info.evidence) else ():
+    for path in shape.select if any(batch.count for batch in info.evidence.batches) else ():
         if path in unseen:
             raise DynaferryError(
                 f"--select names {quoted(path)}, which no item of {info.name} has, and all that "

@@ -77,18 +77,28 @@ class FilteredSource:
         self._reporter = UniqueNotes(reporter)
         self._plans: dict[tuple[tuple[str, ...] | None, bool], tuple[Schema, list[Step]]] = {}
         info = inner.info
-        self._types = {n: types.get(n) or kind for n, kind in _sampled_types(info.samples).items()}
-        if info.change_stages:
+        self._types = {
+            n: types.get(n) or kind for n, kind in _sampled_types(info.evidence.samples).items()
+        }
+        if info.parts.change_stages:
             raise self._has_changes()
         self.info = replace(
             info,
-            identity=[info.identity, digest_of(msgspec.to_builtins(filters))],
-            samples=[self._filtered(sample) for sample in info.samples],
-            # A worker or an export would give the records without the filters.
-            reopen=None,
+            identity=replace(
+                info.identity,
+                records=[info.identity.records, digest_of(msgspec.to_builtins(filters))],
+            ),
+            evidence=replace(
+                info.evidence, samples=[self._filtered(sample) for sample in info.evidence.samples]
+            ),
+            parts=replace(
+                info.parts,
+                # A worker or an export would give the records without the filters.
+                reopen=None,
+            ),
             options=info.options - {"via_export"},
             keys=None,
-            definition=None,
+            origin=replace(info.origin, definition=None),
         )
 
     @property
@@ -132,7 +142,7 @@ class FilteredSource:
         schema = Schema(
             types=self._types if columns is None else {n: self._types.get(n) for n in columns},
             tabular=tabular,
-            complete=(tabular or info.fully_sampled) and not info.of_rejects,
+            complete=(tabular or info.evidence.fully_sampled) and not info.of_rejects,
             note=self._reporter.note,
             empty=empty,
         )

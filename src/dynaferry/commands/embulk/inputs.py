@@ -93,9 +93,11 @@ class Input:
         async with opened as source:
             source.info = replace(
                 source.info,
-                identity=[source.info.identity, self.identity],
+                identity=replace(
+                    source.info.identity, records=[source.info.identity.records, self.identity]
+                ),
                 options=frozenset(options),
-                lenient=self.lenient,
+                evidence=replace(source.info.evidence, lenient=self.lenient),
             )
             yield source
 

@@ -56,6 +56,8 @@ async def open_new_files(
     async with open_iterable([], twice=False) as nothing:
         # The same job, which may have been killed after it had moved its position.
         nothing.info = replace(
-            nothing.info, name=listing.path, location=location, identity=location
+            nothing.info,
+            name=listing.path,
+            identity=replace(nothing.info.identity, location=location, records=location),
         )
         yield nothing

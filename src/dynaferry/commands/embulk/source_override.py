@@ -66,7 +66,12 @@ class StandIn:
         else:
             opened = open_source(request, runtime, reporter)
         async with opened as source:
-            source.info = replace(source.info, lenient=self.lenient or source.info.lenient)
+            source.info = replace(
+                source.info,
+                evidence=replace(
+                    source.info.evidence, lenient=self.lenient or source.info.evidence.lenient
+                ),
+            )
             yield source
 
 
@@ -90,7 +95,12 @@ async def _open_files(
     async with open_files(store, listing, request, reporter, reader) as source:
         if not mends:
             # Not in its identity, by which a job that version 1 stopped must still be found.
-            source.info = replace(source.info, pin=digest_of(msgspec.to_builtins(parser.options)))
+            source.info = replace(
+                source.info,
+                identity=replace(
+                    source.info.identity, pin=digest_of(msgspec.to_builtins(parser.options))
+                ),
+            )
         yield source
 
 

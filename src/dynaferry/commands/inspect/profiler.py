@@ -35,9 +35,9 @@ class Profiler(ImmediateSink):
         self._info, self._key = info, key
         self._own_key = info.keys.names if info.keys else ()
         # Each item of a table without a sort key has a partition key to itself.
-        self._unique = not info.ordered and len(key) == 1 and key == self._own_key
-        self._has_indexes = info.definition is not None and not info.projected
-        self._indexes = indexes_of(info.definition.table) if info.definition else []
+        self._unique = not info.parts.ordered and len(key) == 1 and key == self._own_key
+        self._has_indexes = info.origin.definition is not None and not info.coverage.projected
+        self._indexes = indexes_of(info.origin.definition.table) if info.origin.definition else []
         declared = info.keys.types if info.keys else ()
         self._attributes = Attributes(filter(None, (*key, *declared, time_to_live.attribute)))
         self._expiry = Expiry(time_to_live, time.time())

@@ -67,13 +67,19 @@ class Sample:
     def __init__(self, source: Source, size: int, segments: int | None) -> None:
         self._source, self._size = source, size
         self.limiter = source.limiter
-        self.info = replace(source.info, stages=[["sample"]], size=size)
+        self.info = replace(
+            source.info, parts=replace(source.info.parts, stages=[["sample"]]), size=size
+        )
         if isinstance(source, TableSource):
-            spread = 1 if source.info.fully_sampled and size >= BATCH_RECORDS else math.isqrt(size)
+            spread = (
+                1
+                if source.info.evidence.fully_sampled and size >= BATCH_RECORDS
+                else math.isqrt(size)
+            )
             self._parts = source.parts(segments or spread)
             self._width = min(size, len(self._parts))
         else:
-            self._parts = [part for stage in source.info.stages for part in stage]
+            self._parts = [part for stage in source.info.parts.stages for part in stage]
             random.Random(0).shuffle(self._parts)
             # Each holds a file open, and one on S3 is downloaded whole.
             self._width = min(_AT_ONCE, len(self._parts))

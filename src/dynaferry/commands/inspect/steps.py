@@ -83,20 +83,20 @@ class InspectSource(Steps[Inspection]):
         # DynamoDB's own filter drops items before they are counted as records.
         read = int(saved.progress) if info.table else saved.counts.read
         # The records of a chain's incremental exports are changes, and not items.
-        total = round(info.estimated_items or 0) if info.table or len(info.stages) == 1 else 0
+        total = round(info.estimated_items or 0) if info.table or len(info.parts.stages) == 1 else 0
         found = Inspection(
             source=info.name,
             sample=sample,
             filters=_filters(self.spec),
-            partial=not info.table and (info.partial or saved.partial),
-            projected=info.projected,
+            partial=not info.table and (info.coverage.partial or saved.partial),
+            projected=info.coverage.projected,
             read=read,
             estimated_total=total if sample and total > read else None,
             key=self._key,
             time_to_live=self._time_to_live.attribute,
             rejected=saved.counts.rejected,
             first_rejects=saved.first_rejects,
-            files_passed_over=info.files_passed_over,
+            files_passed_over=info.coverage.files_ignored,
             rows_passed_over=saved.omissions.rows,
             columns_passed_over=sorted(saved.omissions.columns),
         )
@@ -133,8 +133,8 @@ async def _time_to_live(info: SourceInfo, reporter: Reporter) -> TimeToLive:
             )
             return TimeToLive()
         return TimeToLive(attribute, known=True)
-    if info.definition is None:
+    if info.origin.definition is None:
         return TimeToLive()
     # Of the definitions beside files, only a backup's says when TTL is off.
-    unread = any(what.startswith("TTL") for what in info.definition.unread)
-    return TimeToLive(info.definition.time_to_live, known=not (info.ordered or unread))
+    unread = any(what.startswith("TTL") for what in info.origin.definition.unread)
+    return TimeToLive(info.origin.definition.time_to_live, known=not (info.parts.ordered or unread))

@@ -62,7 +62,7 @@ class MarkItems(TransferSteps[Summary]):
     async def identify(self) -> JobIdentity:
         mark = self.spec.mark
         return JobIdentity(
-            id=digest_of("mark", self.source.info.identity, mark.attribute, mark.clear),
+            id=digest_of("mark", self.source.info.identity.records, mark.attribute, mark.clear),
             title=f"mark {self._table}{' --clear' if mark.clear else ''}",
         )
 
@@ -109,7 +109,7 @@ async def _refuse_if_used(source: TableSource, attribute: str, reporter: Reporte
         table, _also(Read(), f"attribute_exists(#dynaferry) AND NOT ({_OURS})", attribute), reporter
     )
     theirs.limiter = source.limiter
-    parts, scanned = iter(theirs.info.stages[0]), 0
+    parts, scanned = iter(theirs.info.parts.stages[0]), 0
 
     async def keep_looking() -> None:
         nonlocal scanned

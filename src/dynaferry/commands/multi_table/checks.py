@@ -44,15 +44,15 @@ async def check(spec: JobSpec, runtime: Runtime) -> Checked:
         refuse_against_migrations(steps)
         await steps.check()
         info, target = steps.source.info, steps.target_table
-        tiny = info.fully_sampled
+        tiny = info.evidence.fully_sampled
         return Checked(
             source_id=info.table.id if info.table else None,
             target_id=target.id if target else None,
             creates=target is None and spec.target_address.is_table,
-            items=sum(one.count for one in info.samples) if tiny else info.estimated_items,
+            items=sum(one.count for one in info.evidence.samples) if tiny else info.estimated_items,
             tiny=tiny,
-            surveyed=info.surveyed,
-            parts=min(info.parts_at_once, max(map(len, info.stages))),
+            surveyed=info.evidence.surveyed,
+            parts=min(info.parts.at_once, max(map(len, info.parts.stages))),
             lacking=lacking_paths(info, spec.shape),
         )
 

@@ -35,7 +35,10 @@ def plan_migration(
         )
     _check_shape(Shaper(shape, target.keys), source.keys, target.keys, "OLD" in view)
     # `check_live_table` has judged the names that today's items lack, when the job began.
-    fully_known, info = info.fully_known, replace(info, fully_sampled=False, surveyed=False)
+    fully_known, info = (
+        info.evidence.fully_known,
+        replace(info, evidence=replace(info.evidence, fully_sampled=False, surveyed=False)),
+    )
     # The backfill's keys are always recorded, for the sake of a restart.
     plan = make_plan(info, shape, Write(), target.keys, str(target), reporter)
     # A name that no item has yet may be misspelt, so each later item is checked for one like it.
@@ -64,7 +67,7 @@ def check_separators(info: SourceInfo, plan: Plan) -> None:
         for column, literal in zip(template.columns[:-1], template.literals[1:], strict=False)
         if (column,) not in alone
     ]
-    for cells in (cells for sample in info.samples for cells in sample.cells()):
+    for cells in (cells for sample in info.evidence.samples for cells in sample.cells()):
         for column, literal in ends if not shaper.transform else ():
             text = next((v for v in (cells.get(column) or {}).values() if isinstance(v, str)), "")
             if (text + literal).index(literal) < len(text):

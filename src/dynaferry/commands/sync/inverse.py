@@ -89,7 +89,9 @@ class Inverse:
         return {n: v for n, v in shaped.items() if n in item or n not in self._way.implied}
 
     def check_sample(self, info: SourceInfo) -> None:
-        for old in (without_empty(cells) for batch in info.samples for cells in batch.cells()):
+        for old in (
+            without_empty(cells) for batch in info.evidence.samples for cells in batch.cells()
+        ):
             try:
                 self._check_round_trip(old)
             except BadRecordError as error:

@@ -102,7 +102,9 @@ class MigrationParts:
         findings = await check.look([DirtyKey(Side.TARGET, key, 0, 0) for key in keys], False)
         to_write = [found.row.key for found in findings if found.holders]
         # A backfill from an export is not to scan the source.
-        for item in await self.source.first_items(_FIRST_ITEMS) if self.source.info.samples else ():
+        for item in (
+            await self.source.first_items(_FIRST_ITEMS) if self.source.info.evidence.samples else ()
+        ):
             with suppress(BadRecordError):
                 to_write += [write.key for write in self._encoder.writes_of_item(item)]
         await self._ownership.check(to_write)

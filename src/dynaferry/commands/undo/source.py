@@ -10,7 +10,7 @@ from dynaferry.aws.storage.local import LocalStore
 from dynaferry.base.errors import BadRecordError
 from dynaferry.commands.undo.history import History
 from dynaferry.connectors.dynamodb.reads import PacedReads
-from dynaferry.connectors.source import SourceInfo
+from dynaferry.connectors.source import Parts, SourceIdentity, SourceInfo
 from dynaferry.engine.encoding.edit_encoder import writes_of_changes
 from dynaferry.model.batches import Position, RawItems
 from dynaferry.model.changes import Change
@@ -32,11 +32,9 @@ class UndoSource:
         self.limiter = reads.limiter
         self.info = SourceInfo(
             name=file.path,
-            fingerprint=[file.size],
+            identity=SourceIdentity(fingerprint=[file.size]),
             size=history.count,
-            stages=[[str(part) for part in range(_PARTS)]],
-            parts_at_once=4,
-            ordered=False,
+            parts=Parts(stages=[[str(part) for part in range(_PARTS)]], at_once=4, ordered=False),
         )
 
     async def read(self, part: str, after: Position) -> AsyncGenerator[RawItems, None]:

@@ -93,7 +93,7 @@ class Undo(TransferSteps[Summary]):
         return JobIdentity(
             id=digest_of("undo", self._header.id),
             title=f"undo {self._path} {self._table}",
-            fingerprint=self.source.info.fingerprint,
+            fingerprint=self.source.info.identity.fingerprint,
         )
 
     async def claim(self) -> None:

@@ -238,7 +238,7 @@ class Comparer:
 
     async def _recheck(self) -> Recheck:
         info = self.source.info
-        read = info.reopen.read if info.reopen else Read()
+        read = info.parts.reopen.read if info.parts.reopen else Read()
         return Recheck(
             encoder=Encoder(self.plan),
             target=self._reads,
@@ -251,7 +251,7 @@ class Comparer:
     async def _judge(self) -> Judge:
         info, keys = self.source.info, self.plan.keys
         assert keys is not None
-        ttl = info.definition.time_to_live if info.definition else None
+        ttl = info.origin.definition.time_to_live if info.origin.definition else None
         if info.table:
             ttl = await time_to_live_of(info.table)
         shaped_ttl = ttl and _name_after_shaping(ttl, Shaper(self.plan.shape, None))

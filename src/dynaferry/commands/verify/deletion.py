@@ -10,15 +10,15 @@ from dynaferry.spec.values import most_deletes
 
 def check_source_is_whole(info: SourceInfo, plan: Plan) -> None:
     """Refuse `--delete-extra` for what is known before the source is read."""
-    if info.partial or info.of_rejects or plan.shape.limit is not None or plan.shape.where:
+    if info.coverage.partial or info.of_rejects or plan.shape.limit is not None or plan.shape.where:
         raise DynaferryError(
             f"This reads only part of a table from {info.name}, so --delete-extra would delete "
             "good items. Leave it out, or verify against the whole."
         )
-    if info.may_miss_records:
+    if info.coverage.may_miss_records:
         raise DynaferryError(
-            f"Not every file of {info.name} is read ({info.files_passed_over:,} passed over), so "
-            "--delete-extra could delete good items. Leave it out, or, if those hold no items, "
+            f"Not every file of {info.name} is read ({info.coverage.files_ignored:,} passed over), "
+            "so --delete-extra could delete good items. Leave it out, or, if those hold no items, "
             "name the others with a glob."
         )
     shaper = Shaper(plan.shape, plan.keys)

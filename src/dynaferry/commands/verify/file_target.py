@@ -48,7 +48,7 @@ def target_plan(info: SourceInfo, shape: Shape, keys: KeySchema) -> Plan:
             empty=shape.empty,
         )
     shape = with_date_orders(info, cells)
-    return Plan(shape=shape, keys=KeySchema(keys.primary), ordered=info.ordered)
+    return Plan(shape=shape, keys=KeySchema(keys.primary), ordered=info.parts.ordered)
 
 
 def check_types(source: SourceInfo, plan: Plan, target: FileTarget, check: Check) -> None:

@@ -63,8 +63,8 @@ def _as_for_a_load(
     source: SourceInfo, target: SourceInfo, keys: KeySchema, shape: Shape
 ) -> KeySchema:
     """A table gives the types of its index keys and TTL to columns, and to what `--set` makes."""
-    if shape.set or any(sample.columns is not None for sample in source.samples):
-        ttl = target.definition.time_to_live if target.definition else None
+    if shape.set or any(sample.columns is not None for sample in source.evidence.samples):
+        ttl = target.origin.definition.time_to_live if target.origin.definition else None
         return replace(keys, time_to_live=ttl)
     return KeySchema(keys.primary)
 

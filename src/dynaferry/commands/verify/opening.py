@@ -60,7 +60,7 @@ async def open_ends(steps: Steps[Any]) -> tuple[Source, Source]:
 
 def places_of(info: SourceInfo) -> list[str]:
     """The files, folders or globs that an end is read from."""
-    return [str(info.location), *_export_folders(info)]
+    return [str(info.identity.location), *_export_folders(info)]
 
 
 def _check_target(spec: JobSpec) -> None:
@@ -161,7 +161,7 @@ def _refuse_unused_option(steps: Steps[Any], source: SourceInfo, target: SourceI
 
 def _refuse_one_end_twice(spec: JobSpec, source: SourceInfo, target: SourceInfo) -> None:
     # The fingerprint of files covers their paths. That of an export covers only its content.
-    ours, theirs = ((info.fingerprint, _export_folders(info)) for info in (source, target))
+    ours, theirs = ((info.identity.fingerprint, _export_folders(info)) for info in (source, target))
     endpoints = {spec.source_connection.endpoint_url, spec.target_connection.endpoint_url}
     if ours == theirs and not (spec.target_address.kind == "s3" and len(endpoints) > 1):
         folders = _export_folders(target)
@@ -173,5 +173,5 @@ def _refuse_one_end_twice(spec: JobSpec, source: SourceInfo, target: SourceInfo)
 
 
 def _export_folders(info: SourceInfo) -> list[str]:
-    end = info.reopen and info.reopen.address.given
+    end = info.parts.reopen and info.parts.reopen.address.given
     return [export.folder for export in end.chain.exports] if isinstance(end, ExportChain) else []

@@ -231,12 +231,14 @@ def _note_scope(info: SourceInfo, reporter: Reporter) -> None:
     """What an end says of itself that would explain differences, or limit what a match proves."""
     if info.table:
         return
-    if info.partial:
+    if info.coverage.partial:
         reporter.note(f"{info.name} holds only some of a table's items.")
-    if info.projected:
+    if info.coverage.projected:
         reporter.note(f"{info.name} holds only some of each item's attributes.")
-    if info.shaped:
-        reporter.note(f"The items of {info.name} were changed by {', '.join(info.shaped)}.")
+    if info.coverage.shaped:
+        reporter.note(
+            f"The items of {info.name} were changed by {', '.join(info.coverage.shaped)}."
+        )
 
 
 def _note_outcome(result: Comparison, keys: KeySchema, reporter: Reporter) -> None:
@@ -256,7 +258,7 @@ def _check_ends(info: SourceInfo, table: Table, check: Check) -> None:
             "proves nothing. Name the other, or say where it is with --to-profile, --to-region "
             "or --to-endpoint-url."
         )
-    if check.repair and info.projected:
+    if check.repair and info.coverage.projected:
         raise DynaferryError(
             f"This reads only some of each item's attributes from {info.name}, so --repair would "
             "erase the others. Leave it out, or verify against whole items."

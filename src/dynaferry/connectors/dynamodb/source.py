@@ -19,7 +19,14 @@ from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Read
 from dynaferry.base.reporting import Reporter, UniqueNotes
 from dynaferry.connectors.dynamodb.key_conditions import queries_for
-from dynaferry.connectors.source import SourceInfo, SourceRequest
+from dynaferry.connectors.source import (
+    Coverage,
+    Origin,
+    Parts,
+    SourceIdentity,
+    SourceInfo,
+    SourceRequest,
+)
 from dynaferry.model.batches import BATCH_RECORDS, Batch, Position, RawItems
 from dynaferry.model.values import Item
 from dynaferry.model.where import parse_where
@@ -130,26 +137,28 @@ class TableSource:
         items = described.get("ItemCount") if self._operation == "Scan" else None
         self.info = SourceInfo(
             name=str(table),
-            location=table.location,
-            identity=identity,
-            reopen=SourceRequest(
-                address=Address("table", f"ddb://{table.reference}", table.address.connection),
-                read=read,
-                where=where,
-                short_pages=short_pages,
-                inspect=False,
+            identity=SourceIdentity(location=table.location, records=identity),
+            parts=Parts(
+                reopen=SourceRequest(
+                    address=Address("table", f"ddb://{table.reference}", table.address.connection),
+                    read=read,
+                    where=where,
+                    short_pages=short_pages,
+                    inspect=False,
+                ),
+                stages=[parts],
+                ordered=False,
+                at_once=_MOST_AT_ONCE,
             ),
             options=_EXPORT_OPTIONS if read.via_export else _EXPORT_OPTIONS | _SCAN_OPTIONS,
-            stages=[parts],
-            ordered=False,
-            parts_at_once=_MOST_AT_ONCE,
-            partial=bool(read.index or read.filter_expression or self._operation == "Query"),
-            projected=projected,
+            coverage=Coverage(
+                partial=bool(read.index or read.filter_expression or self._operation == "Query"),
+                projected=projected,
+            ),
             size=items,
             estimated_items=items,
             keys=table.keys,
-            definition=Definition(table.description),
-            table_arn=table.arn,
+            origin=Origin(definition=Definition(table.description), table_arn=table.arn),
             table=table,
             index=read.index,
         )
@@ -167,8 +176,11 @@ class TableSource:
         page = await self._page(self._request | self._queries.get("query 0", {}), _SAMPLE_ITEMS)
         self.info = replace(
             self.info,
-            samples=[self._batch(page)],
-            fully_sampled=page.last_evaluated_key is None and len(self._queries) < 2,
+            evidence=replace(
+                self.info.evidence,
+                samples=[self._batch(page)],
+                fully_sampled=page.last_evaluated_key is None and len(self._queries) < 2,
+            ),
         )
 
     async def first_items(self, fewest: int) -> list[Item]:

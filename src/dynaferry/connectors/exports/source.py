@@ -19,7 +19,16 @@ from dynaferry.base.scratch import scratch_database
 from dynaferry.connectors.exports.chains import Chain
 from dynaferry.connectors.exports.data_files import check, read_data
 from dynaferry.connectors.exports.folders import locate_data
-from dynaferry.connectors.source import Content, SourceInfo, SourceRequest, skipping
+from dynaferry.connectors.source import (
+    Content,
+    Coverage,
+    Origin,
+    Parts,
+    SourceIdentity,
+    SourceInfo,
+    SourceRequest,
+    skipping,
+)
 from dynaferry.formats.batcher import batched
 from dynaferry.model.batches import (
     Batch,
@@ -84,36 +93,44 @@ class ExportSource:
         )
         self.info = SourceInfo(
             name=chain.name,
-            location=store.absolute(chain.name),
-            identity=store.absolute(chain.name),
-            reopen=reopen,
-            options=frozenset({"table", "at", *(["from_connection"] if store.remote else [])}),
-            fingerprint=checksums,
-            content=lambda download: Content(checksums),
-            stages=stages,
-            ordered=False,
-            change_stages=frozenset()
-            if reopen.final_state
-            else frozenset(
-                n for n, export in enumerate(chain.exports) if export.summary.incremental
+            identity=SourceIdentity(
+                location=store.absolute(chain.name),
+                records=store.absolute(chain.name),
+                fingerprint=checksums,
+                content=lambda download: Content(checksums),
             ),
-            # Many at once hide S3's delays, and spread writes over a table's partitions.
-            parts_at_once=_FILES_AT_ONCE if store.remote or not reopen.final_state else 1,
-            partial=bool(scope.partial)
-            or first.summary.incremental
-            or first.summary.item_count != sum(e.item_count for e in first.entries),
-            projected=bool(scope.projected),
-            cut_maps=scope.cut_maps,
-            shaped=scope.shaped,
-            as_of=chain.exports[-1].summary.reaches,
-            files_passed_over=chain.passed_over,
+            parts=Parts(
+                reopen=reopen,
+                stages=stages,
+                ordered=False,
+                change_stages=frozenset()
+                if reopen.final_state
+                else frozenset(
+                    n for n, export in enumerate(chain.exports) if export.summary.incremental
+                ),
+                # Many at once hide S3's delays, and spread writes over a table's partitions.
+                at_once=_FILES_AT_ONCE if store.remote or not reopen.final_state else 1,
+            ),
+            options=frozenset({"table", "at", *(["from_connection"] if store.remote else [])}),
+            coverage=Coverage(
+                partial=bool(scope.partial)
+                or first.summary.incremental
+                or first.summary.item_count != sum(e.item_count for e in first.entries),
+                projected=bool(scope.projected),
+                cut_maps=scope.cut_maps,
+                shaped=scope.shaped,
+                files_ignored=chain.passed_over,
+            ),
+            origin=Origin(
+                as_of=chain.exports[-1].summary.reaches,
+                definition=definition,
+                table_arn=first.arn or None,
+                source=first.details.source or (digest_of(first.arn) if first.arn else None),
+                made_with=first.details.options or scope.expressions,
+            ),
             size=items,
             estimated_items=items,
             keys=KeySchema.of(keyed.table) if keyed else None,
-            definition=definition,
-            table_arn=first.arn or None,
-            origin=first.details.source or (digest_of(first.arn) if first.arn else None),
-            made_with=first.details.options or scope.expressions,
         )
         self._checked = False
         self._key_names: list[str] = []
@@ -131,7 +148,9 @@ class ExportSource:
                 self.close()
                 raise
             full = stages[: len(stages) - len(incremental)]
-            self.info = replace(self.info, stages=[*full, [_CHANGED]])
+            self.info = replace(
+                self.info, parts=replace(self.info.parts, stages=[*full, [_CHANGED]])
+            )
 
     def inspect(self) -> None:
         if any(export.summary.output_format == "ION" for export in self._exports):
@@ -156,7 +175,10 @@ class ExportSource:
             with closing(batches):
                 sample = next(batches)
             everything = sample.count == self.info.size
-            self.info = replace(self.info, samples=[sample], fully_sampled=everything)
+            self.info = replace(
+                self.info,
+                evidence=replace(self.info.evidence, samples=[sample], fully_sampled=everything),
+            )
 
     def read(self, part: str, after: Position) -> AsyncGenerator[Batch, None]:
         return Threaded(self._read_from(part, after or 0)).values()

@@ -23,7 +23,7 @@ async def in_order(
     files: Source, request: SourceRequest, reporter: Reporter
 ) -> AsyncIterator[Source]:
     """The files as they are, unless they hold change records."""
-    if not _has_changes(files.info.samples):
+    if not _has_changes(files.info.evidence.samples):
         yield files
         return
     replay = Replay(files)
@@ -82,11 +82,13 @@ class Replay(BlockingSource):
         first = await self.first_batch()
         self.info = replace(
             info,
-            # A position in the files is not one in the replay.
-            fingerprint=[info.fingerprint, "replay"],
-            partial=True,
-            samples=[first],
-            fully_sampled=first.last,
+            identity=replace(
+                info.identity,
+                # A position in the files is not one in the replay.
+                fingerprint=[info.identity.fingerprint, "replay"],
+            ),
+            coverage=replace(info.coverage, partial=True),
+            evidence=replace(info.evidence, samples=[first], fully_sampled=first.last),
             size=self._count,
             estimated_items=self._count,
         )

@@ -21,7 +21,11 @@ from dynaferry.connectors.files.selection import Selection, select_files
 from dynaferry.connectors.source import (
     BlockingSource,
     Content,
+    Coverage,
+    Evidence,
+    Origin,
     Source,
+    SourceIdentity,
     SourceInfo,
     SourceRequest,
     skipping,
@@ -55,7 +59,7 @@ async def open_files(
         if request.twice and selection.files[0].size is None:
             await asyncio.to_thread(source.keep_pipe, stack.enter_context(scratch_file()))
         await source.inspect(listing.path)
-        refuse_unread_changes(source.info.samples, selection.unknown, listing.path)
+        refuse_unread_changes(source.info.evidence.samples, selection.unknown, listing.path)
         async with in_order(source, request, reporter) as ordered:
             yield ordered
 
@@ -106,23 +110,26 @@ class FileSource(BlockingSource):
         versions += [sample.partition for sample in samples if sample.partition]
         self.info = SourceInfo(
             name=_name_of(end),
-            location=store.absolute(end),
-            identity=store.absolute(end),
-            fingerprint=digest_of(versions),
-            content=None if size is None else cache(self._content),
-            unresumable="it is a pipe" if size is None else None,
-            transient=size is None,
+            identity=SourceIdentity(
+                location=store.absolute(end),
+                records=store.absolute(end),
+                fingerprint=digest_of(versions),
+                content=None if size is None else cache(self._content),
+                unresumable="it is a pipe" if size is None else None,
+                transient=size is None,
+            ),
             options=self._options(),
-            partial=self._partial or any(sample.partial for sample in samples),
-            files_passed_over=self._passed_over,
-            may_miss_records=self._passed_over > self._markers,
-            samples=samples,
-            fully_sampled=len(files) == 1 and first.last,
+            coverage=Coverage(
+                partial=self._partial or any(sample.partial for sample in samples),
+                files_ignored=self._passed_over,
+                may_miss_records=self._passed_over > self._markers,
+            ),
+            evidence=Evidence(samples=samples, fully_sampled=len(files) == 1 and first.last),
             size=size,
             estimated_items=estimate,
             of_rejects=self._is_rejects,
             keys=KeySchema.of(self._definition.table) if self._definition else None,
-            definition=self._definition,
+            origin=Origin(definition=self._definition),
         )
 
     async def confirm(self) -> None:

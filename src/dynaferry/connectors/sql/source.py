@@ -11,7 +11,7 @@ import msgspec
 from dynaferry.base.errors import BadRecordError, ChangedError, DynaferryError, quoted
 from dynaferry.base.options import Read
 from dynaferry.base.redaction import without_password
-from dynaferry.connectors.source import BlockingSource, SourceInfo
+from dynaferry.connectors.source import BlockingSource, SourceIdentity, SourceInfo
 from dynaferry.connectors.sql.database import Database, Saved, Select, TypeMapping, to_value
 from dynaferry.connectors.sql.new_rows import Doubtful, NewRows, Piece, watermark_in
 from dynaferry.connectors.sql.order_key import OrderKey, Rows, fetched_from
@@ -49,7 +49,7 @@ async def open_sql(
         )
     with closing(SqlSource(url, read, increment, converter_for, mapping)) as source:
         first = await source.first_batch()
-        source.info = replace(source.info, samples=[first])
+        source.info = replace(source.info, evidence=replace(source.info.evidence, samples=[first]))
         yield source
 
 
@@ -75,12 +75,14 @@ class SqlSource(BlockingSource):
         name = without_password(url)
         self.info = SourceInfo(
             name=name,
-            # A digest, because a query can hold a secret of its own.
-            identity=[name, digest_of(read.query, read.table, list(read.order_key))],
+            identity=SourceIdentity(
+                # A digest, because a query can hold a secret of its own.
+                records=[name, digest_of(read.query, read.table, list(read.order_key))],
+                unresumable=None
+                if read.order_key or read.incremental
+                else "without --order-key, SQL gives its rows in no fixed order",
+            ),
             options=frozenset({"query", "table", "order_key", "incremental", "empty"}),
-            unresumable=None
-            if read.order_key or read.incremental
-            else "without --order-key, SQL gives its rows in no fixed order",
         )
 
     async def confirm(self) -> None:
@@ -123,7 +125,12 @@ class SqlSource(BlockingSource):
             source = [database.pin, digest_of(query), list(read.incremental)]
             start = self._increment.start(source) if self._increment else None
             place = start and start.without_ties()
-            self.info = replace(self.info, fingerprint=digest_of(msgspec.to_builtins(place)))
+            self.info = replace(
+                self.info,
+                identity=replace(
+                    self.info.identity, fingerprint=digest_of(msgspec.to_builtins(place))
+                ),
+            )
             after = [Saved(*value) for value in position[1] or ()]
             return NewRows(database, query, read.incremental, start).read(after or None, self.until)
         if read.order_key:
@@ -136,9 +143,12 @@ class SqlSource(BlockingSource):
 
     def _pin_to(self, database: Database) -> None:
         """What a URL names depends on the working folder and on the environment."""
-        if self.info.pin is None:
-            self.info = replace(self.info, location=database.location, pin=database.pin)
-        elif self.info.pin != database.pin:
+        if self.info.identity.pin is None:
+            self.info = replace(
+                self.info,
+                identity=replace(self.info.identity, location=database.location, pin=database.pin),
+            )
+        elif self.info.identity.pin != database.pin:
             raise ChangedError(f"{self.info.name} is now another database than the job began with.")
 
     def _query(self, database: Database) -> str:

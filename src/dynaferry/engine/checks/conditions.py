@@ -30,7 +30,7 @@ def check_conditions(info: SourceInfo, shaper: Shaper, reporter: Reporter, delet
 
 
 def _typed_evidence(info: SourceInfo, shaper: Shaper) -> Iterator[Item]:
-    for cells in (cells for batch in info.evidence for cells in batch.cells()):
+    for cells in (cells for batch in info.evidence.batches for cells in batch.cells()):
         with suppress(BadRecordError):
             yield without_empty(shaper.typed(cells))
 
@@ -61,17 +61,19 @@ class _Check:
 
     @property
     def _record(self) -> str:
-        return f"record {'that is read from' if self.info.partial else 'of'} {self.info.name}"
+        return (
+            f"record {'that is read from' if self.info.coverage.partial else 'of'} {self.info.name}"
+        )
 
     def _is_there(self, path: Path) -> bool:
         declared = [*self._columns(), *(self.info.keys.types if self.info.keys else ())]
         return (path.name in declared and not path.steps) or any(map(path.of, self.items))
 
     def _columns(self) -> list[str]:
-        return [name for sample in self.info.samples for name in sample.columns or ()]
+        return [name for sample in self.info.evidence.samples for name in sample.columns or ()]
 
     def _check_empty_text(self, test: Test) -> None:
-        is_text = any(isinstance(sample, TextColumns) for sample in self.info.samples)
+        is_text = any(isinstance(sample, TextColumns) for sample in self.info.evidence.samples)
         if is_text and Constant({"S": ""}) in test.operands and test.name in ("=", "<>", "in"):
             raise DynaferryError(
                 f"In {self.info.name} an empty cell is NULL, and never ''. In {self.flag}, write "
@@ -86,12 +88,14 @@ class _Check:
         if test.name != "is missing":
             near += difflib.get_close_matches(str(path), known, cutoff=0.8)
         near = [name for name in near if not str(path).startswith((f"{name}.", f"{name}["))]
-        tabular = all(sample.columns is not None for sample in info.samples if sample.count)
+        tabular = all(
+            sample.columns is not None for sample in info.evidence.samples if sample.count
+        )
         lacks_column = columns and tabular and path.name not in columns
         # Double quotes say that the name is meant, unless they may have been meant for a text.
         if not lacks_column and (not path.quoted or len(test.paths()) > 1):
             read_on_for(info, path)
-        if not (lacks_column or (info.fully_known and self.items)):
+        if not (lacks_column or (info.evidence.fully_known and self.items)):
             return
         lacks = f"{self.flag} names {quoted(path)}, which no {self._record} has."
         if lacks_column:
@@ -116,7 +120,7 @@ class _Check:
             for path in test.paths()
             if not (path.quoted or self._is_there(path))
         ]
-        for item in self.items if unseen and self.info.fully_known else ():
+        for item in self.items if unseen and self.info.evidence.fully_known else ():
             if outcome_without(self.condition, item, [test for test, _ in unseen]) is None:
                 raise DynaferryError(
                     f"No {self._record} has {quoted(unseen[0][1])}, and "
@@ -176,7 +180,9 @@ class _Check:
             return kind if kind in ("S", "N", "B", "BOOL") and not path.steps else None
         if info.keys and path.name in info.keys.types:
             return info.keys.types[path.name]
-        is_text = info.samples and all(isinstance(one, TextColumns) for one in info.samples)
+        is_text = info.evidence.samples and all(
+            isinstance(one, TextColumns) for one in info.evidence.samples
+        )
         return "S" if is_text else None
 
     def _types_at(self, path: Path) -> set[str]:
@@ -189,4 +195,4 @@ class _Check:
         if self._declared_type(path):
             return True
         read_on_for(self.info, path)
-        return self.info.fully_known
+        return self.info.evidence.fully_known

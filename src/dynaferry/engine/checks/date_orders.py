@@ -29,7 +29,7 @@ def with_date_orders(info: SourceInfo, shape: Shape) -> Shape:
 
 def _type_of(name: str, info: SourceInfo, shape: Shape) -> str:
     if info.of_rejects:
-        histories = info.samples[0].histories
+        histories = info.evidence.samples[0].histories
         recorded = (histories[0].types or {}).get(name, "") if histories else ""
         return recorded if recorded in EPOCH_IN_ORDER.values() else "epoch"
     orders = Counter(filter(None, map(order_of, _first_texts(name, info, shape))))
@@ -39,7 +39,7 @@ def _type_of(name: str, info: SourceInfo, shape: Shape) -> str:
 def _first_texts(name: str, info: SourceInfo, shape: Shape) -> Iterator[str]:
     shaper = Shaper(shape, None)
     template = shaper.sets[parse_path(name)] if name in shaper.set_types else None
-    for cells in (cells for sample in info.samples for cells in sample.cells()):
+    for cells in (cells for sample in info.evidence.samples for cells in sample.cells()):
         if template:
             with suppress(BadRecordError):
                 yield template.fill(without_empty(cells)).strip()

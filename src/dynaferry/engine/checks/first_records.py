@@ -20,7 +20,7 @@ def common_reject(info: SourceInfo, plan: Plan, allowed: int = 0) -> str | None:
     most = _JUDGED if plan.shape.limit is None else min(_JUDGED, plan.shape.limit)
     by_kind: dict[str, list[str]] = defaultdict(list)
     judged = 0
-    for sample in info.samples:
+    for sample in info.evidence.samples:
         if judged >= most:
             break
         for writes in encoder.pieces(sample.slice(0, min(sample.count, most - judged))):

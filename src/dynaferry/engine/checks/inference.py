@@ -87,7 +87,7 @@ async def infer_types(
 ) -> dict[str, str]:
     columns: dict[str, _Column] = {}
     read = 0
-    async for batch in source.read(source.info.stages[0][0], None):
+    async for batch in source.read(source.info.parts.stages[0][0], None):
         text_columns = batch.records.columns if isinstance(batch, TextColumns) else ()
         for name, cells in zip(batch.columns or (), text_columns, strict=False):
             distinct = dict.fromkeys(cells)

@@ -24,7 +24,7 @@ _CONSOLE_CELL = re.compile(r'(\[|\{\s*"[^"]*"\s*:)\s*\{\s*"(?:[SNB]S?|BOOL|NULL|
 
 def shaped_sample(info: SourceInfo, shaper: Shaper, only_puts: bool = False) -> list[Item]:
     items: list[Item] = []
-    for sample in [*info.samples[:1], *info.witnesses]:
+    for sample in [*info.evidence.samples[:1], *info.evidence.witnesses]:
         for cells in islice(sample.cells(), 200):
             # A transform may make hundreds of items of each record.
             if len(items) >= 200:
@@ -59,7 +59,7 @@ def with_key_spelling(
 def suggest_types(info: SourceInfo, shape: Shape, reporter: Reporter) -> None:
     columns = {
         column: None
-        for sample in info.samples[:1]
+        for sample in info.evidence.samples[:1]
         if isinstance(sample, TextColumns)
         for row in sample.records
         for column, cell in zip(sample.columns, row, strict=True)
@@ -82,7 +82,7 @@ def check_keys_present(info: SourceInfo, shaper: Shaper, keys: KeySchema, target
         given = {"the transform's output": (list({n: None for item in items for n in item}),) * 2}
     else:
         by_origin: dict[str, list[str]] = {}
-        for batch in info.evidence:
+        for batch in info.evidence.batches:
             if taken := _taken_names(batch, shaper):
                 by_origin[batch.origin] = list(
                     dict.fromkeys([*by_origin.get(batch.origin, ()), *taken])
@@ -153,7 +153,7 @@ def check_collisions(
     info: SourceInfo, shaper: Shaper, keys: KeySchema, target: str, allowed: bool
 ) -> bool:
     """Whether the keys are sure to be unique after shaping."""
-    if info.keys and not info.ordered and passes_keys_through(shaper, info.keys, keys):
+    if info.keys and not info.parts.ordered and passes_keys_through(shaper, info.keys, keys):
         return True
     if allowed:
         return False
@@ -169,10 +169,12 @@ def check_collisions(
             f"The key of {target}, {keys}, drops {quoted(lost[0])} from that of {info.name}, "
             f"{advice}"
         )
-    if not info.ordered:
+    if not info.parts.ordered:
         seen = set()
         # A witness may be one of the sample's own records.
-        for item in shaped_sample(replace(info, witnesses=[]), shaper, only_puts=True):
+        for item in shaped_sample(
+            replace(info, evidence=replace(info.evidence, witnesses=[])), shaper, only_puts=True
+        ):
             try:
                 key = keys.key(item)
             except BadRecordError:

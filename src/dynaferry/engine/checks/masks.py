@@ -33,7 +33,7 @@ def check_masks(info: SourceInfo, shaper: Shaper, newer_by: str | None, reporter
         for column in shaper.masks(shaper.columns_behind(name)) if name else ():
             raise DynaferryError(f"--mask cannot take {quoted(column)}: {reason}. Leave it out.")
     _note_unmasked_copies(info, shaper.shape, reporter)
-    headers = {sample.origin: sample.columns for sample in info.samples if sample.columns}
+    headers = {sample.origin: sample.columns for sample in info.evidence.samples if sample.columns}
     for column in shaper.masks({name: None for names in headers.values() for name in names}):
         if lacking := [origin for origin, names in headers.items() if column not in names]:
             reporter.note(
@@ -48,7 +48,7 @@ def revealing_keys(info: SourceInfo, shaper: Shaper) -> tuple[ShownValue, ...]:
         return ()
     names = {*(info.keys.types if info.keys else ()), *(shaper.keys.types if shaper.keys else ())}
     found: dict[tuple[str, str], ShownValue] = {}
-    for cells in (cells for batch in info.evidence for cells in batch.cells()):
+    for cells in (cells for batch in info.evidence.batches for cells in batch.cells()):
         with suppress(BadRecordError):
             record = without_empty(shaper.typed(cells))
             for shown in shaper.masker.shown_in_keys(record, record, sorted(names)):
@@ -73,7 +73,9 @@ def masks_keys(info: SourceInfo, shape: Shape, keys: KeySchema) -> bool:
 def _note_unmasked_copies(info: SourceInfo, shape: Shape, reporter: Reporter) -> None:
     """This is only a hint, as it has just the first records. Keys are checked in every record."""
     shaper, found = Shaper(replace(shape, transform=None), None), dict[str, str]()
-    for cells in islice((cells for sample in info.samples for cells in sample.cells()), _RECORDS):
+    for cells in islice(
+        (cells for sample in info.evidence.samples for cells in sample.cells()), _RECORDS
+    ):
         with suppress(BadRecordError):
             for item in shaper.items(cells):
                 shown = {name: "\n".join(texts_in(value)) for name, value in item.items()}

@@ -24,7 +24,9 @@ _MOST_PATHS = 10_000
 def source_names(info: SourceInfo) -> list[str]:
     declared = info.keys.names if info.keys else ()
     return list(
-        dict.fromkeys([*(name for sample in info.evidence for name in sample.names()), *declared])
+        dict.fromkeys(
+            [*(name for sample in info.evidence.batches for name in sample.names()), *declared]
+        )
     )
 
 
@@ -44,7 +46,7 @@ def check_partitions(
 ) -> None:
     if len({name.lower() for name in names}) < len(names):
         raise DynaferryError("--partition-by names one attribute twice. Name each once.")
-    if names and any(batch.records for batch in info.samples) and not shape.transform:
+    if names and any(batch.records for batch in info.evidence.samples) and not shape.transform:
         shaper = Shaper(shape, None)
         known = list(filter(shaper.keeps, shaper.attributes_from(source_names(info))))
         for name in names:
@@ -64,13 +66,13 @@ def check_columns(
     record has, as in a table that is yet to get such items.
     """
     shape, names = shaper.shape, source_names(info)
-    if info.lenient:
+    if info.evidence.lenient:
         return ()
     if info.of_rejects:
         _check_paths(info, shape, reporter, optional)
         return ()
-    if not (names and any(sample.count or sample.columns for sample in info.evidence)):
-        named = [*shape.mask, *shape.drop, *(() if info.fully_known else shape.select)]
+    if not (names and any(sample.count or sample.columns for sample in info.evidence.batches)):
+        named = [*shape.mask, *shape.drop, *(() if info.evidence.fully_known else shape.select)]
         if named:
             read_on_for(info, named[0])
         return tuple(named)
@@ -92,7 +94,9 @@ def check_columns(
     paths = list(shaper.renames.values())
     for column, place in shaper.renames.items():
         stays = len(place) == 1 and place[0] in names and place[0] not in shape.rename
-        if (stays or paths.count(place) > 1) and all(sample.columns for sample in info.samples):
+        if (stays or paths.count(place) > 1) and all(
+            sample.columns for sample in info.evidence.samples
+        ):
             raise DynaferryError(
                 f"--rename {column}={shape.rename[column]} lands on another column. Rename that "
                 "one too."
@@ -107,7 +111,9 @@ def lacking_paths(info: SourceInfo, shape: Shape) -> dict[str, bool]:
     lacking: dict[str, bool] = {}
     for _, paths, before in _named_paths(shape):
         placed = Sampled(info, before)
-        lacking |= {path: info.surveyed or placed.rules_out(path) for path in placed.lacking(paths)}
+        lacking |= {
+            path: info.evidence.surveyed or placed.rules_out(path) for path in placed.lacking(paths)
+        }
     return lacking
 
 
@@ -139,11 +145,11 @@ def _check_paths(
                 continue
             _refuse_old_name(before, flag, path)
             near = [other for other in others if is_slip(path, other)]
-            is_one_of_many = info.paths_elsewhere is not None
+            is_one_of_many = info.evidence.paths_elsewhere is not None
             if not placed.rules_out(path):
                 read_on_for(info, path)
             # A rejects file has only some of its job's records.
-            certain = not info.of_rejects and (info.surveyed or placed.rules_out(path))
+            certain = not info.of_rejects and (info.evidence.surveyed or placed.rules_out(path))
             if near and is_one_of_many and certain:
                 raise DynaferryError(
                     f"{flag} names {quoted(path)}, and {info.name} has {quoted(near[0])} instead. "
@@ -195,7 +201,9 @@ class Sampled:
 
     def together(self, *paths: str) -> bool:
         """Whether one header or record has all of these."""
-        headers = (self._shaper.outline(sample.columns or ()) for sample in self._info.samples)
+        headers = (
+            self._shaper.outline(sample.columns or ()) for sample in self._info.evidence.samples
+        )
         return any(
             all(selectors.without(item, parse_selector(path)) is not item for path in paths)
             for item in chain(headers, self._records())
@@ -204,21 +212,21 @@ class Sampled:
     def rules_out(self, path: str) -> bool:
         """Whether no later record can have a path that these lack."""
         info, shaper = self._info, self._shaper
-        if info.fully_sampled or not _all_names_known(info):
-            return info.fully_sampled
+        if info.evidence.fully_sampled or not _all_names_known(info):
+            return info.evidence.fully_sampled
         columns = source_names(info)
-        if all(isinstance(sample, TextColumns) for sample in info.samples):
+        if all(isinstance(sample, TextColumns) for sample in info.evidence.samples):
             columns = [c for c in columns if "json" in shaper.shape.types.get(c, "").lower()]
         may_nest = {shaper.renames.get(column, (column,))[0] for column in columns}
         return may_nest.isdisjoint(parse_selector(path))
 
     def _items(self) -> Iterator[Item]:
-        columns = (name for sample in self._info.samples for name in sample.columns or ())
+        columns = (name for sample in self._info.evidence.samples for name in sample.columns or ())
         yield self._shaper.outline(columns if self._chosen else source_names(self._info))
         yield from self._records()
 
     def _records(self) -> Iterator[Item]:
-        for sample in self._info.evidence:
+        for sample in self._info.evidence.batches:
             for cells in sample.cells():
                 try:
                     yield from self._shaper.items(cells)
@@ -228,9 +236,11 @@ class Sampled:
 
 def _all_names_known(info: SourceInfo) -> bool:
     """An attribute that is not in a sample of items may still come later."""
-    samples = [sample for sample in info.samples if sample.count] or info.samples
+    samples = [sample for sample in info.evidence.samples if sample.count] or info.evidence.samples
     tabular = [sample.columns is not None for sample in samples]
-    return bool(source_names(info) and info.samples) and (info.fully_sampled or all(tabular))
+    return bool(source_names(info) and info.evidence.samples) and (
+        info.evidence.fully_sampled or all(tabular)
+    )
 
 
 def _report_missing(
@@ -242,7 +252,9 @@ def _report_missing(
         near = near or difflib.get_close_matches(name, known)
         advice = f"Did you mean {quoted(near[0])}?" if near else f"There are {listed(known)}."
         lacks = (
-            f"no record of {info.name} has" if info.surveyed else f"is not a column of {info.name}"
+            f"no record of {info.name} has"
+            if info.evidence.surveyed
+            else f"is not a column of {info.name}"
         )
         raise DynaferryError(f"{flag} names {quoted(name)}, which {lacks}. {advice}")
     if near:

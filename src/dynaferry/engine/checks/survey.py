@@ -47,8 +47,8 @@ class Survey:
     async def check(self, shape: Shape, check: Callable[[SourceInfo, Reporter], T]) -> T:
         """Return what the check returns. The source's `info` keeps the witnesses."""
         info, finder, read = self.source.info, WitnessFinder(shape), 0
-        may_read_on = bool(info.samples) and not (self.resumes or info.of_rejects)
-        info = replace(info, may_read_on=may_read_on)
+        may_read_on = bool(info.evidence.samples) and not (self.resumes or info.of_rejects)
+        info = replace(info, evidence=replace(info.evidence, may_read_on=may_read_on))
         async with aclosing(self._batches()) as batches:
             while True:
                 notes = BufferedNotes(self.reporter)
@@ -61,22 +61,32 @@ class Survey:
                     read += batch.count
                     self.reporter.progress(Progress(f"Looking for {wanted}", read))
                     found, bears = await asyncio.to_thread(finder.witnesses, batch, wanted)
-                    info = replace(info, witnesses=[*info.witnesses, *found])
+                    info = replace(
+                        info,
+                        evidence=replace(
+                            info.evidence, witnesses=[*info.evidence.witnesses, *found]
+                        ),
+                    )
                     if bears:
                         break
                 else:
-                    info = replace(info, surveyed=True)
+                    info = replace(info, evidence=replace(info.evidence, surveyed=True))
         notes.release()
-        if read or info.surveyed:
-            found = info.witnesses
-            self.source.info = replace(self.source.info, witnesses=found, surveyed=info.surveyed)
+        if read or info.evidence.surveyed:
+            found = info.evidence.witnesses
+            self.source.info = replace(
+                self.source.info,
+                evidence=replace(
+                    self.source.info.evidence, witnesses=found, surveyed=info.evidence.surveyed
+                ),
+            )
         return result
 
     async def _batches(self) -> AsyncGenerator[Batch, None]:
         source = self.source
         JobLimits().add_all(read_limits(source, self.pace))
         with reading_ahead(source):
-            for part in (part for stage in source.info.stages for part in stage):
+            for part in (part for stage in source.info.parts.stages for part in stage):
                 async with aclosing(source.read(part, None)) as batches:
                     async for batch in batches:
                         yield batch

@@ -19,7 +19,7 @@ def check_time_to_live(info: SourceInfo, shaper: Shaper, target: str) -> bool:
         return False
     texts = [] if info.of_rejects else _sampled_texts(info, shaper, name)
     if own:
-        held = [cells.get(name) for sample in info.samples[:1] for cells in sample.cells()]
+        held = [cells.get(name) for sample in info.evidence.samples[:1] for cells in sample.cells()]
         texts = [text for text in texts if {"S": text} not in held]
     if texts:
         column = shaper.type_name(name)

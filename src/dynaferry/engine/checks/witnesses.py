@@ -29,7 +29,7 @@ class UnprovenError(Exception):
 
 def read_on_for(info: SourceInfo, name: object) -> None:
     """Ask for more evidence about a name. This returns only if there is no more to be had."""
-    if info.may_read_on and not info.fully_known:
+    if info.evidence.may_read_on and not info.evidence.fully_known:
         raise UnprovenError(str(name))
 
 

@@ -103,7 +103,9 @@ def make_plan(
     shaper = Shaper(shape, keys)
     made = (write.newer_by, keys.time_to_live if keys else None) if shaper.transform else ()
     unseen = check_columns(info, shaper, reporter, made)
-    unseen_drops = tuple(path for path in unseen if path not in (info.paths_elsewhere or ()))
+    unseen_drops = tuple(
+        path for path in unseen if path not in (info.evidence.paths_elsewhere or ())
+    )
     guards = Guards(
         deletes=write.mode == "delete",
         source_keys=tuple(info.keys.types) if info.keys else (),
@@ -113,7 +115,9 @@ def make_plan(
     suggest_types(info, shape, reporter)
     check_masks(info, shaper, write.newer_by, reporter)
     if keys is None:
-        return Plan(shape=shape, ordered=info.ordered, unseen_drops=unseen_drops, guards=guards)
+        return Plan(
+            shape=shape, ordered=info.parts.ordered, unseen_drops=unseen_drops, guards=guards
+        )
     check_keys_present(info, shaper, keys, target)
     rejects_text_ttl = check_time_to_live(info, shaper, target)
     unique = check_collisions(info, shaper, keys, target, write.allow_collisions)
@@ -123,7 +127,7 @@ def make_plan(
         shape=shape,
         keys=keys,
         mode=_mode(info, shaper, write, keys, time_to_live, reporter),
-        ordered=info.ordered,
+        ordered=info.parts.ordered,
         count_repeats=not unique,
         allow_collisions=write.allow_collisions,
         unseen_drops=unseen_drops,
@@ -136,7 +140,12 @@ def make_plan(
 def check_live_table(info: SourceInfo, reporter: Reporter, shape: Shape) -> None:
     """Check the names in a migration's options. A name that no item has yet may come later."""
     info, shaper = (
-        replace(info, fully_sampled=False, surveyed=info.fully_known),
+        replace(
+            info,
+            evidence=replace(
+                info.evidence, fully_sampled=False, surveyed=info.evidence.fully_known
+            ),
+        ),
         Shaper(shape, None),
     )
     check_columns(info, shaper, reporter, optional=("--drop", "--select"))
@@ -147,7 +156,7 @@ def refuse_part_of_a_map(info: SourceInfo, shaper: Shaper) -> None:
     """Refuse a merge that would replace a stored map with only a part of it."""
     shape = shaper.shape
     given, written = shaper.attributes_from(source_names(info)), _attributes(info, shaper)
-    if info.cut_maps:
+    if info.coverage.cut_maps:
         raise DynaferryError(
             f"{info.name} holds only parts of some maps, and --mode merge sets each map whole, so "
             "it would erase the rest. Copy it into a new or empty table without --mode merge, or "

@@ -14,11 +14,13 @@ def stages_of(info: SourceInfo, plan: Plan) -> list[list[str]]:
     key, one item can give up a key that another takes, and then the put must come last.
     """
     if not plan.count_repeats or plan.mode.name == "delete" or plan.shape.limit is not None:
-        return info.stages
-    soft_deletes = plan.shape.delete_where is not None and not info.ordered
+        return info.parts.stages
+    soft_deletes = plan.shape.delete_where is not None and not info.parts.ordered
     stages: list[list[str]] = []
-    for number, parts in enumerate(info.stages):
-        prefixes = _PREFIXES.values() if soft_deletes or number in info.change_stages else [""]
+    for number, parts in enumerate(info.parts.stages):
+        prefixes = (
+            _PREFIXES.values() if soft_deletes or number in info.parts.change_stages else [""]
+        )
         stages += ([prefix + part for part in parts] for prefix in prefixes)
     return stages
 

@@ -70,7 +70,7 @@ class Transfer:
 
     async def _move_all(self) -> None:
         stages = stages_of(self.source.info, self.plan)
-        if not self.source.info.ordered:
+        if not self.source.info.parts.ordered:
             # A table that has grown would be cut into other segments.
             stages = self.job.first_stages(stages)
         limit = self.plan.shape.limit
@@ -137,7 +137,7 @@ class Transfer:
                 await pipeline.move(part, self.checkpointer.part(part).position, stage)
 
         # With a limit, a resume must meet the same records first.
-        at_once = self.source.info.parts_at_once if self.plan.shape.limit is None else 1
+        at_once = self.source.info.parts.at_once if self.plan.shape.limit is None else 1
         if at_once > 1:
             at_once = max(at_once, _PARTS_PER_WORKER * workers)
         if self.plan.edit:
@@ -181,7 +181,7 @@ def summary_of(checkpointer: Checkpointer, info: SourceInfo, plan: Plan) -> Summ
     summary = checkpointer.summary()
     summary.collided = plan.collides(summary.repeated_keys)
     summary.in_place = plan.edit is not None
-    summary.files_passed_over = info.files_passed_over
+    summary.files_passed_over = info.coverage.files_ignored
     # Version 1 did not record what matched.
     if summary.read > summary.rejected and checkpointer.shaped is not None:
         summary.unmatched = plan.unmatched(checkpointer.dropped)

@@ -53,7 +53,7 @@ class WorkerPool:
         self._sink = sink
         self._limits = limits
         self._worker_notes = UniqueNotes(reporter)
-        self._target = sink.shared if source.info.reopen else None
+        self._target = sink.shared if source.info.parts.reopen else None
         self._last_landing = 0.0
         self._assigned: list[set[str]] = [set() for _ in range(workers.size)]
 
@@ -61,7 +61,7 @@ class WorkerPool:
         open_sink = self._target.open_in_worker if self._target else None
         announces = self._before_writing is not None
         self._object = await self._workers.add(
-            Worker, plan, self._source.info.reopen, open_sink, announces
+            Worker, plan, self._source.info.parts.reopen, open_sink, announces
         )
 
     @property
@@ -70,7 +70,7 @@ class WorkerPool:
         return self._target is not None
 
     def feed(self, part: str, after: Position) -> AsyncGenerator[WriteBatch, None]:
-        if self._source.info.reopen:
+        if self._source.info.parts.reopen:
             return self._relayed(part, after)
         return self._shaped(part, after)
 
@@ -78,7 +78,7 @@ class WorkerPool:
         # A later stage may write the same keys, on a worker that knows nothing of the doubt.
         await asyncio.sleep(self._last_landing - time.monotonic())
         waiting = deque(parts)
-        at_once = min(self._source.info.parts_at_once, math.ceil(len(parts) / self._workers.size))
+        at_once = min(self._source.info.parts.at_once, math.ceil(len(parts) / self._workers.size))
 
         async def keep_busy(number: int) -> None:
             assigned = self._assigned[number]

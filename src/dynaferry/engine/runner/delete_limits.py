@@ -118,7 +118,7 @@ class _DeletedKeys(Tally):
 
 async def _count(table: TableSource, enough: float = math.inf) -> int:
     """Count the table's items, until there are `enough`. Its own count is up to six hours old."""
-    count, parts = 0, iter(table.info.stages[0])
+    count, parts = 0, iter(table.info.parts.stages[0])
 
     async def keep_counting() -> None:
         nonlocal count

@@ -73,10 +73,10 @@ class _Sample:
     limiter = None
 
     def __init__(self, info: SourceInfo) -> None:
-        self.info = replace(info, stages=[["sample"]], size=None)
+        self.info = replace(info, parts=replace(info.parts, stages=[["sample"]]), size=None)
 
     async def read(self, part: str, after: Position) -> AsyncGenerator[Batch, None]:
-        yield self.info.samples[0]
+        yield self.info.evidence.samples[0]
 
     async def confirm(self) -> None:
         return None
@@ -97,12 +97,12 @@ async def dry_run(steps: TransferSteps[Summary], target: Table | None, new: bool
     sampled = info.table and not (plan.edit or plan.shape.where or deletes)
     scale = 1.0
     if sampled:
-        sample = info.samples[0]
+        sample = info.evidence.samples[0]
         reporter.note(
             f"This works from the description of {info.name}, whose size is up to six hours old, "
             f"and a sample of {sample.count:,} items. The counts are the sample's."
         )
-        if not info.fully_sampled:
+        if not info.evidence.fully_sampled:
             scale = max(1.0, (info.estimated_items or 0) / max(1, sample.progress))
         source = _Sample(info)
 
@@ -119,10 +119,10 @@ async def dry_run(steps: TransferSteps[Summary], target: Table | None, new: bool
         feed=steps.feed,
     )
     summary = await _run_without_writing(transfer, tally, steps.max_rejects)
-    if sampled and not info.fully_sampled:
+    if sampled and not info.evidence.fully_sampled:
         summary.unmatched = []
     if info.table and not sampled:
-        sizes = [item_size(without_empty(cells)) for cells in info.samples[0].cells()]
+        sizes = [item_size(without_empty(cells)) for cells in info.evidence.samples[0].cells()]
         load.scanned_bytes = tally.scanned * sum(sizes) / max(1, len(sizes))
     hottest = [(key, count) for key, count in tally.partition_keys.most_common(5) if count > 1]
     summary.estimate = estimate(load, scale, table_limits, hottest, info, new, pace.raise_wcu)

@@ -206,7 +206,11 @@ def comparison_seconds(
 ) -> float:
     """How long a table and its copy of so many items take to compare, both at once."""
     assert info.table is not None
-    sizes = [item_size(without_empty(cells)) for batch in info.samples for cells in batch.cells()]
+    sizes = [
+        item_size(without_empty(cells))
+        for batch in info.evidence.samples
+        for cells in batch.cells()
+    ]
     stored = max(
         info.table.description.get("TableSizeBytes", 0), items * sum(sizes) / max(1, len(sizes))
     )

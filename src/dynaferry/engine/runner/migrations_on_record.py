@@ -26,7 +26,7 @@ def refuse_against_migrations(steps: Steps[Any]) -> None:
     if target is None or not (copies or spec.follow.overwrite):
         return
     info = steps.source.info
-    if info.table_arn == target.arn and (info.table is None or info.table.id == target.id):
+    if info.origin.table_arn == target.arn and (info.table is None or info.table.id == target.id):
         return
     between = []
     for job, record in _migrations_of(target):
@@ -73,7 +73,9 @@ def _honour(steps: Steps[Any], target: Table, job: JobFiles, record: JobRecord) 
     if not target_is_new or migration.is_over:
         return
     info = steps.source.info
-    source = info.table.location if info.table else [target.client.endpoint_name, info.table_arn]
+    source = (
+        info.table.location if info.table else [target.client.endpoint_name, info.origin.table_arn]
+    )
     shape, code = shape_identity(steps.spec.shape)
     if (job.id, record.fingerprint, record.mask_key_digest) != (
         digest_of("sync", *source, *target.location, shape),
@@ -105,7 +107,11 @@ def _refuse_from_elsewhere(
     masked = [] if migration.is_over else migration.masked
     unmasked = [path for path in masked if path not in (*spec.shape.mask, *spec.shape.drop)]
     info = steps.source.info
-    lacking = Sampled(info, Shape()).lacking(unmasked) if "--mask" not in info.shaped else unmasked
+    lacking = (
+        Sampled(info, Shape()).lacking(unmasked)
+        if "--mask" not in info.coverage.shaped
+        else unmasked
+    )
     for path in (path for path in unmasked if path not in lacking):
         raise DynaferryError(
             f"{info.name} has {quoted(path)}, which {_named(job, record)} masks in {target}. Give "
@@ -121,7 +127,7 @@ def _migrations_of(table: Table) -> list[tuple[JobFiles, JobRecord]]:
 def _is_its_other_table(info: SourceInfo, target: Table, record: JobRecord) -> bool:
     if info.table:
         return info.table.id in record.migration.table_ids
-    source = target.client.endpoint_name, info.table_arn
+    source = target.client.endpoint_name, info.origin.table_arn
     both_ways = digest_of(*source, *target.location), digest_of(*target.location, *source)
     return record.ends in both_ways
 

@@ -41,9 +41,13 @@ def with_signatures(
         # By its name, a transform is known after a fix, and by its code after a renaming.
         return tuple({digest_of(work, one, of): None for one in sources for of in (name, code)})
 
-    whole = signatures(content.whole if content else info.identity)
+    whole = signatures(content.whole if content else info.identity.records)
     options = deciding_options(replace(spec, shape=replace(spec.shape, transform=None)))
-    source = [content.whole, _without(info.identity, info.location)] if content else info.identity
+    source = (
+        [content.whole, _without(info.identity.records, info.identity.location)]
+        if content
+        else info.identity.records
+    )
     return replace(
         identity,
         portable_id=digest_of(source, target_id, options, code),

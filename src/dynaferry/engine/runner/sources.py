@@ -82,13 +82,16 @@ async def source_content(spec: JobSpec, runtime: Runtime, keys: list[str]) -> st
 
 async def content_of(source: Source, download: bool = False) -> Content | None:
     """Return digests of the source's content, if it is files."""
-    content = source.info.content
+    content = source.info.identity.content
     return await asyncio.to_thread(content, download) if content else None
 
 
 def note_paths_elsewhere(source: Source, spec: JobSpec) -> SourceInfo:
     if spec.among:
-        source.info = replace(source.info, paths_elsewhere=spec.among.paths_found)
+        source.info = replace(
+            source.info,
+            evidence=replace(source.info.evidence, paths_elsewhere=spec.among.paths_found),
+        )
     return source.info
 
 
@@ -108,7 +111,7 @@ async def inferred_shape(
 
 def _for_rejects(info: SourceInfo, shape: Shape, reporter: Reporter) -> Shape:
     """`--limit` and `--infer` are about the input that the rejects came from."""
-    histories = info.samples[0].histories
+    histories = info.evidence.samples[0].histories
     if unmasked := [path for one in histories for path in one.masked if path not in shape.mask]:
         raise DynaferryError(
             f"The job that wrote {info.name} masked {quoted(unmasked[0])}, and its rejects are not "
@@ -158,8 +161,8 @@ def write_limit(table: Table, source: SourceInfo, pace: Pace, ours: bool = False
 
 def estimated_write_units(info: SourceInfo) -> float | None:
     """Rough, and only to tell a small job from a large one."""
-    records = info.samples[0].records if info.samples else []
-    items = len(records) if info.fully_sampled else info.estimated_items
+    records = info.evidence.samples[0].records if info.evidence.samples else []
+    items = len(records) if info.evidence.fully_sampled else info.estimated_items
     if not records or not items:
         return None
     some = records[:50]

@@ -27,7 +27,7 @@ class BackupTarget(PathTarget):
             )
 
     async def plan(self, survey: Survey, shape: Shape) -> Plan:
-        if self.job.spec.format.keep and survey.source.info.transient:
+        if self.job.spec.format.keep and survey.source.info.identity.transient:
             raise DynaferryError(TRANSIENT_KEEP)
         return await super().plan(survey, shape)
 
@@ -40,14 +40,14 @@ class BackupTarget(PathTarget):
         details = Details(
             source=source_digest(source),
             definition=await shaped_definition(source, self.shape),
-            table_arn=source.table_arn,
+            table_arn=source.origin.table_arn,
             options=options_digest(source, spec.read, spec.shape),
         )
         self._sink = BackupSink(self.store, self.format, self.output, self.state, details)
         return self._sink
 
     async def commit(self, sink: Sink, totals: Checkpointer) -> None:
-        self._sink.as_of, self._sink.details.scope = self.source.as_of, self.scope(totals)
+        self._sink.as_of, self._sink.details.scope = self.source.origin.as_of, self.scope(totals)
         await super().commit(sink, totals)
 
     async def report(self, summary: Summary) -> None:

@@ -22,7 +22,7 @@ async def shaped_definition(info: SourceInfo, shape: Shape) -> Definition | None
     shaper = Shaper(replace(shape, mask=()), None)
     if info.keys is None or not (shaper.transform or keeps_keys(shaper, info.keys, info.keys)):
         return None
-    definition = await definition_of(info.table) if info.table else info.definition
+    definition = await definition_of(info.table) if info.table else info.origin.definition
     if definition is None or definition.time_to_live is None:
         return definition
     name, *nested = shaper.renames.get(definition.time_to_live, (definition.time_to_live,))
@@ -33,9 +33,9 @@ def backup_scope(info: SourceInfo, read: Read, shape: Shape, totals: Checkpointe
     """Known only once every record is dealt with."""
     partial = _given(read, "index", "filter_expression", "key_condition_expression")
     partial += _given(shape, "where")
-    if not partial and (info.partial or info.of_rejects or totals.partial):
+    if not partial and (info.coverage.partial or info.of_rejects or totals.partial):
         partial.append("a partial source")
-    if info.may_miss_records:
+    if info.coverage.may_miss_records:
         partial.append("files that were passed over")
     if shape.limit is not None:
         partial.append("--limit")
@@ -44,7 +44,7 @@ def backup_scope(info: SourceInfo, read: Read, shape: Shape, totals: Checkpointe
     if totals.counts.skipped and shape.where is None:
         partial.append("skipped records")
 
-    projected = ["a source that lacks attributes"] if info.projected else []
+    projected = ["a source that lacks attributes"] if info.coverage.projected else []
     shaped = _given(shape, "types", "mask", "set", "rename", "transform")
     # The columns that are left out of a file were never attributes of a table.
     if info.keys:
@@ -54,24 +54,26 @@ def backup_scope(info: SourceInfo, read: Read, shape: Shape, totals: Checkpointe
     return Scope(
         partial=tuple(partial),
         projected=tuple(projected),
-        shaped=tuple(dict.fromkeys([*info.shaped, *shaped])),
-        cut_maps=info.cut_maps or _cuts_maps(info, shape),
+        shaped=tuple(dict.fromkeys([*info.coverage.shaped, *shaped])),
+        cut_maps=info.coverage.cut_maps or _cuts_maps(info, shape),
     )
 
 
 def source_digest(info: SourceInfo) -> str:
     """Identify where a backup's items came from. No two pipes are known to be the same source."""
-    return info.origin or digest_of(uuid.uuid4().hex if info.transient else info.location)
+    return info.origin.source or digest_of(
+        uuid.uuid4().hex if info.identity.transient else info.identity.location
+    )
 
 
 def options_digest(info: SourceInfo, read: Read, shape: Shape) -> str | None:
     """Tells apart backups of one source that were made with other values for their options."""
     reading = [getattr(read, name) for name in (*EXPRESSIONS, "index", "query")]
     # In a database or a file, it says what the source is. Backups know their own table.
-    reading.append(None if info.table_arn else read.table)
+    reading.append(None if info.origin.table_arn else read.table)
     shaping = shape_identity(shape)[0]
     own = any(reading) or shaping
-    return digest_of(reading, shaping, info.made_with) if own else info.made_with
+    return digest_of(reading, shaping, info.origin.made_with) if own else info.origin.made_with
 
 
 def _cuts_maps(info: SourceInfo, shape: Shape) -> bool:

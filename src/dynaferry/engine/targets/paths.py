@@ -61,7 +61,7 @@ class PathTarget(Target):
             format=spec.format,
             leading=leading_names(source.keys.names if source.keys else (), spec.shape.select),
             began=state.record.began or 0,
-            table=source.table_arn and digest_of(source.table_arn),
+            table=source.origin.table_arn and digest_of(source.origin.table_arn),
             shape=form_digest(spec.shape),
             partitions=names_above(self.path),
             neighbours=partial(neighbours_of, self.store, self.path),

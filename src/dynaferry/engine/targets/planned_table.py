@@ -105,7 +105,7 @@ class PlannedTable:
         """A key of a table that is to be created takes its type from the items that have it."""
         items = [] if self.existing else shaped_sample(info, Shaper(shape, None))
         for name, _ in () if self.existing or items else self._wanted_keys:
-            if shape.where or not any(sample.count for sample in info.evidence):
+            if shape.where or not any(sample.count for sample in info.evidence.batches):
                 read_on_for(info, name)
 
     async def plan(self, info: SourceInfo, shape: Shape) -> Table:
@@ -126,7 +126,7 @@ class PlannedTable:
                 )
             return table
         definition = self._like or (
-            await definition_of(info.table) if info.table else info.definition
+            await definition_of(info.table) if info.table else info.origin.definition
         )
         try:
             # What --like names describes the target, so its attributes have their new names.

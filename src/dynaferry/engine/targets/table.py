@@ -193,7 +193,7 @@ class TableTarget(Target):
     @property
     def _writes_stubs(self) -> bool:
         mode = self._plan.mode
-        return self._source.projected and mode.name == "replace" and not mode.update
+        return self._source.coverage.projected and mode.name == "replace" and not mode.update
 
     def _refuse_unless_empty(self, ours: bool) -> None:
         if ours or self._empty:
@@ -203,7 +203,7 @@ class TableTarget(Target):
             unseen = ", or if the table is empty, allow dynamodb:Scan on it so that this is seen"
         if self._writes_stubs:
             advice = "Give --mode merge"
-            if info.cut_maps:
+            if info.coverage.cut_maps:
                 advice = "Use a new table, or --mode insert to add only the missing items"
             raise DynaferryError(
                 f"The items read from {info.name} hold only some of their attributes, so "

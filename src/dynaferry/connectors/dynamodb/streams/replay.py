@@ -8,7 +8,7 @@ import msgspec
 from dynaferry.aws.client import on_one_line
 from dynaferry.connectors.dynamodb.reads import PacedReads
 from dynaferry.connectors.dynamodb.streams.spool import StreamSpool
-from dynaferry.connectors.source import SourceInfo
+from dynaferry.connectors.source import Parts, SourceInfo
 from dynaferry.model.batches import (
     BATCH_BYTES,
     BATCH_RECORDS,
@@ -57,7 +57,7 @@ class Replay:
         part: str = PART,
     ) -> None:
         self._spool, self._reads, self._needs_old = spool, reads, needs_old
-        self.info = SourceInfo(name=f"the stream of {name}", stages=[[part]])
+        self.info = SourceInfo(name=f"the stream of {name}", parts=Parts(stages=[[part]]))
         self.limiter = reads.limiter if reads else None
 
     async def confirm(self) -> None:
