@@ -22,8 +22,8 @@ from dynaferry.formats.json.records import PLAIN, TYPED, parse_record, parse_rec
 from dynaferry.formats.tabular.spreadsheets import cell_text, cell_texts
 from dynaferry.model.batches import EncodedCells, Items, RawItems
 from dynaferry.model.codec.from_plain import item_of_record
-from dynaferry.model.codec.numbers import has_odd_number, has_other_spelling
-from dynaferry.model.codec.spelling import one_spelling
+from dynaferry.model.codec.normalising import normalised_bytes
+from dynaferry.model.codec.numbers import has_non_plain_number, has_other_spelling
 from dynaferry.model.codec.to_json import json_item
 from dynaferry.model.codec.to_plain import plain_item
 from dynaferry.model.keys import KeyAttribute, KeySchema
@@ -109,7 +109,7 @@ def test_deep_json_is_read_alike(form, depth):
 @given(st.sampled_from(NUMBERS) | st.text("-.0019", max_size=6))
 @settings(max_examples=1000)
 def test_a_number_that_is_not_noticed_is_left_as_it_is(text):
-    if not has_odd_number(encode({"a": {"N": text}})):
+    if not has_non_plain_number(encode({"a": {"N": text}})):
         assert number(text) == text
     for value in ({"N": text}, {"NS": [text, "1"]}, {"NS": ["1", text]}):
         if len(text) < 39 and not has_other_spelling(encode({"a": value})):
@@ -165,10 +165,10 @@ def test_two_items_have_one_spelling_only_if_they_are_equal(first, second):
         return {tag: content[::-1] if tag in ("SS", "BS") else content}
 
     item, swapped = {"a": first, "b": second}, {"a": second, "b": first}
-    spelled = one_spelling(encode(item))
-    assert one_spelling(json.dumps(respelled({"M": item})["M"]).encode()) == spelled
+    spelled = normalised_bytes(encode(item))
+    assert normalised_bytes(json.dumps(respelled({"M": item})["M"]).encode()) == spelled
     is_equal = normalised_item(item) == normalised_item(swapped)
-    assert (one_spelling(encode(swapped)) == spelled) == is_equal
+    assert (normalised_bytes(encode(swapped)) == spelled) == is_equal
 
 
 ION_VALUES = [
@@ -282,4 +282,4 @@ def test_base64_with_spare_padding_is_a_value_or_a_bad_record():
     """Which of them depends on Python's version."""
     with suppress(BadRecordError):
         assert plain_item(b'{"v":{"B":"QUJD="}}') == {"v": b"ABC"}
-        assert one_spelling(b'{"v":{"B":"QUJD="}}') == b'{"v":{"B":"QUJD"}}'
+        assert normalised_bytes(b'{"v":{"B":"QUJD="}}') == b'{"v":{"B":"QUJD"}}'

@@ -573,7 +573,7 @@ def _digest(*parts):
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
 
 
-class ManyTables(Scenario):
+class MultiTableJob(Scenario):
     """Killed with one table done under a random mask, and the other checked but not begun."""
 
     command = ("copy", "ddb://stored-many-*", "ddb://stored-masked-*", "--mask", "who")
@@ -615,5 +615,5 @@ SCENARIOS = {
     "mark": Mark,
     "sql": Sql,
     "incremental": Incremental,
-    "many_tables": ManyTables,
+    "many_tables": MultiTableJob,
 }

@@ -19,7 +19,7 @@ _HASH_BYTES = 16
 # Numbers get 18 digits, the most that always fit a 64-bit integer.
 _LOWEST = 10**17
 # A shorter text may be part of another by chance, and so may a shorter number.
-SHORTEST_TELLING_TEXT = 6
+SHORTEST_DISTINCTIVE_TEXT = 6
 _SHORTEST_DISTINCTIVE_NUMBER = 4
 _ENTITY = re.compile("[A-Z_]+#")
 
@@ -125,14 +125,14 @@ def _text_or_number(value: Value) -> str:
 def _distinctive_texts(record: Item, selector: selectors.Selector) -> list[str]:
     """Return the values inside a masked map, list or set that would not be in a key by chance."""
     inside = texts_in({"M": selectors.only(record, [selector])})
-    return [text for text in inside if len(text) >= SHORTEST_TELLING_TEXT]
+    return [text for text in inside if len(text) >= SHORTEST_DISTINCTIVE_TEXT]
 
 
 def _place_of(secret: str, key: str, start: int, path: str) -> int:
     """Return where the key has the secret, or -1. A short secret must stand between separators."""
     if secret.lower() not in key.lower():
         return -1
-    text, is_long = re.escape(secret), len(secret) >= SHORTEST_TELLING_TEXT
+    text, is_long = re.escape(secret), len(secret) >= SHORTEST_DISTINCTIVE_TEXT
     if not secret.isdigit():
         pattern = f"(?i)({text})" if is_long else rf"(?<![^\W_])({text})(?![^\W_])"
     elif is_long:

@@ -22,7 +22,7 @@ def letters(name: str) -> str:
     return re.sub(r"\[\w*\]|[\W_]", "", name.casefold())
 
 
-def is_slip(given: str, known: str) -> bool:
+def is_misspelling(given: str, known: str) -> bool:
     """Return whether two names differ only by case, punctuation, one letter or a missing parent."""
     if known.endswith(f".{given}"):
         return True
@@ -64,7 +64,11 @@ class SpellingGuard:
         named = reduce(selectors.union, map(parse_selector, (*paths, *covered)))
         self._finders = {
             path: _Finder(
-                flag, path, parse_selector(path), named, is_slip if path in unseen else is_spelling
+                flag,
+                path,
+                parse_selector(path),
+                named,
+                is_misspelling if path in unseen else is_spelling,
             )
             for path in paths
         }

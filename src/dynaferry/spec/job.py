@@ -134,7 +134,7 @@ class Receiver(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Among:
+class ParentJob:
     """What one table's job knows of the job of many that it is a part of."""
 
     # That job's id, and what tells this start of it from any other.
@@ -182,7 +182,7 @@ class JobSpec:
     # A delete in place is meant to have no condition.
     all_items: bool = False
     diff_file: DiffFile | None = None
-    among: Among | None = None
+    parent: ParentJob | None = None
     receiver: Receiver | None = None
     source_address: Address = field(init=False, repr=False, compare=False)
     target_address: Address = field(init=False, repr=False, compare=False)
@@ -211,12 +211,12 @@ class JobSpec:
     @property
     def run_name(self) -> str | None:
         """The `--job-id` that names this very job. An audit writes nothing, and may be repeated."""
-        return None if self.among or self.follow.audit else self.job.job_id
+        return None if self.parent or self.follow.audit else self.job.job_id
 
     @property
     def has_many_tables(self) -> bool:
         """Whether a `*` makes it a job for each of several tables."""
-        if self.command not in ("copy", "verify") or self.among:
+        if self.command not in ("copy", "verify") or self.parent:
             return False
         source, target = self.source_address, self.target_address
         # Among the files that are read, a `*` is a glob, and all that it matches is one table's.

@@ -16,7 +16,7 @@ from dynaferry.model.edits import KEY_CHANGE, Edit, Editor
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.server_filter import ServerFilter
 from dynaferry.model.shaper import Shaper, without_empty
-from dynaferry.model.spellings import is_slip
+from dynaferry.model.spellings import is_misspelling
 from dynaferry.model.updates import UpdateExpression
 from dynaferry.model.write_mode import Mode
 
@@ -121,7 +121,7 @@ def _check_names(info: SourceInfo, shaper: Shaper, reporter: Reporter) -> None:
     """What is to be renamed or dropped may be gone already, as when a finished job is run again."""
     shape, names = shaper.shape, source_names(info)
     for old, (new, *_) in shaper.renames.items():
-        near = [name for name in names if is_slip(old, name) and name != new]
+        near = [name for name in names if is_misspelling(old, name) and name != new]
         if near and old not in names:
             read_on_for(info, old)
             raise DynaferryError(

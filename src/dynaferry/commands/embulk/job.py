@@ -13,7 +13,7 @@ from dynaferry.commands.embulk.inputs import Input
 from dynaferry.commands.embulk.job_file import choice, plugin_type, read_job, section
 from dynaferry.commands.embulk.parsers import PARSERS, Parser
 from dynaferry.commands.embulk.problems import checked_apart, gathered_problems
-from dynaferry.commands.embulk.source_override import StandIn
+from dynaferry.commands.embulk.source_override import SourceOverride
 from dynaferry.commands.embulk.translation import Out, shape_of
 from dynaferry.spec.addresses import refuse_connection_string
 
@@ -69,7 +69,9 @@ def read_embulk_job(path: Path, source: Any, properties: Sequence[str]) -> Embul
         elif settings or lenient or simple != filters:
             refuse_connection_string(source)
             end = str(source) if isinstance(source, Path) else source
-            source = StandIn(end, parser, lenient, skips_parser=bool(settings) and not is_known)
+            source = SourceOverride(
+                end, parser, lenient, skips_parser=bool(settings) and not is_known
+            )
     if problems:
         raise _refusal(path, problems, about_input=len(problems) > others)
     if simple != filters:

@@ -36,7 +36,7 @@ _FORMATS = {"csv": ("csv", "tsv"), "json": ("json", "jsonl"), "jsonl": ("json", 
 
 
 @dataclass
-class StandIn:
+class SourceOverride:
     """Opens any source. Files go through the job's parser, or at least take its column types."""
 
     end: Any

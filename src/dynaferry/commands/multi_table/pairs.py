@@ -37,7 +37,7 @@ class Member(msgspec.Struct, kw_only=True):
     arn: str | None = None
     # Of a file: changes when its content does.
     version: str | None = None
-    # As in `Among`.
+    # As in `ParentJob`.
     chain: tuple[str, str] | None = None
     # As in `TableResult`.
     as_of: str | None = None

@@ -18,14 +18,14 @@ from dynaferry.commands.multi_table.turns import in_turn
 from dynaferry.engine.runner.copy_names import dated
 from dynaferry.engine.runner.masks import with_kept_key
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec.job import Among, JobSpec
+from dynaferry.spec.job import JobSpec, ParentJob
 from dynaferry.state.jobs import JobState
 
 _DOCUMENT = "tables"
 
 
 class _Record(msgspec.Struct, kw_only=True):
-    # As in `Among`.
+    # As in `ParentJob`.
     run: str
     paths_found: list[str] = []
     began: float
@@ -74,14 +74,14 @@ class TablesPlan:
         found = frozenset(record.paths_found)
         checked = self.checked.get(table.member.name)
         surveyed = checked is not None and checked.surveyed
-        among = Among(
+        parent = ParentJob(
             job=self._id,
             run=record.run,
             resumed=self._resumes,
             surveyed=surveyed,
             paths_found=found,
         )
-        whole = replace(self._spec, target=self.target, among=among)
+        whole = replace(self._spec, target=self.target, parent=parent)
         return table.spec(whole, self._sources.kind == "backups")
 
     async def check(self) -> None:

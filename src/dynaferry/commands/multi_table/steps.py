@@ -42,10 +42,10 @@ _TICKS_A_NOTE_WAITS = 4
 
 async def run_many(spec: JobSpec, runtime: Runtime) -> Any:
     """As `run_job`. If a table fails, the error's `result` has those of all the tables."""
-    return await run_steps(ManyTables, spec, runtime, runtime.reporter)
+    return await run_steps(MultiTableJob, spec, runtime, runtime.reporter)
 
 
-class ManyTables(Steps[Summary | Comparison]):
+class MultiTableJob(Steps[Summary | Comparison]):
     """Runs a copy or a comparison for each table. One that fails does not stop the others."""
 
     _plan: TablesPlan | None = None

@@ -59,7 +59,7 @@ class TableJob:
     def spec(self, whole: JobSpec, of_backups: bool) -> JobSpec:
         """Its own, from that of the whole job."""
         member, read, job = self.member, whole.read, whole.job
-        assert whole.among is not None
+        assert whole.parent is not None
         if whole.command == "verify" and "*" not in whole.target:
             # For the target, which is a folder of backups.
             read = replace(read, table=member.name)
@@ -74,7 +74,7 @@ class TableJob:
             read=read,
             job=replace(job, rejects=self._own(job.rejects), undo_log=self._own(job.undo_log)),
             check=replace(whole.check, diff=self._own(whole.check.diff)),
-            among=replace(whole.among, chain=member.chain),
+            parent=replace(whole.parent, chain=member.chain),
         )
 
     async def replaced_end(self, spec: JobSpec, runtime: Runtime) -> str | None:

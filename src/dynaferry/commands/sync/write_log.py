@@ -11,7 +11,7 @@ import msgspec
 from xxhash import xxh3_128_digest
 
 from dynaferry.base.scratch import scratch_database
-from dynaferry.model.codec.spelling import one_spelling
+from dynaferry.model.codec.normalising import normalised_bytes
 from dynaferry.model.keys import Key, KeySchema
 from dynaferry.model.values import Item
 from dynaferry.state.databases import open_database, read_database
@@ -92,5 +92,5 @@ class OwnWrites:
 
 
 def _digest_of(key: Key, image: Item | None, deletes: bool) -> bytes:
-    content = one_spelling(msgspec.json.encode(image)) if image else b""
+    content = normalised_bytes(msgspec.json.encode(image)) if image else b""
     return xxh3_128_digest(msgspec.json.encode([key, deletes]) + content)

@@ -9,7 +9,7 @@ from dynaferry.engine.checks.names import Sampled
 from dynaferry.engine.encoding.digests import comparable, compared_part, ignored_selector
 from dynaferry.model.results import Difference
 from dynaferry.model.selectors import Selector, paths_in, without
-from dynaferry.model.spellings import is_slip
+from dynaferry.model.spellings import is_misspelling
 from dynaferry.model.templates import parse_selector
 from dynaferry.model.values import Item, Value
 
@@ -63,7 +63,7 @@ class NearMisses:
             if wanted := self._unseen.keys() - self._meant.keys():
                 differing = {name: item[name] for name in difference.attributes if name in item}
                 for path in paths_in(comparable(differing, self._ignored)):
-                    self._meant |= {name: path for name in wanted if is_slip(name, path)}
+                    self._meant |= {name: path for name in wanted if is_misspelling(name, path)}
 
     def refuse(self) -> None:
         for name in self._unseen:

@@ -11,7 +11,7 @@ from dynaferry.commands.verify.candidates import Candidate, CandidateStore, Queu
 from dynaferry.commands.verify.ignored import NoPlaceError, with_ignored_of
 from dynaferry.commands.verify.judge import Verdict
 from dynaferry.commands.verify.recheck import LOOKS_AT_ONCE, Recheck
-from dynaferry.connectors.dynamodb.guards import MOST_GUARDED
+from dynaferry.connectors.dynamodb.guards import MAX_GUARDED
 from dynaferry.connectors.dynamodb.sink import TableSink
 from dynaferry.engine.encoding.digests import comparable, ignored_selector
 from dynaferry.engine.pipeline.pipeline import Announce
@@ -137,7 +137,7 @@ class Repairer:
         before, ignored = difference.actual, ignored_selector(self.recheck.judge.ignored)
         # An update leaves what is ignored alone, so only a delete or a put must find it unchanged.
         change = Change(before, repair.item)
-        updates = repair.item and len(change.changed_names()) < MOST_GUARDED
+        updates = repair.item and len(change.changed_names()) < MAX_GUARDED
         names = (before or {}).keys()
         change.depends_on = frozenset(names - ignored.keys() if updates else names | ignored.keys())
         return change

@@ -12,7 +12,7 @@ from dynaferry.model.server_filter import ServerFilter
 from dynaferry.model.values import Item
 
 # An expression holds 300 operators, and each attribute takes a comparison and an AND.
-MOST_GUARDED = 150
+MAX_GUARDED = 150
 _MAX_OPERATORS, _MAX_BYTES = 300, 4096
 # A comparison, a keyword or a function's name, but no placeholder that is spelt like one.
 _OPERATOR = re.compile(r"[<>=]+|(?<![#:\w])(?:(?:AND|OR|NOT|IN|BETWEEN)\b|\w+\s*\()", re.IGNORECASE)
@@ -37,7 +37,7 @@ class Guard:
         before, after, key_names = change.before, change.after, self.keys.names
         names, values = {"#_k": key_names[0]}, {}
         if before is None:
-            if self.whole and len(after or ()) - len(key_names) >= MOST_GUARDED:
+            if self.whole and len(after or ()) - len(key_names) >= MAX_GUARDED:
                 raise BadRecordError(_too_wide(len(after or ())))
             condition = {"ConditionExpression": "attribute_not_exists(#_k)"}
             return "Put", {"Item": after, **condition, "ExpressionAttributeNames": names}
@@ -45,13 +45,13 @@ class Guard:
         changed = change.changed_names()
         guarded = self._guarded(change, changed)
         # An update expression could not name so many attributes either, so the item is put whole.
-        puts = self.lenient and len(changed) >= MOST_GUARDED
+        puts = self.lenient and len(changed) >= MAX_GUARDED
         if puts:
             guarded, changed = guarded[len(changed) :] + changed, []
-        if len(guarded) >= MOST_GUARDED and not self.lenient:
+        if len(guarded) >= MAX_GUARDED and not self.lenient:
             raise BadRecordError(_too_wide(len(guarded)))
         conditions, absent, sets, removes = ["attribute_exists(#_k)"], [], [], []
-        for number, name in enumerate(guarded[: MOST_GUARDED - 1]):
+        for number, name in enumerate(guarded[: MAX_GUARDED - 1]):
             # The placeholders are short, because each expression must fit in 4 KB.
             short = f"_{number:x}"
             names[f"#{short}"] = name
@@ -123,5 +123,5 @@ def _fits(condition: str) -> bool:
 def _too_wide(count: int) -> str:
     return (
         f"a safe write must check {count} of its attributes, and a condition holds "
-        f"{MOST_GUARDED - 1}"
+        f"{MAX_GUARDED - 1}"
     )

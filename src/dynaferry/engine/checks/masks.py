@@ -13,7 +13,7 @@ from dynaferry.connectors.source import SourceInfo
 from dynaferry.engine.checks.keys_and_types import shaped_sample
 from dynaferry.model import selectors
 from dynaferry.model.keys import KeySchema
-from dynaferry.model.masks import SHORTEST_TELLING_TEXT, ShownValue, texts_in
+from dynaferry.model.masks import SHORTEST_DISTINCTIVE_TEXT, ShownValue, texts_in
 from dynaferry.model.shaper import Shaper, without_empty
 from dynaferry.model.templates import parse_selector
 
@@ -84,7 +84,7 @@ def _note_unmasked_copies(info: SourceInfo, shape: Shape, reporter: Reporter) ->
                     texts = (
                         text
                         for text in texts_in({"M": masked})
-                        if len(text) >= SHORTEST_TELLING_TEXT
+                        if len(text) >= SHORTEST_DISTINCTIVE_TEXT
                     )
                     for text in islice(texts, _TEXTS_OF_A_PATH):
                         found |= {name: path for name in shown if text in shown[name]}

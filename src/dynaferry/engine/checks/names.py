@@ -13,7 +13,7 @@ from dynaferry.engine.checks.witnesses import read_on_for
 from dynaferry.model import selectors
 from dynaferry.model.batches import TextColumns
 from dynaferry.model.shaper import Shaper
-from dynaferry.model.spellings import is_slip, is_spelling
+from dynaferry.model.spellings import is_misspelling, is_spelling
 from dynaferry.model.templates import parse_selector
 from dynaferry.model.values import Item
 
@@ -144,7 +144,7 @@ def _check_paths(
                 _refuse_other_spelling(info, Sampled(info, before, chosen=True), flag, path, others)
                 continue
             _refuse_old_name(before, flag, path)
-            near = [other for other in others if is_slip(path, other)]
+            near = [other for other in others if is_misspelling(path, other)]
             is_one_of_many = info.evidence.paths_elsewhere is not None
             if not placed.rules_out(path):
                 read_on_for(info, path)
@@ -247,7 +247,7 @@ def _report_missing(
     info: SourceInfo, flag: str, name: str, known: list[str], certain: bool, reporter: Reporter
 ) -> None:
     """Refuse what is `certain`. Otherwise the name may come later, so only a slip is noted."""
-    near = [other for other in known if is_slip(name, other)]
+    near = [other for other in known if is_misspelling(name, other)]
     if certain:
         near = near or difflib.get_close_matches(name, known)
         advice = f"Did you mean {quoted(near[0])}?" if near else f"There are {listed(known)}."

@@ -34,9 +34,12 @@ class Survey:
 
     @classmethod
     def of(cls, steps: Steps[Any], resumes: bool = False) -> Self:
-        among = steps.spec.among
+        parent = steps.spec.parent
         return cls(
-            steps.source, steps.spec.pace, steps.reporter, resumes or bool(among and among.surveyed)
+            steps.source,
+            steps.spec.pace,
+            steps.reporter,
+            resumes or bool(parent and parent.surveyed),
         )
 
     async def plan(self, shape: Shape, write: Write, keys: KeySchema | None, target: str) -> Plan:

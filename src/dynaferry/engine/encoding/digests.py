@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 from dynaferry.engine.encoding.key_mapping import KeyMapping
 from dynaferry.engine.encoding.key_reader import key_reader
 from dynaferry.model.batches import RawItems
-from dynaferry.model.codec.spelling import one_spelling
+from dynaferry.model.codec.normalising import normalised_bytes
 from dynaferry.model.keys import Key, KeySchema
 from dynaferry.model.selectors import Selector, union
 from dynaferry.model.templates import parse_selector
@@ -84,7 +84,7 @@ def _hashes(items: list[bytes], ignored: tuple[str, ...]) -> list[bytes]:
     for item, seen in zip(items, map(xxh3_128_digest, items), strict=True):
         hashed = _unpaired.pop(seen, None)
         if hashed is None:
-            hashed = _unpaired[seen] = xxh3_128_digest(one_spelling(item))
+            hashed = _unpaired[seen] = xxh3_128_digest(normalised_bytes(item))
         hashes.append(hashed)
     if len(_unpaired) > _MAX_UNPAIRED:
         _unpaired.clear()

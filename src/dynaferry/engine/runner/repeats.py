@@ -131,4 +131,4 @@ def how_to_do_the_rejects(job: FinishedJob) -> str:
 
 
 def _continues_many_tables(spec: JobSpec) -> bool:
-    return spec.among is not None and spec.among.resumed
+    return spec.parent is not None and spec.parent.resumed

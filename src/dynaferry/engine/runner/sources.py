@@ -34,7 +34,7 @@ def source_request(
     columns |= {column for name in key_names for column in shaper.columns_behind(name)}
     tested = names_in(shaper.where) if shaper.where else frozenset()
     columns |= tested | (names_in(shaper.delete_where) if shaper.delete_where else frozenset())
-    chain = spec.among.chain if spec.among else None
+    chain = spec.parent.chain if spec.parent else None
     return SourceRequest(
         address=spec.source_address,
         # A source knows only the stored values, and not what `--type` makes of them.
@@ -87,10 +87,10 @@ async def content_of(source: Source, download: bool = False) -> Content | None:
 
 
 def note_paths_elsewhere(source: Source, spec: JobSpec) -> SourceInfo:
-    if spec.among:
+    if spec.parent:
         source.info = replace(
             source.info,
-            evidence=replace(source.info.evidence, paths_elsewhere=spec.among.paths_found),
+            evidence=replace(source.info.evidence, paths_elsewhere=spec.parent.paths_found),
         )
     return source.info
 

@@ -110,12 +110,12 @@ class Steps(JobContext, ABC, Generic[Result]):
 
 def completed_identity(identity: JobIdentity, spec: JobSpec) -> JobIdentity:
     """Add to what `identify` gave all that is the same for every kind of job."""
-    among = spec.among
+    parent = spec.parent
     identity = replace(identity, mask_key=mask_key_digest(spec.shape))
     if JobFiles(identity.id).temporary:
         return identity
-    if among is None:
+    if parent is None:
         return with_id_of_earlier_run(identity, spec.run_name)
     # Only that run of the whole job may continue it, as only that one knows what else is done.
-    identity = replace(identity, id=digest_of(identity.id, among.run), parent=among.job)
-    return with_id_of_earlier_run(identity, None) if among.resumed else identity
+    identity = replace(identity, id=digest_of(identity.id, parent.run), parent=parent.job)
+    return with_id_of_earlier_run(identity, None) if parent.resumed else identity

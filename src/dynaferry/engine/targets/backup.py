@@ -55,7 +55,7 @@ class BackupTarget(PathTarget):
         spec, reporter = self.job.spec, self.job.reporter
         summary.backup = f"{self._sink.folder}/"
         # A job of many tables removes the older backups once, for all of its tables.
-        keep = None if spec.among else spec.format.keep
+        keep = None if spec.parent else spec.format.keep
         if keep and summary.ok:
             await keep_newest(self.store, self.path, [summary.backup], keep, summary, reporter)
         elif keep:

@@ -24,8 +24,8 @@ from dynaferry.formats.tabular.headers import (
     column_names,
     find_header,
     header_index,
+    ignore_rows,
     names_expected,
-    pass_over,
 )
 from dynaferry.formats.tabular.totals import Totals
 from dynaferry.model.batches import Batch, Items, TextColumns, Unreadable
@@ -35,7 +35,7 @@ def read_csv(source: Input, default: str = ",") -> Iterator[Batch]:
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_BYTES))
     with metered_text(source, newline="") as (text, meter):
         skipped = source.format.skip_rows or 0
-        pass_over(([line.strip().strip(DELIMITERS)] for line in islice(text, skipped)), source)
+        ignore_rows(([line.strip().strip(DELIMITERS)] for line in islice(text, skipped)), source)
         head = _read_head(text.readlines(BLOCK_CHARACTERS), skipped, default, source)
         header, dialect, below = head.header()
         # A file that quotes its names is known to use quotes.

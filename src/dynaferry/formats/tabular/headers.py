@@ -43,7 +43,7 @@ def names_expected(row: Row, expected: frozenset[str]) -> bool:
     return any(cell.strip().casefold() in expected and not has_value([cell]) for cell in row)
 
 
-def pass_over(rows: Iterable[Row], source: Input) -> None:
+def ignore_rows(rows: Iterable[Row], source: Input) -> None:
     if count := sum(1 for row in rows if filled(row)):
         source.omit(Omissions(rows=count))
 
@@ -56,7 +56,7 @@ def find_header(
     if at is None:
         return Header(_given_names(next(filter(filled, rows)), source), 0)
     if any(map(filled, rows[:at])):
-        pass_over(rows[:at], source)
+        ignore_rows(rows[:at], source)
         source.notes.append(
             f"{source.name}: the header is row {lines[at]}; the rows above it were taken for a "
             "title (--skip-rows decides otherwise)."

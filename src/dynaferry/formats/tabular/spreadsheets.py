@@ -9,7 +9,7 @@ from dynaferry.base.errors import DynaferryError
 from dynaferry.formats.writing import Blocks, Output, in_column_order
 from dynaferry.model.casts import text_of
 from dynaferry.model.codec.attributes import raw_attributes
-from dynaferry.model.codec.numbers import has_odd_number
+from dynaferry.model.codec.numbers import has_non_plain_number
 from dynaferry.model.codec.to_json import TextValue, json_value, text_values
 from dynaferry.model.values import Value
 
@@ -42,7 +42,7 @@ def cell_text(value: Value | None) -> str:
 
 def cell_texts(items: list[bytes], names: list[str]) -> list[list[str]]:
     """The `cell_text` of each item, for each of the names."""
-    if has_odd_number(b"".join(items)):
+    if has_non_plain_number(b"".join(items)):
         decoded = list(map(msgspec.json.decode, items))
         return [[cell_text(item.get(name)) for item in decoded] for name in names]
     rows = list(map(text_values, items))

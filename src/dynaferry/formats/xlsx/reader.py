@@ -8,7 +8,7 @@ from itertools import chain, islice, zip_longest
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.formats.batcher import batched, singly
 from dynaferry.formats.reading import Input, empty_input
-from dynaferry.formats.tabular.headers import HEAD_ROWS, filled, find_header, misfit, pass_over
+from dynaferry.formats.tabular.headers import HEAD_ROWS, filled, find_header, ignore_rows, misfit
 from dynaferry.formats.tabular.totals import Totals
 from dynaferry.formats.xlsx.cells import RowReader
 from dynaferry.formats.xlsx.sheets import Row, Sheet, Workbook
@@ -95,7 +95,7 @@ def _texts(row: Row) -> list[str]:
 
 def _batches(sheet: Sheet, source: Input) -> Iterator[Batch]:
     rows = _rows(sheet, source)
-    pass_over((_texts(row) for _, row in islice(rows, source.format.skip_rows or 0)), source)
+    ignore_rows((_texts(row) for _, row in islice(rows, source.format.skip_rows or 0)), source)
     head = list(islice(rows, HEAD_ROWS))
     header = find_header([_texts(row) for _, row in head], [number for number, _ in head], source)
     columns = tuple(filter(None, header.names))

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from dynaferry.base.errors import BadRecordError
-from dynaferry.model.codec.numbers import has_odd_number
+from dynaferry.model.codec.numbers import has_non_plain_number
 from dynaferry.model.limits import MAX_NAME_BYTES
 from dynaferry.model.values import Value, from_plain
 
@@ -43,7 +43,7 @@ _decode = msgspec.json.Decoder(float_hook=_Number).decode
 def item_of_record(record: object, convert_other: Convert = from_plain) -> bytes | None:
     """Encode a dict as an item, or return `None` unless DynamoDB is sure to accept it."""
     item = _encode_record(record, convert_other)
-    return None if not item or has_odd_number(item) else item
+    return None if not item or has_non_plain_number(item) else item
 
 
 def items_of_json(texts: Sequence[bytes]) -> list[bytes] | None:
@@ -55,7 +55,7 @@ def items_of_json(texts: Sequence[bytes]) -> list[bytes] | None:
     given, made = b"".join(texts), b"".join(items)
     # A name that comes twice shows as a comma fewer, unless an escaped one makes up for it.
     is_whole = all(items) and made.count(b",") == given.count(b",") and b"\\u002" not in given
-    return items if is_whole and not has_odd_number(made) else None
+    return items if is_whole and not has_non_plain_number(made) else None
 
 
 def _encode_record(record: object, convert_other: Convert | None = None) -> bytes:

@@ -3,7 +3,7 @@
 import re
 
 # This finds a number that `model.numbers.number` might refuse or change.
-has_odd_number = re.compile(
+has_non_plain_number = re.compile(
     rb'"N"\s*+:\s*+"(?!-?+(?:[1-9][0-9]{0,19}+|0)(?:\.[0-9]{1,16}+)?+")'
 ).search
 _CANONICAL = rb'"(?:-?+(?:[1-9][0-9]*+|0(?=\.))(?:\.[0-9]++(?<!0))?+|0)"'

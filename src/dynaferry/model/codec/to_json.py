@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from dynaferry.model.codec.numbers import has_odd_number
+from dynaferry.model.codec.numbers import has_non_plain_number
 from dynaferry.model.numbers import number
 from dynaferry.model.values import plain_json
 
@@ -29,7 +29,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def json_item(item: bytes) -> bytes:
-    if has_odd_number(item):
+    if has_non_plain_number(item):
         return plain_json({"M": msgspec.json.decode(item)}).encode()
     return _encode(_members(text_values(item)))
 

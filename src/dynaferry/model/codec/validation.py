@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypedDict
 
 import msgspec
 
-from dynaferry.model.codec.numbers import has_odd_number
+from dynaferry.model.codec.numbers import has_non_plain_number
 from dynaferry.model.limits import MAX_NAME_BYTES
 from dynaferry.model.values import TAGS
 
@@ -60,7 +60,7 @@ def are_valid_items(texts: Sequence[bytes]) -> bool:
     joined = b",".join(texts)
     return not (
         any(map(_starts_with_tag, texts))
-        or has_odd_number(joined)
+        or has_non_plain_number(joined)
         or _has_second_tag(joined)
         or _has_no_tag(joined)
         or b'"NULL":false' in joined

@@ -26,7 +26,7 @@ _decode = msgspec.json.Decoder(dict[str, _Value]).decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
-def one_spelling(item: bytes) -> bytes:
+def normalised_bytes(item: bytes) -> bytes:
     """Encode the item again with sorted names and sets, and with canonical numbers and base64."""
     # msgspec refuses base64 with spare padding.
     with suppress(msgspec.ValidationError):
