@@ -1,4 +1,4 @@
-"""From an option group to command-line arguments, and back."""
+"""Turns option groups into command-line arguments, and parsed arguments into option groups."""
 
 import argparse
 from collections.abc import Callable, Iterable
@@ -11,8 +11,8 @@ from dynaferry.base.options import Connection, flag_of
 T = TypeVar("T")
 
 
-_SIDED = ("region", "profile", "endpoint_url", "role_arn")
-_INSTEAD_OF_A_REPEAT = {
+_PER_SIDE_OPTIONS = ("region", "profile", "endpoint_url", "role_arn")
+_ADVICE_FOR_REPEATS = {
     "--key": "Name the second attribute of a key with --sort-key",
     "--where": "Join the conditions with AND or OR",
     "--delete-where": "Join the conditions with AND or OR",
@@ -21,7 +21,7 @@ _INSTEAD_OF_A_REPEAT = {
 
 
 class OneValue(argparse.Action):
-    """Stores an option's value, and refuses a second one, which would replace it unnoticed."""
+    """Stores an option's value, and refuses a second value instead of replacing the first."""
 
     def __call__(
         self,
@@ -31,12 +31,12 @@ class OneValue(argparse.Action):
         option_string: str | None = None,
     ) -> None:
         if getattr(namespace, self.dest) is not None:
-            advice = _INSTEAD_OF_A_REPEAT.get(option_string or "", "Give it once")
+            advice = _ADVICE_FOR_REPEATS.get(option_string or "", "Give it once")
             parser.error(f"{option_string} takes one value, and is given twice. {advice}")
         setattr(namespace, self.dest, values)
 
 
-def _pair(separator: str, metavar: str) -> Callable[[str], tuple[str, str]]:
+def _pair_parser(separator: str, metavar: str) -> Callable[[str], tuple[str, str]]:
     def parse(text: str) -> tuple[str, str]:
         # A column's name may hold a colon, and a template an equals sign.
         left, found, right = (
@@ -49,7 +49,7 @@ def _pair(separator: str, metavar: str) -> Callable[[str], tuple[str, str]]:
     return parse
 
 
-def _names(text: str) -> list[str]:
+def _split_names(text: str) -> list[str]:
     from dynaferry.model.templates import split_escaped
 
     return split_escaped(text, ",")
@@ -58,32 +58,35 @@ def _names(text: str) -> list[str]:
 def _add_option(
     group: Any, option: Field[Any], dest: str, flag: str, help: str | None = None
 ) -> None:
-    about = option.metadata
+    metadata = option.metadata
     settings: dict[str, Any] = {
         "action": OneValue,
-        "metavar": about["metavar"],
-        "type": about.get("parse"),
-        "choices": about.get("choices"),
+        "metavar": metadata["metavar"],
+        "type": metadata.get("parse"),
+        "choices": metadata.get("choices"),
     }
-    text = about["help"]
+    text = metadata["help"]
     if option.default is False:
         settings = {"action": "store_true"}
-    elif "separator" in about:
-        settings |= {"action": "append", "type": _pair(about["separator"], about["metavar"])}
+    elif "separator" in metadata:
+        settings |= {
+            "action": "append",
+            "type": _pair_parser(metadata["separator"], metadata["metavar"]),
+        }
     elif option.default == ():
-        settings |= {"action": "extend", "type": _names}
+        settings |= {"action": "extend", "type": _split_names}
     elif option.default is not None:
         text += (
             f" (default: {option.default:g})"
             if isinstance(option.default, float)
             else f" (default: {option.default})"
         )
-    if about.get("choices"):
+    if metadata.get("choices"):
         settings["metavar"] = option.name.rpartition("_")[2].upper()
         text = (
-            f"{text}: {', '.join(about['choices'])}"
+            f"{text}: {', '.join(metadata['choices'])}"
             if option.default is None
-            else f"{text}; one of {', '.join(about['choices'])}"
+            else f"{text}; one of {', '.join(metadata['choices'])}"
         )
     group.add_argument(
         flag, dest=dest, default=None, help=help or text.replace("%", "%%"), **settings
@@ -95,27 +98,26 @@ def add_group(
     title: str,
     kind: type,
     only: Iterable[str] | None = None,
-    but: Iterable[str] = (),
 ) -> Any:
     group = parser.add_argument_group(title)
     for option in fields(kind):
-        if option.metadata and option.name not in but and (only is None or option.name in only):
+        if option.metadata and (only is None or option.name in only):
             _add_option(group, option, f"{kind.__name__}.{option.name}", flag_of(option))
     return group
 
 
 def add_connection(parser: argparse.ArgumentParser, sides: bool = True) -> None:
     group = add_group(parser, "connection", Connection)
-    for side, end in (("from", "source"), ("to", "target")) if sides else ():
+    for prefix, side in (("from", "source"), ("to", "target")) if sides else ():
         for option in fields(Connection):
-            if option.name in _SIDED:
+            if option.name in _PER_SIDE_OPTIONS:
                 flag = flag_of(option)
                 _add_option(
                     group,
                     option,
-                    f"{side}.{option.name}",
-                    f"--{side}-{flag[2:]}",
-                    f"{flag} for the {end} only",
+                    f"{prefix}.{option.name}",
+                    f"--{prefix}-{flag[2:]}",
+                    f"{flag} for the {side} only",
                 )
 
 
@@ -136,13 +138,13 @@ def options_from(arguments: argparse.Namespace, kind: type[T], prefix: str | Non
             value = getattr(arguments, f"{prefix or kind.__name__}.{option.name}", None)
             if value is not None:
                 is_pairs = "separator" in option.metadata
-                given[option.name] = _by_name(value, flag_of(option)) if is_pairs else value
+                given[option.name] = _pairs_to_dict(value, flag_of(option)) if is_pairs else value
         group = kind(**given)
         check_values(group, prefix)
     return group
 
 
-def _by_name(pairs: list[tuple[str, str]], flag: str) -> dict[str, str]:
+def _pairs_to_dict(pairs: list[tuple[str, str]], flag: str) -> dict[str, str]:
     values: dict[str, str] = {}
     for name, value in pairs:
         if values.setdefault(name, value) != value:

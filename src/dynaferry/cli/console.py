@@ -1,4 +1,4 @@
-"""Messages and progress on stderr, results on stdout. Text from data never acts on the terminal."""
+"""Prints messages and progress to stderr and results to stdout, with control codes escaped."""
 
 import codecs
 import io
@@ -15,34 +15,34 @@ from typing import Any, TextIO
 
 from dynaferry.base.redaction import Redactor
 from dynaferry.base.reporting import Progress, Reporter
-from dynaferry.cli.progress import Bars, Rate
+from dynaferry.cli.progress import ProgressBars, ProgressText
 
 _PLAIN_LINE_SECONDS = 10
-# Control codes, and the marks that reorder text.
+# This matches control codes, and the marks that change the direction of text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def harmless(text: str) -> str:
-    """The escapes are JSON's, so JSON stays valid."""
+def escape_controls(text: str) -> str:
+    """Escape the characters that could act on a terminal. JSON text stays valid JSON."""
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
-def _escaped(error: UnicodeError) -> tuple[str, int]:
-    """For a stdout that is not UTF-8, such as a pipe on Windows. JSON stays valid."""
+def _escape_unencodable(error: UnicodeError) -> tuple[str, int]:
+    """Write JSON escapes for what stdout cannot encode, as on a pipe on Windows."""
     assert isinstance(error, UnicodeEncodeError)
     return json.dumps(error.object[error.start : error.end])[1:-1], error.end
 
 
-codecs.register_error("json-escape", _escaped)
+codecs.register_error("json-escape", _escape_unencodable)
 
 
 def redacted(text: str) -> str:
-    """Without the passwords that are on the command line."""
+    """Remove from the text any password that is on the command line."""
     return Redactor(sys.argv[1:])(text)
 
 
-def fitted(message: str) -> str:
-    """Broken between words, if stderr is a terminal. In a log, a message stays one line."""
+def wrap_for_terminal(message: str) -> str:
+    """Wrap the message if stderr is a terminal. In a log, it stays on one line."""
     try:
         width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
     except OSError:
@@ -61,7 +61,7 @@ def _terminal_or_stdin() -> io.FileIO:
 
 
 class _BinaryStdout:
-    """Stands in for `sys.stdout`. Text goes to stderr, and only `buffer` is the real thing."""
+    """Replaces `sys.stdout`, sending text to stderr. Only `buffer` reaches the real stdout."""
 
     def __init__(self, stdout: TextIO) -> None:
         self.buffer = stdout.buffer
@@ -79,14 +79,14 @@ class Console(Reporter):
         self._yes = yes
         self._stdout = sys.stdout
         self._lock = threading.RLock()
-        self._bars = Bars()
+        self._bars = ProgressBars()
         self._indent = ""
         self._asking = False
-        self._rates: dict[str, Rate] = {}
+        self._texts: dict[str, ProgressText] = {}
         self._last_line = time.monotonic()
 
     def reserve_stdout(self) -> None:
-        """Keep stdout for items and results, from a transform's threads and programs too."""
+        """Keep stdout for items and results, by sending whatever a transform prints to stderr."""
         self._stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
         os.dup2(2, 1)
         sys.stdout = _BinaryStdout(self._stdout)
@@ -96,10 +96,14 @@ class Console(Reporter):
             self.say(message)
 
     def say(self, message: str) -> None:
-        """Shown even with `--quiet`."""
+        """Print a message, even with `--quiet`."""
         with self._lock:
             self.end_progress()
-            print(fitted(self._indent + harmless(redacted(message))), file=sys.stderr, flush=True)
+            print(
+                wrap_for_terminal(self._indent + escape_controls(redacted(message))),
+                file=sys.stderr,
+                flush=True,
+            )
 
     @contextmanager
     def indented(self) -> Iterator[None]:
@@ -113,16 +117,24 @@ class Console(Reporter):
         if self._yes or not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
             return True
         self.end_progress()
-        print(fitted(f"{harmless(question)} [y/N]"), end=" ", file=sys.stderr, flush=True)
+        print(
+            wrap_for_terminal(f"{escape_controls(question)} [y/N]"),
+            end=" ",
+            file=sys.stderr,
+            flush=True,
+        )
         return sys.stdin.readline().strip().lower() in ("y", "yes")
 
     def ask(self, question: str) -> str:
-        """With echo, as a code works only once and the job may end before it is typed."""
+        """Ask for a line of input, such as an MFA code.
+
+        Echo stays on, because a code works only once and the job may end before it is typed.
+        """
         with self._lock:
             self._asking = True
             self.say(question)
         try:
-            # Unbuffered, so that it holds no lock when the process ends, and reads only a line.
+            # An unbuffered file holds no lock when the process ends, and reads only one line.
             with _terminal_or_stdin() as typed:
                 if line := typed.readline():
                     return line.decode(errors="replace").strip()
@@ -138,7 +150,7 @@ class Console(Reporter):
         with self._lock:
             self.end_progress()
             encoding = self._stdout.encoding or "utf-8"
-            shown = harmless(line).encode(encoding, "json-escape").decode(encoding)
+            shown = escape_controls(line).encode(encoding, "json-escape").decode(encoding)
             print(shown, file=self._stdout, flush=True)
 
     def progress(self, progress: Progress) -> None:
@@ -146,13 +158,13 @@ class Console(Reporter):
             return
         with self._lock:
             lines = {"": progress, **progress.tables}
-            self._rates = {name: self._rates.get(name) or Rate() for name in lines}
-            texts = {name: self._rates[name].describe(one) for name, one in lines.items()}
+            self._texts = {name: self._texts.get(name) or ProgressText() for name in lines}
+            texts = {name: self._texts[name].describe(one) for name, one in lines.items()}
             labelled = [
                 (
-                    harmless(f"  {name}: {one.phase}" if name else one.phase),
+                    escape_controls(f"  {name}: {one.phase}" if name else one.phase),
                     one.fraction,
-                    harmless(texts[name]),
+                    escape_controls(texts[name]),
                 )
                 for name, one in lines.items()
             ]

@@ -68,12 +68,12 @@ class Parser(argparse.ArgumentParser):
         short.print_help()
 
     def error(self, message: str) -> NoReturn:
-        from dynaferry.cli.console import fitted, harmless, redacted
+        from dynaferry.cli.console import escape_controls, redacted, wrap_for_terminal
 
         # The option at fault may be one that `--help` leaves out.
         help_flag = "--help-all" if self._common_options else "--help"
-        line = f"{self.prog}: {harmless(redacted(message))}. See `{self.prog} {help_flag}`."
-        self.exit(2, fitted(line) + "\n")
+        line = f"{self.prog}: {escape_controls(redacted(message))}. See `{self.prog} {help_flag}`."
+        self.exit(2, wrap_for_terminal(line) + "\n")
 
 
 class _ShowShortHelp(argparse.Action):

@@ -1,4 +1,4 @@
-"""What `inspect` found, in words and as the JSON that `--json` prints."""
+"""Prints what `inspect` found, as a report or as JSON."""
 
 import math
 import shutil
@@ -16,9 +16,9 @@ from dynaferry.commands.inspect.findings import Attribute, HotKey, Inspection, L
 _ENTITIES_SHOWN = 25
 _ATTRIBUTES_SHOWN = 50
 _MEMBERS_SHOWN = 6
-_TRAPS_OF_A_KIND = 5
-_BAR = 30
-_NARROWEST = 20
+_WARNINGS_SHOWN_PER_KIND = 5
+_BAR_WIDTH = 30
+_MIN_WIDTH = 20
 
 
 def inspection_json(found: Inspection) -> dict[str, Any]:
@@ -26,39 +26,39 @@ def inspection_json(found: Inspection) -> dict[str, Any]:
 
 
 def show_inspection(found: Inspection, console: Console) -> None:
-    width = max(_NARROWEST, shutil.get_terminal_size().columns)
+    width = max(_MIN_WIDTH, shutil.get_terminal_size().columns)
     for line in _Report(found, width).lines():
         console.result(line)
 
 
 def _scope(found: Inspection) -> str:
-    """What the counts are of."""
+    """Say which records the counts cover."""
     read = counted(found.read, "record")
     if found.sample is None and found.filters:
         # An index or a query gives only some of the source.
-        said = [f"Read {read} of {found.source}, without sampling."]
+        sentences = [f"Read {read} of {found.source}, without sampling."]
     elif found.sample is None:
-        said = [f"Read all of {found.source}: {read}."]
+        sentences = [f"Read all of {found.source}: {read}."]
     else:
-        said = [f"Read a sample of {found.source}: {read}, {found.sample}."]
+        sentences = [f"Read a sample of {found.source}: {read}, {found.sample}."]
         if total := found.estimated_total:
-            said.append(f"That is {share(found.read, total)} of an estimated {total:,}.")
+            sentences.append(f"That is {share(found.read, total)} of an estimated {total:,}.")
         else:
-            said.append("How many it has in all is not known.")
+            sentences.append("How many it has in all is not known.")
     if found.filters:
-        said.append(
+        sentences.append(
             f"Only the {counted(found.items)} chosen by {' and '.join(found.filters)} "
             f"{'is' if found.items == 1 else 'are'} counted."
         )
     if found.sample:
-        said.append("Every count is the sample's; --all reads everything.")
+        sentences.append("Every count is the sample's; --all reads everything.")
     if found.rejected:
-        said.append(f"{counted(found.rejected, 'record')} could not be read.")
+        sentences.append(f"{counted(found.rejected, 'record')} could not be read.")
     if found.partial:
-        said.append("The source holds only some of a table's items.")
+        sentences.append("The source holds only some of a table's items.")
     if found.projected:
-        said.append("These items have only some of the table's attributes.")
-    return " ".join(said)
+        sentences.append("These items have only some of the table's attributes.")
+    return " ".join(sentences)
 
 
 class _Report:
@@ -68,20 +68,20 @@ class _Report:
     def lines(self) -> Iterator[str]:
         found = self._found
         yield from wrapped(_scope(found), self._width)
-        passed_over = {
+        ignored = {
             "file": found.files_passed_over,
             "row": found.rows_passed_over,
             "column": len(found.columns_passed_over),
         }
-        if some := [counted(count, noun) for noun, count in passed_over.items() if count]:
-            yield from wrapped(f"Passed over {', '.join(some)}.", self._width)
+        if some := [counted(count, noun) for noun, count in ignored.items() if count]:
+            yield from wrapped(f"Ignored {', '.join(some)}.", self._width)
         if found.items:
             yield from self._entities()
             yield from self._attributes()
             yield from self._sizes()
             yield from self._hottest_keys()
             yield from self._indexes()
-            yield from self._traps()
+            yield from self._warnings()
         yield from self._rejects()
 
     def _heading(self, title: str, detail: str = "") -> Iterator[str]:
@@ -131,7 +131,7 @@ class _Report:
         average = size(found.bytes / found.items)
         yield from self._heading("Item sizes", f": {size(found.bytes)}, {average} on average")
         used = [at for at, one in enumerate(found.sizes) if one.items]
-        per_item = min(_BAR, self._width // 4) / max(one.items for one in found.sizes)
+        per_item = min(_BAR_WIDTH, self._width // 4) / max(one.items for one in found.sizes)
         rows = [
             (
                 f"up to {size(one.up_to)}",
@@ -142,7 +142,7 @@ class _Report:
         ]
         yield from self._table(rows, "<>><")
         yield from self._heading("Largest items")
-        yield from self._table([(size(one.bytes), _named(one)) for one in found.largest], "><")
+        yield from self._table([(size(one.bytes), _item_label(one)) for one in found.largest], "><")
 
     def _hottest_keys(self) -> Iterator[str]:
         found = self._found
@@ -177,15 +177,15 @@ class _Report:
         ]
         yield from self._table(rows, "<<<>>")
 
-    def _traps(self) -> Iterator[str]:
+    def _warnings(self) -> Iterator[str]:
         traps = self._found.traps
         yield from self._heading("Traps", "" if traps else ": none found")
         kinds: Counter[str] = Counter()
         for trap in traps:
             kinds[trap.kind] += 1
-            if kinds[trap.kind] <= _TRAPS_OF_A_KIND:
+            if kinds[trap.kind] <= _WARNINGS_SHOWN_PER_KIND:
                 yield from wrapped(trap.message, self._width, "  - ", "    ")
-        if hidden := sum(max(0, count - _TRAPS_OF_A_KIND) for count in kinds.values()):
+        if hidden := sum(max(0, count - _WARNINGS_SHOWN_PER_KIND) for count in kinds.values()):
             yield from self._remark(f"and {hidden:,} more of these kinds, which --json lists")
 
     def _rejects(self) -> Iterator[str]:
@@ -201,7 +201,7 @@ class _Report:
 
 
 def _shown_attributes(attributes: list[Attribute]) -> list[Attribute]:
-    """The first few members of each map, as far as the top-level attributes leave room."""
+    """Choose the top-level attributes, and the first members of each map if there is room."""
     top = [one.path[0] for one in attributes if len(one.path) == 1][:_ATTRIBUTES_SHOWN]
     room = _ATTRIBUTES_SHOWN - len(top)
     members: Counter[str] = Counter()
@@ -223,7 +223,7 @@ def _types(attribute: Attribute) -> str:
     return f"{text} (members not counted)" if attribute.members_omitted else text
 
 
-def _named(item: LargeItem) -> str:
+def _item_label(item: LargeItem) -> str:
     key = " / ".join(str(content) for value in item.key.values() for content in value.values())
     return key or (f"line {item.line} of {PurePath(item.file).name}" if item.file else "")
 

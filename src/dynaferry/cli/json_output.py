@@ -1,4 +1,4 @@
-"""Results as the JSON that `--json` prints."""
+"""Converts results to the JSON that `--json` prints."""
 
 import json
 from dataclasses import asdict
@@ -24,7 +24,7 @@ _SUMMARY_FIELDS = (
     "seconds",
 )
 _COMPARISON_FIELDS = ("same", "different", "missing", "extra", "repaired")
-_UNUSUAL_COMPARISON_FIELDS = (
+_OPTIONAL_COMPARISON_FIELDS = (
     "deleted",
     "not_deleted",
     "conflicts",
@@ -43,9 +43,9 @@ _UNUSUAL_COMPARISON_FIELDS = (
 )
 
 
-def json_text(document: Any, most: int | None = None) -> str:
+def json_text(document: Any, max_length: int | None = None) -> str:
     text = json.dumps(document, ensure_ascii=False, default=to_base64)
-    return text if most is None or len(text) <= most else text[:most] + "…"
+    return text if max_length is None or len(text) <= max_length else text[:max_length] + "…"
 
 
 def summary_json(summary: Summary) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def summary_json(summary: Summary) -> dict[str, Any]:
 
 def comparison_json(comparison: Comparison) -> dict[str, Any]:
     names = list(_COMPARISON_FIELDS)
-    names += [name for name in _UNUSUAL_COMPARISON_FIELDS if getattr(comparison, name)]
+    names += [name for name in _OPTIONAL_COMPARISON_FIELDS if getattr(comparison, name)]
     if comparison.would_repair is not None:
         names += ["would_repair", "would_delete"]
     tables = {"tables": list(map(_table_json, comparison.tables))} if comparison.tables else {}

@@ -1,4 +1,4 @@
-"""What `ls` prints."""
+"""Prints the tables or backups that `ls` found."""
 
 import posixpath
 import sys
@@ -9,7 +9,7 @@ from shutil import get_terminal_size
 from typing import Any
 
 from dynaferry.base.wording import size
-from dynaferry.cli.console import Console, harmless
+from dynaferry.cli.console import Console, escape_controls
 from dynaferry.model.results import ListedBackup, ListedTable
 
 
@@ -73,7 +73,7 @@ def _row(table: ListedTable) -> list[str]:
 def _show_columns(
     head: list[str], body: Iterable[list[str]], numeric: Collection[int], console: Console
 ) -> None:
-    rows = [head, *([harmless(cell) for cell in row] for row in body)]
+    rows = [head, *([escape_controls(cell) for cell in row] for row in body)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     too_wide = sys.stdout.isatty() and sum(widths) + 2 * len(widths) - 2 > get_terminal_size()[0]
     name = None
@@ -82,7 +82,7 @@ def _show_columns(
             cell.rjust(width) if at in numeric else cell.ljust(width)
             for at, (cell, width) in enumerate(zip(row, widths, strict=True))
         ]
-        # Names are not cut short, as they are there to be copied.
+        # A name gets a line of its own and is never cut short, so that it can be copied.
         if too_wide:
             if row[0] != name:
                 console.result(name := row[0])

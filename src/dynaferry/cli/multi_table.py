@@ -1,4 +1,4 @@
-"""The result of a job of many tables, in words."""
+"""Prints the result of a job that has several tables."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from dynaferry.model.results import Comparison, Summary, TableResult
 
 
 def show_tables(total: Summary | Comparison, console: Console) -> None:
-    """A line for each table, with the details of those that need a look, and then the totals."""
+    """Print a line for each table, with any details that need attention, and then the totals."""
     tables: Sequence[TableResult[Any]] = total.tables
     for table in sorted(tables, key=lambda table: not table.ok):
         (console.note if table.ok else console.say)(f"{table.name}: {_outcome(table)}")
@@ -29,7 +29,7 @@ def show_tables(total: Summary | Comparison, console: Console) -> None:
         )
         output.show_comparison_details(Comparison(unmatched=total.unmatched), console)
         return
-    # The tables have said the rest for themselves.
+    # These details have already been printed under each table.
     output.show_summary(replace(total, repeated_keys=0, collided=False, guards_removed=0), console)
 
 

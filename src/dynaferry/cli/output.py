@@ -1,4 +1,4 @@
-"""Results in words."""
+"""Prints the results of jobs as sentences."""
 
 import os
 from collections.abc import Iterator
@@ -51,14 +51,15 @@ def show_summary_details(summary: Summary, console: Console) -> None:
         console.note(f"The backup is in {summary.backup}")
     if summary.removed_backups:
         console.note(f"Removed {counted(len(summary.removed_backups), 'older backup')}.")
-    _show_passed_over(summary, console)
+    _show_ignored(summary, console)
     if summary.guards_removed:
-        console.note(f"{counted(summary.guards_removed, 'cell')} lost the ' that guards a formula.")
-    to_mend = not summary.in_place and summary.mask_key != "random"
-    file = summary.rejects_file if to_mend else None
+        cells = counted(summary.guards_removed, "cell")
+        console.note(f"The leading ' that guards against formulas was removed from {cells}.")
+    reloadable = not summary.in_place and summary.mask_key != "random"
+    file = summary.rejects_file if reloadable else None
     _show_rejects(summary.first_rejects, summary.rejected, file, console)
-    if summary.rejects_file and not to_mend:
-        say(f"Each rejected item is listed, with the reason, in {_near(summary.rejects_file)}.")
+    if summary.rejects_file and not reloadable:
+        say(f"Each rejected item is listed, with the reason, in {_relative(summary.rejects_file)}.")
     if summary.mask_key and summary.rejects_file:
         say("That file has the records as they were read: it is not masked.")
     for file in summary.earlier_rejects_files:
@@ -67,7 +68,7 @@ def show_summary_details(summary: Summary, console: Console) -> None:
             "too, unless you already have."
         )
     if summary.age is not None and summary.age > _STALE_SECONDS:
-        # Under a scheduler, what passes for today's run may be the end of yesterday's.
+        # Under a scheduler, what looks like today's run may only have finished yesterday's.
         console.say(
             f"This finished a job that began {duration(summary.age)} ago, so some of what it read "
             "is that old."
@@ -75,15 +76,16 @@ def show_summary_details(summary: Summary, console: Console) -> None:
     if summary.counted_twice_file:
         say(
             f"Before it stopped, the job updated {counted(summary.counted_twice)} from records "
-            "that have since gone or got another key. A record with another key has updated both "
-            f"its old item and its new one. Check the items in {summary.counted_twice_file}."
+            "that have since been removed or given another key. A record whose key changed has "
+            "updated both its old item and its new one. Check the items in "
+            f"{summary.counted_twice_file}."
         )
     if summary.unmatched:
-        say(_unmatched(summary.unmatched))
+        say(_unmatched_paths_message(summary.unmatched))
     if summary.collided:
         say(
             f"{counted(summary.repeated_keys, 'item')} got the key of another, and chance decided "
-            "which stays. Use a fuller key, or give --allow-collisions."
+            "which was kept. Use a key that is unique, or give --allow-collisions."
         )
     elif summary.repeated_keys:
         say(
@@ -92,8 +94,8 @@ def show_summary_details(summary: Summary, console: Console) -> None:
         )
     if summary.formulas_guarded:
         say(
-            f"{counted(summary.formulas_guarded, 'cell')} got a leading ' so as not to run as a "
-            "formula (--no-formula-guard)."
+            f"{counted(summary.formulas_guarded, 'cell')} got a leading ', which stops a "
+            "spreadsheet from running a formula. --no-formula-guard leaves it out."
         )
     if summary.estimate:
         _show_estimate(summary.estimate, console)
@@ -101,21 +103,21 @@ def show_summary_details(summary: Summary, console: Console) -> None:
         show_comparison(summary.comparison, console, rejects=False)
 
 
-def _show_passed_over(result: Summary | Comparison, console: Console) -> None:
+def _show_ignored(result: Summary | Comparison, console: Console) -> None:
     counts = {
         "file": result.files_passed_over,
         "row": result.rows_passed_over,
         "column": len(result.columns_passed_over),
     }
     if parts := [counted(count, noun) for noun, count in counts.items() if count]:
-        console.note(f"Passed over {', '.join(parts)}.")
+        console.note(f"Ignored {', '.join(parts)}.")
 
 
-def _unmatched(paths: list[str]) -> str:
+def _unmatched_paths_message(paths: list[str]) -> str:
     return (
         f"No record has {', '.join(map(quoted, paths))}, which --select, --drop or --mask names. "
-        "If that is misspelt, what was to be kept has been left out, or what was to be dropped or "
-        "masked has been copied."
+        "Check the spelling: the attribute that you meant may have been left out, or copied "
+        "without being dropped or masked."
     )
 
 
@@ -129,17 +131,17 @@ def _show_rejects(
         console.say(f"  and {count - len(first):,} more")
     if file:
         console.say(
-            f"The rejects are in {_near(file)}. Mend them there, and load that file with the same "
-            "options."
+            f"The rejects are in {_relative(file)}. Mend them there, and load that file with the "
+            "same options."
         )
 
 
-def _near(file: str) -> str:
+def _relative(file: str) -> str:
     return file.removeprefix(f"{Path.cwd()}{os.sep}")
 
 
 def _show_change(before: Item | None, after: Item | None, console: Console) -> None:
-    """What changes comes first, so that a long item is cut elsewhere."""
+    """Print the changed attributes first, so that they survive when a long item is cut short."""
     changed = Change(before, after).changed_names() if before else []
     for label, item in (("before:", before), ("after: ", after)):
         ordered = item and {name: item[name] for name in changed if name in item} | item
@@ -187,12 +189,12 @@ def show_differences(comparison: Comparison, console: Console) -> None:
     for difference in comparison.first_differences:
         say(f"{difference.kind}: {json_text(difference.key, 200)}")
         for name in difference.attributes[:10]:
-            ours, theirs = (
+            in_source, in_target = (
                 "absent" if name not in (item or {}) else json_text((item or {})[name], 100)
                 for item in (difference.expected, difference.actual)
             )
             say(
-                f"  {name}: {ours} in the source, {theirs} in the target"
+                f"  {name}: {in_source} in the source, {in_target} in the target"
                 if difference.expected
                 else f"  {name}"
             )
@@ -200,15 +202,15 @@ def show_differences(comparison: Comparison, console: Console) -> None:
 
 def show_comparison_details(comparison: Comparison, console: Console, rejects: bool = True) -> None:
     say = console.note if comparison.ok else console.say
-    _show_passed_over(comparison, console)
+    _show_ignored(comparison, console)
     if comparison.ignored:
-        say(f"Passed over {counted(comparison.ignored, 'item')} that only the target has.")
+        say(f"Ignored {counted(comparison.ignored, 'item')} that only the target has.")
     if comparison.expired:
-        say(f"Passed over {counted(comparison.expired, 'expired item')}.")
-    for line in _repairs(comparison):
+        say(f"Ignored {counted(comparison.expired, 'expired item')}.")
+    for line in _repair_lines(comparison):
         say(line)
     if comparison.unmatched:
-        say(_unmatched(comparison.unmatched))
+        say(_unmatched_paths_message(comparison.unmatched))
     if comparison.collisions:
         say(f"{counted(comparison.collisions, 'source item')} would get the key of another.")
     if comparison.rejected and rejects:
@@ -223,7 +225,7 @@ def show_comparison_details(comparison: Comparison, console: Console, rejects: b
         _show_rejects(comparison.first_target_rejects, comparison.target_rejected, None, console)
 
 
-def _repairs(comparison: Comparison) -> Iterator[str]:
+def _repair_lines(comparison: Comparison) -> Iterator[str]:
     if comparison.would_repair is not None:
         deleted = comparison.would_delete or 0
         yield (
@@ -248,7 +250,7 @@ def show_cutover(cutover: Cutover, console: Console) -> None:
     if comparison and not (cutover.short and comparison.ok):
         show_comparison(comparison, console)
     elif comparison and comparison.ignored:
-        say(f"Passed over {counted(comparison.ignored, 'item')} that only the target has.")
+        say(f"Ignored {counted(comparison.ignored, 'item')} that only the target has.")
     for change in cutover.late_changes[:_KEYS_SHOWN]:
         when = "after" if change.after_switch else "before"
         say(f"{change.event} at {change.time}, {when} the switch: {json_text(change.key, 200)}")
@@ -273,7 +275,7 @@ def show_cutover(cutover: Cutover, console: Console) -> None:
 
 def show_exports(exports: list[ExportStatus], console: Console, listing: bool) -> None:
     if listing and not exports:
-        console.note("DynamoDB remembers no exports of this table.")
+        console.note("DynamoDB has no record of an export of this table.")
     for export in exports:
         covers = f"{export.since} to {export.time}" if export.since else export.time or "now"
         items = "" if export.items is None else f", {counted(export.items, 'item')}"

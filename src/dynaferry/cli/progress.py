@@ -1,4 +1,4 @@
-"""Progress on a terminal."""
+"""Shows a job's progress on a terminal."""
 
 import time
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ from dynaferry.base.reporting import Progress, duration
 _BAR_WIDTH = 12
 
 
-class Rate:
-    """Words for one line's progress, with its speed over the last 20 seconds."""
+class ProgressText:
+    """Describes the progress of one job or table, with its speed over the last 20 seconds."""
 
     def __init__(self) -> None:
         self._history: list[tuple[float, Progress]] = []
@@ -30,8 +30,8 @@ class Rate:
         return ", ".join(filter(None, [*parts, progress.detail]))
 
 
-class Bars:
-    """Lines on stderr that are redrawn in place: each a label, a fraction and a text."""
+class ProgressBars:
+    """Redraws progress lines in place on stderr. Each has a label, a fraction and a text."""
 
     def __init__(self) -> None:
         self._live: Any = None
@@ -57,7 +57,7 @@ class Bars:
         grid.add_column(no_wrap=True, max_width=width // 2)
         grid.add_column(width=_BAR_WIDTH)
         grid.add_column(justify="right", min_width=4)
-        # Of many lines, each must stay one, or they would not fit.
+        # Several lines would not fit on the screen if they were allowed to wrap.
         grid.add_column(no_wrap=len(lines) > 1)
         for label, fraction, text in lines[: max(1, height - 2)]:
             bar = ProgressBar(None if fraction is None else 1, fraction or 0, _BAR_WIDTH)

@@ -1,4 +1,4 @@
-"""ministack as a subprocess, on loopback only."""
+"""Runs ministack as a subprocess, on loopback only."""
 
 import os
 import socket
@@ -12,7 +12,7 @@ from dynaferry.base.errors import DynaferryError
 
 
 def isolated_environment() -> dict[str, str]:
-    """This process's environment with dummy keys, and no way to the user's own."""
+    """Return this process's environment with dummy AWS keys, and no access to the user's own."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
     return kept | {
         "AWS_ACCESS_KEY_ID": "demo",

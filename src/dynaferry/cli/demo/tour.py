@@ -1,4 +1,4 @@
-"""What the demo shows: a load with bad rows, an edit and its undo, and a live migration."""
+"""Runs the demo: a load with bad rows, an edit and its undo, and a live migration."""
 
 import csv
 import os
@@ -41,7 +41,7 @@ _ROWS = 2000
 def demo(
     file: str | None, keep: bool, format: Format, shape: Shape, write: Write, console: Console
 ) -> int:
-    """Returns the exit status: the sample's bad rows are meant, and a user's are not."""
+    """Run the demo, and return its exit status. Only a user's own bad rows count as a failure."""
     with ExitStack() as cleanup, ExitStack() as emulation:
         folder = Path(tempfile.mkdtemp(prefix="dynaferry-demo-"))
         emulation.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -117,7 +117,7 @@ def _write_sample(path: Path) -> None:
 
 
 async def _first_column(file: str, format: Format, shape: Shape, runtime: Runtime) -> str | None:
-    """The key to use when none is given. `None` if the file brings a definition of its own."""
+    """Return the default key, or `None` if the file has a table definition of its own."""
     if file == "-":
         raise DynaferryError(
             "A pipe is read once, so its key cannot be looked up first. Give --key."
@@ -146,7 +146,7 @@ def _edit_and_undo(connection: Connection, console: Console) -> bool:
 
 
 def _migrate(client: Any, connection: Connection, console: Console) -> bool:
-    """Sync while a stand-in for the application keeps writing, then stop it and cut over."""
+    """Sync while a pretend application keeps writing, then stop it and cut over."""
     console.step(
         "dynaferry sync ddb://demo ddb://demo-new --create --enable-stream  (while an "
         "application writes)"
