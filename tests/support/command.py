@@ -116,10 +116,14 @@ def on_terminal(*arguments, status=0, watch=lambda text: None):
 
 def eventually(condition, seconds=90):
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
-    return result
+    while True:
+        started = time.monotonic()
+        if result := condition():
+            return result
+        now = time.monotonic()
+        assert now < deadline, "the condition never held"
+        # A costly check, such as a scan or a command, must leave CPU to the job that it waits for.
+        time.sleep(min(max(0.05, 2 * (now - started)), 1))
 
 
 def job_status():

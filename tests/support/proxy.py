@@ -6,6 +6,7 @@ import http.client
 import json
 import re
 import threading
+import time
 import zlib
 from collections import Counter
 from dataclasses import dataclass, field
@@ -50,9 +51,47 @@ def throttled(reason="TableWriteProvisionedThroughputExceeded", resource="table/
     return error("ProvisionedThroughputExceededException", ThrottlingReasons=reasons)
 
 
+class Upstream:
+    """The emulator. Connections to it are reused, because opening one costs as much as a call."""
+
+    # This is well below the time after which the emulators close an idle connection.
+    _IDLE_SECONDS = 1
+
+    def __init__(self, url):
+        self._address = url.removeprefix("http://")
+        self._idle, self._lock = [], threading.Lock()
+
+    def send(self, method, path, body, headers):
+        connection = self._connection()
+        try:
+            connection.request(method, path, body, headers)
+            response = connection.getresponse()
+            answer = Reply(response.read(), response.status, dict(response.getheaders()))
+        except BaseException:
+            connection.close()
+            raise
+        with self._lock:
+            self._idle.append((time.monotonic(), connection))
+        return answer
+
+    def close(self):
+        with self._lock:
+            while self._idle:
+                self._idle.pop()[1].close()
+
+    def _connection(self):
+        with self._lock:
+            while self._idle:
+                since, connection = self._idle.pop()
+                if time.monotonic() - since < self._IDLE_SECONDS:
+                    return connection
+                connection.close()
+        return http.client.HTTPConnection(self._address, timeout=WAIT_SECONDS)
+
+
 @dataclass
 class Call:
-    upstream: str
+    upstream: Upstream
     method: str
     path: str
     headers: dict
@@ -82,15 +121,8 @@ class Call:
     def forward(self, document=None):
         body = self.body if document is None else json.dumps(document).encode()
         headers = {name: value for name, value in self.headers.items() if name != "expect"}
-        connection = http.client.HTTPConnection(self.upstream, timeout=WAIT_SECONDS)
-        try:
-            connection.request(
-                self.method, self.path, body, headers | {"content-length": str(len(body))}
-            )
-            response = connection.getresponse()
-            return Reply(response.read(), response.status, dict(response.getheaders()))
-        finally:
-            connection.close()
+        headers["content-length"] = str(len(body))
+        return self.upstream.send(self.method, self.path, body, headers)
 
     def leave_unprocessed(self, chosen):
         """Apply a batch write but for the chosen entries."""
@@ -137,7 +169,7 @@ class Proxy:
         self.calls, self.failures = [], []
         self._rules, self._numbers, self._lock = [], Counter(), threading.Lock()
         self._allowed = []
-        self._upstream = upstream.removeprefix("http://")
+        self._upstream = Upstream(upstream)
         proxy = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -198,6 +230,7 @@ class Proxy:
         self.heal()
         self.server.shutdown()
         self.server.server_close()
+        self._upstream.close()
         assert not self.failures, f"{len(self.failures)} calls failed, first: {self.failures[0]!r}"
 
     def _validate(self, call):
