@@ -9,10 +9,14 @@ CORE_TESTS := contracts/test_sources items/test_codec items/test_fast_paths file
 	files/test_xlsx_cells frames/test_own_frames embulk/test_job_files loading/test_client \
 	sql/test_sql sql/test_mysql_only project/test_locks project/test_terminal
 
-.PHONY: demo test test-lowest test-aws test-moto soak lint bench docs pins
+.PHONY: demo check test test-lowest test-aws test-moto soak lint bench docs pins
 
 demo: .venv/demo
 	$(BIN)/dynaferry demo
+
+# This runs the first test of each file, and those that are marked `quick`.
+check: lint servers
+	$(BIN)/pytest -n 4 --dist worksteal -q --quick $(ARGS)
 
 test: .venv/dev servers
 	$(BIN)/pytest -n $(JOBS) --dist worksteal -q $(ARGS)

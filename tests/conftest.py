@@ -24,6 +24,23 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run only the tests of `make check`")
+
+
+def pytest_collection_modifyitems(config, items):
+    """With --quick, keep the first test of each file that is not `slow`, and every `quick` one."""
+    if not config.getoption("--quick"):
+        return
+    first_of_file = {}
+    for test in items:
+        if not test.get_closest_marker("slow"):
+            first_of_file.setdefault(test.path, test)
+    kept = {*first_of_file.values(), *(test for test in items if test.get_closest_marker("quick"))}
+    config.hook.pytest_deselected(items=[test for test in items if test not in kept])
+    items[:] = [test for test in items if test in kept]
+
+
 def pytest_collection_finish():
     # The modules and tests that exist by now stay, so each garbage collection can skip them.
     gc.freeze()

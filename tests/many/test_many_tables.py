@@ -28,6 +28,7 @@ def done_in(cli):
     return next((job.get("phase") for job in jobs if "*" in job.get("title", "")), None)
 
 
+@pytest.mark.slow
 def test_twenty_tables_are_backed_up_killed_resumed_restored_and_verified(cli, db, proxy, env):
     tables = [env.create(f"t{n}", items=numbered(5 + 9 * n, table=n)) for n in range(20)]
     folder = f"s3://{db.bucket()}/nightly/"

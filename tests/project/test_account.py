@@ -15,6 +15,8 @@ from support.db import Table, item
 from support.exports import ExportService
 from support.proxy import error
 
+pytestmark = pytest.mark.slow
+
 TESTS = servers.ROOT / "tests"
 OTHER_RUN = "dftest-0123456789"
 IMPORT_LOGS = {"logGroupName": "/aws-dynamodb/imports"}
