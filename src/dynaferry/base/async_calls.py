@@ -1,4 +1,4 @@
-"""Between the caller's event loop and a job's: blocking calls, and async generators."""
+"""Bridges from the caller's event loop to a job's, for blocking calls and async generators."""
 
 import asyncio
 import threading
@@ -13,9 +13,9 @@ from dynaferry.base.errors import DynaferryError
 
 T = TypeVar("T")
 
-# How much longer a task that is cancelled again waits for its jobs to stop.
+# A task that is cancelled a second time waits only this much longer for its jobs to stop.
 _SECOND_CANCEL_SECONDS = 3.0
-# How long a job waits for the caller's generator to close.
+# A job waits this long for the caller's generator to close.
 _CLOSING_SECONDS = 10
 
 
@@ -36,7 +36,9 @@ class CallThread:
 
     async def call(self, call: Callable[[], T]) -> T:
         if self._closed:
-            raise DynaferryError("It was closed before its end.")
+            raise DynaferryError(
+                "The read was closed before its end. Read again to get every item."
+            )
         outcome: Future[T] = self._calls.submit(self._context.run, call)
         self._latest = outcome
         await _done(outcome)
@@ -46,8 +48,8 @@ class CallThread:
         self._closed = True
         self._calls.shutdown()
         jobs = self._call.cancel()
-        # With a job, the thread itself may be stuck in the caller's iterable. Without one, it is in
-        # a step that cannot be cancelled.
+        # If there is a job, we wait for it and not for the thread, which may be stuck in the
+        # caller's iterable. If there is none, the thread is in a step that cannot be cancelled.
         stopping: list[Future[Any] | None] = [in_background(job.stop) for job in jobs]
         loop, deadline = asyncio.get_running_loop(), None
         for future in filter(None, stopping or [self._latest]):
@@ -70,7 +72,7 @@ async def awaited(call: Callable[[], T]) -> T:
 
 
 async def _done(future: Future[Any], timeout: float | None = None) -> None:
-    """Unlike `wrap_future`, it neither cancels the future nor takes its exception."""
+    """Wait for the future without cancelling it or taking its exception, unlike `wrap_future`."""
     loop = asyncio.get_running_loop()
     done: asyncio.Future[None] = loop.create_future()
 
@@ -83,15 +85,15 @@ async def _done(future: Future[Any], timeout: float | None = None) -> None:
 
 
 class OnCallersLoop(Generic[T]):
-    """An async generator, advanced on request in one task on the caller's loop.
+    """An async generator that is advanced on request, in one task on the caller's loop.
 
-    One task, because a generator may hold a timeout or a task group open between its values.
+    It stays in one task because it may hold a timeout or a task group open between its values.
     """
 
     def __init__(self, generator: AsyncGenerator[T, None], call: AsyncCall) -> None:
         self._generator, self._call = generator, call
         self._wanted = asyncio.Event()
-        # The next value, or `None` once the task has ended.
+        # This gets the next value, or `None` once the task has ended.
         self._next: Future[T | None] = Future()
         self._ended: Future[None] = Future()
 

@@ -15,24 +15,25 @@ class FileFormat:
     """A file format. Its functions are named as `module:function`, under `dynaferry`."""
 
     endings: tuple[str, ...] = ()
-    # First bytes, by which a file with no known ending is recognised.
+    # A file with no known ending is recognised by these first bytes.
     starts: tuple[bytes, ...] = ()
-    # A pattern for them, where they are not fixed.
+    # This pattern recognises the first bytes of a format in which they vary.
     start_pattern: bytes | None = None
-    # From an `Input` to its batches.
+    # This function turns an `Input` into its batches.
     reader: str
-    # The options that the reader honours. Others are refused.
+    # The reader honours these options. Others are refused.
     reader_options: frozenset[str] = frozenset()
     # The reader needs a stream that it can seek in.
     seeks: bool = False
-    # Writes the `Blocks` to a stream. Empty for a format that is only read.
+    # This function writes the `Blocks` to a stream. It is empty for a format that is only read.
     writer: str = ""
     writer_options: frozenset[str] = frozenset()
-    # The class of a spool whose blocks suit the writer better than lists of items do.
+    # This names a spool class whose blocks suit the writer better than lists of items do.
     spool: str | None = None
-    # From an item and the count before it, to the reason why it does not fit, if it does not.
+    # This function takes an item and the count of items before it. If the format cannot hold the
+    # item, it returns the reason.
     item_check: str | None = None
-    # For a format with one item to a line: from items to their lines. It can go down a pipe.
+    # This function turns items into lines. A format that has one can be written to a pipe.
     line_encoder: str | None = None
 
 
@@ -108,7 +109,7 @@ FORMATS = {
     ),
 }
 
-# A URL's scheme, and the `Database` class that is made from what follows its `://`.
+# Each URL scheme has a `Database` class, which is made from the text after the `://`.
 DATABASES = {
     "postgresql": "connectors.sql.postgresql:Postgresql",
     "postgres": "connectors.sql.postgresql:Postgresql",

@@ -29,10 +29,10 @@ from dynaferry.base.isolation import call_elsewhere, is_abandoned
 T = TypeVar("T")
 U = TypeVar("U")
 
-# How long an interrupted job gives its transform to return.
+# An interrupted job gives its transform this long to return.
 _TRANSFORM_GRACE_SECONDS = 1
 _THREADS = 64
-# How long the end of the process waits for the jobs that it stops.
+# At exit, the process waits this long for the jobs that it stops.
 _EXIT_SECONDS = 30
 
 
@@ -61,9 +61,10 @@ class CallQueue(Executor):
             pass
 
     def serve_one(self) -> bool:
-        """Wait for a call and run it. False if `shutdown` came in its place."""
+        """Wait for a call and run it. Return False if `shutdown` was called instead."""
         while True:
-            # With a timeout, because a signal that lands on another thread does not wake this one.
+            # The wait has a timeout because a signal that lands on another thread does not wake
+            # this one.
             with suppress(queue.Empty):
                 call = self._calls.get(timeout=0.1)
                 break
@@ -117,7 +118,7 @@ def new_event_loop() -> asyncio.AbstractEventLoop:
 
 
 class JobThread(Generic[T]):
-    """A job on an event loop and a thread of its own. Whoever starts it serves its `calls`."""
+    """A job that runs on its own event loop and thread. The starter must serve its `calls`."""
 
     def __init__(self, job: Coroutine[Any, Any, T]) -> None:
         self.calls = CallQueue()
@@ -136,13 +137,13 @@ class JobThread(Generic[T]):
         threading.Thread(target=_run_into, args=arguments, daemon=True).start()
 
     def cancel(self) -> None:
-        """Only once, as a second cancel would break into the job's clean-up."""
+        """Cancel the job at most once, because a second cancel would interrupt its clean-up."""
         if self._cancelled.acquire(blocking=False):
             self._task.add_done_callback(lambda started: _cancel(started.result()))
 
     def stop(self, timeout: float | None = None) -> None:
         """Cancel the job and wait for it to clean up, but not for a hung transform."""
-        # In a forked process, and once Python is shutting down, its thread does not run.
+        # The job's thread does not run in a forked process, or once Python is shutting down.
         if self.result.done() or self._process != os.getpid() or sys.is_finalizing():
             return
         self.cancel()
@@ -157,7 +158,7 @@ class JobThread(Generic[T]):
             raise
 
     def stop_at_exit(self) -> None:
-        """For a job that may be running while no thread waits for it."""
+        """Stop the job when the process exits, because no thread may be waiting for it then."""
         _unattended.add(self)
         self.result.add_done_callback(lambda _: _unattended.discard(self))
 
@@ -174,7 +175,7 @@ class JobThread(Generic[T]):
             return runner.run(self._main(job))
 
     async def _main(self, job: Coroutine[Any, Any, T]) -> T:
-        # Its threads mostly wait for S3, so the count of cores is no guide.
+        # The pool's threads mostly wait for S3, so its size does not follow the number of cores.
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
         _caller.set(self.calls)
         async_call.set(self._async_call)
@@ -203,7 +204,7 @@ class AsyncCall:
         self._lock = threading.Lock()
 
     def admit(self, job: JobThread[Any]) -> bool:
-        """Whether the job may start."""
+        """Register the job and return True, unless the call has been cancelled."""
         with self._lock:
             if not self._cancelled:
                 self._jobs.append(job)
@@ -211,7 +212,7 @@ class AsyncCall:
             return not self._cancelled
 
     def cancel(self) -> list[JobThread[Any]]:
-        """Let no more jobs start. Returns those that are running, which it has cancelled."""
+        """Cancel the running jobs and return them. No more jobs may start afterwards."""
         with self._lock:
             self._cancelled = True
         running = [job for job in self._jobs if not job.result.done()]
@@ -232,11 +233,12 @@ def _stop_unattended() -> None:
         job.stop(max(0, deadline - time.monotonic()))
 
 
-# By the time of `atexit`, thread pools take no work, and putting capacity back needs one. CPython's
-# private hooks come sooner. They run last first, and the pools have registered theirs by now.
+# By the time of `atexit`, thread pools take no more work, and restoring capacity needs a pool.
+# CPython's private hooks run sooner and in reverse order, and the pools have already registered
+# theirs.
 if _register_before_pools := getattr(threading, "_register_atexit", None):
     _register_before_pools(_stop_unattended)
-# This serves a Python without those hooks, and the jobs of threads that have outlived the main one.
+# This covers a Python without those hooks, and the jobs of threads that outlive the main one.
 atexit.register(_stop_unattended)
 
 
@@ -250,7 +252,7 @@ def run(job: Coroutine[Any, Any, T]) -> T:
     try:
         thread.calls.serve()
     except BaseException:
-        # Besides Ctrl-C, `sys.exit()` in the caller's iterable or in a signal handler.
+        # This is Ctrl-C, or `sys.exit()` in the caller's iterable or in a signal handler.
         thread.stop()
         raise
     return thread.result.result()
@@ -265,14 +267,17 @@ def _run_into(call: Callable[[], T], future: Future[T], catching: type[BaseExcep
 
 
 def in_background(call: Callable[[], T]) -> Future[T]:
-    """On a thread that nothing waits for when the job or the process ends."""
+    """Make the call on a daemon thread, which does not delay the end of the job or the process."""
     result: Future[T] = Future()
     threading.Thread(target=_run_into, args=(call, result, Exception), daemon=True).start()
     return result
 
 
 def on_callers_thread(call: Callable[[], T]) -> Awaitable[T]:
-    """For the user's own objects: some, such as a SQLite cursor, work only on their own thread."""
+    """Make the call on the thread that started the job.
+
+    Some of the user's objects, such as a SQLite cursor, work only on their own thread.
+    """
     return asyncio.get_running_loop().run_in_executor(_caller.get(), call)
 
 
@@ -321,7 +326,10 @@ async def all_of(*jobs: Coroutine[Any, Any, Any]) -> None:
 
 
 async def alongside(main: Coroutine[Any, Any, T], *background: Coroutine[Any, Any, Any]) -> T:
-    """Run `main`, with the others for as long as it takes. A failure of any ends them all."""
+    """Run `main`, and run the background jobs until it ends.
+
+    A failure in any one cancels the rest.
+    """
     first = asyncio.create_task(main)
     tasks = {first, *map(asyncio.create_task, background)}
     try:
@@ -349,7 +357,7 @@ async def uninterrupted(cleanup: Coroutine[Any, Any, T]) -> T:
 
 
 class Coalescer(Generic[T, U]):
-    """Does what concurrent tasks ask for together, with up to `at_once` groups under way."""
+    """Groups the requests of concurrent tasks, and works on up to `at_once` groups at a time."""
 
     def __init__(
         self, work: Callable[[list[T]], Awaitable[Sequence[U]]], *, at_once: int, most: int

@@ -13,7 +13,7 @@ from typing import BinaryIO, TypeVar, cast
 
 T = TypeVar("T")
 
-# These are about two seconds in all.
+# These pauses add up to about two seconds.
 _BUSY_PAUSES = [0.002 * 2**attempt for attempt in range(10)]
 # Windows cannot open a folder, nor can a user who may only write to it. Some file systems, such as
 # network shares, cannot sync one.

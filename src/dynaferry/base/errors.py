@@ -1,4 +1,4 @@
-"""What can go wrong, and what each kind means for the exit status."""
+"""The kinds of error, and the exit status of each."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ class DynaferryError(Exception):
     """
 
     exit_status = 3
-    # In a job of many tables, of which some failed: its `Summary` or `Comparison` so far.
+    # If only some tables of a multi-table job failed, this is its `Summary` or `Comparison` so far.
     result: Any = None
 
 
@@ -28,7 +28,7 @@ class StoppedError(DynaferryError):
 
 
 class ChangedError(DynaferryError):
-    """An end is no longer the one that the job began with, so the job cannot be resumed."""
+    """The source or the target has changed since the job began, so the job cannot be resumed."""
 
 
 class AbandonedError(DynaferryError):
@@ -40,7 +40,7 @@ class BadRecordError(ValueError):
 
 
 def explain(error: BaseException) -> str:
-    """The error as a sentence for users."""
+    """Describe the error in a sentence for users."""
     if isinstance(error, OSError) and error.strerror:
         where = f"{error.filename}: " if error.filename else ""
         return f"{where}{error.strerror}."
@@ -52,7 +52,7 @@ def explain(error: BaseException) -> str:
 
 
 def is_disk_failure(error: BaseException) -> bool:
-    """Whether SQLite could not use its file. It does not say which."""
+    """Return whether SQLite could not use its file. The error does not name the file."""
     return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR"))
 
 
@@ -68,6 +68,6 @@ def before_writing() -> Iterator[None]:
 
 
 def quoted(text: object, most: int = 60) -> str:
-    """Users' text inside a message: quoted, escaped and cut short."""
+    """Quote, escape and shorten users' text for use in a message."""
     shown = str(text)
     return repr(shown if len(shown) <= most else shown[:most] + "…")

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from dynaferry.base.errors import RefusedError
 
-# For each call that is running, this has the id of the thread that made it.
+# This maps each running call to the id of the thread that made it.
 _callers: dict[object, int] = {}
 _forked_in_a_call = threading.Event()
 

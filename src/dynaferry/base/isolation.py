@@ -12,14 +12,15 @@ from dynaferry.base.errors import AbandonedError
 
 T = TypeVar("T")
 
-# Makes a call on a thread that an interrupted job can leave behind. Workers and Lambda need none.
+# This makes a call on a thread that an interrupted job can abandon. Workers and Lambda leave it
+# unset.
 call_elsewhere: ContextVar[Callable[[Callable[[], Any]], Any] | None] = ContextVar(
     "call_elsewhere", default=None
 )
-# On that thread, it tells whether the job has left it behind.
+# On that thread, this tells whether the job has abandoned it.
 is_abandoned: ContextVar[Callable[[], bool]] = ContextVar("is_abandoned", default=lambda: False)
 
-# The threads that are in the user's code.
+# These threads are running the user's code now.
 _isolated_threads: set[int] = set()
 _switching = threading.Lock()
 
@@ -35,12 +36,13 @@ class _Stdout:
         return getattr(sys.stderr if diverted else self.stdout, name)
 
 
-# Kept, because `print` on another thread may be using one without holding a reference to it.
-_stand_in = lru_cache(maxsize=8)(_Stdout)
+# The wrappers are cached because `print` on another thread may be using one without holding a
+# reference to it.
+_wrap_stdout = lru_cache(maxsize=8)(_Stdout)
 
 
 def isolated(call: Callable[..., T], *arguments: Any) -> T:
-    """Make a call that runs the user's code. Within one, another costs next to nothing."""
+    """Make a call that runs the user's code. A nested call costs almost nothing."""
     if threading.get_ident() in _isolated_threads:
         if is_abandoned.get()():
             raise AbandonedError("The job has ended, so its transform gets no more records.")
@@ -61,7 +63,7 @@ def _printing_to_stderr() -> Iterator[None]:
     with _switching:
         _isolated_threads.add(threading.get_ident())
         if sys.stdout is not None and not isinstance(sys.stdout, _Stdout):
-            sys.stdout = _stand_in(sys.stdout)
+            sys.stdout = _wrap_stdout(sys.stdout)
     try:
         yield
     finally:

@@ -7,15 +7,15 @@ from contextlib import suppress
 _WANTED = 8192
 # Windows has no such limit, but an event loop there can watch only this many sockets.
 _ON_WINDOWS = 512
-# For the job's state, its input, temporary files, workers and S3.
+# These are reserved for the job's state, its input, temporary files, workers and S3.
 _FOR_FILES = 128
-# Tables and streams, on two sides.
+# The source and the target each have a client for tables and one for streams.
 _CLIENTS = 4
 _FEWEST, _MOST = 8, 320
 
 
 def connections_each() -> int:
-    """How many connections one client may hold. It first raises the soft limit, if that is low."""
+    """Return how many connections one client may hold, after raising a low soft limit."""
     return max(_FEWEST, min(_MOST, (_raised_limit() - _FOR_FILES) // _CLIENTS))
 
 

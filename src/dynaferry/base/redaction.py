@@ -6,7 +6,8 @@ from urllib.parse import unquote
 
 _HIDDEN = "***"
 _REPLACEMENT = rf"\1{_HIDDEN}\3"
-# The settings of libpq and of our MySQL URLs. Anything else after an `&` is more of the password.
+# These are the settings of libpq and of our MySQL URLs. Any other text after an `&` is part of the
+# password.
 _SETTINGS = (
     r"host|hostaddr|port|dbname|user|passfile|options|service|replication|channel_binding|charset"
     r"|connect_timeout|client_encoding|(?:fallback_)?application_name|tcp_user_timeout|unix_socket"
@@ -20,46 +21,47 @@ def _pattern(before: str, password: str, after: str = "") -> re.Pattern[str]:
     return re.compile(f"({before})({password})({after})", re.IGNORECASE | re.DOTALL)
 
 
-# Stored job ids are digests of what these leave of a URL, so that must not change.
+# Stored job ids are digests of URLs as these patterns redact them, so the result must not change.
 _IN_URL = (
     _pattern(r"(?<=://)[^:/?]*:", r"[^?]*", "@"),
     _pattern(rf"\b{_NAME}=", rf".*?(?=&+(?:{_SETTINGS})=|&*\Z)"),
     _pattern(r"(?<=://)[^:/]*:", ".*", "@"),
 )
-# As in `host=a password='b c'` and `Server=a;Pwd=b`.
+# This matches a setting, as in `host=a password='b c'` and `Server=a;Pwd=b`.
 _SETTING = _pattern(rf"(?<![^\s;]){_NAME}\s*=\s*", r"'(?:\\.|[^'\\])*'|\S+")
-# A URL that has lost its scheme.
+# This matches the login in a URL that has lost its scheme.
 _LOGIN = _pattern(r"\A(?!arn:)(?:\w+:/)?[\w.-]+:", r"[^/\\].*", "@")
 
 
-def _patterns_for(end: str) -> Iterable[re.Pattern[str]]:
-    if end.startswith(("s3://", "ddb://")):
+def _patterns_for(address: str) -> Iterable[re.Pattern[str]]:
+    if address.startswith(("s3://", "ddb://")):
         return ()
-    return _IN_URL if "://" in end else (_SETTING, _LOGIN)
+    return _IN_URL if "://" in address else (_SETTING, _LOGIN)
 
 
-def without_password(end: str) -> str:
-    """A URL or a connection string as it may be shown and stored."""
-    for pattern in _patterns_for(end):
-        end = pattern.sub(_REPLACEMENT, end)
-    return end
+def without_password(address: str) -> str:
+    """Hide the password in a URL or a connection string, so that it can be shown and stored."""
+    for pattern in _patterns_for(address):
+        address = pattern.sub(_REPLACEMENT, address)
+    return address
 
 
-def is_connection_string(end: str) -> bool:
-    """Whether it is a list of settings with a password among them, as libpq and ODBC take."""
-    return "://" not in end and end.count("=") > 1 and bool(_SETTING.search(end))
+def is_connection_string(address: str) -> bool:
+    """Return whether the text is a list of libpq or ODBC settings that includes a password."""
+    return "://" not in address and address.count("=") > 1 and bool(_SETTING.search(address))
 
 
 class Redactor:
-    """Takes the passwords that are in a command's arguments out of any text.
+    """Removes the passwords in a command's arguments from any text.
 
-    A password is matched with what stands beside it. Hiding each `postgres` would give it away.
+    A password is matched together with the text around it. If the password were `postgres`, hiding
+    every use of that word would give it away.
     """
 
     def __init__(self, arguments: Iterable[object] = ()) -> None:
-        # Each is the text before a password, the password, and the text after it.
+        # Each entry holds the text before a password, the password, and the text after it.
         self._found: list[tuple[str, ...]] = []
-        # The longest first, as one may begin with another.
+        # The longest argument goes first, because it may begin with a shorter one.
         for text in sorted((a for a in arguments if isinstance(a, str)), key=len, reverse=True):
             for pattern in _patterns_for(text):
                 matches = pattern.finditer(text)
@@ -70,13 +72,16 @@ class Redactor:
         for before, password, after in self._found:
             for form in _forms(password):
                 text = text.replace(before + form + after, before + _HIDDEN + after)
-                # A message may have cut it short.
+                # A message may have cut the password short.
                 for length in range(len(form), 0, -1) if "…" in text else ():
                     text = text.replace(f"{before}{form[:length]}…", f"{before}{_HIDDEN}…")
         return text
 
     def even_in_pieces(self, text: str) -> str:
-        """For a driver's message: it splits a password at a bare @ or /, and quotes the pieces."""
+        """Hide each password and every piece of it.
+
+        A database driver splits a password at a bare @ or /, and quotes the pieces in its message.
+        """
         pieces = {
             piece
             for _, password, _ in self._found
@@ -88,7 +93,7 @@ class Redactor:
         return text
 
     def clean(self, error: BaseException | None) -> None:
-        """Change the text of the error, and of those that led to it."""
+        """Redact the error and the errors that led to it, in place."""
         seen: set[int] = set()
         while error is not None and id(error) not in seen:
             seen.add(id(error))
@@ -99,7 +104,7 @@ class Redactor:
 
 
 def _forms(password: str) -> list[str]:
-    """As it is, as `repr` writes it between either kind of quotes, and as part of a path."""
+    """List the password as it is, as `repr` writes it in either quotes, and as a path holds it."""
     escaped = repr(password + '"')[1:-2]
     forms = [password, escaped, escaped.replace("\\'", "'"), re.sub("/+", "/", password)]
     return list(dict.fromkeys(forms))

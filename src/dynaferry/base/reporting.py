@@ -16,7 +16,7 @@ class Progress:
     records: int
     fraction: float | None = None
     detail: str = ""
-    # In a job of many tables: that of each one that is running, by its name.
+    # In a multi-table job, this has the progress of each running table, by the table's name.
     tables: Mapping[str, "Progress"] = field(default_factory=dict, hash=False)
 
 
@@ -48,7 +48,7 @@ class Reporter:
 
 
 class BufferedNotes(Reporter):
-    """Keeps notes back until `release`, so that the limits that apply can be said first."""
+    """Holds notes back until `release`, so that the job's rate limits can be reported first."""
 
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter

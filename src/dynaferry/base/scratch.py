@@ -1,6 +1,6 @@
 """Temporary files, databases and spools. None has a name, so even a kill leaves nothing behind.
 
-They all live in one folder, and each says so itself when that folder is full.
+They all live in one folder, and each raises an error that names the folder when it is full.
 """
 
 import io
@@ -15,9 +15,9 @@ from dynaferry.base.errors import DynaferryError, is_disk_failure
 
 
 def scratch_folder() -> str:
-    """Return the folder that SQLite chooses for its own temporary files, as it cannot be told.
+    """Return the folder that SQLite uses for temporary files, because we cannot give it another.
 
-    It prefers /var/tmp to /tmp, which is often held in memory.
+    SQLite prefers /var/tmp to /tmp, which is often held in memory.
     """
     folders = filter(None, [os.environ.get("SQLITE_TMPDIR"), os.environ.get("TMPDIR"), "/var/tmp"])
     usable = (folder for folder in folders if os.access(folder, os.W_OK | os.X_OK))

@@ -6,7 +6,7 @@ def counted(count: int, noun: str = "item") -> str:
 
 
 def share(part: int, whole: int) -> str:
-    """It is 0% only for none, and 100% only for all."""
+    """Format a share as a percentage, which is 0% only for none and 100% only for all."""
     text = f"{part / max(1, whole):.0%}"
     if text == "0%" and part:
         return "<1%"
@@ -14,7 +14,7 @@ def share(part: int, whole: int) -> str:
 
 
 def size(count: float) -> str:
-    """In DynamoDB's units, in which a KB is 1,024 bytes."""
+    """Format a number of bytes in DynamoDB's units, in which a KB is 1,024 bytes."""
     for unit in ("B", "KB", "MB", "GB"):
         if count < 1024:
             return f"{count:,.{0 if unit == 'B' else 1}f}".removesuffix(".0") + f" {unit}"
