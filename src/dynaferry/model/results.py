@@ -8,9 +8,10 @@ from dynaferry.model.values import Item
 
 @dataclass(frozen=True, kw_only=True)
 class Difference:
-    """`expected` is the shaped source item and `actual` the target's, both in DynamoDB JSON.
+    """An item that differs between the source and the target.
 
-    Once a comparison's first differences hold a megabyte, the rest come without them.
+    `expected` is the shaped source item and `actual` is the target's, both in DynamoDB JSON. Once a
+    comparison's first differences hold a megabyte, the rest come without those two.
     """
 
     kind: Literal["different", "missing", "extra"]
@@ -28,44 +29,45 @@ class Comparison:
     different: int = 0
     missing: int = 0
     extra: int = 0
-    # The differences that were mended, and how many of those by deleting the item.
+    # These count the differences that were fixed, and those of them that were fixed by a delete.
     repaired: int = 0
     deleted: int = 0
-    # The same two, as a dry run of a repair expects them.
+    # A dry run of a repair gives these in place of `repaired` and `deleted`.
     would_repair: int | None = None
     would_delete: int | None = None
-    # Why the extra items stay, although their deletion was asked for.
+    # This says why the extra items were kept, although the user asked to delete them.
     not_deleted: str | None = None
-    # Differences that were left, because the item changed while it was being repaired.
+    # These differences were not fixed, because the item changed while it was being repaired.
     conflicts: int = 0
-    # Source records that could not be compared, and source items that share a key in the target.
+    # These count source records that could not be compared, and source items that share a key in
+    # the target.
     rejected: int = 0
     collisions: int = 0
-    # The same two for a target that is no table.
+    # These count the same two things in a target that is not a table.
     target_rejected: int = 0
     target_collisions: int = 0
-    # Items that only the target has, and that a one-way comparison passed over.
+    # A one-way comparison ignored these items, which only the target has.
     ignored: int = 0
-    # Items that were passed over because they are past the TTL of each table that has them.
+    # These items were ignored because they are past the TTL of each table that has them.
     expired: int = 0
     files_passed_over: int = 0
-    # Rows that are no records, such as titles, and columns that are no attributes.
+    # These rows are not records (titles, for example), and these columns are not attributes.
     rows_passed_over: int = 0
     columns_passed_over: list[str] = field(default_factory=list)
-    # The paths in `--select`, `--drop` and `--mask` that no record had.
+    # No record had these paths of `--select`, `--drop` and `--mask`.
     unmatched: list[str] = field(default_factory=list)
     first_differences: list[Difference] = field(default_factory=list)
     first_rejects: list[dict[str, Any]] = field(default_factory=list)
     first_target_rejects: list[dict[str, Any]] = field(default_factory=list)
     rejects_file: str | None = None
-    # In a job of many tables, the counts above are the totals of these.
+    # In a multi-table job, the counts above are the totals of these.
     tables: list["TableResult[Comparison]"] = field(default_factory=list)
-    # Those with no backup as old as `--at`, or that only the target has.
+    # These tables have no backup as old as `--at`, or exist only in the target.
     tables_passed_over: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
-        """Whether the two ends match now."""
+        """Whether the source and the target match now."""
         return (
             self.different + self.missing + self.extra == self.repaired
             and not self.rejected
@@ -91,7 +93,7 @@ class Estimate:
     hottest_keys: list[tuple[str, int]]
     first_items: list[Item]
     advice: list[str]
-    # For an edit in place or an undo: some items before and after. `None` is no item.
+    # An edit in place or an undo shows some items before and after. `None` means no item.
     first_changes: list[tuple[Item | None, Item | None]] = field(default_factory=list)
 
 
@@ -110,43 +112,45 @@ class Summary:
     # The repeated keys come from a source with no order, so it is chance which item won.
     collided: bool = False
     files_passed_over: int = 0
-    # Rows that are no records, such as titles, and columns that are no attributes.
+    # These rows are not records (titles, for example), and these columns are not attributes.
     rows_passed_over: int = 0
     columns_passed_over: list[str] = field(default_factory=list)
-    # The paths in `--select`, `--drop` and `--mask` that no record had, so that what they were
-    # meant for may be copied.
+    # No record had these paths of `--select`, `--drop` and `--mask`, so the attributes that they
+    # were meant for may have been copied.
     unmatched: list[str] = field(default_factory=list)
-    # How many items a resumed job had updated from records that then went or got another key, and
-    # the file that lists them. A record with another key has updated two items.
+    # Before it was resumed, the job updated this many items from records that were then removed or
+    # given another key. The file lists them. A record whose key changed has updated both its old
+    # item and its new one.
     counted_twice: int = 0
     counted_twice_file: str | None = None
-    # Set if this run wrote nothing, because its `job_id` had finished: when, in ISO 8601.
+    # If this run wrote nothing because its `job_id` had finished, this says when, in ISO 8601.
     finished_at: str | None = None
-    # For a job that was resumed: how many seconds ago its first run began.
+    # If the job was resumed, its first run began this many seconds ago.
     age: float | None = None
     first_rejects: list[dict[str, Any]] = field(default_factory=list)
-    # Rejects files that were changed or removed while the job was unfinished, so that it left them.
+    # The job stopped using these rejects files, which were changed or removed while it was
+    # unfinished.
     earlier_rejects_files: list[str] = field(default_factory=list)
     formulas_guarded: int | None = None
-    # Cells that were read without the `'` that guards a formula.
+    # This many cells were read without the `'` that guards a formula.
     guards_removed: int = 0
     athena_ddl: str | None = None
-    # Columns of its Parquet that the last such file beside it lacks, or has with another type.
+    # The latest Parquet file beside the new one lacks these columns, or has them with another type.
     differing_columns: list[str] = field(default_factory=list)
     # The job changed a table's own items, so its rejects are items that it left as they were.
     in_place: bool = False
-    # The folder of the backup that it made, and those of the older ones that `--keep` removed.
+    # These are the folders of the new backup, and of the older ones that `--keep` removed.
     backup: str | None = None
     removed_backups: list[str] = field(default_factory=list)
-    # Older ones that `--keep` left, because their table was replaced or lost most of its items.
+    # `--keep` left these older backups, because their table was replaced or lost most of its items.
     spared_backups: list[str] = field(default_factory=list)
-    # Set if its items were masked, which its rejects are not.
+    # This is set if the items were masked. The rejects are not masked.
     mask_key: Literal["given", "random"] | None = None
     comparison: Comparison | None = None
     estimate: Estimate | None = None
-    # In a job of many tables, the counts above are the totals of these.
+    # In a multi-table job, the counts above are the totals of these.
     tables: list["TableResult[Summary]"] = field(default_factory=list)
-    # Those with no backup as old as `--at`, or that only the target has.
+    # These tables have no backup as old as `--at`, or exist only in the target.
     tables_passed_over: list[str] = field(default_factory=list)
 
     @property
@@ -167,17 +171,17 @@ Result = TypeVar("Result", Summary, Comparison)
 
 @dataclass(kw_only=True)
 class TableResult(Generic[Result]):
-    """One table's part in a job of many."""
+    """The result for one table of a multi-table job."""
 
     name: str
     source: str
     target: str
-    # `None` if it failed, for the reason in `error`, or if it was left out for its `problem`.
+    # This is `None` if the table failed with an `error`, or was left out for a `problem`.
     result: Result | None = None
     error: str | None = None
-    # If its source is a backup: the moment that it shows.
+    # If the source is a backup, this is the moment that it shows.
     as_of: str | None = None
-    # Its source is missing, or is an older backup than it should be.
+    # This says that the source is missing, or is an older backup than it should be.
     problem: str | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -191,10 +195,10 @@ class ListedTable:
     """A table, as `ls` shows it. DynamoDB updates `items` and `bytes` about every six hours."""
 
     name: str
-    # The others are `None` if it may not be described.
+    # If the table could not be described, this says why, and the fields below are `None`.
     error: str | None = None
     status: str | None = None
-    # Each as NAME:TYPE.
+    # Each key is written as NAME:TYPE.
     key: str | None = None
     sort_key: str | None = None
     indexes: list[str] | None = None
@@ -213,12 +217,12 @@ class ListedBackup:
     kind: Literal["backup", "export", "incremental export"] | None = None
     table: str | None = None
     table_arn: str | None = None
-    # ISO 8601: the moment that it shows, and where an incremental export starts.
+    # These are the moment that it shows and the start of an incremental export, in ISO 8601.
     time: str | None = None
     since: str | None = None
     items: int | None = None
     state: Literal["whole", "shaped", "partial", "unfinished", "damaged"]
-    # Why it is not whole.
+    # This says why it is not whole.
     reason: str | None = None
 
     @property
@@ -228,11 +232,11 @@ class ListedBackup:
 
 @dataclass(frozen=True, kw_only=True)
 class ExportStatus:
-    """One of DynamoDB's exports. Times are ISO 8601, and `since` is set for one of changes."""
+    """One of DynamoDB's exports. Times are ISO 8601, and `since` is set if it is incremental."""
 
     arn: str
     status: str
-    # The export's own folder once it is complete, and its prefix before.
+    # This is the export's own folder once it is complete, and its prefix until then.
     location: str
     items: int | None
     since: str | None
@@ -241,7 +245,7 @@ class ExportStatus:
 
 @dataclass(frozen=True, kw_only=True)
 class ImportSummary:
-    """The service's own counts."""
+    """The result of an import, as DynamoDB itself counts it."""
 
     arn: str
     status: str
@@ -257,30 +261,30 @@ class ImportSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class LateChange:
-    """A change to the table that was left, which the other table does not have."""
+    """A change to the table that the application has left, which the other table does not have."""
 
     key: Item
-    # INSERT, MODIFY or REMOVE.
+    # This is INSERT, MODIFY or REMOVE.
     event: str
-    # ISO 8601, to the second.
+    # This is in ISO 8601, to the second.
     time: str
     after_switch: bool
 
 
 @dataclass(frozen=True)
 class Cutover:
-    """The end of a `sync`: whether it is safe to switch, and why. Or what an audit found."""
+    """The result of a `sync`: whether it is safe to switch and why, or what an audit found."""
 
     safe: bool
     reason: str
-    # If it is `short`, of only the keys that were left to check.
+    # If the cut-over is `short`, this covers only the keys that were left to check.
     comparison: Comparison | None = None
     short: bool = False
     kind: Literal["cutover", "rollback", "audit"] = "cutover"
     late: int = 0
-    # The first 1,000.
+    # This holds the first 1,000 late changes.
     late_changes: list[LateChange] = field(default_factory=list)
-    # After a rollback: how many items of its own the new table has got since the cut-over, which
-    # were not carried back, and the keys of the first 1,000.
+    # After a rollback, these count the items that the new table gained since the cut-over and that
+    # were not carried back, and give the keys of the first 1,000.
     left_behind: int = 0
     first_left_behind: list[Item] = field(default_factory=list)

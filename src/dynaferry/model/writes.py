@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class Operation(Enum):
-    """What a write does to its key. The job's mode says how a put meets an item that is there."""
+    """What a write does to its key. The job's mode decides what a put does to an existing item."""
 
     PUT = "put"
     DELETE = "delete"
@@ -23,7 +23,7 @@ class Operation(Enum):
 
 @dataclass(slots=True, kw_only=True)
 class Counts:
-    """In source records: `read = written + deleted + skipped + rejected`."""
+    """Counts of source records, in which `read = written + deleted + skipped + rejected`."""
 
     read: int = 0
     written: int = 0
@@ -38,41 +38,45 @@ class Counts:
 
 @dataclass(slots=True)
 class Outcome:
-    """What became of a batch's writes, by their indexes. Those that it does not name are stored."""
+    """What became of a batch's writes, by their indexes. Any write that is not named was stored."""
 
-    # The target will never take these, each for its reason.
+    # The target will never take these writes, each for the reason given.
     refused: dict[int, str] = field(default_factory=dict)
     condition_failed: set[int] = field(default_factory=set)
-    # Rows of the job's update journal, which go when this batch's position is saved.
+    # These rows of the job's update journal are removed when this batch's position is saved.
     journal_rows: list[int] = field(default_factory=list)
 
 
 @dataclass(slots=True, kw_only=True)
 class WriteBatch:
-    """The writes that a batch of records gives, in input order. Each list has one entry a write."""
+    """The writes that a batch of records gives, in input order.
+
+    Each list has an entry per write.
+    """
 
     batch: Batch
     operations: list[Operation]
-    # The target's key; empty tuples if the target is not a table.
+    # These are keys of the target, or empty tuples if the target is not a table.
     keys: list[Key]
-    # Encoded DynamoDB JSON: the item to put, or the attributes that name the item to delete.
+    # Each is encoded DynamoDB JSON: the item to put, or the key of the item to delete.
     items: list[bytes]
-    # The index of the record that it came from.
+    # Each is the index of the record that the write came from.
     owners: Sequence[int]
-    # What each does to the item that the target holds, where that item has been read.
+    # Each says what the write does to the target's item, if that item has been read.
     changes: list[Change | None] | None = None
-    # For a comparison: the digests of all the writes, as a frame for each share of the keys.
+    # In a comparison, these are the digests of all the writes, in a frame for each share of the
+    # keys.
     digests: dict[int, bytes] | None = None
-    # The records that gave no write because they are bad, by index, with the reason.
+    # These records are bad and gave no write. Each index has its reason.
     rejected: dict[int, str] = field(default_factory=dict)
-    # Mended rejects whose key a later record may have written, by index. A table rejects one, for
-    # the reason given, rather than change an item with it.
+    # These records, by index, are fixed rejects whose key a later record may have written. A table
+    # rejects such a record, for the reason given, rather than change an existing item.
     maybe_replaced: dict[int, str] = field(default_factory=dict)
-    # The paths in `--drop` that some record of the batch has.
+    # At least one record of the batch has each of these `--drop` paths.
     dropped: frozenset[str] = frozenset()
-    # The part that the batch came from, if its items probably share a partition.
+    # This names the part that the batch came from, if its items probably share a partition.
     partition: str | None = None
-    # Its batch is the start of the source's, whose other records gave too much to hold at once.
+    # The source's batch gave too many writes to hold at once, and more of it is still to come.
     unfinished: bool = False
 
     @property
@@ -81,7 +85,7 @@ class WriteBatch:
         return len(self.owners) if isinstance(self.owners, range) else len(set(self.owners))
 
     def only(self, indexes: Sequence[int]) -> Self:
-        """With only these writes."""
+        """Return a copy that has only the writes at these indexes."""
 
         def picked(values: Sequence[T]) -> list[T]:
             return [values[index] for index in indexes]
@@ -96,7 +100,7 @@ class WriteBatch:
         )
 
     def rejects(self, outcome: Outcome) -> dict[int, str]:
-        """The reason for each bad record, by its index."""
+        """Return the reason for each rejected record, by the record's index."""
         rejects = dict(self.rejected)
         for index, reason in outcome.refused.items():
             rejects.setdefault(self.owners[index], reason)
@@ -123,14 +127,15 @@ class Ack:
     position: Position = None
     finished: bool = False
     counts: Counts = field(default_factory=Counts)
-    # The records that came through shaping, which is what `--limit` counts.
+    # This counts the records that came through shaping, which is what `--limit` limits.
     shaped: int = 0
     dropped: frozenset[str] = frozenset()
     partial: bool = False
     omissions: Omissions | None = None
     progress: float = 0
     rejects: list[Reject] = field(default_factory=list)
-    # The digests of the keys that were written, by what that replaces of an earlier reject.
+    # These are digests of the written keys, grouped by what the write replaces of an earlier
+    # reject.
     replacing: dict[Replaced, bytes] = field(default_factory=dict)
     key_digests: bytes = b""
     journal_rows: list[int] = field(default_factory=list)

@@ -1,1 +1,1 @@
-"""What a job is: its ends and options, validated once."""
+"""The description of a job: its source, its target and its options, validated once."""

@@ -49,11 +49,14 @@ class Address:
     def parse(
         cls, given: Any, connection: Connection = Connection(), *, bare_tables: bool = False
     ) -> Self:
-        """With `bare_tables`, a table's name or a pattern of names needs no `ddb://`."""
+        """Parse a source or a target.
+
+        With `bare_tables`, a table's name or pattern needs no `ddb://`.
+        """
         return cls(_kind_of(given, bare_tables), given, connection)
 
     def __str__(self) -> str:
-        """Show it in a message, where it must have no password."""
+        """Return the address without its password, for use in a message."""
         return "SOURCE" if self.kind == "object" else without_password(self.given)
 
     @property
@@ -62,12 +65,12 @@ class Address:
 
     @property
     def is_path(self) -> bool:
-        """Whether it names a file, a folder or a glob, on this machine or on S3, or a pipe."""
+        """Whether the address names a pipe, or a local or S3 file, folder or glob."""
         return self.kind in ("local", "s3", "pipe")
 
     @property
     def is_folder(self) -> bool:
-        """Whether it is written as a folder, with a `/` at its end."""
+        """Whether the address is written as a folder, with a final `/`."""
         return self.is_path and self.given.endswith("/")
 
     @property
@@ -80,7 +83,7 @@ class Address:
         return str(self).removeprefix("ddb://")
 
     def table(self) -> TableAddress:
-        """Return the table that it names, or raise if it cannot name one."""
+        """Return the table that the address names, or raise if it cannot name one."""
         if arn := _ARN.fullmatch(self.reference):
             return TableAddress(self.reference, replace(self.connection, region=arn[1]))
         if not _NAME.fullmatch(self.reference):
@@ -91,7 +94,7 @@ class Address:
         return TableAddress(self.reference, self.connection)
 
     def table_pattern(self) -> TableAddress:
-        """Return it as a table's name in which `*` stands for any text, or raise."""
+        """Return the address as a table's name in which `*` stands for any text, or raise."""
         if not _PATTERN.fullmatch(self.reference):
             raise DynaferryError(
                 f"{quoted(self)} is not a pattern of tables: that has letters, digits, '_', '-', "

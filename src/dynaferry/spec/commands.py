@@ -48,9 +48,9 @@ EXPRESSIONS = (
     "expression_attribute_names",
     "expression_attribute_values",
 )
-# What can be done to one change of a stream, with no view of the whole.
+# These options work on a single change of a stream, with no view of the other records.
 STREAM_SHAPING = _every(Shape, "infer", "empty", "limit", "delete_where")
-# A function's settings are no place for the key of a mask.
+# Masks are left out because their key must not be stored in a Lambda function's settings.
 LAMBDA_SHAPING = tuple(name for name in STREAM_SHAPING if name != "mask")
 
 _COPY: dict[type, tuple[str, ...]] = {

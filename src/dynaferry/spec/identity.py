@@ -1,4 +1,7 @@
-"""What makes two runs the same job. Stored jobs are found by these digests, so they stay."""
+"""What makes two runs the same job.
+
+Stored jobs are found by these digests, so they must not change.
+"""
 
 import hashlib
 import json
@@ -17,37 +20,38 @@ from dynaferry.model.transforms import Script
 class JobIdentity:
     """Which job a run belongs to, and whether an earlier run of it can be continued."""
 
-    # A digest of the ends and of the options that decide the result.
+    # This is a digest of the source, the target and the options that decide the result.
     id: str
     title: str
-    # A digest of the two ends alone.
+    # This is a digest of the source and the target alone.
     ends: str | None = None
-    # The file, folder or glob that it reads, and a digest of its target alone.
+    # These are the file, folder or glob that the job reads, and a digest of its target alone.
     source_path: str | None = None
     destination: str | None = None
     loads_rejects: bool = False
-    # A JSON value that must be unchanged for a resume.
+    # A resume needs this JSON value to be unchanged.
     fingerprint: Any = None
-    # The same, but compared only if the earlier run recorded one.
+    # This must be unchanged too, but is compared only if the earlier run recorded it.
     pin: Any = None
-    # Starting it over would apply updates a second time.
+    # Starting the job over would apply its updates a second time.
     repeats_updates: bool = False
-    # A digest of the content of its files and of its transform, if that was worked out. It then
+    # This is a digest of the content of the job's files and of its transform. If it is set, it
     # takes the place of `fingerprint`.
     content: str | None = None
-    # For a job that is not safe to repeat: an id that does not depend on where its files lie.
+    # A job that is not safe to repeat also has this id, which does not depend on where its files
+    # are.
     portable_id: str | None = None
-    # Two such jobs that share one of these would apply some of the same updates. Those that are
-    # `whole` stand for all of the job's input, and the others for one file each.
+    # Two jobs that share a signature would apply some of the same updates. Each of the
+    # `whole_signatures` stands for all of the job's input, and each of the others for one file.
     signatures: tuple[str, ...] = ()
     whole_signatures: tuple[str, ...] = ()
-    # It changes the table that it reads.
+    # The job changes the table that it reads.
     edits: bool = False
-    # As `mask_key_digest` gives it.
+    # This comes from `mask_key_digest`.
     mask_key: str | None = None
-    # The job of many tables that it is a part of.
+    # This is the id of the multi-table job that this job is a part of.
     parent: str | None = None
-    # Why it cannot be resumed, if it cannot.
+    # This says why the job cannot be resumed, if it cannot.
     unresumable: str | None = None
 
 
@@ -56,7 +60,7 @@ def digest_of(*parts: Any) -> str:
 
 
 def shape_identity(shape: Shape) -> tuple[Any, Any]:
-    """What makes it the same shape, and a digest of the transform's code."""
+    """Return the settings that identify a shape, and a digest of its transform's code."""
     settings = non_defaults(shape)
     transform, code = settings.pop("transform", None), None
     if isinstance(transform, Script):
@@ -66,7 +70,11 @@ def shape_identity(shape: Shape) -> tuple[Any, Any]:
         )
     elif transform:
         settings["transform"] = getattr(transform, "__qualname__", type(transform).__qualname__)
-        code = digest_of(_substance(transform.__code__)) if hasattr(transform, "__code__") else None
+        code = (
+            digest_of(_code_identity(transform.__code__))
+            if hasattr(transform, "__code__")
+            else None
+        )
     settings.pop("mask_key", None)
     return msgspec.to_builtins(settings, enc_hook=dict), code
 
@@ -85,25 +93,25 @@ def portable_shape(shape: Shape) -> tuple[Any, Any, Any]:
 
 
 def form_digest(shape: Shape) -> str | None:
-    """Of the options that say which attributes the items have."""
+    """Return a digest of the options that decide which attributes the items have."""
     settings = shape_identity(shape)[0]
     form = {name: settings.get(name) for name in ("set", "rename", "select", "drop", "transform")}
     return digest_of(form) if any(form.values()) else None
 
 
 def mask_key_digest(shape: Shape) -> str | None:
-    """`None` for a random key, which is kept with its job."""
+    """Return a digest of the mask key, or `None` for a random key, which is stored with its job."""
     key = shape.mask_key
     return digest_of("mask", key.secret) if key and not key.random else None
 
 
-def _substance(code: Any) -> Any:
-    """A function's code, constants and names, but not its place in a file or a notebook."""
+def _code_identity(code: Any) -> Any:
+    """Return a function's code, constants and names, but not its place in a file or a notebook."""
     if isinstance(code, CodeType):
         return [
             code.co_code.hex(),
             code.co_names,
-            [_substance(constant) for constant in code.co_consts],
+            [_code_identity(constant) for constant in code.co_consts],
         ]
     # A set's order differs from one process to the next.
     return sorted(map(repr, code)) if isinstance(code, frozenset) else repr(code)

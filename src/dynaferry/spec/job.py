@@ -31,7 +31,8 @@ from dynaferry.spec.commands import OPTIONS, READING, Command
 from dynaferry.spec.masking import refuse_random_key, with_mask_key
 from dynaferry.spec.values import check_values
 
-# Which of these apply is known only once the source is open, or the target's format is known.
+# Whether these options apply is known only once the source is open, or the target's format is
+# known.
 SOURCE_OPTIONS = (
     *READING,
     *(option.name for option in fields(Read)),
@@ -58,7 +59,7 @@ _TARGET_OPTIONS = (
     "max_deletes",
     "delete_where",
 )
-# An option, and the others of which it needs one to have any effect.
+# Each of these options has an effect only together with one of those listed for it.
 _NEEDS = {
     "sort_key": ("key",),
     "like": ("create",),
@@ -112,21 +113,21 @@ class DiffFile(Protocol):
     """The file in which an Embulk job keeps its position."""
 
     location: str
-    # `last_record` or `last_path`.
+    # This is `last_record` or `last_path`.
     name: str
-    # What it said when the run began.
+    # The file held these values when the run began.
     values: list[str] | None
 
     def write(self, values: list[int | str]) -> None:
-        """Replace it, all at once."""
+        """Replace the file atomically."""
 
 
 class Receiver(Protocol):
     """Takes the items of a `read`."""
 
-    # Whether a bad record, or a path that matches nothing, is a failure.
+    # If this is set, a bad record or a path that matches nothing is a failure.
     strict: bool
-    # The job sets this to the type of each key attribute, by the name that shaping leaves it.
+    # The job sets this to the type of each key attribute, by the attribute's name after shaping.
     key_types: dict[str, str]
 
     def receive(self, items: list[bytes]) -> None:
@@ -135,18 +136,18 @@ class Receiver(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class ParentJob:
-    """What one table's job knows of the job of many that it is a part of."""
+    """What one table's job knows of the multi-table job that it is a part of."""
 
-    # That job's id, and what tells this start of it from any other.
+    # These are the parent job's id, and what tells this start of it from any other.
     job: str
     run: str
-    # An earlier run began that job, and found that it was safe to start.
+    # An earlier run began the parent job, and found that it was safe to start.
     resumed: bool
     # This table's check has read all of its source, so its run need not read ahead again.
     surveyed: bool
-    # The paths of the shape that any of the tables has.
+    # At least one of the tables has each of these paths of the shape.
     paths_found: frozenset[str]
-    # `--table` and `--at` for the source alone, if it is a chain of exports in a folder.
+    # If the source is a chain of exports in a folder, these are its own `--table` and `--at`.
     chain: tuple[str, str] | None = None
 
 
@@ -154,12 +155,12 @@ class ParentJob:
 class JobSpec:
     """A command with its source, target and options. Making one validates it.
 
-    An option that the job would ignore is refused: here, or for `unused_option` where that depends
-    on what the source or the target turns out to be.
+    An option that the job would ignore is refused here. Where that depends on what the source or
+    the target turns out to be, `unused_option` finds it later.
     """
 
     command: Command
-    # A path, a URL, an iterable of dicts, or an `Opener`.
+    # This is a path, a URL, an iterable of dicts, or an `Opener`.
     source: Any
     target: str
     connection: Connection = Connection()
@@ -177,9 +178,9 @@ class JobSpec:
     export: Export = Export()
     importing: Import = Import()
     inspect: Inspect = Inspect()
-    # Compare the target with the source after a copy.
+    # The target is compared with the source after a copy.
     verify: bool = False
-    # A delete in place is meant to have no condition.
+    # The user has asked to delete every item, so the delete needs no condition.
     all_items: bool = False
     diff_file: DiffFile | None = None
     parent: ParentJob | None = None
@@ -210,16 +211,19 @@ class JobSpec:
 
     @property
     def run_name(self) -> str | None:
-        """The `--job-id` that names this very job. An audit writes nothing, and may be repeated."""
+        """The `--job-id` of this job.
+
+        A child job has none, nor has an audit, which writes nothing.
+        """
         return None if self.parent or self.follow.audit else self.job.job_id
 
     @property
     def has_many_tables(self) -> bool:
-        """Whether a `*` makes it a job for each of several tables."""
+        """Whether a `*` makes this a multi-table job."""
         if self.command not in ("copy", "verify") or self.parent:
             return False
         source, target = self.source_address, self.target_address
-        # Among the files that are read, a `*` is a glob, and all that it matches is one table's.
+        # In a source path, a `*` is a glob, and all the files that it matches belong to one table.
         return (
             (source.is_table and source.has_wildcard)
             or (target.has_wildcard and (self.command == "copy" or target.is_table))
@@ -229,7 +233,7 @@ class JobSpec:
     def unused_option(
         self, source: str, source_uses: Collection[str], target_uses: Collection[str]
     ) -> str | None:
-        """Why an option would be ignored, given those that the source and the target use."""
+        """Return why an option would be ignored, given those that the source and the target use."""
         for name, flag in self._given.items():
             if name in source_uses or name in target_uses:
                 continue
@@ -385,7 +389,7 @@ class JobSpec:
 
 
 def loaded_shape(shape: Shape) -> Shape:
-    """The shape with its transform loaded. Raises if any part of it is malformed."""
+    """Return the shape with its transform loaded, or raise if any part of it is malformed."""
     check_values(shape)
     shape = replace(with_mask_key(shape), transform=transforms.resolve(shape.transform))
     Shaper(shape, None)

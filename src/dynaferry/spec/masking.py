@@ -32,13 +32,13 @@ def has_random_key(shape: Shape) -> bool:
 
 
 def refuse_random_key(shape: Shape, why: str) -> None:
-    """For a job whose masks must match those of another run."""
+    """Refuse a random mask key in a job whose masks must match those of another run."""
     if has_random_key(shape):
         raise DynaferryError(f"With --mask, {why}, so it needs a key in {KEY_VARIABLE}.")
 
 
 def _refuse_unmasked_values(shape: Shape) -> None:
-    """What `--set` or `--rename` puts at a masked path would pass for masked."""
+    """Refuse a `--set` or `--rename` into a masked path, whose value would not be masked."""
     masks = {parse_path(path): path for path in shape.mask}
     placed = {f"--set {path}": path for path in shape.set} | {
         f"--rename {column}={path}": path

@@ -7,12 +7,12 @@ _WILDCARD = re.compile(r"[*?]|\[.*?\]")
 
 
 def path_of(location: object) -> str | None:
-    """A source's location, if it is a path."""
+    """Return a source's location if it is a path."""
     return location if isinstance(location, str) and location.startswith(("/", "s3://")) else None
 
 
 def overlap(first: str, second: str) -> bool:
-    """Both are absolute. In doubt, they do."""
+    """Return whether two absolute paths may share a file. If that is uncertain, return True."""
     parts = (path.rstrip("/").split("/") for path in (first, second))
     for ours, theirs in zip(*parts, strict=False):
         if "**" in (ours, theirs):

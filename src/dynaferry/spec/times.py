@@ -16,7 +16,7 @@ def parse_time(text: str, flag: str) -> datetime:
 
 
 def last_moment_of(text: str, flag: str) -> datetime:
-    """A date stands for its whole day, and a time with no fraction for its whole second."""
+    """Return the last moment of a date's whole day, or of the second of a time with no fraction."""
     time = parse_time(text, flag)
     try:
         date.fromisoformat(text)

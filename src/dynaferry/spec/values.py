@@ -17,7 +17,7 @@ Limit = str | float | None
 
 
 def parse_limit(limit: str | float, flag: str) -> tuple[float, bool]:
-    """The amount, and whether it is a percentage. `none` is an infinite amount."""
+    """Return a limit's amount, and whether it is a percentage. `none` is an infinite amount."""
     text = str(limit).strip().lower()
     try:
         amount = math.inf if text == "none" else float(text.removesuffix("%"))
@@ -35,7 +35,7 @@ def is_share(limit: str | int | None) -> bool:
 
 
 def most_deletes(limit: str | int, items: int) -> int:
-    """How many deletes `--max-deletes` allows in a table of so many items."""
+    """Return how many deletes `--max-deletes` allows in a table with this many items."""
     given = re.fullmatch(r"([0-9]+)|([0-9]+(?:\.[0-9]+)?)%", str(limit).strip())
     if given is None:
         raise DynaferryError(f"--max-deletes {quoted(limit)} must be a count or a percentage.")
@@ -87,7 +87,7 @@ def _is_empty(name: str, value: object) -> bool:
 
 
 def given_keys(options: Write | Check) -> list[tuple[str, str | None]]:
-    """The names in `--key` and `--sort-key`, each with its type if one is given."""
+    """Return the names in `--key` and `--sort-key`, each with its type if one is given."""
     keys: list[tuple[str, str | None]] = []
     for text in filter(None, (options.key, options.sort_key)):
         name, _, kind = text.rpartition(":")
