@@ -20,9 +20,10 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICAT
 
 
 def trust_stores(url: str, session: Session) -> list[dict[int, Any]]:
-    """Return the stores in the order to try them: botocore's bundle, and then the system's.
+    """Return the trust stores in the order to try them: botocore's bundle, and then the system's.
 
-    They stay apart because libcurl reads a lone file once, but a mixture for every connection.
+    They are not combined, because libcurl reads a single file once, but reads a combination again
+    for every connection.
     """
     own = session.setting("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
     bundle = _checked(own) if own and url.startswith("https:") else get_cert_path(True)
@@ -48,8 +49,12 @@ def _certificates_in(folders: str) -> bytes:
 
 
 def _store(file: str | None = None, folder: str | None = None, flags: int = 0) -> dict[int, Any]:
-    """With neither a file nor a folder, libcurl takes the file that it has found on the system."""
-    # botocore asks for no revocation list either. Windows would, and fail in a closed network.
+    """Return libcurl's options for a trust store.
+
+    With no file or folder, it uses the system's file.
+    """
+    # botocore does not check for revocation either. Windows would check, and fail in a closed
+    # network.
     flags |= pycurl.SSLOPT_NO_REVOKE
     options: dict[int, Any] = {pycurl.SSL_OPTIONS: flags, pycurl.PROXY_SSL_OPTIONS: flags}
     if file or folder:

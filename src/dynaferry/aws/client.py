@@ -37,7 +37,7 @@ _PAGES = {"Scan", "Query"}
 _TROUBLE_SECONDS = 2
 # A wrong endpoint should be reported at once, where an outage in mid-job is worth waiting out.
 _FIRST_CONTACT_SECONDS, _FIRST_CONTACT_ATTEMPTS = 3.0, 3
-# Pages are up to a megabyte each, so fewer are asked for at once if they take longer than this.
+# A page is up to a megabyte, so fewer are requested at once if they take longer than this.
 _SLOW_PAGE_SECONDS, _FIRST_PAGES = 3.0, 8
 
 
@@ -50,12 +50,15 @@ class UnreachableError(DynaferryError):
 
 
 class DynamoDB:
-    """A client for one side's tables, or for their streams."""
+    """A client for the source's or the target's tables, or for their streams."""
 
     def __init__(
         self, session: "Session", service: str, open_transport: OpenTransport, table_arn: str | None
     ) -> None:
-        """Blocks while it finds credentials. A table's ARN can decide the account's endpoint."""
+        """Find credentials and the endpoint, which blocks.
+
+        A table's ARN can decide the endpoint.
+        """
         self._keys = session.keys()
         self._endpoint = endpoint = session.endpoint(service, table_arn)
         self.session = session
@@ -72,11 +75,11 @@ class DynamoDB:
         self._renewing = asyncio.Lock()
         self._answered = self._accepted = False
         self._sends_checksums = False
-        # For each request that is being retried: since when, and its last failure.
+        # For each request that is being retried, this has its start time and its last failure.
         self._failing: dict[int, tuple[float, DynaferryError]] = {}
 
     def trouble(self) -> str | None:
-        """Why a request has been failing for some time, if one has."""
+        """Return why a request has been failing for some time, if one has."""
         for since, failure in self._failing.values():
             if time.monotonic() - since > _TROUBLE_SECONDS:
                 return str(failure)
@@ -101,11 +104,11 @@ class DynamoDB:
         on_throttle: Callable[[ThrottledError], None] | None = None,
         deadline: float | None = None,
     ) -> bytes:
-        """Send until it succeeds, is refused for good, or the retry timeout is up.
+        """Send a request until it succeeds, is refused for good, or the retry timeout is up.
 
-        `where` is for messages. `on_doubt` is called after each attempt that may have been applied,
-        or may yet be. `on_throttle` may raise, to take the retry over. Nothing is resent after the
-        wall-clock `deadline`.
+        `where` names the table in messages. `on_doubt` is called after each unacknowledged attempt,
+        which may have been applied or may yet be. `on_throttle` may raise, to take over the
+        retrying. Nothing is sent again after the wall-clock `deadline`.
         """
         try:
             return await self._send(operation, where, body, on_doubt, on_throttle, deadline)
@@ -135,14 +138,14 @@ class DynamoDB:
                     f"No reply from {self.url}: {error}. "
                     "Check --endpoint-url, --region and the network."
                 )
-                in_doubt = error.may_have_arrived
+                unacknowledged = error.may_have_arrived
             else:
                 if reply.crc32 is not None and reply.crc32 != str(crc32(reply.body)):
                     failure = UnreachableError(f"Replies from {self.url} fail their checksum.")
-                    in_doubt = self._answered = True
+                    unacknowledged = self._answered = True
                 elif reply.status != 200:
                     failure = self._refusal(operation, where, reply.status, reply.body)
-                    in_doubt = reply.status >= 500 or failure.code in _MAY_HAVE_APPLIED
+                    unacknowledged = reply.status >= 500 or failure.code in _MAY_HAVE_APPLIED
                     self._answered = True
                 elif self._is_genuine(operation, reply):
                     self._answered = self._accepted = True
@@ -152,7 +155,7 @@ class DynamoDB:
                         f"{self.url} does not answer as DynamoDB does. "
                         "Check --endpoint-url, and any proxy in between."
                     )
-                    in_doubt = True
+                    unacknowledged = True
             if isinstance(failure, ThrottledError):
                 if on_throttle:
                     on_throttle(failure)
@@ -165,15 +168,19 @@ class DynamoDB:
                     if not self._accepted:
                         raise
                     failure = error
-            elif isinstance(failure, AwsError) and not in_doubt and not _passes(failure):
+            elif (
+                isinstance(failure, AwsError) and not unacknowledged and not _is_transient(failure)
+            ):
                 raise failure
-            if in_doubt and on_doubt:
+            if unacknowledged and on_doubt:
                 on_doubt()
             attempt += 1
             pause = backoff(attempt, 0.1 if isinstance(failure, ThrottledError) else 0.0125)
             retry_timeout = self.retry_timeout
-            known = self._accepted if _is_out_of_time(failure) else self._answered
-            if not known and attempt >= _FIRST_CONTACT_ATTEMPTS:
+            has_made_contact = (
+                self._accepted if _is_signature_time_wrong(failure) else self._answered
+            )
+            if not has_made_contact and attempt >= _FIRST_CONTACT_ATTEMPTS:
                 retry_timeout = min(retry_timeout, _FIRST_CONTACT_SECONDS)
             if time.monotonic() + pause - started > retry_timeout:
                 raise failure
@@ -183,7 +190,7 @@ class DynamoDB:
                 raise failure
 
     async def _exchange(self, operation: str, body: bytes, deadline: float | None) -> Reply:
-        """One attempt. It is signed only once it has a connection."""
+        """Make one attempt at a request, which is signed only once a connection is free."""
         slots = self._connections
         if not slots.try_acquire():
             await slots.acquire()
@@ -196,7 +203,7 @@ class DynamoDB:
             slots.widen()
             return reply
         except TransportError as error:
-            # The requests themselves may be more than the link carries.
+            # Our own requests may be overloading the link.
             if error.timed_out:
                 slots.narrow(0.5)
             raise
@@ -251,12 +258,12 @@ class DynamoDB:
         return Signer(self.url, region, keys.access_key, keys.secret_key, keys.token)
 
 
-def _passes(refusal: AwsError) -> bool:
-    return refusal.code in _BUSY or _is_out_of_time(refusal)
+def _is_transient(refusal: AwsError) -> bool:
+    return refusal.code in _BUSY or _is_signature_time_wrong(refusal)
 
 
-def _is_out_of_time(failure: DynaferryError) -> bool:
-    """As for a request that was signed before a laptop's sleep, or before its clock was set."""
+def _is_signature_time_wrong(failure: DynaferryError) -> bool:
+    """Return whether a signature's time was refused, as after a sleep or a clock change."""
     return (
         isinstance(failure, AwsError)
         and failure.code == "InvalidSignatureException"
@@ -265,5 +272,8 @@ def _is_out_of_time(failure: DynaferryError) -> bool:
 
 
 def on_one_line(reply: bytes) -> bytes:
-    """For a reply whose items are to pass unread. An emulator may indent its JSON."""
+    """Put a reply on one line, so that its items can be passed on unparsed.
+
+    An emulator may indent its JSON.
+    """
     return msgspec.json.format(reply, indent=-1) if b"\n" in reply else reply

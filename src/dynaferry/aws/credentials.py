@@ -17,20 +17,20 @@ from dynaferry.base.errors import DynaferryError
 
 # Keys that have gone unchecked for longer, as in a laptop's sleep, may have expired.
 _STALE_SECONDS = 300
-# Many requests learn of one expiry.
+# Many requests report the same expiry, so the reports within this time count as one.
 _SAME_EXPIRY_SECONDS = 10
 _LEND_WAIT_SECONDS = 300
 _CODES_TRIED = 3
 
 
 class KeySource(Protocol):
-    """Its methods may be called from any thread."""
+    """A supplier of AWS keys. Its methods may be called from any thread."""
 
     def keys(self) -> Keys:
-        """Blocks only if there are none in hand that can be used."""
+        """Return the current keys. This blocks only if no usable keys are cached."""
 
     def replace(self, expired: Keys | None) -> Keys:
-        """AWS has refused these keys, or with `None` recent ones. Blocks while it finds more."""
+        """Replace keys that AWS has refused, which blocks. `None` stands for the recent ones."""
 
 
 class RenewedKeys:
@@ -40,33 +40,33 @@ class RenewedKeys:
         self._find = find
         self._renewing = threading.Lock()
         self._credentials: Any = None
-        self.in_hand: Keys | None = None
+        self.cached: Keys | None = None
         self._checked = self._replaced = 0.0
 
     def keys(self) -> Keys:
         stale = time.time() - self._checked > _STALE_SECONDS and not self._renewing.locked()
-        if self.in_hand is None or stale:
+        if self.cached is None or stale:
             with self._renewing:
-                if self.in_hand is None:
+                if self.cached is None:
                     self._find_afresh()
                 elif time.time() - self._checked > _STALE_SECONDS:
                     self._check()
         self.check_if_due()
-        return self.in_hand
+        return self.cached
 
     def check_if_due(self) -> None:
-        """Never blocks."""
-        due = self.in_hand is not None and time.time() - self._checked > CHECK_SECONDS
+        """Start a check of the keys in the background, if one is due. This never blocks."""
+        due = self.cached is not None and time.time() - self._checked > CHECK_SECONDS
         if due and self._renewing.acquire(blocking=False):
             threading.Thread(target=self._check_and_release, daemon=True).start()
 
     def replace(self, expired: Keys | None) -> Keys:
         with self._renewing:
             is_new = time.time() - self._replaced > _SAME_EXPIRY_SECONDS
-            if self.in_hand == expired or (expired is None and is_new):
+            if self.cached == expired or (expired is None and is_new):
                 self._find_afresh()
                 self._replaced = time.time()
-        return self.in_hand
+        return self.cached
 
     def _find_afresh(self) -> None:
         for _ in range(_CODES_TRIED):
@@ -74,7 +74,7 @@ class RenewedKeys:
                 found = self._find()
                 if found is None:
                     raise NoCredentialsError
-                self.in_hand = _checked_keys(found)
+                self.cached = _checked_keys(found)
             except ClientError as error:
                 if "MultiFactorAuthentication" not in str(error):
                     raise
@@ -97,10 +97,10 @@ class RenewedKeys:
             self._renewing.release()
 
     def _check(self) -> None:
-        # An outage of the credentials' source matters only once the keys in hand expire.
+        # An outage of the credentials' source matters only once the cached keys expire.
         with suppress(Exception):
             try:
-                self.in_hand = _checked_keys(self._credentials)
+                self.cached = _checked_keys(self._credentials)
             except RefreshWithMFAUnsupportedError:
                 self._find_afresh()
                 self._replaced = time.time()
@@ -125,7 +125,7 @@ def _checked_keys(found: Any) -> Keys:
 
 
 class LentKeys:
-    """In a worker: the keys of a profile that needs an MFA code, which only its coordinator has."""
+    """The keys that a coordinator lends to a worker, for a profile that needs an MFA code."""
 
     def __init__(self, keys: Keys) -> None:
         self._keys, self._changed = keys, threading.Condition()
@@ -145,7 +145,7 @@ class LentKeys:
             self._changed.notify_all()
 
 
-# By profile. Only a worker's process has any.
+# These are the lent keys by profile. Only a worker's process has any.
 LENT: dict[str | None, LentKeys] = {}
 
 
@@ -170,7 +170,7 @@ class SharedCredentials(credentials.Credentials):  # type: ignore[misc]
 
 
 class _Provider(credentials.CredentialProvider):  # type: ignore[misc]
-    """Unlike `set_credentials`, a provider lets credentials go on refreshing themselves."""
+    """Supplies a `KeySource` to botocore. Unlike `set_credentials`, this lets the keys refresh."""
 
     METHOD = "dynaferry"
 
@@ -183,7 +183,7 @@ class _Provider(credentials.CredentialProvider):  # type: ignore[misc]
 
 
 def botocore_session(profile: str | None, source: KeySource | None = None) -> Any:
-    """With no source, it walks the standard chain."""
+    """Make a botocore session. Without a `source`, it uses the standard chain of credentials."""
     # botocore itself reads only AWS_DEFAULT_REGION; the AWS CLI and Lambda set AWS_REGION.
     region = ("region", ["AWS_REGION", "AWS_DEFAULT_REGION"], None, None)
     session = botocore.session.Session({"region": region}, profile=profile)
@@ -197,7 +197,7 @@ def botocore_session(profile: str | None, source: KeySource | None = None) -> An
 
 
 def needs_mfa(session: Any) -> bool:
-    """Whether the session's profile, or one that it starts from, asks for a code."""
+    """Return whether the session's profile, or one of its source profiles, needs an MFA code."""
     profiles, name, seen = session.full_config["profiles"], session.profile or "default", set()
     while name in profiles and name not in seen:
         if "mfa_serial" in profiles[name]:

@@ -39,12 +39,15 @@ class Definition:
     table: Description
     time_to_live: str | None = None
     tags: list[dict[str, str]] = field(default_factory=list)
-    # What could not be read, in words.
+    # This describes, in words, the settings that could not be read.
     unread: list[str] = field(default_factory=list)
 
 
 async def definition_of(table: Table) -> Definition:
-    """TTL and tags need permissions of their own, and a copy goes ahead without them."""
+    """Read a table's definition.
+
+    TTL and tags need their own permissions, and may be left unread.
+    """
     definition = Definition(table.description)
     try:
         definition.time_to_live = await table.time_to_live()
@@ -68,7 +71,7 @@ async def definition_of(table: Table) -> Definition:
 
 
 def table_in(document: Any) -> Description | None:
-    """The table in `create-table` input, in DynamoDB's description, or in a backup's."""
+    """Find the table in `create-table` input, in DynamoDB's description, or in a backup's."""
     match document:
         case {"Table": inner} | {"TableDescription": inner} | {"definition": {"table": inner}}:
             document = inner
@@ -79,7 +82,7 @@ def table_in(document: Any) -> Description | None:
 
 
 def parse_definition(content: bytes, name: str) -> Definition:
-    """From the JSON file `name`."""
+    """Parse a definition from the content of the JSON file `name`."""
     try:
         document = json.loads(content)
         table = table_in(document)
@@ -95,16 +98,16 @@ def parse_definition(content: bytes, name: str) -> Definition:
         if not KeySchema.of(creation_request(name, definition.table, None, None)).primary:
             raise KeyError("HASH")
     except KeyError as error:
-        raise DynaferryError(f"The table definition in {name} lacks {error}. Mend it.") from None
+        raise DynaferryError(f"The table definition in {name} lacks {error}. Fix it.") from None
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise DynaferryError(
-            f"{name} is not a table definition in JSON ({error}). Mend it."
+            f"{name} is not a table definition in JSON ({error}). Fix it."
         ) from None
     return definition
 
 
 def _as_described(table: Description, name: str) -> Definition:
-    """`CreateTable` has other names for some fields than `DescribeTable` has."""
+    """Convert the fields of `CreateTable` input to the names that `DescribeTable` gives them."""
     table.setdefault("TableName", name)
     for setting in ("BillingMode", "TableClass"):
         if setting in table:
@@ -119,7 +122,7 @@ def _as_described(table: Description, name: str) -> Definition:
 
 
 def renamed(definition: Definition, names: Mapping[str, str]) -> Definition:
-    """The definition with its keys, projections and TTL on the attributes' new names."""
+    """Return the definition with its keys, projections and TTL on the attributes' new names."""
 
     def translated(part: Any) -> Any:
         if isinstance(part, list):
@@ -177,7 +180,7 @@ def rekeyed(definition: Definition | None, keys: list[KeyAttribute]) -> Definiti
 def creation_request(
     name: str, table: Description, wcu: int | None, rcu: int | None
 ) -> dict[str, Any]:
-    """`CreateTable` from an allow-list of the description's fields."""
+    """Build a `CreateTable` request from an allow-list of the description's fields."""
     indexes = table.get("GlobalSecondaryIndexes", ())
     provisioned = bool(wcu or rcu) or not any(map(on_demand, [table, *indexes]))
 
@@ -217,16 +220,19 @@ def creation_request(
 
 
 async def create_table(client: DynamoDB, request: dict[str, Any], asked_before: bool) -> Table:
-    """The new table, perhaps not active yet. `asked_before` if an earlier run may have made it."""
+    """Create a table and return it, although it may not be active yet.
+
+    `asked_before` says that an earlier run may have created it.
+    """
     name = request["TableName"]
 
-    def doubt() -> None:
+    def note_unacknowledged() -> None:
         nonlocal asked_before
         asked_before = True
 
     try:
         body = msgspec.json.encode(request)
-        await client.send("CreateTable", f"ddb://{name}", body, on_doubt=doubt)
+        await client.send("CreateTable", f"ddb://{name}", body, on_doubt=note_unacknowledged)
     except AwsError as error:
         if error.code != "ResourceInUseException" or not asked_before:
             raise
@@ -249,14 +255,14 @@ async def enable_time_to_live(table: Table, attribute: str) -> str | None:
     except AwsError as error:
         if not error.denied and error.code not in TTL_UNAVAILABLE:
             raise
-        # An earlier request got through, and its answer did not.
+        # If TTL is already on, an earlier request got through and its reply was lost.
         if "already enabled" not in error.message:
             return f"{error.action} failed: {error.code}"
     return None
 
 
 def not_cloned(definition: Definition) -> list[str]:
-    """What a table made from the definition lacks, in words. Empty if it was no table's."""
+    """List in words what a table made from the definition lacks, if the definition is a table's."""
     if "TableName" not in definition.table:
         return []
     lacking = [words for name, words in _NOT_CLONED.items() if definition.table.get(name)]
@@ -267,7 +273,7 @@ def not_cloned(definition: Definition) -> list[str]:
 
 
 def _is_warmed(holder: Description) -> bool:
-    """Every table and index reports a warm throughput, so only more than a new one's counts."""
+    """Return whether a table or an index has more warm throughput than a new one would report."""
     warm, provisioned = holder.get("WarmThroughput", {}), holder.get("ProvisionedThroughput", {})
     return any(
         warm.get(f"{kind}UnitsPerSecond", 0) > max(new, provisioned.get(f"{kind}CapacityUnits", 0))

@@ -1,4 +1,4 @@
-"""AWS's refusals, with the next step."""
+"""AWS's error replies, worded with advice on what to do next."""
 
 import re
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ class AwsError(DynaferryError):
 
     @property
     def missing_action(self) -> str:
-        """What a denial is for: a service also checks the actions that it takes for its caller."""
+        """The denied IAM action, which may be one that the service takes for its caller."""
         if named := re.search(r"(?:perform|permissions):? ([\w-]+:\w+)", self.message):
             return named[1]
         return "kms:Decrypt" if is_from_kms(self.message) else self.action
@@ -60,7 +60,9 @@ class ThrottledError(AwsError):
 
     @property
     def reasons(self) -> list[str]:
-        """Why, in words: the table, an index, a partition or the account."""
+        """The limits that were reached, in words: the table's, an index's, a partition's or the
+        account's.
+        """
         pairs = self.body.get("ThrottlingReasons") or self.body.get("throttlingReasons") or []
         return [_reason(pair.get("reason", ""), pair.get("resource", "")) for pair in pairs]
 
@@ -79,7 +81,7 @@ def _reason(reason: str, resource: str) -> str:
 @contextmanager
 def aws_errors(action: str, where: str) -> Iterator[None]:
     """Reword botocore's errors. `action` is the IAM action that the block needs."""
-    # Imported here, so that a job between local files need not load botocore.
+    # The imports are here so that a job between local files need not load botocore.
     from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, NoRegionError
     from botocore.parsers import ResponseParserError
     from botocore.utils import getproxies

@@ -12,12 +12,12 @@ from dynaferry.aws.transfers import Transfers
 from dynaferry.aws.transport import Headers, Reply, TransportError
 from dynaferry.base.open_files import connections_each
 
-# The least that a link must carry in one timeout.
+# A link must carry at least this much within one timeout.
 _SLOWEST_BYTES = 128 << 10
-# How often each request is checked for silence in the time that a connection may take.
+# Each request is checked for silence this many times within the connection timeout.
 _CHECKS = 8
 _CHECKSUM = b"x-amz-crc32:"
-# libcurl would otherwise ask for leave to send a large body, and wait for the answer.
+# libcurl would otherwise ask for permission to send a large body, and wait for the answer.
 _NO_EXPECT = "Expect:"
 
 
@@ -75,8 +75,9 @@ class HttpTransport:
         )
 
     def _end_silent_requests(self) -> None:
-        """Count silence in checks, because no reply can be read while a transform holds the loop.
+        """Time out the requests that have sent and received nothing for too long.
 
+        Silence is counted in checks, because no reply can be read while a transform holds the loop.
         libcurl's own limits go by the clock, and would blame the server for that time.
         """
         for handle in self._running:
@@ -125,7 +126,7 @@ class _Handle:
             elif line.lower().startswith(_CHECKSUM):
                 checksum = line[len(_CHECKSUM) :].strip().decode("latin-1")
         status = self.curl.getinfo(pycurl.RESPONSE_CODE)
-        # libcurl reports success when the connection closes among the headers.
+        # libcurl reports success when the connection closes in the middle of the headers.
         if not headers_ended or status < 200:
             raise TransportError("the reply was cut off", may_have_arrived=True)
         return Reply(status, b"".join(self._chunks), checksum)
@@ -180,7 +181,11 @@ class _Pool:
 
 
 def _options(url: str) -> dict[int, Any]:
-    """libcurl follows no redirect, and unpacks no body, whose checksum covers it as it was sent."""
+    """Return the options of every request.
+
+    By default libcurl follows no redirect and decompresses no body. That is needed, because the
+    checksum covers the body as it was sent.
+    """
     return {
         pycurl.URL: url.encode(),
         pycurl.USERAGENT: "dynaferry",
@@ -191,7 +196,10 @@ def _options(url: str) -> dict[int, Any]:
 
 
 def _proxy_options(url: str) -> dict[int, Any]:
-    """The empty values keep libcurl from reading the proxy variables itself."""
+    """Return the proxy options.
+
+    Empty values keep libcurl from reading the proxy variables itself.
+    """
     options: dict[int, Any] = {pycurl.PROXY: "", pycurl.NOPROXY: ""}
     if proxy := proxy_for(url):
         options[pycurl.PROXY] = proxy.address.encode()

@@ -22,7 +22,10 @@ from dynaferry.base.reporting import Reporter
 
 
 class Keyring:
-    """Its public methods do not block, and may be called from any thread."""
+    """The shared credentials.
+
+    Its public methods do not block, and may be called from any thread.
+    """
 
     def __init__(self, reporter: Reporter = Reporter()) -> None:
         self._reporter = reporter
@@ -33,7 +36,7 @@ class Keyring:
         self._with_mfa: dict[str | None, RenewedKeys] = {}
 
     def own(self, connection: Connection) -> KeySource:
-        """The keys that it starts from, before any `--role-arn`."""
+        """Return the connection's own keys, before any `--role-arn` is assumed."""
         profile, given = connection.profile, connection.credentials
         if given is None and profile in LENT:
             return LENT[profile]
@@ -46,14 +49,14 @@ class Keyring:
             return self._sources[name]
 
     def to_lend(self) -> dict[str | None, Keys]:
-        """The keys that a worker cannot find for itself, by profile."""
+        """Return the keys that a worker cannot find for itself, by profile."""
         sources = dict(self._with_mfa)
         for source in sources.values():
             source.check_if_due()
-        return {profile: one.in_hand for profile, one in sources.items() if one.in_hand}
+        return {profile: one.cached for profile, one in sources.items() if one.cached}
 
     def close(self) -> None:
-        """Stop waiting for a code."""
+        """Stop waiting for an MFA code."""
         self._closed.set_result("")
 
     def _ask(self, prompt: str) -> str:
@@ -72,7 +75,8 @@ class Keyring:
         session = botocore_session(profile)
         if needs_mfa(session):
             self._with_mfa[profile] = self._sources[profile, None]
-            # botocore's own prompt would be drawn over, and could not be given up.
+            # The progress display would draw over botocore's own prompt, which also cannot be
+            # cancelled.
             provider = session.get_component("credential_provider").get_provider("assume-role")
             provider._prompter = self._ask
         return session.get_credentials()

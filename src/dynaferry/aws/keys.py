@@ -2,7 +2,7 @@
 
 from typing import Any
 
-# botocore's frozen credentials: the access key, the secret, the token and the account.
+# These are botocore's frozen credentials: the access key, the secret, the token and the account.
 Keys = Any
 
 # botocore renews temporary keys at least ten minutes early, so asking this often is enough.

@@ -20,7 +20,7 @@ class _FileLoader(JSONFileLoader):  # type: ignore[misc]
 
 
 class ModelLoader(Loader):  # type: ignore[misc]
-    """Looks in the folders of the services that are used, where botocore's lists all 400."""
+    """Looks only in the folders of the services that are used. botocore's loader lists all 400."""
 
     def __init__(self, data_path: str | None) -> None:
         paths = create_loader(data_path).search_paths

@@ -21,7 +21,7 @@ _URL = re.compile(
 
 @dataclass(frozen=True)
 class Proxy:
-    """The login is kept apart from the address, because errors quote the address."""
+    """A proxy's address and login. They are kept apart because errors quote the address."""
 
     address: str
     user: bytes

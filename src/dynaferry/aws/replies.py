@@ -1,6 +1,6 @@
 """Telling DynamoDB's replies from those of a proxy, a captive portal or a wrong endpoint."""
 
-# A member that every successful reply to the operation has. The single writes may have none.
+# Every successful reply to the operation has this member. A reply to a single write may be empty.
 _MEMBERS = {
     "BatchGetItem": b'"Responses"',
     "BatchWriteItem": b'"UnprocessedItems"',
@@ -28,9 +28,9 @@ _MEMBERS = {
 
 
 def answers(operation: str, body: bytes) -> bool:
-    """Whether the body of a 200 has the outline of a reply to the operation.
+    """Return whether the body of a 200 looks like a reply to the operation.
 
-    It is not parsed, because most are never parsed whole.
+    The body is not parsed, because most replies never need to be parsed whole.
     """
     is_object = body[:1] + body[-1:] == b"{}" or (
         body[:64].lstrip().startswith(b"{") and body[-64:].rstrip().endswith(b"}")

@@ -24,7 +24,8 @@ from dynaferry.base.options import Connection
 from dynaferry.model.endpoints import endpoint_for
 
 CONNECT_SECONDS = 10
-# For each service that the DynamoDB client calls: an operation, and its member that names a table.
+# Each service that the DynamoDB client calls has an operation here, with its parameter that names a
+# table.
 _PROBES = {
     "dynamodb": ("describe_table", "TableName"),
     "dynamodbstreams": ("describe_stream", "StreamArn"),
@@ -38,12 +39,13 @@ class Endpoint:
     url: str
     signing_region: str
     region: str
-    # The region's usual URL, or the user's. Stored jobs are found by it, so no account changes it.
+    # This is the region's standard URL, or the user's. Stored jobs are found by it, so it does not
+    # depend on the account.
     name: str
 
 
 class Session:
-    """One side's way to AWS. Its methods block, and may be called from any thread."""
+    """The source's or the target's access to AWS. Its methods block, and are safe on any thread."""
 
     def __init__(self, connection: Connection, keyring: Keyring | None = None) -> None:
         url = connection.endpoint_url
@@ -60,7 +62,7 @@ class Session:
         self._session = botocore_session(connection.profile, self._source)
 
     def client(self, service: str, region: str | None = None) -> Any:
-        # A failure to find keys is then worded as one.
+        # The keys are found first, so that a failure to find them is reported as such.
         self.keys()
         with self._lock, aws_errors(f"{service}:*", "AWS"):
             if (service, region) not in self._clients:
@@ -68,12 +70,18 @@ class Session:
             return self._clients[service, region]
 
     def keys(self, afresh: bool = False, expired: Keys | None = None) -> Keys:
-        """The current access key, secret and token. `afresh` finds new ones, after an expiry."""
+        """Return the current access key, secret and token.
+
+        `afresh` finds new ones after an expiry.
+        """
         with aws_errors("sts:AssumeRole", self.connection.role_arn or "your credentials"):
             return self._source.replace(expired) if afresh else self._source.keys()
 
     def endpoint(self, service: str, table_arn: str | None) -> Endpoint:
-        """By botocore's rules, which it applies only to a call. This one is stopped unsent."""
+        """Resolve a service's endpoint by botocore's rules.
+
+        botocore applies them only to a call, so this starts one and stops it before it is sent.
+        """
         client, (method, member) = self.client(service), _PROBES[service]
         found: dict[str, Any] = {}
 
@@ -125,7 +133,8 @@ class Session:
         return DeferredRefreshableCredentials(fetch, "assume-role")
 
     def _new_client(self, session: Any, service: str, region: str | None, **keys: Any) -> Any:
-        # A raised table waits for auto scaling's answer before it is lowered.
+        # Auto scaling gets short timeouts, because raised capacity is not lowered until it has
+        # answered.
         brief = service == "application-autoscaling"
         timeout = self.connection.timeout
         config = Config(

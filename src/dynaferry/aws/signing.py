@@ -7,7 +7,7 @@ from urllib.parse import quote, urlsplit
 
 from dynaferry.aws.transport import Headers
 
-# Streams signs under this name too.
+# DynamoDB Streams signs under this name too.
 _SERVICE = "dynamodb"
 
 

@@ -1,14 +1,14 @@
-"""Limiting how many requests are out at once, to what the link carries."""
+"""Limiting the requests in flight to as many as the link can carry."""
 
 import asyncio
 from collections import deque
 
-# With one, a request that is stuck would hold up every other.
+# With only one slot, a request that is stuck would hold up every other.
 _FEWEST = 2
 
 
 class Slots:
-    """First come, first served. Each good reply raises the limit by one, up to `most`."""
+    """A fair semaphore with a changing limit. Each good reply raises it by one, up to `most`."""
 
     def __init__(self, start: int, most: int) -> None:
         self._limit, self._most, self._used = min(start, most), most, 0
@@ -24,7 +24,7 @@ class Slots:
         if self.try_acquire():
             return
         self._waiting.append(turn := asyncio.Future[None]())
-        self._hand_on()
+        self._wake_waiters()
         try:
             await turn
         except asyncio.CancelledError:
@@ -35,7 +35,7 @@ class Slots:
     def release(self) -> None:
         self._used -= 1
         if self._waiting:
-            self._hand_on()
+            self._wake_waiters()
 
     def widen(self) -> None:
         if self._limit < self._most:
@@ -44,7 +44,7 @@ class Slots:
     def narrow(self, factor: float) -> None:
         self._limit = max(_FEWEST, int(min(self._limit, self._used) * factor))
 
-    def _hand_on(self) -> None:
+    def _wake_waiters(self) -> None:
         while self._waiting and self._used < self._limit:
             turn = self._waiting.popleft()
             if not turn.done():

@@ -16,9 +16,9 @@ from dynaferry.model.values import Item
 from dynaferry.spec.addresses import TableAddress
 
 Description = dict[str, Any]
-# Units a second by resource: "table", "index:NAME", or "total" for all of them together.
+# These are units a second by resource: "table", "index:NAME", or "total" for all together.
 Units = dict[str, float]
-# The warm throughput of a new on-demand table, in units a second.
+# A new on-demand table has this warm throughput, in units a second.
 NEW_TABLE_THROUGHPUT = {"Write": 4000, "Read": 12_000}
 
 
@@ -31,7 +31,7 @@ class Table:
 
     def __init__(self, client: DynamoDB, reference: str, description: Description) -> None:
         self.client = client
-        # The name or ARN to put in requests.
+        # This is the name or ARN to put in requests.
         self.reference = reference
         self.description = description
         self.name: str = description["TableName"]
@@ -50,19 +50,22 @@ class Table:
 
     @property
     def location(self) -> list[str]:
-        """Where it is. The same for a table that was re-created under its name."""
+        """The table's endpoint and ARN, which stay the same if it is re-created under its name."""
         return [self.client.endpoint_name, self.arn]
 
     @property
     def id(self) -> str:
-        """Differs for a table that was re-created under the same name."""
+        """The table's unique id, which changes if it is re-created under the same name."""
         return str(
             self.description.get("TableId") or f"{self.arn}@{self.description['CreationDateTime']}"
         )
 
     @property
     def regions(self) -> int:
-        """In how many Regions it has a replica. AWS may leave its own out of the list."""
+        """The number of Regions with a replica.
+
+        AWS may leave the table's own Region out of its list.
+        """
         listed = {replica.get("RegionName") for replica in self.description.get("Replicas") or ()}
         return len(listed | {self.client.region})
 
@@ -71,8 +74,9 @@ class Table:
         return self.description.get("MultiRegionConsistency") != "STRONG"
 
     def provisioned(self, kind: str) -> Units:
-        """The "Read" or "Write" capacity of the table and its global indexes. Empty if it is on
-        demand.
+        """Return the "Read" or "Write" capacity of the table and its global indexes.
+
+        The result is empty for an on-demand table.
         """
         if on_demand(self.description):
             return {}
@@ -103,7 +107,7 @@ class Table:
         )
 
     async def confirm(self) -> None:
-        """Raises unless the table of this name is still this one."""
+        """Raise `ChangedError` if the table has been deleted or re-created."""
         try:
             unchanged = (await describe_briefly(self.client, self.reference)).id == self.id
         except (MissingTableError, DeletingTableError):
@@ -112,11 +116,11 @@ class Table:
             raise ChangedError(f"{self} was deleted or re-created while the job ran.")
 
     async def time_to_live(self) -> str | None:
-        """The TTL attribute, if TTL is on."""
+        """Return the TTL attribute, if TTL is on."""
         return time_to_live_in(await self.call("DescribeTimeToLive"))
 
     def expires_by(self, attribute: str | None) -> None:
-        """Take this as the TTL attribute, for the items that are shaped for the table."""
+        """Use this as the TTL attribute when items are shaped for the table."""
         self.keys = replace(self.keys, time_to_live=attribute)
 
     async def get(self, keys: Sequence[Key]) -> dict[Key, Item]:
@@ -154,7 +158,7 @@ def on_demand(description: Description) -> bool:
 
 
 async def table_names(client: DynamoDB, pattern: str) -> list[str]:
-    """Those of the account's tables in the region that match, in order."""
+    """Return the sorted names of the account's tables in the region that match the pattern."""
     names, page = list[str](), dict[str, str]()
     while True:
         reply = await client.call("ListTables", f"the tables in {client.region}", page)
@@ -165,7 +169,7 @@ async def table_names(client: DynamoDB, pattern: str) -> list[str]:
 
 
 async def describe(client: DynamoDB, reference: str) -> Table:
-    """The table, with its TTL attribute among its keys if that may be read."""
+    """Describe a table, and add its TTL attribute to its `keys` if that may be read."""
     table = await describe_briefly(client, reference)
     # A table that is still being made has no TTL, and may deny that it exists.
     if table.description.get("TableStatus") != "CREATING":
@@ -178,7 +182,7 @@ async def describe(client: DynamoDB, reference: str) -> Table:
 
 
 async def describe_briefly(client: DynamoDB, reference: str) -> Table:
-    """The table, without a look at its TTL."""
+    """Describe a table without reading its TTL setting."""
     where = f"ddb://{reference.rpartition('/')[2]}"
     try:
         reply = await client.call("DescribeTable", where, {"TableName": reference})

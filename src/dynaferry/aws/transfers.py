@@ -28,7 +28,10 @@ class Transfers:
         self._loop: asyncio.AbstractEventLoop
 
     def start(self, curl: pycurl.Curl) -> asyncio.Future[None]:
-        """Return the outcome, which may be a `pycurl.error`. If that is cancelled, call `end`."""
+        """Start a transfer, and return a future that may fail with `pycurl.error`.
+
+        If the future is cancelled, call `end`.
+        """
         self._outcomes[curl] = outcome = asyncio.Future[None]()
         self._loop = outcome.get_loop()
         self._multi.add_handle(curl)

@@ -39,5 +39,5 @@ class Transport(Protocol):
         """Close the connections."""
 
 
-# Makes the transport for an endpoint's URL. It may block.
+# This makes the transport for an endpoint's URL. It may block.
 OpenTransport = Callable[[str, "Session"], Transport]

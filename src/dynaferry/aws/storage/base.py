@@ -13,9 +13,9 @@ class File:
     """A file as it was when it was listed."""
 
     path: str
-    # `None` for a pipe.
+    # This is `None` for a pipe.
     size: int | None
-    # Changes when the content does.
+    # This changes when the content does.
     version: str = ""
 
 
@@ -29,26 +29,26 @@ class ExistsError(DynaferryError):
 class Store(Protocol):
     """A place that holds files. Paths use `/`, and every method blocks."""
 
-    # Whether it is reached through AWS, and so uses a job's connection options.
+    # A remote store is reached through AWS, and so uses a job's connection options.
     remote: bool
 
     def absolute(self, path: str) -> str:
-        """The path in a form that does not depend on the working folder."""
+        """Return the path in a form that does not depend on the working folder."""
 
     def find(self, path: str) -> File | None:
-        """The file at this path. A folder is not a file."""
+        """Return the file at this path, if there is one. A folder is not a file."""
 
     def under(self, folder: str) -> Iterator[File]:
-        """Every file in the folder, at any depth."""
+        """Yield every file in the folder, at any depth."""
 
     def entries(self, folder: str) -> tuple[list[File], list[str]]:
-        """The files and the folders that are directly in it."""
+        """Return the files and the folders that are directly in the folder."""
 
     def matching(self, pattern: str) -> Iterator[File]:
-        """Every file that matches the glob."""
+        """Yield every file that matches the glob."""
 
     def open(self, file: File) -> BinaryIO:
-        """Seekable, unless the file is a pipe."""
+        """Open the file for reading. The stream is seekable, unless the file is a pipe."""
 
     def check_writable(self, path: str) -> None:
         """Raise now what `create` would raise at the end of a long job."""
@@ -56,10 +56,10 @@ class Store(Protocol):
     def create(
         self, path: str, writer: str, replace: bool = True
     ) -> AbstractContextManager[BinaryIO]:
-        """The file appears, or replaces an older one, only when the block ends well.
+        """Write a file that appears, or replaces an older one, only when the block succeeds.
 
-        Without `replace`, a file that is there by then stays, and `ExistsError` is raised.
-        What a killed run of the same `writer` left behind is cleared away.
+        Without `replace`, a file that is there by then stays, and `ExistsError` is raised. What a
+        killed run of the same `writer` left behind is cleared away.
         """
 
     def remove(self, paths: list[str]) -> None:
@@ -67,7 +67,7 @@ class Store(Protocol):
 
 
 def confirm_files(store: Store, files: Iterable[File]) -> None:
-    """Raises unless each file is as it was when it was listed."""
+    """Raise `ChangedError` unless each file is as it was when it was listed."""
     for file in files:
         if file.size is not None and store.find(file.path) != file:
             raise ChangedError(f"{file.path} was changed or removed while the job ran.")

@@ -1,4 +1,4 @@
-"""gzip, zstd, bzip2 and xz. The last two are imported when met, as some Pythons lack them."""
+"""gzip, zstd, bzip2 and xz. The last two are imported on first use, as some Pythons lack them."""
 
 import gzip
 import io
@@ -29,7 +29,7 @@ _BZIP2 = re.compile(rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)")
 
 
 def split_compression(path: str) -> tuple[str, str | None]:
-    """The path without its compression ending, and the compression."""
+    """Return the path without its compression ending, and the compression that the ending names."""
     for ending, compression in _ENDINGS.items():
         if path.lower().endswith(ending):
             return path[: -len(ending)], compression
@@ -41,8 +41,9 @@ class _DamagedError(Exception):
 
 
 class _Streams(io.RawIOBase):
-    """Compressed streams, one after another. `BZ2File` and `LZMAFile` take a later one that is
-    damaged for the end of the file.
+    """Reads several compressed streams, one after another.
+
+    `BZ2File` and `LZMAFile` would mistake damage in a later stream for the end of the file.
     """
 
     def __init__(self, packed: BinaryIO, new: Callable[[], Any], error: type[Exception]) -> None:
@@ -70,7 +71,7 @@ class _Streams(io.RawIOBase):
                 return len(unpacked)
 
     def _next_start(self) -> bytes:
-        """Zeros may pad a stream."""
+        """Return the first bytes of the next stream, after any zeros that pad the last one."""
         data: bytes = self._decompressor.unused_data.lstrip(b"\0")
         while not data and (more := self._packed.read(1 << 16)):
             data = more.lstrip(b"\0")
@@ -79,8 +80,9 @@ class _Streams(io.RawIOBase):
 
 @contextmanager
 def decompressed(stream: BinaryIO, name: str) -> Iterator[BinaryIO]:
-    """Goes by the first bytes: a pipe has no name, and browsers unpack a download without renaming
-    it.
+    """Decompress a stream according to its first bytes.
+
+    The name is no guide: a pipe has none, and browsers unpack a download without renaming it.
     """
     magic = cast(io.BufferedReader, stream).peek(10)[:10]
     try:

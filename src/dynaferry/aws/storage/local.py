@@ -74,7 +74,7 @@ class LocalStore:
     def create(self, path: str, writer: str, replace: bool = True) -> Iterator[BinaryIO]:
         target = Path(path).resolve()
         make_folder(target.parent)
-        # A name of its own, as the same job may be running with another state folder.
+        # The name is unique because the same job may also be running with another state folder.
         partial = target.with_name(f".dynaferry-{writer}.{secrets.token_hex(4)}.partial")
         try:
             for stale in target.parent.glob(f".dynaferry-{writer}.*partial"):
@@ -99,12 +99,15 @@ class LocalStore:
     def remove(self, paths: list[str]) -> None:
         for path in map(Path, paths):
             path.unlink(missing_ok=True)
-            # As on S3, where a folder goes with its last file.
+            # An empty folder is removed to match S3, where a folder disappears with its last file.
             with suppress(OSError):
                 path.parent.rmdir()
 
     def _listed(self, path: str) -> File | None:
-        """A link to nothing is listed too, so that its file is not left out unnoticed."""
+        """Return the file at a listed path.
+
+        A broken link counts, so that it is not silently left out.
+        """
         return self.find(path) if Path(path).exists() else File(Path(path).as_posix(), 0)
 
 

@@ -67,7 +67,7 @@ class S3Store:
             request["ContinuationToken"] = reply["NextContinuationToken"]
 
     def copy(self, source: str, target: str) -> None:
-        """Within one bucket, and of up to 5 GB."""
+        """Copy an object of up to 5 GB within one bucket."""
         bucket, key = split_url(source)
         origin = {"Bucket": bucket, "Key": key}
         self.call("copy_object", "PutObject", target, Key=split_url(target)[1], CopySource=origin)

@@ -23,10 +23,11 @@ if TYPE_CHECKING:
 _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 _TRANSIENT_CODES = ("RequestTimeout", "OperationAborted", "ConditionalRequestConflict")
 _BROKEN_CONNECTION = (exceptions.ConnectionError, exceptions.HTTPClientError)
-# For an endpoint that has never answered, and for cleaning up after a failure.
+# This shorter limit applies to an endpoint that has never answered, and to cleaning up after a
+# failure.
 _BRIEF_SECONDS = 3.0
 
-# A job makes several clients on one session.
+# This is kept for each session, because a job makes several clients on one.
 _answered: WeakSet["Session"] = WeakSet()
 
 
@@ -38,14 +39,14 @@ def split_url(url: str) -> tuple[str, str]:
 
 
 class _TransientError(DynaferryError):
-    """A failure that may pass."""
+    """A failure that may go away on a retry."""
 
 
 class S3Client:
     """Blocking calls that are retried for `--retry-for`, or until the job ends.
 
-    The job is that of the event loop on which the client is made. Made elsewhere, it could not
-    notice Ctrl-C, so it retries only briefly.
+    The client belongs to the job on whose event loop it is made. A client that is made outside a
+    loop cannot notice Ctrl-C, so it retries only briefly.
     """
 
     def __init__(self, session: "Session") -> None:
@@ -70,7 +71,7 @@ class S3Client:
         /,
         **request: Any,
     ) -> Any:
-        """One call on the URL's bucket. `action` is the IAM action that it needs.
+        """Make one call on the URL's bucket. `action` is the IAM action that it needs.
 
         A reply's `Body` is bytes. Once `give_up` is done, no new attempt is begun.
         """
@@ -87,7 +88,7 @@ class S3Client:
         return send()
 
     def head(self, url: str) -> dict[str, Any] | None:
-        """The object's headers, or `None` if there is no such object."""
+        """Return the object's headers, or `None` if there is no such object."""
         try:
             return dict(self.call("head_object", "GetObject", url, Key=split_url(url)[1]))
         except AwsError as error:
@@ -99,12 +100,15 @@ class S3Client:
             raise
 
     def clean_up(self, operation: str, action: str, url: str, **request: Any) -> None:
-        """A call that is made even after the job's end, and whose failure does not matter."""
+        """Make a call even if the job has ended, and ignore its failure."""
         sent = in_background(partial(self._send, operation, action, url, request))
         futures.wait([sent], _BRIEF_SECONDS)
 
     def _first_key(self, url: str) -> str | None:
-        """Of those that start with the URL's key, which would itself come first."""
+        """Return the first key that starts with the URL's key.
+
+        If that key exists, it comes first.
+        """
         reply = self.call("list_objects_v2", "ListBucket", url, Prefix=split_url(url)[1], MaxKeys=1)
         return next((entry["Key"] for entry in reply.get("Contents", ())), None)
 
@@ -115,12 +119,15 @@ class S3Client:
             return False
 
     def _check_credentials(self, url: str) -> None:
-        """A HEAD's error has no body, so bad keys look like a denial. A listing's error has one."""
+        """Raise if the credentials are bad, which a listing shows.
+
+        A HEAD's error has no body, so there bad keys look like a denial.
+        """
         try:
             self._first_key(url)
         except AwsError as error:
             if not error.denied:
-                # No `AwsError`, which a caller would take for the answer to its own question.
+                # A caller would take an `AwsError` for the answer to its own request.
                 raise DynaferryError(str(error)) from error
 
     def _retry(self, send: Callable[[], Any], give_up: Future[None] | None) -> Any:
@@ -129,7 +136,7 @@ class S3Client:
         for attempt in itertools.count():
             if any(stop.done() for stop in stops):
                 break
-            # On a thread of its own, as nothing interrupts botocore's waits.
+            # The request has a thread of its own, because nothing can interrupt botocore's waits.
             sent = in_background(send)
             futures.wait([sent, self._job_ended], return_when=futures.FIRST_COMPLETED)
             if not sent.done():

@@ -16,7 +16,7 @@ from dynaferry.aws.storage.s3_client import S3Client, split_url
 
 PART_BYTES = 8 << 20
 PARTS_AT_ONCE = 6
-# Fewer parts are sent at once when they have grown.
+# When the parts have grown larger, fewer are sent at once, to stay within this.
 _BYTES_AT_ONCE = 128 << 20
 _MARK = "dynaferry-upload"
 _CONFLICTS = ("ConditionalRequestConflict", "OperationAborted")
@@ -28,7 +28,7 @@ class Upload(io.RawIOBase):
     def __init__(self, client: S3Client, path: str) -> None:
         self._client, self._path, self._key = client, path, split_url(path)[1]
         self._id: str | None = None
-        # Tells this upload's object from any other at the path.
+        # This mark tells this upload's object from any other at the path.
         self._metadata = {_MARK: secrets.token_hex(16)}
         self._buffer = bytearray()
         self._written = 0
@@ -84,7 +84,10 @@ class Upload(io.RawIOBase):
             )
 
     def _part_size(self) -> int:
-        """S3 takes 10,000 parts, so they double after each thousand."""
+        """Return the size of the next part.
+
+        S3 takes 10,000, so the size doubles after each thousand.
+        """
         return PART_BYTES << (len(self._parts) // 1000)
 
     def _start_part(self) -> None:
@@ -132,7 +135,7 @@ class Upload(io.RawIOBase):
                     **condition,
                 )
         except AwsError as error:
-            # Sent again after a lost reply, the request finds its own work in the way.
+            # A request that is sent again after a lost reply conflicts with its own first attempt.
             in_the_way = error.code in ("PreconditionFailed", "NoSuchUpload", *_CONFLICTS)
             if in_the_way and self._is_published():
                 return

@@ -33,7 +33,7 @@ class _Forwarding(io.RawIOBase):
 
 @contextmanager
 def writing_to(*receivers: Callable[[Any], object]) -> Iterator[BinaryIO]:
-    """A stream that gives all its bytes to each function.
+    """Yield a stream that passes all its bytes to each function.
 
     After the block it discards them, because a library whose writing failed may try to finish its
     file when it is garbage collected.
