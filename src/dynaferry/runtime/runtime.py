@@ -38,7 +38,7 @@ class Runtime:
         open_session: Callable[[Connection, "Keyring"], "Session"] | None = None,
     ) -> None:
         self.reporter = reporter
-        # How many jobs share its memory now.
+        # This many jobs share the process's memory now.
         self.jobs = 1
         self._open_transport = open_transport
         self._open_session = open_session
@@ -72,7 +72,7 @@ class Runtime:
         return self._sessions[connection]
 
     async def client(self, address: TableAddress, service: str = "dynamodb") -> DynamoDB:
-        """For the table at this address, or its stream. Those of one account share a client."""
+        """Return the client for a table or its stream. The tables of one account share a client."""
         arn = address.reference if address.reference.startswith("arn:") else None
         key = address.connection, service, arn and arn.split(":")[4]
         async with self._connecting:
@@ -91,7 +91,7 @@ class Runtime:
         return await describe(await self.client(address), address.reference)
 
     def trouble(self) -> str | None:
-        """Why requests keep failing, if any do."""
+        """Return why requests keep failing, if any do."""
         return next(filter(None, (client.trouble() for client in self._clients.values())), None)
 
     def s3(self, connection: Connection) -> "S3Store":
@@ -103,7 +103,7 @@ class Runtime:
         return self.s3(connection) if path.startswith("s3://") else LocalStore()
 
     def start_workers(self, pace: Pace, reporter: Reporter) -> WorkerGroup:
-        """The workers that the pace asks for. They end with the runtime at the latest."""
+        """Start the workers that the pace asks for. They stop with the runtime at the latest."""
         return WorkerGroup(
             partial(self._start_worker, pace.ray),
             self.worker_count(pace),
@@ -112,7 +112,10 @@ class Runtime:
         )
 
     def worker_count(self, pace: Pace) -> int:
-        """How many workers a job gets. The first call with `ray` connects to that cluster."""
+        """Return how many workers a job gets.
+
+        The first call with `ray` connects to that cluster.
+        """
         if pace.ray is None:
             return pace.workers
         if self._ray_workers is None:

@@ -1,18 +1,19 @@
-"""Finding the rate that a table takes, from how much it refuses."""
+"""Finding the rate that a table can take, from how many items it throttles."""
 
 import math
 import time
 
-# Refusals are the only sign of where there is no room, so the rate settles at this share of them.
+# Throttling is the only sign of the table's limit, so the rate settles where this share of the
+# items is refused.
 _REFUSED_SHARE = 0.02
-# An excess is refused for about this long, or for two requests, before it is gone from the rate.
+# A rate that is too high is corrected within about this long, or within two requests.
 _RESPONSE_SECONDS = 0.03
 # After this long with no refusal, the rate rises twice as fast, and ever faster from then on.
 _QUIET_SECONDS = 0.3
 _RECENT_SECONDS = 0.5
 # Until the first refusal, the rate is this many times the recent one. It doubles in about a second.
 _RAMP = 1.4
-# A refusal of a job's first few items says little, so it starts from what one partition takes.
+# Throttling of a job's first few items says little, so the rate starts at what one partition takes.
 _LEAST_FIRST_RATE = 1000.0
 
 
@@ -24,7 +25,7 @@ class AdaptiveRate:
 
     def __init__(self) -> None:
         self.rate: float | None = None
-        # Items taken a second, as a fading average.
+        # This is a moving average of the items that the table accepts each second.
         self._recent = 0.0
         self._observed_at = -math.inf
         self._refused_at: float | None = None
@@ -45,6 +46,7 @@ class AdaptiveRate:
         sent = done + refused
         share = _REFUSED_SHARE * (1 + ((now - self._refused_at) / _QUIET_SECONDS) ** 2)
         step = 1 / max(_RESPONSE_SECONDS, 2 * sent / self.rate)
-        # Near what is taken: an unused rate is untested, and a burst of refusals is one event.
+        # The rate stays near what the table accepts, because a rate that goes unused is untested,
+        # and a burst of refusals is only one event.
         least, most = min(self.rate, self._recent / 2), max(self.rate, self._recent * 3)
         self.rate = max(1.0, least, min(most, self.rate + step * (share * sent - refused)))

@@ -1,6 +1,4 @@
-"""Keeping auto scaling from undoing a raise: its minimum goes up with the table, and comes back
-afterwards.
-"""
+"""Keeping auto scaling from undoing raised capacity, by raising its minimum during the job."""
 
 import asyncio
 from contextlib import suppress
@@ -48,12 +46,12 @@ async def _describe(table: Table, ids: list[str]) -> list[Target]:
 
 
 async def _register(table: Table, target: Target) -> None:
-    """This also moves the table's capacity to within the target's bounds."""
+    """Set the scaling target, which also moves the table's capacity to within its bounds."""
     await _call(table, "register_scalable_target", "RegisterScalableTarget", **target)
 
 
 async def targets(table: Table, raised: Capacity, reporter: Reporter) -> list[Target]:
-    """The settings that govern what is about to be raised."""
+    """Return the auto scaling settings that govern the capacity which is about to be raised."""
     if not raised:
         return []
     try:
@@ -69,8 +67,14 @@ async def targets(table: Table, raised: Capacity, reporter: Reporter) -> list[Ta
     return [target for target in found if _units_for(target, raised)]
 
 
-async def hold_up(table: Table, saved: list[Target], raised: Capacity, reporter: Reporter) -> None:
-    """A refusal only makes the job slower, and stopping for it would waste a decrease."""
+async def raise_minimums(
+    table: Table, saved: list[Target], raised: Capacity, reporter: Reporter
+) -> None:
+    """Raise auto scaling's minimums to the raised capacity.
+
+    A failure is only reported. It just slows the job, and stopping would waste one of the day's
+    capacity decreases.
+    """
     try:
         for target in saved:
             if units := _units_for(target, raised):
@@ -81,9 +85,10 @@ async def hold_up(table: Table, saved: list[Target], raised: Capacity, reporter:
 
 
 async def lower_minimums(table: Table, saved: list[Target], current: Capacity) -> Capacity:
-    """Let the table be lowered, without lowering it. What fails is left to `put_back`.
+    """Lower auto scaling's minimums without lowering the table. `put_back` retries what fails.
 
-    Returns the maximums that the table is above. Put back now, each would spend a decrease.
+    Return the maximums that the table is above. Restoring those now would spend one of the day's
+    capacity decreases on each.
     """
     exceeded = Capacity()
     for target in saved:
@@ -97,7 +102,7 @@ async def lower_minimums(table: Table, saved: list[Target], current: Capacity) -
 
 
 async def put_back(table: Table, saved: list[Target]) -> None:
-    """Tries every target, and raises if one is left other than it was."""
+    """Restore every scaling target, and then raise if any may still differ from its saved value."""
     failure = None
     for target in saved:
         try:
@@ -110,7 +115,10 @@ async def put_back(table: Table, saved: list[Target]) -> None:
 
 
 async def _may_differ(table: Table, target: Target) -> bool:
-    """It does not if the raise was refused too, or if the target is gone."""
+    """Return whether the scaling target may differ from its saved value.
+
+    It does not differ if raising it failed too, or if it no longer exists.
+    """
     try:
         found = await _describe(table, [target["ResourceId"]])
     except DynaferryError:

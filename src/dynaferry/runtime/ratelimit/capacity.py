@@ -37,8 +37,9 @@ _LANDING_SECONDS = 15
 
 @dataclass(frozen=True)
 class Change:
-    """For one kind of capacity: the units during the job, and what the table is left with if not
-    its old value.
+    """A change to read or write capacity: the units during the job, and the units after it.
+
+    If `after` is `None`, the table gets its old value back.
     """
 
     during: int | None = None
@@ -46,7 +47,7 @@ class Change:
 
 
 async def restore_if_pending(table: Table, reporter: Reporter) -> bool:
-    """Put back what a dead job left raised. False if a live job holds the table's capacity."""
+    """Restore capacity that a dead job left raised. Return False if a running job has raised it."""
     name = restore_name(table.id)
     if not restore_file(name).exists():
         return True
@@ -54,7 +55,7 @@ async def restore_if_pending(table: Table, reporter: Reporter) -> bool:
         return False
     try:
         if content := read_json(restore_file(name)):
-            await _restore(table, PendingRestore(**content), reporter, in_doubt=True)
+            await _restore(table, PendingRestore(**content), reporter, unacknowledged=True)
     finally:
         lock.release()
     return True
@@ -64,7 +65,7 @@ async def restore_if_pending(table: Table, reporter: Reporter) -> bool:
 async def managed_capacity(
     table: Table, changes: dict[str, Change], reporter: Reporter
 ) -> AsyncIterator[set[str]]:
-    """Gives the kinds of capacity that were raised."""
+    """Raise the table's capacity for the block, and yield the kinds that were raised."""
     changes = {kind: change for kind, change in changes.items() if change != Change()}
     if changes and on_demand(table.description):
         reporter.note(
@@ -87,26 +88,26 @@ async def managed_capacity(
     try:
         pending = await _plan(table, changes, reporter)
         write_json(restore_file(pending.name), asdict(pending), durable=True)
-        in_doubt = bool(pending.raised)
+        unacknowledged = bool(pending.raised)
         try:
             if pending.raised:
                 reporter.note(f"Raising {table} to {in_words(pending.raised)}.")
                 await _set(table, pending.raised)
-                in_doubt = False
-                # Or its request could land after the one that undoes it.
+                unacknowledged = False
+                # If this were interrupted, its request could land after the one that undoes it.
                 await uninterrupted(
-                    auto_scaling.hold_up(table, pending.scaling, pending.raised, reporter)
+                    auto_scaling.raise_minimums(table, pending.scaling, pending.raised, reporter)
                 )
             yield set(pending.raised.get("table", ()))
         except BaseException as failure:
-            in_doubt = in_doubt and not isinstance(failure, AwsError)
+            unacknowledged = unacknowledged and not isinstance(failure, AwsError)
             if pending.restore and isinstance(failure, asyncio.CancelledError):
                 reporter.note(
                     f"Putting the capacity of {table} back. If you interrupt this too, run "
                     "`dynaferry jobs restore`."
                 )
             try:
-                await uninterrupted(_restore(table, pending, reporter, in_doubt))
+                await uninterrupted(_restore(table, pending, reporter, unacknowledged))
             except DynaferryError as error:
                 reporter.note(str(error))
             raise
@@ -174,9 +175,9 @@ def _check_decreases(table: Table, resource: str) -> None:
 
 
 async def _wait_for_raise(table: Table, pending: PendingRestore, reporter: Reporter) -> None:
-    """A table that is still at its old values may only be so because the raise is on its way."""
+    """Wait for an unacknowledged request to raise the capacity, which may still take effect."""
 
-    def is_over(_: Description) -> bool:
+    def has_landed_or_timed_out(_: Description) -> bool:
         current = _current(table)
         return time.monotonic() > deadline or any(
             current.get(resource, kinds)[kind] >= units
@@ -185,23 +186,26 @@ async def _wait_for_raise(table: Table, pending: PendingRestore, reporter: Repor
         )
 
     deadline = time.monotonic() + _LANDING_SECONDS
-    if pending.raised and not is_over(table.description):
+    if pending.raised and not has_landed_or_timed_out(table.description):
         reporter.note(
             f"Waiting up to {_LANDING_SECONDS} seconds, in case the raise of {table} is on its way."
         )
-        await table.wait_until(is_over)
+        await table.wait_until(has_landed_or_timed_out)
 
 
 async def _restore(
-    table: Table, pending: PendingRestore, reporter: Reporter, in_doubt: bool = False
+    table: Table, pending: PendingRestore, reporter: Reporter, unacknowledged: bool = False
 ) -> None:
-    """It is `in_doubt` if the request for the raise may have been sent and not answered."""
+    """Put the table's capacity and its auto scaling back.
+
+    `unacknowledged` says that the request to raise them may have been sent and not answered.
+    """
     try:
         await table.wait_until()
-        if in_doubt:
+        if unacknowledged:
             await _wait_for_raise(table, pending, reporter)
         maximums = await auto_scaling.lower_minimums(table, pending.scaling, _current(table))
-        wanted = _wanted(table, pending, maximums, reporter)
+        wanted = _capacity_to_restore(table, pending, maximums, reporter)
         if await _set(table, wanted):
             reporter.note(f"{table} is back at {in_words(wanted)}.")
         try:
@@ -215,10 +219,13 @@ async def _restore(
     forget(pending)
 
 
-def _wanted(
+def _capacity_to_restore(
     table: Table, pending: PendingRestore, maximums: Capacity, reporter: Reporter
 ) -> Capacity:
-    """The values to set. Auto scaling would spend a second decrease on one above its `maximums`."""
+    """Return the capacity to set, leaving out any that someone else has changed.
+
+    It stays within `maximums`, or auto scaling would spend a second decrease to bring it there.
+    """
     current, wanted = _current(table), Capacity()
     for resource in pending.restore.keys() & current.keys():
         for kind, units in pending.restore[resource].items():

@@ -21,7 +21,7 @@ _FLAGS = {"Read": "--max-rcu", "Write": "--max-wcu"}
 
 @dataclass(kw_only=True)
 class TableLimit:
-    """The reads of one table, or its writes."""
+    """The limit on a job's reads from one table, or on its writes to it."""
 
     kind: Kind
     table: Table
@@ -33,7 +33,7 @@ class TableLimit:
     index: str | None = None
 
     def allowance(self) -> tuple[Allowance, str]:
-        """The allowance, and the sentence that tells the user about it, if one is needed."""
+        """Return the allowance, and a sentence that tells the user about it if one is needed."""
         flag, what = (
             _FLAGS[self.kind],
             f"{self.kind}s {'from' if self.kind == 'Read' else 'to'} {self.table}",
@@ -105,7 +105,7 @@ class JobLimits:
         return bool(self._controls.get("paused"))
 
     def add_all(self, table_limits: list[TableLimit]) -> list[str]:
-        """Returns what to tell the user."""
+        """Apply the limits, and return the sentences that tell the user about them."""
         return list(filter(None, map(self.add, table_limits)))
 
     def add(self, table_limit: TableLimit) -> str:
@@ -115,12 +115,14 @@ class JobLimits:
         return sentence
 
     def apply_controls(self, controls: Controls) -> list[str]:
-        """Apply the control commands that are new. Returns what to tell the user."""
+        """Apply the control commands that are new, and return the sentences to tell the user."""
         if controls == self._controls:
             return []
-        said = []
+        sentences = []
         if bool(controls.get("paused")) != self.paused:
-            said.append("Paused by `dynaferry jobs`." if controls.get("paused") else "Continuing.")
+            sentences.append(
+                "Paused by `dynaferry jobs`." if controls.get("paused") else "Continuing."
+            )
         for table_limit in self._table_limits:
             allowance, limit = table_limit.limiter.allowance, controls.get(table_limit.kind)
             if limit is not None and limit != self._controls.get(table_limit.kind):
@@ -128,7 +130,7 @@ class JobLimits:
                     allowance, sentence = replace(table_limit, limit=limit).allowance()
                 except DynaferryError as error:
                     sentence = f"The limit stays as it was. {error}"
-                said.append(sentence)
+                sentences.append(sentence)
             table_limit.limiter.allow(replace(allowance, paused=bool(controls.get("paused"))))
         self._controls = controls
-        return said
+        return sentences

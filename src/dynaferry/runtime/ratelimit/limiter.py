@@ -8,10 +8,10 @@ from typing import Any
 from dynaferry.aws.tables import Units
 from dynaferry.runtime.ratelimit.adaptive_rate import AdaptiveRate
 
-# How much of an unused allowance is kept, and how much of the allowance one request may take.
+# These are the seconds of unused allowance that are kept, and those that one request may take.
 _SLACK_SECONDS = 0.1
 _REQUEST_SECONDS = 0.2
-# Requests that were sized for a rate that has since fallen would take minutes to make up for.
+# Without this cap, requests that were sized for a higher rate could stall the job for minutes.
 _LONGEST_DEBT_SECONDS = 1.0
 _ITEMS = "items"
 
@@ -22,9 +22,9 @@ class Allowance:
 
     limits: Units = field(default_factory=dict)
     paused: bool = False
-    # Seconds' worth of the limits that may be spent at once, one time.
+    # This many seconds' worth of the limits may be spent in a single burst.
     credit: float = 0
-    # Items a second to ramp up from.
+    # The rate ramps up from this many items a second.
     ramp_from: float | None = None
 
     def share(self, among: int) -> "Allowance":
@@ -50,7 +50,7 @@ class RateLimiter:
         self._adaptive = AdaptiveRate()
         self._balance: Units = {}
         self._topped_up = time.monotonic()
-        # Fading sums, from which the cost of an item is estimated.
+        # The cost of an item is estimated from these sums, in which older requests weigh less.
         self._units_seen: Units = {}
         self._items_seen = 0.0
         self._in_flight = 0
@@ -76,7 +76,7 @@ class RateLimiter:
                     await asyncio.sleep(min(max(wait, 0.002), 0.05))
 
     def batch_size(self, most: int) -> int:
-        """How many items the next request should carry."""
+        """Return how many items the next request should carry."""
         if self.allowance.limits and not self._items_seen:
             return 1
         for name, limit in self._limits().items():
@@ -112,7 +112,7 @@ class RateLimiter:
                 self._units_seen[name] = self._units_seen.get(name, 0) * 0.9 + consumed.get(name, 0)
 
     def record_refusal(self, reservation: Reservation) -> None:
-        """For a request that is being retried, whose `record` comes too late to slow others."""
+        """Slow down at once for a throttled request, whose `record` comes after its retries."""
         self._adaptive.observe(0, reservation.items)
 
     def _limits(self) -> Units:
@@ -142,9 +142,7 @@ class RateLimiter:
 
 
 def consumed_units(reported: Any, estimate: float) -> Units:
-    """Units by resource from a reply's `ConsumedCapacity`, or the estimate if the server reported
-    none.
-    """
+    """Return the units by resource in a reply's `ConsumedCapacity`, or else the estimate."""
     if not reported:
         return {"total": estimate, "table": estimate}
     units: Units = {"total": 0.0}

@@ -13,7 +13,7 @@ _MOST_LOSSES = 5
 
 
 class WorkerGroup:
-    """Each worker is a `Host` of the same objects, for as long as the group's block lasts."""
+    """Workers that each hold their own instances of the same classes, until the block ends."""
 
     def __init__(
         self,
@@ -29,7 +29,7 @@ class WorkerGroup:
         self._workers = [start() for _ in range(size)]
         self._replacing = [asyncio.Lock() for _ in range(size)]
         self._losses = [0] * size
-        # The class of each object, and the arguments of its `open`.
+        # Each entry is the class of an object and the arguments of its `open`.
         self._openings: list[tuple[type, tuple[Any, ...]]] = []
 
     def __enter__(self) -> Self:
@@ -47,7 +47,10 @@ class WorkerGroup:
         return added
 
     async def call(self, number: int, object: int, method: str, *arguments: Any) -> Any:
-        """For calls that depend on no earlier one, and can simply be made again."""
+        """Call a method of a worker's object, and call it again if the worker is lost.
+
+        The call must be safe to repeat, and must depend on no earlier one.
+        """
         while True:
             try:
                 return await self.call_once(number, object, method, *arguments)
@@ -55,7 +58,10 @@ class WorkerGroup:
                 continue
 
     async def call_once(self, number: int, object: int, method: str, *arguments: Any) -> Any:
-        """Raises `WorkerLostError` once a new worker has taken the lost one's place."""
+        """Call a method of a worker's object.
+
+        If the worker is lost, replace it and raise `WorkerLostError`.
+        """
         async with self._replacing[number]:
             worker = self._workers[number]
         try:

@@ -59,7 +59,7 @@ def _set_up_process() -> None:
 
 
 def _die_with_parent() -> None:
-    """Otherwise a worker of a killed job would write on beside the resumed one."""
+    """Exit when the coordinator dies, or this worker would go on writing beside a resumed job."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

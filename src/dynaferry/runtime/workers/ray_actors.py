@@ -16,11 +16,11 @@ from dynaferry.runtime.workers.handle import WorkerLostError
 
 @contextmanager
 def ray_cluster(address: str, workers: int) -> Iterator[int]:
-    """Connect, or for `local` start a cluster. Gives the number of workers to use."""
+    """Connect to a cluster, or start one for `local`, and yield the number of workers to use."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     local = address == "local"
     if local:
-        # Without it, Ray's processes swap 127.0.0.1 for an address that others can reach.
+        # Without this setting, Ray's processes swap 127.0.0.1 for an address that others can reach.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     with needs_extra("ray", "--ray"):
         import ray
@@ -46,7 +46,7 @@ def ray_cluster(address: str, workers: int) -> Iterator[int]:
                 f"The Ray cluster {address} cannot be used: {error}. Check --ray."
             ) from error
     try:
-        # Ray prints its own news to stdout, which is for results.
+        # Ray prints its own messages to stdout, which is for results.
         with redirect_stdout(sys.stderr):
             yield workers if workers > 1 else max(1, int(ray.cluster_resources().get("CPU", 1)))
     finally:
