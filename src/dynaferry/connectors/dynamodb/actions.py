@@ -16,7 +16,7 @@ from dynaferry.model.values import Item
 from dynaferry.model.write_mode import Mode
 from dynaferry.model.writes import Operation
 
-# "Put", "Update" or "Delete", and the request without its table.
+# An action is "Put", "Update" or "Delete", with the request apart from its table.
 Action = tuple[str, dict[str, Any]]
 ActionMaker = Callable[[Write], Action]
 

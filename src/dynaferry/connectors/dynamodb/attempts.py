@@ -1,4 +1,4 @@
-"""The units in which the table sink works, and the contract of its ways of sending them."""
+"""The writes, deliveries and attempts of the table sink, and the contract of its senders."""
 
 import asyncio
 import time
@@ -16,7 +16,7 @@ from dynaferry.model.writes import Operation, Outcome
 
 # A write that timed out can land this much later. Nothing different goes to its key meanwhile.
 LATE_WRITE_SECONDS = 3.0
-# If something different went to it afterwards, the key is read again no sooner than this.
+# If a different write followed an unacknowledged one, the key is checked no sooner than this.
 LAST_LANDING_SECONDS = 15.0
 
 
@@ -31,7 +31,7 @@ class Delivery:
 
 
 class Write(msgspec.Struct, gc=False):
-    """One write, and its place in a delivery. A struct, because millions are made."""
+    """One write, and its place in a delivery. It is a struct because millions are made."""
 
     operation: Operation
     key: Key
@@ -49,51 +49,53 @@ delivery_of = attrgetter("delivery")
 
 @dataclass(slots=True)
 class Attempt:
-    """One request. Its sender fills in what became of it; a write that is not `unprocessed` is
-    over.
+    """One request, and the outcome that its sender fills in.
+
+    Every write that is not `unprocessed` is finished.
     """
 
     writes: list[Write]
     report_costs: bool
     _: KW_ONLY
-    doubted_at: float | None = None
+    unacknowledged_at: float | None = None
     unprocessed: Sequence[Write] = ()
     refused: list[tuple[Write, str]] = field(default_factory=list)
     condition_failed: list[Write] = field(default_factory=list)
     consumed: Any = None
-    # Whether a part of it went through, even if its sender then raised.
+    # This is set if a part of the request was applied, even if its sender then raised.
     partly_applied: bool = False
-    # Told of the writes each time that a try at them goes unanswered.
-    on_doubt: Callable[[list[Write]], None] | None = None
+    # This is called with the writes each time that they go unacknowledged.
+    on_unacknowledged: Callable[[list[Write]], None] | None = None
 
-    def doubt(self) -> None:
-        self.doubted_at = time.monotonic()
-        if self.on_doubt:
-            self.on_doubt(self.writes)
+    def note_unacknowledged(self) -> None:
+        self.unacknowledged_at = time.monotonic()
+        if self.on_unacknowledged:
+            self.on_unacknowledged(self.writes)
 
 
 class Sender(Protocol):
     """One way of turning writes into a request."""
 
-    # The most writes in one request.
+    # One request holds at most this many writes.
     size: int
-    # Whether a write makes earlier ones to its key irrelevant.
+    # If this is set, a write makes earlier ones to its key irrelevant.
     overwrites: bool
-    # Whether it needs nothing of the job's state, so that workers can each have one.
+    # A shareable sender needs nothing of the job's state, so each worker can have one.
     shareable: bool
 
     async def recover(self) -> None:
         """Find out what became of the requests that an earlier run left unanswered."""
 
     async def send(self, attempt: Attempt) -> None:
-        """Raises `ThrottledError` if nothing went through, and other errors that should stop the
-        job.
+        """Send the attempt's writes, and fill in their outcome.
+
+        It raises `ThrottledError` if nothing was applied. Any other error stops the job.
         """
 
     async def close(self) -> None:
-        """Called once no request is in flight."""
+        """Release what the sender holds. This is called once no request is in flight."""
 
 
 def raise_throttled(error: ThrottledError) -> None:
-    """The sink retries throttled writes itself, so that it can send others meanwhile."""
+    """Hand a throttled write back to the sink, which retries it and sends others meanwhile."""
     raise error

@@ -34,7 +34,7 @@ class BatchSender:
         self._start = b'{"RequestItems":{' + msgspec.json.encode(table.reference) + b":["
 
     async def recover(self) -> None:
-        """Its writes are safe to send again."""
+        """Do nothing, because these writes are safe to send again."""
 
     async def close(self) -> None:
         return None
@@ -45,10 +45,10 @@ class BatchSender:
         except AwsError as error:
             if not may_be_the_items_fault(error):
                 raise
-            await self._find_culprits(attempt, attempt.writes, error)
+            await self._find_bad_items(attempt, attempt.writes, error)
 
-    async def _find_culprits(self, attempt: Attempt, writes: list[Write], error: AwsError) -> None:
-        """One bad item fails its whole request, so halve the request until it stands alone."""
+    async def _find_bad_items(self, attempt: Attempt, writes: list[Write], error: AwsError) -> None:
+        """Find the bad items by halving the request, because one of them fails all of it."""
         if len(writes) == 1:
             await raise_if_table_fault(self._table, error)
             attempt.refused.append((writes[0], error.message or error.code))
@@ -61,7 +61,7 @@ class BatchSender:
             except AwsError as inner:
                 if not may_be_the_items_fault(inner):
                     raise
-                await self._find_culprits(attempt, half, inner)
+                await self._find_bad_items(attempt, half, inner)
             else:
                 attempt.partly_applied = True
 
@@ -76,7 +76,7 @@ class BatchSender:
             "BatchWriteItem",
             self._where,
             self._start + entries + end,
-            on_doubt=attempt.doubt,
+            on_doubt=attempt.note_unacknowledged,
             on_throttle=raise_throttled,
         )
         if reply in _ALL_DONE:

@@ -1,4 +1,4 @@
-"""Making sure that the table is sound before an item is rejected."""
+"""Checking that a refusal is the item's fault, and not the table's, before the item is rejected."""
 
 from dynaferry.aws.errors import AwsError, ThrottledError
 from dynaferry.aws.tables import Table
@@ -17,9 +17,9 @@ def may_be_the_items_fault(error: AwsError) -> bool:
 
 
 async def raise_if_table_fault(table: Table, error: AwsError, kind: str = "Put") -> None:
-    """Returns only if the write's own content is why it was refused.
+    """Probe the table, and raise unless the write was refused for its own content.
 
-    `kind` is that of a transaction's action, so that the probe needs no other permission.
+    `kind` is the kind of a transaction's action, so that the probe needs no other permission.
     """
     refusal = _refusal_in(error)
     if refusal is None:
@@ -36,7 +36,8 @@ async def raise_if_table_fault(table: Table, error: AwsError, kind: str = "Put")
     try:
         await table.client.call(operation, str(table), probe)
     except ThrottledError as answer:
-        # As it is, the sink would take it to mean that none of the attempt's writes was applied.
+        # The sink would take a `ThrottledError` to mean that none of the attempt's writes was
+        # applied.
         raise AwsError(answer.action, answer.where, answer.code, answer.message) from None
     except AwsError as answer:
         if denies_only_the_probe(answer.code, answer.message):
@@ -48,7 +49,7 @@ async def raise_if_table_fault(table: Table, error: AwsError, kind: str = "Put")
 
 
 def _refusal_in(error: AwsError) -> AwsError | None:
-    """What was wrong with the request, apart from failed conditions and other work on the table."""
+    """Return what was wrong with the request, ignoring failed conditions and contention."""
     if error.code == "ConditionalCheckFailedException":
         return None
     if error.code != "TransactionCanceledException":

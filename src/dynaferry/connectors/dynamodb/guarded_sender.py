@@ -25,19 +25,23 @@ MOST_TRIES = 10
 BUSY = f"it changed {MOST_TRIES} times between a read and the write that followed"
 WRITTEN_SINCE = "conflict: something else has written it since the job did"
 
-# From a write and the item that is stored now, to the change to make, or `None` to skip it.
+# This takes a write and the item that is stored now. It returns the change to make, or `None` to
+# skip the write.
 Decide = Callable[[Write, Item | None], Change | None]
 
 
 @dataclass(frozen=True)
-class _Refusal:
-    """The item was not as the change expected. It is given if the server sent it."""
+class _ConditionFailed:
+    """A failed condition. `item` is the stored item, if the server sent it."""
 
     item: Item | None
 
 
 class GuardedSender:
-    """Sends each write as a `Change`, under a `Guard`. For one that has none, it reads first."""
+    """Sends each write as a `Change` under a `Guard`.
+
+    If a write has none, it reads the item first.
+    """
 
     size = 1
     overwrites = False
@@ -52,7 +56,10 @@ class GuardedSender:
         undo_log: UndoLog | None = None,
         undoing: bool = False,
     ) -> None:
-        """`transactions` make a change exactly once. `undoing` deletes nothing unexpected."""
+        """With `transactions`, each change is made exactly once.
+
+        With `undoing`, a delete that removed more than was expected is put back.
+        """
         self.shareable = not (transactions or undo_log or undoing)
         self._table: Table = reads.table
         self._where = str(reads.table)
@@ -91,32 +98,34 @@ class GuardedSender:
             attempt.condition_failed.append(write)
 
     async def _make(self, attempt: Attempt, write: Write) -> bool:
-        """False if the item turns out to need no change."""
+        """Make the write's change, and return False if the item turns out to need none."""
         change = write.change or self._decide(write, await self._reader.ask(write.key))
         for _ in range(MOST_TRIES):
             if change is None:
                 return False
             if change.changes_nothing():
-                # Made again after the updates that follow it, it might change something.
+                # This is journalled because, sent again after later updates, it might change
+                # something.
                 if self._transactions and not change.conflict:
                     await self._transactions.note(attempt, write, "applied", "")
-                return _made(change)
+                return _applied_unless_conflict(change)
             refusal = await self._try(attempt, write, change)
             if refusal is None:
-                return _made(change)
+                return _applied_unless_conflict(change)
             stored = refusal.item or await self._reader.ask(write.key)
-            # After a lost reply the condition fails on our own write. A token would have told.
-            if attempt.doubted_at and not self._transactions and change.is_made_in(stored):
-                return _made(change)
+            # After a lost reply, the condition fails on our own write. A transaction's token
+            # prevents that.
+            if attempt.unacknowledged_at and not self._transactions and change.is_made_in(stored):
+                return _applied_unless_conflict(change)
             if self._guard.filter and self._guard.holds(change, stored):
                 return False
             change = self._decide(write, stored)
         raise BadRecordError(BUSY)
 
-    async def _try(self, attempt: Attempt, write: Write, change: Change) -> _Refusal | None:
+    async def _try(self, attempt: Attempt, write: Write, change: Change) -> _ConditionFailed | None:
         action = self._guard.action(change)
         action[1]["ReturnValuesOnConditionCheckFailure"] = "ALL_OLD"
-        log, doubted_at = self._undo_log, attempt.doubted_at
+        log, unacknowledged_at = self._undo_log, attempt.unacknowledged_at
         entry = await log.begin(change) if log else 0
         try:
             if self._transactions:
@@ -124,30 +133,30 @@ class GuardedSender:
             else:
                 result = await self._request(attempt, action)
         except (AwsError, BadRecordError):
-            # After a try that went unanswered, a refusal does not show that nothing was written.
-            if log and attempt.doubted_at == doubted_at:
+            # After an unacknowledged try, a refusal does not show that nothing was written.
+            if log and attempt.unacknowledged_at == unacknowledged_at:
                 log.end(entry, "refused")
             raise
-        if isinstance(result, _Refusal):
-            if log and (self._transactions or attempt.doubted_at == doubted_at):
+        if isinstance(result, _ConditionFailed):
+            if log and (self._transactions or attempt.unacknowledged_at == unacknowledged_at):
                 log.end(entry, "refused")
             return result
 
-        # No condition sees an attribute that was added since the read, and a delete takes it too.
+        # No condition sees an attribute that was added since the read, and a delete removes it too.
         removed = result.get("Attributes") if change.after is None else None
-        took_more = removed is not None and not same_item(removed, change.before)
-        if removed and took_more and self._undoing:
+        removed_more = removed is not None and not same_item(removed, change.before)
+        if removed and removed_more and self._undoing:
             await self._put_back(removed)
             raise BadRecordError(WRITTEN_SINCE)
-        if log and removed and took_more:
+        if log and removed and removed_more:
             await log.correct(entry, removed)
-        # The entry stays unsure for a transaction in doubt, which counts as refused, and after an
-        # unanswered try, which may land a second time.
-        elif log and not attempt.refused and attempt.doubted_at == doubted_at:
+        # The entry stays uncertain after a transaction with an unknown outcome, which counts as
+        # refused, and after an unacknowledged try, which may land a second time.
+        elif log and not attempt.refused and attempt.unacknowledged_at == unacknowledged_at:
             log.end(entry, "made")
         return None
 
-    async def _request(self, attempt: Attempt, action: Action) -> dict[str, Any] | _Refusal:
+    async def _request(self, attempt: Attempt, action: Action) -> dict[str, Any] | _ConditionFailed:
         kind, request = action
         request["TableName"] = self._table.reference
         if attempt.report_costs:
@@ -159,12 +168,12 @@ class GuardedSender:
                 f"{kind}Item",
                 self._where,
                 msgspec.json.encode(request),
-                on_doubt=attempt.doubt,
+                on_doubt=attempt.note_unacknowledged,
                 on_throttle=raise_throttled,
             )
         except AwsError as error:
             if error.code == "ConditionalCheckFailedException":
-                return _Refusal(error.body.get("Item"))
+                return _ConditionFailed(error.body.get("Item"))
             await raise_if_table_fault(self._table, error)
             raise BadRecordError(error.message or error.code) from None
         reply: dict[str, Any] = msgspec.json.decode(body)
@@ -173,7 +182,7 @@ class GuardedSender:
 
     async def _transact(
         self, transactions: Transactions, attempt: Attempt, write: Write, action: Action
-    ) -> dict[str, Any] | _Refusal:
+    ) -> dict[str, Any] | _ConditionFailed:
         error = await transactions.send(attempt, [write], [action])
         if error is None:
             return {}
@@ -181,7 +190,7 @@ class GuardedSender:
             raise ThrottledError(error.action, error.where, error.code, error.message, error.body)
         (reason,) = error.body.get("CancellationReasons") or [{"Message": error.message}]
         if reason.get("Code") == "ConditionalCheckFailed":
-            return _Refusal(reason.get("Item"))
+            return _ConditionFailed(reason.get("Item"))
         raise BadRecordError(reason.get("Message") or error.code)
 
     async def _put_back(self, item: Item) -> None:
@@ -197,7 +206,7 @@ class GuardedSender:
         return [stored.get(key) for key in keys]
 
 
-def _made(change: Change) -> bool:
+def _applied_unless_conflict(change: Change) -> bool:
     if change.conflict:
         raise BadRecordError(change.conflict)
     return True

@@ -14,7 +14,7 @@ from dynaferry.model.values import Item
 # An expression holds 300 operators, and each attribute takes a comparison and an AND.
 MAX_GUARDED = 150
 _MAX_OPERATORS, _MAX_BYTES = 300, 4096
-# A comparison, a keyword or a function's name, but no placeholder that is spelt like one.
+# This matches a comparison, a keyword or a function's name, but no placeholder spelt like one.
 _OPERATOR = re.compile(r"[<>=]+|(?<![#:\w])(?:(?:AND|OR|NOT|IN|BETWEEN)\b|\w+\s*\()", re.IGNORECASE)
 
 

@@ -1,4 +1,4 @@
-"""The queries that read all that `--where` can match, where it fixes the partition key."""
+"""Turning a `--where` that fixes the partition key into queries that read all its matches."""
 
 from typing import Any
 
@@ -15,9 +15,9 @@ _SORT_CONDITIONS = {
 
 
 def queries_for(where: Condition, keys: KeySchema) -> list[dict[str, Any]]:
-    """The parameters of each query, or none if the table must be scanned.
+    """Return the parameters of each query, or an empty list if the table must be scanned.
 
-    They only narrow what is read: the whole condition is still evaluated on every item.
+    The queries only narrow what is read: the whole condition is still evaluated on every item.
     """
     partition, *sort = keys.primary
     expression, names, values = "#key = :key", {"#key": partition.name}, {}
@@ -40,7 +40,7 @@ def queries_for(where: Condition, keys: KeySchema) -> list[dict[str, Any]]:
 
 
 def _fixed(condition: Condition, key: KeyAttribute) -> list[Value]:
-    """The values of which the key must have one. Empty if it may have any."""
+    """List the values that the condition allows for the key. The list is empty if any will do."""
     if isinstance(condition, Test):
         return _constants(condition, key) if condition.name in ("=", "in") else []
     choices = [_fixed(part, key) for part in condition.parts]
@@ -52,7 +52,7 @@ def _fixed(condition: Condition, key: KeyAttribute) -> list[Value]:
 
 
 def _required(condition: Condition) -> list[Test]:
-    """The tests that every matching item passes."""
+    """Return the tests that every matching item passes."""
     if isinstance(condition, Logic):
         parts = condition.parts if condition.name == "and" else ()
         return [test for part in parts for test in _required(part)]
@@ -60,7 +60,7 @@ def _required(condition: Condition) -> list[Test]:
 
 
 def _constants(test: Test, key: KeyAttribute) -> list[Value]:
-    """What the test compares the key with, if all of that can stand in a key condition."""
+    """List the values that the test compares the key with, if they all suit a key condition."""
     subject, *others = test.operands
     if not isinstance(subject, Path) or (subject.name, subject.steps) != (key.name, ()):
         return []

@@ -8,38 +8,42 @@ from dynaferry.model.keys import Key
 
 
 class KeyOrder:
-    """Lets one write to each key out at a time. If writes `overwrite`, only the newest that waits
-    is sent.
+    """Lets only one write to each key be in flight at a time.
+
+    If writes `overwrite` each other, only the newest of those that wait is sent.
     """
 
     def __init__(self, overwrite: bool) -> None:
         self._overwrite = overwrite
-        self._out: set[Key] = set()
+        self._in_flight: set[Key] = set()
         self._waiting: dict[Key, deque[Write]] = {}
-        # Passed over for the write that is out, and stored once that one is.
+        # These were skipped for the newer write that is in flight, and count as stored once it is.
         self._overtaken: dict[Key, deque[Write]] = {}
 
     def admit(self, keys: list[Key], writes: list[Write]) -> list[Write]:
-        """The writes that may go now."""
+        """Take the writes, and return those that may be sent now."""
         distinct = set(keys)
-        if len(distinct) == len(writes) and self._out.isdisjoint(distinct):
-            self._out |= distinct
+        if len(distinct) == len(writes) and self._in_flight.isdisjoint(distinct):
+            self._in_flight |= distinct
             return writes
         free = []
         for write in writes:
-            if write.key in self._out:
+            if write.key in self._in_flight:
                 self._waiting.setdefault(write.key, deque()).append(write)
             else:
-                self._out.add(write.key)
+                self._in_flight.add(write.key)
                 free.append(write)
         return free
 
     def release(
         self, writes: list[Write], refused: Collection[Key]
     ) -> tuple[list[Write], list[Write]]:
-        """These writes are over. Returns those that they replace, and those that may go now."""
+        """Finish these writes.
+
+        Return the writes that they overtook, and those that may be sent now.
+        """
         if not self._waiting and not self._overtaken:
-            self._out.difference_update(map(key_of, writes))
+            self._in_flight.difference_update(map(key_of, writes))
             return [], []
         stored: list[Write] = []
         free = []
@@ -52,7 +56,7 @@ class KeyOrder:
                 else:
                     stored += overtaken
             if not waiting:
-                self._out.remove(key)
+                self._in_flight.remove(key)
                 continue
             free.append(waiting.pop() if self._overwrite else waiting.popleft())
             if waiting:

@@ -1,46 +1,54 @@
-"""Putting right the keys at which an unanswered write may have landed after a newer one."""
+"""Correcting the items at which an unacknowledged write may have landed after a newer one."""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 import msgspec
 
 from dynaferry.aws.errors import AwsError
 from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError, StoppedError
-from dynaferry.connectors.dynamodb.attempts import LAST_LANDING_SECONDS
+from dynaferry.connectors.dynamodb.attempts import LAST_LANDING_SECONDS, Delivery, Write
 from dynaferry.model.batches import Items
 from dynaferry.model.keys import Key
 from dynaferry.model.values import Item, normalised_item
-from dynaferry.model.writes import Operation, Outcome, WriteBatch
+from dynaferry.model.writes import Operation, WriteBatch
 from dynaferry.state.doubts import Doubts, Sent
 
 _KEYS_AT_ONCE = 25
 _MOST_ROUNDS = 5
 
+_content_of = attrgetter("key", "operation", "item")
+
 
 @dataclass(kw_only=True)
 class Corrector:
-    """Undoes what late writes did. Its own writes never become part of a key's history."""
+    """Records unacknowledged writes, and undoes any harm that they did by landing late.
+
+    Its own writes never become part of a key's history.
+    """
 
     table: Table
     doubts: Doubts
-    # Whether a write makes earlier ones to its key irrelevant.
+    # If this is set, a write makes earlier ones to its key irrelevant.
     overwrites: bool
-    # Whether a write that has no condition sets its own attributes and leaves the others.
+    # If this is set, a write with no condition sets its own attributes and leaves the others.
     merges: bool
-    # Whether a write's condition keeps a second copy of it from being applied.
+    # If this is set, a write's condition keeps a second copy of it from being applied.
     conditional: bool
-    send: Callable[[WriteBatch], Awaitable[Outcome]]
-    # Whether a write to the key is under way.
+    # This queues corrections in the sink.
+    send: Callable[[WriteBatch], Delivery]
+    # This tells whether a write to the key is under way.
     is_busy: Callable[[Key], bool]
-    # For each key that is being corrected: the row that is in doubt if that goes unanswered.
+    # If a key's correction goes unacknowledged, this row of its history is marked as such.
     _rows: dict[Key, int] = field(default_factory=dict)
+    _own_delivery: Delivery | None = None
 
-    def last_doubt(self) -> float | None:
-        """When the last write that could still do harm went unanswered."""
+    def last_unacknowledged_at(self) -> float | None:
+        """Return when the last write that could still do harm went unacknowledged."""
         histories = map(self.doubts.history, self.doubts.keys)
         harmful = filter(self._corrections, histories)
         return max((write.doubted or 0 for sent in harmful for write in sent), default=None)
@@ -48,11 +56,27 @@ class Corrector:
     def is_settled(self) -> bool:
         return not any(self._corrections(self.doubts.history(key)) for key in self.doubts.keys)
 
-    def note_doubt(self, key: Key) -> None:
-        self.doubts.renew(self._rows[key])
+    def note_unacknowledged(self, writes: list[Write]) -> None:
+        ordinary = [write for write in writes if write.delivery is not self._own_delivery]
+        self.doubts.add(map(_content_of, ordinary), doubted=True)
+        for write in writes:
+            if write.delivery is self._own_delivery:
+                self.doubts.renew(self._rows[write.key])
+
+    def note_finished(self, writes: list[Write], refused: set[Key]) -> None:
+        """Add finished writes to the history of each key that has an unacknowledged one."""
+        followers = []
+        for write in writes:
+            if write.key not in self.doubts.keys or write.delivery is self._own_delivery:
+                continue
+            if write.key in refused:
+                self.doubts.withdraw(*_content_of(write))
+            else:
+                followers.append(_content_of(write))
+        self.doubts.add(followers, doubted=False)
 
     async def correct(self, moment: float) -> None:
-        """Deal with the writes that went unanswered up to this moment. They must have landed."""
+        """Correct for the writes that went unacknowledged up to this moment, which have landed."""
         keys = self.doubts.keys_doubted_by(moment)
         for start in range(0, len(keys), _KEYS_AT_ONCE):
             await self._correct(keys[start : start + _KEYS_AT_ONCE], moment)
@@ -62,8 +86,8 @@ class Corrector:
         harmed = {key: sent for key, sent in histories.items() if self._corrections(sent)}
         if self.overwrites and harmed:
             harmed = {key: harmed[key] for key in await _replaced_keys(self.table, harmed)}
-        # A correction must not follow a newer write, so these are looked at again next time.
-        moved_on = {
+        # A correction must not follow a newer write, so these keys are checked again next time.
+        written_since = {
             key
             for key, sent in harmed.items()
             if self.is_busy(key) or self.doubts.history(key) != sent
@@ -71,22 +95,23 @@ class Corrector:
         again = [
             (key, write)
             for key, sent in harmed.items()
-            if key not in moved_on
+            if key not in written_since
             for write in self._corrections(sent)
         ]
         if again:
             self._rows = {key: write.row for key, write in reversed(again)}
-            outcome = await self.send(_batch_of(again))
+            self._own_delivery = self.send(_batch_of(again))
+            outcome = await self._own_delivery.done
             for index, reason in outcome.refused.items():
                 raise DynaferryError(
                     "A late write may have replaced the item "
-                    f"{self.table.keys.show(again[index][0])} in {self.table}, and putting it "
-                    f"right failed: {reason}."
+                    f"{self.table.keys.show(again[index][0])} in {self.table}, and "
+                    f"correcting it failed: {reason}."
                 )
-        self.doubts.settle([key for key in keys if key not in moved_on], moment)
+        self.doubts.settle([key for key in keys if key not in written_since], moment)
 
     def _corrections(self, sent: list[Sent]) -> list[Sent]:
-        """What leaves the item right, whichever of the unanswered writes landed last."""
+        """Return the writes that make the item right, whichever unacknowledged one landed last."""
         if len({(write.operation, write.item) for write in sent}) <= 1:
             return []
         if self.overwrites:
@@ -100,9 +125,12 @@ class Corrector:
 
 
 async def correct_late_writes(corrector: Corrector) -> None:
-    """For the end of a job. A correction can go unanswered too, which may take a further round."""
+    """Correct every late write at the end of a job.
+
+    A correction can go unacknowledged too, so this may take several rounds.
+    """
     rounds = 0
-    while (moment := corrector.last_doubt()) is not None:
+    while (moment := corrector.last_unacknowledged_at()) is not None:
         if rounds == _MOST_ROUNDS:
             raise StoppedError(
                 f"Writes to {corrector.table} keep going unanswered, so one that landed late may "
@@ -114,7 +142,7 @@ async def correct_late_writes(corrector: Corrector) -> None:
 
 
 async def keep_correcting(corrector: Corrector) -> None:
-    """For a job that has no end, whose doubts would otherwise pile up."""
+    """Correct late writes as a continuous job runs, so that their records do not pile up."""
     while True:
         await asyncio.sleep(1)
         if corrector.doubts.keys:
@@ -122,10 +150,11 @@ async def keep_correcting(corrector: Corrector) -> None:
 
 
 def _with_final_values(sent: list[Sent]) -> list[Sent]:
-    """Each unanswered update, with the values that its attributes ended on, if those are others.
+    """Return a correction for each unacknowledged update whose values were later changed.
 
-    These agree with each other, so neither their order nor a late copy of one matters. A single
-    update of all the attributes could outgrow the limit on an expression.
+    Each sets that update's attributes to their final values. The corrections agree with each other,
+    so neither their order nor a late copy of one matters. A single update of all the attributes
+    could outgrow the limit on an expression.
     """
     items: list[Item] = [msgspec.json.decode(write.item) for write in sent]
     final = {name: value for item in items for name, value in item.items()}
@@ -138,7 +167,10 @@ def _with_final_values(sent: list[Sent]) -> list[Sent]:
 
 
 async def _replaced_keys(table: Table, sent: dict[Key, list[Sent]]) -> list[Key]:
-    """The keys that hold an unanswered write, not their last. Any other item is someone else's."""
+    """Return the keys whose item is the result of an unacknowledged write, and not of the last one.
+
+    Any other unexpected item was written by someone else, and is left alone.
+    """
     try:
         stored = await table.get(list(sent))
     except AwsError as error:

@@ -12,7 +12,7 @@ _ZONE = re.compile(r".{11}.*?(Z|[+-][0-9:]+)")
 
 
 def written_alike(text: str) -> tuple[str, Item]:
-    """The condition that `#by` has this date's layout and zone, and its placeholders."""
+    """Return the condition that `#by` has this date's layout and zone, and its placeholders."""
     match = _ZONE.fullmatch(text)
     zone = match[1] if match else "Z"
     # A zone like `-05` cannot be told from a month, so nothing counts as alike.
@@ -29,15 +29,15 @@ def compares_dates(request: dict[str, Any]) -> bool:
 
 
 def is_later(ours: str, theirs: str) -> bool | None:
-    """`None` if there is no telling."""
+    """Return whether the first date is the later one, or `None` if they cannot be compared."""
     first, second = moment_of(ours), moment_of(theirs)
     if not first or not second or (first[0].tzinfo is None) != (second[0].tzinfo is None):
         return None
     return first > second
 
 
-def over_earlier_date(request: dict[str, Any], stored: Item | None) -> dict[str, Any] | None:
-    """The request to send next, if it failed only because the stored date is written otherwise."""
+def retry_for_earlier_date(request: dict[str, Any], stored: Item | None) -> dict[str, Any] | None:
+    """Return a request to retry with, if the stored date is earlier but written differently."""
     if not stored or not compares_dates(request):
         return None
     values = request["ExpressionAttributeValues"]
@@ -51,8 +51,8 @@ def over_earlier_date(request: dict[str, Any], stored: Item | None) -> dict[str,
     }
 
 
-def incomparable(request: dict[str, Any], stored: Item | None) -> str | None:
-    """Why a failed condition does not show that the stored item is newer, if it does not."""
+def why_incomparable(request: dict[str, Any], stored: Item | None) -> str | None:
+    """Return why a failed condition does not show that the stored item is newer, if it does not."""
     name = request.get("ExpressionAttributeNames", {}).get("#by")
     if not stored or name not in stored:
         return None
@@ -65,7 +65,7 @@ def incomparable(request: dict[str, Any], stored: Item | None) -> str | None:
 
 
 def is_newer(name: str, ours: Value, theirs: Value, dates_only: bool) -> bool:
-    """What the condition finds, for a stored item that has been read."""
+    """Evaluate the `--newer-by` condition on a stored value that has been read."""
     as_dates = dates_only and "S" in ours
     newer = in_order(">", ours, theirs) if ours.keys() == theirs.keys() else None
     if as_dates and newer is not None:

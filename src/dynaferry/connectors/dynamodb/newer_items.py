@@ -1,4 +1,4 @@
-"""Keeping a mended reject off an item that a later record may have written."""
+"""Keeping a fixed reject from overwriting an item that a later record may have written."""
 
 from collections.abc import Callable
 
@@ -13,18 +13,20 @@ from dynaferry.model.writes import Operation, WriteBatch
 async def items_in_the_way(
     table: Table, writes: WriteBatch, is_own: Callable[[Key], bool]
 ) -> dict[int, str]:
-    """The writes to refuse, with the reason: all those of a record that is `maybe_replaced` and
-    would change an item that is there. An item `is_own` if this job has updated it.
+    """Return the writes to refuse, by index, each with its reason.
+
+    They are all the writes of any `maybe_replaced` record that would change an existing item.
+    `is_own` tells whether this job has updated the item, which may then be changed.
     """
     unsure = [at for at, owner in enumerate(writes.owners) if owner in writes.maybe_replaced]
     found = await table.get([writes.keys[at] for at in unsure])
     blocked = set()
     for at in unsure:
-        there = found.get(writes.keys[at])
-        if there is None or is_own(writes.keys[at]):
+        stored = found.get(writes.keys[at])
+        if stored is None or is_own(writes.keys[at]):
             continue
-        # The same item may be this record's own, from before a resume.
-        same = same_item(there, msgspec.json.decode(writes.items[at]))
+        # An identical item may have been written by this very record, before a resume.
+        same = same_item(stored, msgspec.json.decode(writes.items[at]))
         if not same or writes.operations[at] is Operation.DELETE:
             blocked.add(writes.owners[at])
     owners = enumerate(writes.owners)

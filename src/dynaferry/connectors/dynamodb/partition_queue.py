@@ -1,4 +1,4 @@
-"""The order in which writes are sent: as they came until throttled, and then by turns."""
+"""The order in which writes are sent: as they came, or by turns once the table throttles."""
 
 import heapq
 import random
@@ -12,7 +12,7 @@ from dynaferry.connectors.dynamodb.attempts import Write
 # A partition's allowance refills within a second. Backing off for part of that loses none of it.
 _BACKOFF_SECONDS = 0.3
 _LONGEST_BACKOFF_SECONDS = 5.0
-# A full partition refuses about one turn, which is thus a small share of what it took before.
+# A full partition refuses about one turn, so slow growth keeps that a small share of its writes.
 _TURN_GROWTH_PER_WRITE = 0.03
 # Turns come due together, and no more often than this, so that they fill requests.
 _SHORTEST_ROUND_SECONDS = 0.01
@@ -25,7 +25,7 @@ class _Group:
 
     name: str
     writes: list[Write]
-    # How many writes it may send in a round, and how many of those are left in this one.
+    # The group may send `turn` writes in a round, and has `left` of those in this one.
     turn: float = 1
     left: int = 1
     backoff_until: float = 0
@@ -63,8 +63,9 @@ class PartitionQueue:
             group.writes.insert(0, write) if first else group.writes.append(write)
 
     def put_back(self, writes: list[Write], refusals: int, round_trip: float) -> None:
-        """The table had no room for these. `refusals` is how often that has happened to one of
-        them.
+        """Queue throttled writes again, and make their groups back off.
+
+        `refusals` is the most times that any one of them has been throttled.
         """
         self._round_seconds = max(_SHORTEST_ROUND_SECONDS, round_trip)
         if self._in_order is not None:
@@ -96,14 +97,14 @@ class PartitionQueue:
         return taken
 
     def ready(self) -> int:
-        """About how many writes there are to take."""
+        """Return about how many writes can be taken now."""
         if self._in_order is not None:
             return self.count
         self._run_timers()
         return len(self._new) + sum(group.left for group in islice(self._due, _MOST_GROUPS_COUNTED))
 
     def next_timer(self) -> float | None:
-        """Seconds until more writes may be ready, even if no reply comes."""
+        """Return the seconds until more writes may be ready, even if no reply comes."""
         if not self._groups:
             return None
         if self._new or self._due:

@@ -16,7 +16,7 @@ class PacedReads:
 
     table: Table
     limiter: RateLimiter
-    # The size of the largest item, of the last that were found.
+    # This is the size of the largest item in the latest read.
     largest: int = MAX_ITEM_BYTES
 
     async def get(self, keys: list[Key]) -> dict[Key, Item]:

@@ -24,7 +24,7 @@ from dynaferry.state.journal import Journal, identity
 
 
 def sender_for(table: Table, mode: Mode, journal: Journal | None = None) -> Sender:
-    """For a copy. Only updates that are applied exactly once need the journal."""
+    """Return the sender for a copy. Only updates that are applied exactly once need the journal."""
     if mode.exactly_once:
         assert journal is not None
         make_action = partial(action_for, mode, keys=table.keys)
@@ -35,7 +35,7 @@ def sender_for(table: Table, mode: Mode, journal: Journal | None = None) -> Send
 
 
 def logging_sender(reads: PacedReads, mode: Mode, journal: Journal, undo_log: UndoLog) -> Sender:
-    """For a copy with an undo log, which reads each item before it writes it."""
+    """Return the sender for a copy with an undo log, which reads each item before writing it."""
     keys = reads.table.keys
     return GuardedSender(
         reads,
@@ -53,7 +53,10 @@ def edit_sender(
     journal: Journal | None = None,
     undo_log: UndoLog | None = None,
 ) -> Sender:
-    """For an edit in place. With the journal, each change is made exactly once."""
+    """Return the sender for an edit in place.
+
+    With the journal, each change is made exactly once.
+    """
     whole = editor.reads_everything or undo_log is not None
     return GuardedSender(
         reads,
@@ -65,13 +68,16 @@ def edit_sender(
 
 
 def repair_sender(reads: PacedReads, undo_log: UndoLog | None) -> Sender:
-    """A repair reads both ends again itself, so a write that is refused is simply skipped."""
+    """Return the sender for a repair.
+
+    It skips a write whose condition fails, as the repair reads the source and the target again.
+    """
     guard = Guard(keys=reads.table.keys, whole=undo_log is not None, lenient=undo_log is None)
     return GuardedSender(reads, guard, lambda write, stored: None, undo_log=undo_log)
 
 
 def has_updated(journal: Journal, key: Key) -> bool:
-    """For a copy from an ordered source, whose writes name no part."""
+    """Return whether an ordered source, whose writes name no part, may have updated the key."""
     return journal.may_have_updated((None, key))
 
 
@@ -79,7 +85,7 @@ def _updates(table: Table, mode: Mode, journal: Journal) -> Transactions:
     used = {mode.newer_by, *(mode.update.columns.values() if mode.update else ())}
 
     def identity_of(write: Write) -> bytes:
-        """Only what the update uses counts: the rest of a live source's record may change."""
+        """Identify an update by the values that it uses, as a live record's others may change."""
         values = {
             name: one for name, one in msgspec.json.decode(write.item).items() if name in used
         }
@@ -91,5 +97,5 @@ def _updates(table: Table, mode: Mode, journal: Journal) -> Transactions:
 
 
 def _edit_identity(write: Write) -> bytes:
-    """An edit in place changes the very values that it reads."""
+    """Identify an edit in place by its key alone, because it changes the values that it reads."""
     return identity(write.key)

@@ -9,7 +9,11 @@ from dynaferry.aws.tables import Table
 from dynaferry.connectors.dynamodb.actions import ActionMaker
 from dynaferry.connectors.dynamodb.attempts import Attempt, raise_throttled
 from dynaferry.connectors.dynamodb.blame import raise_if_table_fault
-from dynaferry.connectors.dynamodb.newer_by import compares_dates, incomparable, over_earlier_date
+from dynaferry.connectors.dynamodb.newer_by import (
+    compares_dates,
+    retry_for_earlier_date,
+    why_incomparable,
+)
 from dynaferry.model.updates import REMOVED
 from dynaferry.model.values import normalised_item
 
@@ -26,7 +30,7 @@ class SingleSender:
         self._make_action = make_action
 
     async def recover(self) -> None:
-        """Its writes are safe to send again."""
+        """Do nothing, because these writes are safe to send again."""
 
     async def close(self) -> None:
         return None
@@ -48,7 +52,7 @@ class SingleSender:
                 f"{kind}Item",
                 self._where,
                 msgspec.json.encode(request),
-                on_doubt=attempt.doubt,
+                on_doubt=attempt.note_unacknowledged,
                 on_throttle=raise_throttled,
             )
         except AwsError as error:
@@ -60,20 +64,21 @@ class SingleSender:
             if stored is None and compares_dates(request):
                 # Some emulators do not send the item with the failure.
                 stored = (await self._table.get([write.key])).get(write.key)
-            if again := over_earlier_date(request, stored):
+            if again := retry_for_earlier_date(request, stored):
                 await self._send(attempt, kind, again)
-            elif reason := incomparable(request, stored):
+            elif reason := why_incomparable(request, stored):
                 attempt.refused.append((write, reason))
-            elif not (attempt.doubted_at and _holds(stored, write.item)):
+            elif not (attempt.unacknowledged_at and _is_already_stored(stored, write.item)):
                 attempt.condition_failed.append(write)
         else:
             if attempt.report_costs:
                 attempt.consumed = msgspec.json.decode(reply).get("ConsumedCapacity")
 
 
-def _holds(stored: dict[str, dict[str, object]] | None, item: bytes) -> bool:
-    """After a lost reply, the condition fails on our own write, which is then no reason to count a
-    skip.
+def _is_already_stored(stored: dict[str, dict[str, object]] | None, item: bytes) -> bool:
+    """Return whether the stored item has all of a write's values.
+
+    After a lost reply, the condition fails on our own write, which must not count as skipped.
     """
     ours, theirs = normalised_item(msgspec.json.decode(item)), normalised_item(stored or {})
     return all(theirs.get(name, REMOVED) == value for name, value in ours.items())

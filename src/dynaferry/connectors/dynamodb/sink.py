@@ -1,6 +1,4 @@
-"""A table as a target: many requests in flight, in order for each key, at the rate that the table
-allows.
-"""
+"""A table as a sink, which keeps many requests in flight and the writes to each key in order."""
 
 import asyncio
 import math
@@ -10,7 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import count, repeat
-from operator import attrgetter
 
 from dynaferry.aws.errors import ThrottledError
 from dynaferry.aws.tables import Table
@@ -33,6 +30,7 @@ from dynaferry.connectors.dynamodb.partition_queue import PartitionQueue
 from dynaferry.connectors.dynamodb.reads import PacedReads
 from dynaferry.connectors.dynamodb.senders import edit_sender, sender_for
 from dynaferry.connectors.dynamodb.single_sender import SingleSender
+from dynaferry.connectors.dynamodb.throttling import ThrottledKeys
 from dynaferry.connectors.sink import SharedTarget, WorkerSetup
 from dynaferry.model.keys import Key
 from dynaferry.model.writes import Operation, Outcome, WriteBatch
@@ -41,7 +39,7 @@ from dynaferry.spec.addresses import TableAddress
 from dynaferry.state.doubts import Doubts
 from dynaferry.state.quotas import Quota
 
-# Enough to hide a long round trip, and under the 256 open files that macOS allows.
+# This is enough to hide a long round trip, and is under the 256 open files that macOS allows.
 _MOST_IN_FLIGHT = 192
 _SLOW_REPLY_SECONDS = 2.0
 # No network holds a request back on its way to an emulator.
@@ -50,18 +48,14 @@ _REQUEST_BYTES = 2 << 20
 _WINDOW = 16_000
 # A round trip shorter than the reading of a batch needs no reading ahead.
 _READ_SECONDS = 0.001
-# Items a second, with a margin.
+# This is the fastest that a job writes, in items a second, with a margin.
 _TOP_RATE = 400_000
-# Once writes are held up, reading far ahead is what finds others to send.
+# Once some writes are held up, reading this far ahead finds others to send.
 _WIDE_WINDOW = 200_000
-_FEW_REFUSALS = 5
-
-
-_content_of = attrgetter("key", "operation", "item")
 
 
 def landing_seconds(table: Table) -> float:
-    """How long to wait for a write that was in flight when its process died."""
+    """Return how long to wait for a write that was in flight when its process died."""
     return _LOCAL_LANDING_SECONDS if table.client.loopback else LAST_LANDING_SECONDS
 
 
@@ -101,9 +95,10 @@ class TableSink:
         self.window = _WINDOW
         self.touched = False
         self.spools = False
-        # This is told the keys of each request that goes unanswered, or none if it was a worker's.
+        # This gets the keys of each unacknowledged request, or an empty list if a worker sent it.
         self.on_doubt: Callable[[list[Key]], None] = lambda keys: None
-        # Whether an earlier run applied an exactly-once update to a key of an ordered source.
+        # This tells whether an earlier run applied an exactly-once update to a key of an ordered
+        # source.
         self.has_updated: Callable[[Key], bool] = lambda key: False
         self.shared: SharedTarget | None = None
         if sender.shareable and deletes is None:
@@ -115,8 +110,7 @@ class TableSink:
                 last_landing_seconds=LAST_LANDING_SECONDS,
             )
         self._deletes = deletes
-        self.table, self._sender, self.limiter, self._reporter = table, sender, limiter, reporter
-        self._doubts = doubts
+        self.table, self._sender, self.limiter = table, sender, limiter
         self.corrector: Corrector | None = None
         if doubts:
             self.corrector = Corrector(
@@ -128,26 +122,21 @@ class TableSink:
                 send=self._send_corrections,
                 is_busy=self._is_busy,
             )
-        self._corrections: Delivery | None = None
         self._order = KeyOrder(sender.overwrites)
         self._queue = PartitionQueue()
-        # Those that are unfinished, with their keys.
+        # These are the unfinished deliveries, with their keys.
         self._deliveries: dict[Delivery, list[Key]] = {}
         self._tasks: list[asyncio.Task[None]] = []
-        # Senders with a request to make, and the futures on which the others wait.
+        # This many tasks are sending. The idle ones wait on these futures.
         self._running = 0
         self._idle: list[asyncio.Future[None]] = []
         self._most_running = 8
-        # The shortest round trip so far.
-        self._fastest = _SLOW_REPLY_SECONDS
+        self._shortest_round_trip = _SLOW_REPLY_SECONDS
         self._room = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
-        # For each key that the table has no room for: since when, and how many times.
-        self._refusals: dict[Key, tuple[float, int]] = {}
-        self._had_room_at = 0.0
-        # For each key with a write that may still land: until when.
+        self._throttled = ThrottledKeys(table, reporter)
+        # A key with a write that may still land is held until this time.
         self._held_until: dict[Key, float] = {}
-        self._told: set[str] = set()
         self._failure: BaseException | None = None
         self._closed = self._has_large_items = False
 
@@ -160,7 +149,7 @@ class TableSink:
         if self._deletes and Operation.DELETE in batch.operations:
             _take_deletes(self._deletes, batch)
         delivery = self._admit(batch, refused)
-        # With a limit, so that one stuck request does not stop the reading.
+        # The wait has a limit, so that one stuck request does not stop the reading.
         with suppress(TimeoutError):
             async with asyncio.timeout(0.1):
                 while not self._wants_more():
@@ -172,7 +161,7 @@ class TableSink:
         return None
 
     async def recover(self, stopped_at: float) -> None:
-        # What was in flight at a kill is in no record, so it cannot be put right afterwards.
+        # What was in flight at a kill was not recorded, so it cannot be corrected afterwards.
         wait = landing_seconds(self.table)
         await asyncio.sleep(min(wait, stopped_at + wait - time.time()))
         await self._sender.recover()
@@ -215,32 +204,33 @@ class TableSink:
         self._wake()
         return delivery
 
-    async def _send_corrections(self, batch: WriteBatch) -> Outcome:
+    def _send_corrections(self, batch: WriteBatch) -> Delivery:
         if self._failure:
             raise self._failure
-        self._corrections = self._admit(batch, {})
-        return await self._corrections.done
+        return self._admit(batch, {})
 
     def _is_busy(self, key: Key) -> bool:
         return any(key in keys for keys in self._deliveries.values())
 
-    def _widen(self) -> None:
+    def _widen_window(self) -> None:
         self.window = _WIDE_WINDOW
         self._room.set()
 
     def _wants_more(self) -> bool:
-        """Reading no further ahead than the round trip needs keeps rows in the CPU's cache, which
-        saves a quarter.
+        """Return whether the sink needs more writes to keep its requests full.
+
+        Reading no further ahead than the round trip needs keeps rows in the CPU's cache, which
+        saves a quarter of the cost.
         """
         ahead = self._queue.count + self._running * self._sender.size
         return (
             self._closed
             or self.window == _WIDE_WINDOW
-            or ahead <= max(0, self._fastest - _READ_SECONDS) * _TOP_RATE
+            or ahead <= max(0, self._shortest_round_trip - _READ_SECONDS) * _TOP_RATE
         )
 
     def _wake(self) -> None:
-        """Set as many more senders going as there is work and room for."""
+        """Start or wake as many sending tasks as there is work and room for."""
         if self._wants_more():
             self._room.set()
         if self._closed:
@@ -302,7 +292,9 @@ class TableSink:
         return writes
 
     async def _send(self, writes: list[Write]) -> None:
-        attempt = Attempt(writes, self.limiter.needs_costs, on_doubt=self._note_doubt)
+        attempt = Attempt(
+            writes, self.limiter.needs_costs, on_unacknowledged=self._note_unacknowledged
+        )
         reservation, started = self.limiter.reserve(len(writes)), time.monotonic()
         reasons = ["the table, an index or a partition is at its limit"]
         try:
@@ -310,95 +302,63 @@ class TableSink:
         except ThrottledError as error:
             attempt.unprocessed, reasons = writes, error.reasons or reasons
         finally:
-            self.touched |= attempt.partly_applied or attempt.doubted_at is not None
-        over = writes
+            self.touched |= attempt.partly_applied or attempt.unacknowledged_at is not None
+        finished = writes
         if attempt.unprocessed:
             self._retry_later(list(attempt.unprocessed), reasons)
             again = {write.key for write in attempt.unprocessed}
-            over = [write for write in writes if write.key not in again]
+            finished = [write for write in writes if write.key not in again]
         consumed = None
         if attempt.report_costs:
             consumed = consumed_units(
-                attempt.consumed, sum(len(write.item) // 1024 + 1 for write in over)
+                attempt.consumed, sum(len(write.item) // 1024 + 1 for write in finished)
             )
-        self.limiter.record(reservation, len(over), len(attempt.unprocessed), consumed)
-        self.touched |= len(over) > len(attempt.refused)
+        self.limiter.record(reservation, len(finished), len(attempt.unprocessed), consumed)
+        self.touched |= len(finished) > len(attempt.refused)
         seconds = time.monotonic() - started
-        slow, self._fastest = seconds > _SLOW_REPLY_SECONDS, min(self._fastest, seconds)
+        slow = seconds > _SLOW_REPLY_SECONDS
+        self._shortest_round_trip = min(self._shortest_round_trip, seconds)
         self._most_running = (
             max(1, self._most_running - 1) if slow else min(_MOST_IN_FLIGHT, self._most_running + 1)
         )
-        self._conclude(attempt, over)
+        self._conclude(attempt, finished)
 
-    def _note_doubt(self, writes: list[Write]) -> None:
+    def _note_unacknowledged(self, writes: list[Write]) -> None:
         self.on_doubt(list(map(key_of, writes)))
-        if not self.corrector:
-            return
-        ordinary = [write for write in writes if write.delivery is not self._corrections]
-        self.corrector.doubts.add(map(_content_of, ordinary), doubted=True)
-        for write in writes:
-            if write.delivery is self._corrections:
-                self.corrector.note_doubt(write.key)
-
-    def _note_followers(self, doubts: Doubts, over: list[Write], refused: set[Key]) -> None:
-        followers = []
-        for write in over:
-            if write.key not in doubts.keys or write.delivery is self._corrections:
-                continue
-            if write.key in refused:
-                doubts.withdraw(*_content_of(write))
-            else:
-                followers.append(_content_of(write))
-        doubts.add(followers, doubted=False)
+        if self.corrector:
+            self.corrector.note_unacknowledged(writes)
 
     def _retry_later(self, writes: list[Write], reasons: list[str]) -> None:
-        self._widen()
-        for reason in set(reasons) - self._told:
-            self._told.add(reason)
-            self._reporter.note(f"{self.table} is throttling: {reason}. Slowing down.")
-        now, most = time.monotonic(), 0
-        if not self._refusals:
-            self._had_room_at = now
-        for key in map(key_of, writes):
-            since, times = self._refusals.get(key, (now, 0))
-            # An item that was tried only a few times has spent its wait behind other writes.
-            waited = now - (since if times >= _FEW_REFUSALS else self._had_room_at)
-            if waited > self.table.client.retry_timeout:
-                raise DynaferryError(
-                    f"{self.table} has had no room for the item {self.table.keys.show(key)} for "
-                    f"{waited:.0f} seconds: {reasons[0]}. Raise its capacity, or --retry-for."
-                )
-            self._refusals[key], most = (since, times + 1), max(most, times + 1)
-        self._queue.put_back(writes, most, self._fastest)
+        self._widen_window()
+        refusals = self._throttled.add(map(key_of, writes), reasons)
+        self._queue.put_back(writes, refusals, self._shortest_round_trip)
 
-    def _conclude(self, attempt: Attempt, over: list[Write]) -> None:
+    def _conclude(self, attempt: Attempt, finished: list[Write]) -> None:
         refused = set()
         for write, reason in attempt.refused:
             refused.add(write.key)
             write.delivery.outcome.refused[write.index] = reason
         for write in attempt.condition_failed:
             write.delivery.outcome.condition_failed.add(write.index)
-        if self._doubts and self._doubts.keys:
-            self._note_followers(self._doubts, over, refused)
-        if self._refusals and over:
-            self._had_room_at = time.monotonic()
-            for key in map(key_of, over):
-                self._refusals.pop(key, None)
-        if attempt.doubted_at is not None:
-            self._widen()
+        if self.corrector and self.corrector.doubts.keys:
+            self.corrector.note_finished(finished, refused)
+        if self._throttled.keys and finished:
+            self._throttled.remove(map(key_of, finished))
+        if attempt.unacknowledged_at is not None:
+            self._widen_window()
             self._held_until |= dict.fromkeys(
-                [w.key for w in attempt.writes], attempt.doubted_at + LATE_WRITE_SECONDS
+                [w.key for w in attempt.writes], attempt.unacknowledged_at + LATE_WRITE_SECONDS
             )
         wait = (
-            max((self._held_until.pop(write.key, 0) for write in over), default=0)
+            max((self._held_until.pop(write.key, 0) for write in finished), default=0)
             - time.monotonic()
             if self._held_until
             else 0
         )
         if wait > 0:
-            asyncio.get_running_loop().call_later(wait, self._release, over, refused)
+            asyncio.get_running_loop().call_later(wait, self._release, finished, refused)
         else:
-            self._release(over, refused)
+            self._release(finished, refused)
 
     def _release(self, writes: list[Write], refused: set[Key]) -> None:
         overtaken, free = self._order.release(writes, refused)

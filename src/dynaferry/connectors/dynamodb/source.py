@@ -66,7 +66,7 @@ async def open_table_source(
 
 
 def expression_parameters(read: Read) -> dict[str, Any]:
-    """The filter, the key condition and their placeholders, as DynamoDB's requests spell them."""
+    """Return the filter, the key condition and their placeholders, as request parameters."""
     parameters: dict[str, Any] = {
         "FilterExpression": read.filter_expression,
         "KeyConditionExpression": read.key_condition_expression,
@@ -88,9 +88,7 @@ def expression_parameters(read: Read) -> dict[str, Any]:
 
 
 def segments_for(size_bytes: int, workers: int) -> int:
-    """Enough to keep several partitions busy on a small table, and about one a gigabyte on a large
-    one.
-    """
+    """Return enough segments to keep several partitions busy, or about one for each gigabyte."""
     return min(1_000_000, max(4 * workers, min(16, size_bytes >> 22), size_bytes >> 30))
 
 
@@ -164,7 +162,7 @@ class TableSource:
         )
 
     def parts(self, segments: int) -> list[str]:
-        """Its queries, or else so many segments of a scan."""
+        """Name the source's queries, or else this many segments of a scan."""
         total = 1 if self._operation == "Query" else segments
         parts = list(self._queries) or [f"{segment}/{total}" for segment in range(total)]
         # Neighbouring segments share a partition, so those that run together should be far apart.
@@ -172,7 +170,7 @@ class TableSource:
         return parts
 
     async def take_sample(self) -> None:
-        """Also proves the permission and the expressions before anything is written."""
+        """Read a sample, which also checks the permission and the expressions before any write."""
         page = await self._page(self._request | self._queries.get("query 0", {}), _SAMPLE_ITEMS)
         self.info = replace(
             self.info,
@@ -184,7 +182,10 @@ class TableSource:
         )
 
     async def first_items(self, fewest: int) -> list[Item]:
-        """Read so many items or more, if there are any. One page can be short, or even empty."""
+        """Read at least this many items, if there are enough.
+
+        A page can be short, or even empty.
+        """
         items, after = list[Item](), dict[str, Any]()
         while True:
             page = await self._page(self._request | after, fewest)
@@ -207,7 +208,7 @@ class TableSource:
             yield batch
 
     async def read_page(self, part: str, after: Position, most: int) -> RawItems:
-        """A page's position is the key to go on from, or True after the last page."""
+        """Read one page. Its position is the key to continue from, or True after the last page."""
         request = self._request | self._queries.get(part, {})
         if self._operation == "Scan":
             request["Segment"], request["TotalSegments"] = map(int, part.split("/"))

@@ -2,7 +2,7 @@
 
 from dynaferry.connectors.dynamodb.actions import ActionMaker
 from dynaferry.connectors.dynamodb.attempts import Attempt, Write
-from dynaferry.connectors.dynamodb.newer_by import incomparable
+from dynaferry.connectors.dynamodb.newer_by import why_incomparable
 from dynaferry.connectors.dynamodb.transactions import FINAL_REASONS, Transactions, only_busy
 
 
@@ -31,7 +31,7 @@ class TransactionSender:
                 groups += await self._transact(attempt, writes)
 
     async def _transact(self, attempt: Attempt, writes: list[Write]) -> list[list[Write]]:
-        """Returns the groups of writes that are still to be sent."""
+        """Send one transaction, and return the groups of writes that are still to be sent."""
         actions = list(map(self._make_action, writes))
         error = await self._transactions.send(attempt, writes, actions)
         if error is None:
@@ -44,15 +44,15 @@ class TransactionSender:
             if len(writes) > 1:
                 return [writes[: len(writes) // 2], writes[len(writes) // 2 :]]
             reasons = [{"Code": "ValidationError", "Message": error.message}]
-        innocent = []
+        to_resend = []
         for write, (_, request), reason in zip(writes, actions, reasons, strict=True):
             code = reason.get("Code")
             if code not in FINAL_REASONS:
-                innocent.append(write)
+                to_resend.append(write)
                 continue
-            misfit = incomparable(request, reason.get("Item"))
-            failed = code == "ConditionalCheckFailed" and not misfit
+            incomparable = why_incomparable(request, reason.get("Item"))
+            failed = code == "ConditionalCheckFailed" and not incomparable
             outcome = "condition failed" if failed else "refused"
-            message = misfit or reason.get("Message") or code
+            message = incomparable or reason.get("Message") or code
             await self._transactions.note(attempt, write, outcome, message)
-        return [innocent]
+        return [to_resend]

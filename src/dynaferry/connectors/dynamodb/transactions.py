@@ -42,17 +42,17 @@ class Transactions:
     """Sends transactions, and concludes the writes whose outcome is in the journal."""
 
     def __init__(self, table: Table, journal: Journal, identity: Callable[[Write], bytes]) -> None:
-        """`identity` gives what a write is found by when a later run meets it again."""
+        """`identity` gives the value by which a later run finds a write in the journal."""
         self._table = table
         self._journal = journal
         self._identity = identity
         self._is_resumed = False
-        self._entries = Coalescer(self._enter, at_once=1, most=1000)
+        self._entries = Coalescer(self._write_entries, at_once=1, most=1000)
 
     async def recover(self) -> None:
-        """Settle what an earlier run sent and never heard back about."""
+        """Settle the transactions that an earlier run sent and that were never acknowledged."""
         for token, sent, body in self._journal.unanswered():
-            attempt = Attempt([], False, doubted_at=time.monotonic() - LATE_WRITE_SECONDS)
+            attempt = Attempt([], False, unacknowledged_at=time.monotonic() - LATE_WRITE_SECONDS)
             await self._settle(token, sent, body, attempt)
         self._journal.load()
         self._is_resumed = True
@@ -61,7 +61,10 @@ class Transactions:
         await self._entries.close()
 
     async def recall(self, attempt: Attempt, write: Write) -> bool:
-        """Whether an earlier run dealt with the write, whose outcome is then in the attempt."""
+        """Return whether an earlier run dealt with the write.
+
+        If so, put its outcome in the attempt.
+        """
         if not self._is_resumed:
             return False
         found_by = self._identity(write)
@@ -74,14 +77,17 @@ class Transactions:
         return True
 
     async def note(self, attempt: Attempt, write: Write, outcome: str, reason: str) -> None:
-        """Conclude a write that changed nothing. Sent after later ones, it might."""
+        """Journal and conclude a write that changed nothing.
+
+        If a resume sent it again after later writes, it might change something.
+        """
         row = await self._record(self._journal.note, self._identity(write), outcome, reason)
         _conclude(attempt, write, row, outcome, reason)
 
     async def send(
         self, attempt: Attempt, writes: list[Write], actions: Sequence[Action]
     ) -> AwsError | None:
-        """Concludes the writes, unless it returns the error for which none was applied."""
+        """Send the writes in one transaction and conclude them, or return why none was applied."""
         token = uuid.uuid4().hex
         items = [
             {kind: {"TableName": self._table.reference, **request, **_ITEM_IF_REFUSED}}
@@ -97,9 +103,9 @@ class Transactions:
         try:
             result = await self._settle(token, time.time(), body, own)
         except Exception:
-            # So that the job, and the journal with it, is kept for a resume.
+            # This keeps the job, and the journal with it, for a resume.
             if not self._journal.is_empty():
-                attempt.doubt()
+                attempt.note_unacknowledged()
             raise
         finally:
             attempt.consumed = (attempt.consumed or []) + (own.consumed or [])
@@ -112,16 +118,17 @@ class Transactions:
     async def _record(self, entry: Callable[..., Any], *arguments: Any) -> Any:
         return await self._entries.ask(partial(entry, *arguments))
 
-    async def _enter(self, entries: list[Callable[[], Any]]) -> list[Any]:
-        """One sync of the disk serves all the requests that are waiting for it."""
+    async def _write_entries(self, entries: list[Callable[[], Any]]) -> list[Any]:
+        """Write all the waiting journal entries together, with one sync of the disk."""
         with self._journal.together():
             return [entry() for entry in entries]
 
     async def _settle(
         self, token: str, sent: float, body: bytes, attempt: Attempt
     ) -> str | AwsError:
-        """Send until the outcome is certain or it is too late. An error means that nothing was
-        applied.
+        """Send a transaction until its outcome is certain or it is too late to send it again.
+
+        Return the outcome, or an error if nothing was applied.
         """
         try:
             await self._resend(sent + RESEND_SECONDS, body, attempt)
@@ -130,13 +137,13 @@ class Transactions:
             return "refused"
         except AwsError as error:
             # A fault of the table says nothing about an earlier try, which may have been applied.
-            doubted = attempt.doubted_at is not None
-            if not doubted:
+            unacknowledged = attempt.unacknowledged_at is not None
+            if not unacknowledged:
                 await self._record(self._journal.not_applied, token)
             if not only_busy(error):
                 (kind,) = msgspec.json.decode(body)["TransactItems"][0]
                 await raise_if_table_fault(self._table, error, kind)
-            if doubted:
+            if unacknowledged:
                 await self._record(self._journal.not_applied, token)
             return error
         await self._record(self._journal.applied, token)
@@ -150,17 +157,17 @@ class Transactions:
                     "TransactWriteItems",
                     str(self._table),
                     body,
-                    on_doubt=attempt.doubt,
+                    on_doubt=attempt.note_unacknowledged,
                     on_throttle=raise_throttled,
                     deadline=deadline,
                 )
             except AwsError as error:
                 # While an earlier try may still land, only the same token is safe to send.
-                if attempt.doubted_at is None:
+                if attempt.unacknowledged_at is None:
                     raise
                 if (
                     not only_busy(error)
-                    and time.monotonic() > attempt.doubted_at + LAST_LANDING_SECONDS
+                    and time.monotonic() > attempt.unacknowledged_at + LAST_LANDING_SECONDS
                 ):
                     raise
                 await asyncio.sleep(backoff(tries := tries + 1, 0.1))
@@ -179,7 +186,7 @@ def _conclude(attempt: Attempt, write: Write, row: int, outcome: str, reason: st
 
 
 def only_busy(error: AwsError) -> bool:
-    """Whether nothing but other work on the table kept the transaction from being applied."""
+    """Return whether only throttling or contention kept the transaction from being applied."""
     reasons: list[dict[str, Any]] = error.body.get("CancellationReasons") or []
     cancelled = bool(reasons) and not any(reason.get("Code") in FINAL_REASONS for reason in reasons)
     return cancelled or isinstance(error, ThrottledError)
