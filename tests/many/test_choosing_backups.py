@@ -263,7 +263,7 @@ def test_a_damaged_backup_stops_only_a_restore_that_might_have_chosen_it(cli, en
     write(old + "manifest-summary.json", "{")
     assert cli("copy", "nightly/", "1/*.jsonl", "--json").json["files_passed_over"] > 0
     write(newest + "manifest-summary.json", "{")
-    cli("copy", "nightly/", "-", "--table", a.name).says("as damaged")
+    cli("copy", "nightly/", "-", "--table", a.name).says("Ignored damaged")
     cli("copy", "nightly/", "-", "--table", b.name, status=2).says("is damaged")
     cli("copy", "nightly/", "2/*.jsonl", status=2).says("is damaged")
 

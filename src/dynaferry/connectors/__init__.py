@@ -1,1 +1,1 @@
-"""The sources and sinks of each kind of end. `source` and `sink` have the contracts."""
+"""The sources and the sinks of each kind. `source` and `sink` have the contracts."""

@@ -26,23 +26,25 @@ _REFUSED = {
 }
 
 
-def is_frame(end: object) -> bool:
+def is_frame(given: object) -> bool:
     kinds = [("pandas", "DataFrame"), *_REFUSED]
-    return hasattr(type(end), "__arrow_c_stream__") or any(_is(end, *kind) for kind in kinds)
+    return hasattr(type(given), "__arrow_c_stream__") or any(
+        _is_instance(given, *kind) for kind in kinds
+    )
 
 
-def _is(end: object, package: str, kind: str) -> bool:
-    """Whoever has such an object has imported its package."""
-    return isinstance(end, getattr(sys.modules.get(package), kind, ()))
+def _is_instance(given: object, package: str, kind: str) -> bool:
+    """Check an object's type without importing its package, as its owner will have done so."""
+    return isinstance(given, getattr(sys.modules.get(package), kind, ()))
 
 
 @asynccontextmanager
 async def open_frame(request: SourceRequest, reporter: Reporter) -> AsyncIterator["FrameSource"]:
     for kind, refusal in _REFUSED.items():
-        if _is(request.address.given, *kind):
+        if _is_instance(request.address.given, *kind):
             raise DynaferryError(refusal)
     if request.twice and hasattr(type(request.address.given), "__next__"):
-        raise _runs_once()
+        raise _single_use_error()
     source = FrameSource(request, reporter)
     try:
         await source.inspect()
@@ -88,24 +90,25 @@ class FrameSource:
 
     async def read(self, part: str, after: Position) -> AsyncGenerator[Batch, None]:
         batch, self._first = self._first or await on_callers_thread(self._begin), None
-        # Nothing says whether a stream can begin again.
+        # A stream does not say whether it can be read again, so an empty second read is the only
+        # sign.
         if self.info.evidence.samples[0].count and not batch.count:
-            raise _runs_once()
+            raise _single_use_error()
         yield batch
         while not batch.last:
             batch = await on_callers_thread(self._next)
             yield batch
 
     async def confirm(self) -> None:
-        """The frame is the caller's own, and is whatever it gives."""
+        """Do nothing, because the frame is the caller's own and there is nothing to compare."""
 
     def close(self) -> None:
-        """DuckDB runs no other query on a connection while a stream of it is open."""
+        """Close the stream, because DuckDB runs no other query on its connection until then."""
         self._stream.close()
 
     def _begin(self) -> Batch:
         self.close()
-        is_pandas = _is(self._request.address.given, "pandas", "DataFrame")
+        is_pandas = _is_instance(self._request.address.given, "pandas", "DataFrame")
         self._batches, left_out = self._from_pandas() if is_pandas else self._from_arrow()
         first = self._next()
         first.omissions = Omissions(columns=left_out) if left_out else None
@@ -136,12 +139,14 @@ class FrameSource:
         from dynaferry.formats.parquet.tags import holds_tagged_items, tagged_batches
 
         request, frame = self._request, self._request.address.given
-        if _is(frame, "polars", "DataFrame"):
+        if _is_instance(frame, "polars", "DataFrame"):
             _check_polars_types(frame)
             self._count = frame.height
-        elif _is(frame, "pyarrow", "Table") or _is(frame, "pyarrow", "RecordBatch"):
+        elif _is_instance(frame, "pyarrow", "Table") or _is_instance(
+            frame, "pyarrow", "RecordBatch"
+        ):
             self._count = frame.num_rows
-        elif _is(frame, "duckdb", "DuckDBPyRelation"):
+        elif _is_instance(frame, "duckdb", "DuckDBPyRelation"):
             _check_duckdb_types(frame)
         reader = self._stream.enter_context(open_stream(frame, _NAME))
         _check_names(reader.schema.names)
@@ -195,7 +200,7 @@ def _check_duckdb_types(relation: Any) -> None:
             )
 
 
-def _runs_once() -> DynaferryError:
+def _single_use_error() -> DynaferryError:
     return DynaferryError(
         "This job reads its source twice, and an Arrow stream runs once. Pass a table, as from "
         "reader.read_all(), or write the stream to a file first."

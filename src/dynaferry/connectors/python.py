@@ -17,7 +17,7 @@ from dynaferry.model.codec.from_plain import item_of_record
 from dynaferry.model.values import item_from_plain
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
 
-# Gives a source's batches from the start: one at least, and the final one marked `last`.
+# This yields a source's batches from the start. There is at least one, and the last is marked.
 Batches = Callable[[], AsyncGenerator[Batch, None]]
 
 _NAME = "the iterable"
@@ -46,7 +46,7 @@ async def open_batches(batches: Batches, name: str = _NAME) -> AsyncIterator["It
 
 
 class IterableSource:
-    """Reads the caller's own records. The reading that gave the sample goes on."""
+    """Reads the caller's own records. The first read continues from the batch that was sampled."""
 
     limiter: RateLimiter | None = None
 
@@ -76,14 +76,14 @@ class IterableSource:
                 yield batch
 
     async def confirm(self) -> None:
-        """The iterable is the caller's own, and is whatever it yields."""
+        """Do nothing, because the iterable is the caller's own and there is nothing to compare."""
 
 
 async def _plain_batches(records: Iterable[Any], twice: bool) -> AsyncGenerator[Batch, None]:
-    """The iterable is advanced on the thread that passed it in."""
+    """Yield an iterable's records in batches, advancing it on the thread that passed it in."""
     iterator = await on_callers_thread(partial(iter, records))
     _check_repeatable(records, iterator, twice)
-    # Converted one by one, as a generator may yield the same dict again with new content.
+    # Records are converted one by one, as a generator may yield the same dict with new content.
     batches = batched(singly(enumerate(map(_record, iterator), 1)), items_or_events, _NAME)
     while True:
         batch = await on_callers_thread(batches.__next__)

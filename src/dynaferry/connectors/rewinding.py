@@ -10,7 +10,7 @@ from dynaferry.model.batches import Batch, Position
 
 
 class RewindingSource:
-    """While it is `keeping`, it stores what is read on disk, and the next read starts with that."""
+    """Stores what it reads on disk while `keeping`, and starts the next read with that."""
 
     limiter = None
 
@@ -19,7 +19,7 @@ class RewindingSource:
         self.keeping = False
         self._inner = inner
         self._kept: Spool | None = None
-        # The reading of the inner source that goes on after the batches that are kept.
+        # This read of the inner source continues after the batches that are kept.
         self._rest: AsyncGenerator[Batch, None] | None = None
 
     async def read(self, part: str, after: Position) -> AsyncGenerator[Batch, None]:
@@ -50,7 +50,7 @@ class RewindingSource:
 
 @contextmanager
 def reading_ahead(source: Source) -> Iterator[None]:
-    """What the block reads from the source, the job can still read afterwards."""
+    """Let the block read from the source without using up any records that the job needs."""
     if not isinstance(source, RewindingSource):
         yield
         return

@@ -26,7 +26,7 @@ class WorkerSetup:
     writes: RateLimiter
     runtime: Runtime
     reporter: Reporter
-    # The sink calls this when a request goes unanswered.
+    # The sink calls this when a write goes unacknowledged.
     on_doubt: Callable[[], None]
 
 
@@ -41,28 +41,29 @@ class SharedTarget:
     open_in_worker: OpenInWorker
     # The workers share this rate.
     limiter: RateLimiter
-    # This is told when a worker's request has gone unanswered.
+    # This is called when a worker's write has gone unacknowledged.
     on_doubt: Callable[[], None]
-    # Such a request usually lands within the first time, if at all, and always within the second.
+    # If such a write lands at all, it usually does so within `late_write_seconds`, and always
+    # within `last_landing_seconds`.
     late_write_seconds: float
     last_landing_seconds: float
 
 
 class Sink(Protocol):
-    """Where writes go. `tests/contracts` holds every sink to this.
+    """Where writes go. `tests/contracts` checks every sink against this contract.
 
     A run calls `recover` if an earlier one may have written, then `write` and `checkpoint` in any
     order, then `commit` if all went well, and always `close`. After a kill at any point, a new sink
     that is given the last checkpoint and the writes after it ends with the same result.
     """
 
-    # How many records may be unacknowledged at once.
+    # This many records may be unacknowledged at once.
     window: int
-    # Whether anything that users can see may have changed.
+    # This is set once anything that users can see may have changed.
     touched: bool
-    # Whether `checkpoint` stands for all that it has taken, acknowledged or not.
+    # If this is set, `checkpoint` covers every write that the sink has taken, acknowledged or not.
     spools: bool
-    # Set if workers may write to the target without going through this sink.
+    # This is set if workers may write to the target without going through this sink.
     shared: SharedTarget | None
 
     async def recover(self, stopped_at: float) -> None:
@@ -105,7 +106,7 @@ class ImmediateSink:
         return done
 
     async def store(self, writes: WriteBatch) -> Outcome:
-        """Must not wait once it has begun to store, or a checkpoint could fall in between."""
+        """Store the writes, with no wait once storing has begun: a checkpoint could fall in it."""
         raise NotImplementedError
 
     def checkpoint(self) -> Any:
@@ -139,5 +140,5 @@ class ItemSink(ImmediateSink):
         return {}
 
     async def add(self, items: list[bytes]) -> None:
-        """Store the items, and set `touched`. As `store`, it must not wait once it has begun."""
+        """Store the items and set `touched`. Like `store`, this must not wait once it has begun."""
         raise NotImplementedError

@@ -29,32 +29,32 @@ class SourceRequest:
     address: Address
     format: Format = field(default_factory=Format)
     read: Read = field(default_factory=Read)
-    # Columns that the job needs, in lower case, which show where a header is.
+    # The job needs these columns, in lower case. They show which row is the header.
     expected: frozenset[str] = frozenset()
     uses: ColumnUses = field(default_factory=ColumnUses)
     # The source may leave out records that do not match this.
     where: str | None = None
-    # It will be read more than once, so a pipe must be kept.
+    # The source will be read more than once, so a pipe must be kept.
     twice: bool = False
-    # Give the items that remain after all changes, and no deletes.
+    # The source gives only the items that remain after all changes, and no deletes.
     final_state: bool = False
-    # An empty file is no fault, as it is compared and not loaded.
+    # An empty file is not an error, because it is compared and not loaded.
     may_be_empty: bool = False
-    # Check it and take a sample. A worker skips that, because the coordinator has done it.
+    # The source is checked and sampled. A worker skips that, because the coordinator has done it.
     inspect: bool = True
     workers: int = 1
-    # Its items are to be edited, so few should wait between their read and their write.
+    # The items will be edited, so few should wait between their read and their write.
     short_pages: bool = False
-    # Set if the job is to read only what is new.
+    # This is set if the job is to read only what is new.
     increment: Increment | None = None
 
 
 @dataclass(frozen=True)
 class Content:
-    """Digests of what a source's files hold, wherever they lie."""
+    """Digests of what a source's files hold, which do not depend on where the files are."""
 
     whole: str
-    # One for each file. A source that has one of another's has some of the same records.
+    # There is a digest for each file. Two sources that share one have some of the same records.
     parts: tuple[str, ...] = ()
 
 
@@ -72,7 +72,7 @@ class SourceIdentity:
     content: Callable[[bool], Content] | None = None
     # This says why the source cannot be read again in the same way, if it cannot.
     unresumable: str | None = None
-    # It is a pipe or an object in memory, so no later run can be known to have the same records.
+    # The source is a pipe or an object in memory, so a later run may not get the same records.
     transient: bool = False
 
 
@@ -96,7 +96,8 @@ class Parts:
 class Coverage:
     """How the source falls short of holding all of a table's items as they are."""
 
-    # It has only some of the items: a filter, an index, one data file, or changes alone.
+    # The source has only some of the items, as with a filter, an index, one data file, or changes
+    # alone.
     partial: bool = False
     # Its items lack attributes that the table's have, as those of an index that projects some.
     projected: bool = False
@@ -104,14 +105,14 @@ class Coverage:
     cut_maps: bool = False
     # If it is a backup, these options changed its items.
     shaped: tuple[str, ...] = ()
-    # So many files under its folder or glob are not read, and some of those could hold records.
+    # This many files under its folder or glob are not read, and some of those may hold records.
     files_ignored: int = 0
     may_miss_records: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
-    """The records that the checks before a job have to go by, and how much those prove."""
+    """The records that a job's checks can look at before it starts, and how much those prove."""
 
     # These are the first records of each file.
     samples: list[Batch] = field(default_factory=list)
@@ -121,11 +122,11 @@ class Evidence:
     witnesses: list[Batch] = field(default_factory=list)
     # Every record has been looked at for witnesses.
     surveyed: bool = False
-    # A check that lacks a witness can have the source read on, by raising `UnprovenError`.
+    # A check that lacks a witness can have more of the source read, by raising `UnprovenError`.
     may_read_on: bool = False
     # The shape may name columns that are not there.
     lenient: bool = False
-    # If it is one of a job's many sources, these are the paths of the shape that any of them has.
+    # In a job with many sources, at least one of them has each of these paths of the shape.
     paths_elsewhere: frozenset[str] | None = None
 
     @property
@@ -176,18 +177,18 @@ class SourceInfo:
 
 
 class Source(Protocol):
-    """Where records come from. `tests/contracts` holds every source to this."""
+    """Where records come from. `tests/contracts` checks every source against this contract."""
 
     info: SourceInfo
 
     @property
     def limiter(self) -> RateLimiter | None:
-        """Paces its reads, if they use a table's capacity."""
+        """The limiter that paces the reads, if they use a table's capacity."""
 
     def read(self, part: str, after: Position) -> AsyncGenerator[Batch, None]:
-        """The part's records after a position, or from the start for `None`.
+        """Yield the part's records after a position, or from the start for `None`.
 
-        Reading after any position that it gave yields exactly the rest, in any process.
+        Reading after any position that the source gave yields exactly the rest, in any process.
         """
 
     async def confirm(self) -> None:
@@ -201,13 +202,13 @@ class Opener(Protocol):
     def open_source(
         self, request: SourceRequest, runtime: Runtime, reporter: Reporter
     ) -> AbstractAsyncContextManager[Source]:
-        """The source, for as long as the block lasts."""
+        """Open the source for as long as the block lasts."""
 
 
 class BlockingSource:
     """The base of a source of one part that is read by blocking code.
 
-    The reading that gave the sample goes on, so a pipe loses nothing.
+    The first read continues from the batch that was sampled, so a pipe loses nothing.
     """
 
     info: SourceInfo
@@ -215,7 +216,10 @@ class BlockingSource:
     _opened: Threaded[Batch] | None = None
 
     def batches(self, after: Position) -> Generator[Batch, None, None]:
-        """As `Source.read`, on a thread of its own. From the start, it gives a batch at least."""
+        """Yield the batches for `Source.read`, on a thread of their own.
+
+        A read from the start yields at least one batch.
+        """
         raise NotImplementedError
 
     async def first_batch(self) -> Batch:
@@ -235,7 +239,7 @@ class BlockingSource:
 
 
 def skipping(batches: Iterator[Batch], skip: int) -> Iterator[tuple[Batch, int]]:
-    """The batches without their first `skip` records, each with the count up to its end."""
+    """Skip the first `skip` records, and yield each batch with the count of records to its end."""
     seen = 0
     for batch in batches:
         start, seen = max(0, skip - seen), seen + batch.count

@@ -1,4 +1,4 @@
-"""Iterators that a job took records from and did not finish with. A retry would lack those."""
+"""Refusing an iterator that an unfinished job has read from, as a retry would miss records."""
 
 from collections import deque
 from collections.abc import Callable, Iterator

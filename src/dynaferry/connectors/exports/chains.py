@@ -1,4 +1,4 @@
-"""Choosing, among exports and backups, the chain of them to read."""
+"""Choosing which chain of exports and backups to read."""
 
 import time
 from dataclasses import dataclass
@@ -20,9 +20,9 @@ class Chain:
     name: str
     exports: list[Export]
     notes: list[str]
-    # Files under the folder of no export, of an unfinished one, or of a shaped or partial one that
-    # shows the same moment.
-    passed_over: int = 0
+    # This counts the files in the folder that belong to no export, to an unfinished one, or to a
+    # shaped or partial one that shows the same moment.
+    files_ignored: int = 0
 
 
 def latest_moment(read: Read) -> datetime:
@@ -30,7 +30,7 @@ def latest_moment(read: Read) -> datetime:
 
 
 def chosen_by(read: Read, exports: list[Export], where: str) -> list[Export]:
-    """Those of `--table`, up to `--at`."""
+    """Return the exports of `--table`, up to the time of `--at`."""
     if read.table is not None:
         tables = {export.table or "files" for export in exports}
         exports = [export for export in exports if export.is_of(read.table)]
@@ -51,7 +51,7 @@ def chosen_by(read: Read, exports: list[Export], where: str) -> list[Export]:
 
 
 def unbroken_chains(exports: list[Export]) -> dict[datetime, list[Export]]:
-    """For each moment that can be reached without a gap, the exports that lead to it."""
+    """Map each moment that can be reached without a gap to the exports that lead to it."""
     incrementals = sorted(
         (e for e in exports if e.summary.incremental), key=lambda e: e.summary.begins
     )
@@ -88,7 +88,7 @@ def _refuse_several_tables(exports: list[Export], where: str, read: Read | None)
 
 
 def _of_the_latest_table(exports: list[Export]) -> list[Export]:
-    """Without our backups of a table that has since been re-created, and backed up again."""
+    """Leave out our backups of a table that has since been re-created and backed up again."""
     newest = max(exports, key=lambda export: export.summary.reaches)
     if not (newest.arn and newest.details.source):
         return exports
@@ -101,7 +101,7 @@ def _of_the_latest_table(exports: list[Export]) -> list[Export]:
 
 
 def _nearest_to_whole(exports: list[Export], where: str, read: Read | None) -> list[Export]:
-    """The whole exports. If there are none, those with every item, or else all of them."""
+    """Return the whole exports. If there are none, return those with every item, or else all."""
     nearest = min(map(_distance_from_whole, exports))
     kept = _of_the_latest_table([e for e in exports if _distance_from_whole(e) == nearest])
     others = [e for e in exports if _distance_from_whole(e) != nearest]
@@ -143,7 +143,10 @@ def _refuse_stale(chain: list[Export], found: list[Export], where: str, read: Re
 def choose_chain(
     found: list[Export], where: str, notes: list[str], read: Read | None
 ) -> list[Export]:
-    """The newest full export from which incrementals lead, end to start, to the newest moment."""
+    """Return the newest full export that unbroken incrementals lead from to the newest moment.
+
+    Those incrementals follow it in the result.
+    """
     exports = _nearest_to_whole(found, where, read)
     newest = max(export.summary.reaches for export in exports)
     chains = unbroken_chains(exports)

@@ -44,8 +44,10 @@ def check(stream: BinaryIO, file: File, entry: DataFile) -> None:
 def read_data(
     store: Store, file: File, entry: DataFile, summary: Summary, checked: bool
 ) -> Generator[Batch, None, None]:
-    """No item is given out before the checksum holds: damaged gzip can still unpack to plausible
-    items. A file that was `checked` is not checked again unless it has changed.
+    """Yield the batches of a data file, once its checksum has been verified.
+
+    The checksum comes first because damaged gzip can still unpack to plausible items. A file that
+    was `checked` is not checked again unless it has changed.
     """
     with ExitStack() as stack:
         stream = stack.enter_context(store.open(file))
@@ -106,7 +108,10 @@ def _raw_items(source: Input) -> Iterator[Run[bytes]]:
 
 
 def _items_in(lines: bytes) -> list[bytes]:
-    """Lines as DynamoDB writes them are not parsed: the checksum has vouched for them."""
+    """Cut the items out of their lines.
+
+    Lines in DynamoDB's own layout are not parsed, because the checksum has been verified.
+    """
     each = io.BytesIO(lines).readlines()
     items = [line[8:-2] for line in each if line[:9] == b'{"Item":{' and line[-3:] == b"}}\n"]
     if len(items) == len(each):

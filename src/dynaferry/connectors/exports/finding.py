@@ -1,4 +1,4 @@
-"""From a path to the exports that it names: a data file, a manifest, or a folder of any number."""
+"""Finding the exports that a path names, whether it is a data file, a manifest or a folder."""
 
 import posixpath
 from datetime import datetime
@@ -24,7 +24,7 @@ from dynaferry.formats import manifests
 
 
 def find_exports(store: Store, listing: Listing, read: Read | None) -> Chain | None:
-    """The exports that the listing names, or `None` if it is plain files.
+    """Return the exports that the listing names, or `None` if it holds plain files.
 
     `read` chooses among them. It is `None` for a command that has no such options.
     """
@@ -59,43 +59,43 @@ def find_exports(store: Store, listing: Listing, read: Read | None) -> Chain | N
     expected = expected_tables(store, listing.files, latest_moment(read or Read()))
     if missed := missed_by_last_run(last.arn, eligible, expected):
         notes.append(missed)
-    unfit = [*_as_new_but_not_whole(eligible, last), *damaged]
-    return Chain(listing.path, chosen, notes, files_passed_over(folders, unfit, notes))
+    unusable = [*_as_new_but_not_whole(eligible, last), *damaged]
+    return Chain(listing.path, chosen, notes, files_passed_over(folders, unusable, notes))
 
 
-def files_passed_over(folders: ExportFolders, unfit: list[str], notes: list[str]) -> int:
-    """How many belong to no export, to an unfinished one, or to one of these."""
+def files_passed_over(folders: ExportFolders, unusable: list[str], notes: list[str]) -> int:
+    """Count the files that are in no export, in an unfinished one, or in an `unusable` folder."""
     strays = _outside_exports(list(folders.files), folders.finished)
     if strays:
-        notes.append(f"Passed over, as part of no export or backup: {some_paths(strays)}.")
-    inside = tuple(f"{folder}/" for folder in (*unfit, *folders.unfinished))
+        notes.append(f"Ignored files that are in no export or backup: {some_paths(strays)}.")
+    inside = tuple(f"{folder}/" for folder in (*unusable, *folders.unfinished))
     return len(strays) + sum(path.startswith(inside) for path in folders.files)
 
 
 def refuse_damaged(
     damaged: dict[str, DamagedError], chosen: datetime, table: str | None, notes: list[str]
 ) -> None:
-    """Unless it is of another table, or its folder's name shows that it is older."""
+    """Raise for a damaged export, unless it is another table's or is older, going by its name."""
     for folder, error in damaged.items():
         name = posixpath.basename(folder)
         older = IN_EXPORT.fullmatch(f"{folder}/") and int(name[:14]) < chosen.timestamp() * 1000
         if not older and not (table and error.arn and not is_table_of(error.arn, table)):
             raise error
     if damaged:
-        notes.append(f"Passed over, as damaged: {some_paths(damaged)}.")
+        notes.append(f"Ignored damaged exports or backups: {some_paths(damaged)}.")
 
 
 def finished_exports(
     folders: ExportFolders, notes: list[str]
 ) -> tuple[list[Export], dict[str, DamagedError]]:
-    """As `ExportFolders.read`. There are none if the files are plain ones."""
+    """Return the finished exports and the damaged ones, or none if the files are plain ones."""
     if unfinished := folders.unfinished or ([] if folders.finished else sorted(folders.removed)):
         if not folders.finished:
             raise DynaferryError(
                 f"{unfinished[-1]} has no {manifests.SUMMARY}: that export or backup did not "
                 "finish. Wait for it, resume it, or make a new one."
             )
-        notes.append(f"Passed over, as they did not finish: {some_paths(unfinished)}.")
+        notes.append(f"Ignored exports or backups that did not finish: {some_paths(unfinished)}.")
     if not folders.finished and any(f"/{manifests.ROOT}/data/" in path for path in folders.files):
         raise DynaferryError(
             "These are the data files of incremental exports. Name the folder with their manifests."
@@ -127,7 +127,8 @@ def _has_summary(store: Store, folder: str) -> bool:
     try:
         return store.find(f"{folder}/{manifests.SUMMARY}") is not None
     except AwsError as error:
-        # A policy may end at any folder called data, but an export's is not read unchecked.
+        # A policy may deny the parent of any folder called data. That is an error only for an
+        # export, which must not be read without its checks.
         if error.denied and not IN_EXPORT.fullmatch(f"{folder}/"):
             return False
         raise

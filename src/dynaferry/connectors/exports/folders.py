@@ -29,12 +29,12 @@ Find = Callable[[str], File | None]
 class DamagedError(DynaferryError):
     """An export's manifests cannot be read, or do not agree with its files."""
 
-    # Its table's, if that could be read all the same.
+    # This is the ARN of the export's table, if it could still be read.
     arn = ""
 
 
 def is_table_of(arn: str, table: str) -> bool:
-    """`table` is a name or an ARN, and may hold a `*`."""
+    """Return whether the ARN matches `table`, which is a name or an ARN and may hold a `*`."""
     ours = arn if table.startswith("arn:") else arn.rpartition("/")[2]
     return bool(ours) and fnmatchcase(ours, table)
 
@@ -53,7 +53,7 @@ class Export:
 
     @property
     def arn(self) -> str:
-        """Its table's. Empty for a backup of files."""
+        """The ARN of the export's table. It is empty for a backup of files."""
         return self.summary.table_arn or self.details.table_arn or ""
 
     @property
@@ -80,7 +80,7 @@ class ExportFolders:
         self.unfinished = sorted(begun - {*self.finished} - self.removed)
 
     def read(self, notes: list[str]) -> tuple[list[Export], dict[str, DamagedError]]:
-        """The finished ones without their lists of data files, and by folder the damaged ones."""
+        """Return the finished exports, without their data files, and the damaged ones by folder."""
 
         def attempt(folder: str) -> Export | DamagedError:
             try:
@@ -97,7 +97,7 @@ class ExportFolders:
         )
 
     def damage(self, export: Export) -> str | None:
-        """What it lacks, judged by its manifests and the listing. No data file is read."""
+        """Return what the export lacks, judged by its manifests and the listing alone."""
         try:
             read_manifest(self._store, export, [], self.find)
             _locate(export, self.find)
@@ -106,7 +106,10 @@ class ExportFolders:
         return None
 
     def each(self, call: Callable[[T], U], values: list[T]) -> list[U]:
-        """Several at once on S3, where nightly backups are thousands of small requests."""
+        """Call a function on each value.
+
+        On S3 several calls run at once, as nightly backups add up to thousands of small requests.
+        """
         if not self._store.remote:
             return list(map(call, values))
         with ThreadPoolExecutor(_AT_ONCE) as threads:
@@ -139,7 +142,7 @@ def _manifest(store: Store, folder: str, name: str, notes: list[str], find: Find
 
 
 def read_summary(store: Store, folder: str, notes: list[str], find: Find | None = None) -> Export:
-    """The export with its summary and its details, but not yet its list of data files."""
+    """Read an export's summary and its details, but not yet its list of data files."""
     find = find or store.find
     content = _manifest(store, folder, manifests.SUMMARY, notes, find)
     with _naming_damage(f"{folder}/{manifests.SUMMARY}"):
@@ -191,7 +194,10 @@ def _data_folders(export: Export) -> list[str]:
 
 
 def _locate(export: Export, find: Find) -> list[File]:
-    """Manifest keys start at the original bucket's root, so only their last part is trusted."""
+    """Find an export's data files by their names.
+
+    A manifest's keys start at the original bucket's root, so only their last part is trusted.
+    """
     files = []
     for entry in export.entries:
         name = posixpath.basename(entry.data_file_s3_key)

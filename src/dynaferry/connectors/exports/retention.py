@@ -10,10 +10,10 @@ from dynaferry.aws.storage.base import Store
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.wording import counted
 from dynaferry.connectors.exports.folders import Export, ExportFolders
-from dynaferry.connectors.exports.runs import spent_runs
+from dynaferry.connectors.exports.runs import obsolete_runs
 from dynaferry.formats import manifests
 
-# What a backup writes. Anything else in its folder is the user's.
+# This matches what a backup writes. Anything else in its folder is the user's.
 _OUR_FILE = re.compile(
     r"(.*)/(?:_started|table-definition\.json|manifest-files\.json|manifest-\w+\.md5"
     r"|data/[0-9]{6,}\.(?:json|ion)\.gz)"
@@ -25,14 +25,14 @@ class Retention:
     """What becomes of the backups that are older than the newest N."""
 
     removed: set[str] = field(default_factory=set)
-    # The folders that stay all the same, each with the reason.
+    # These folders are kept despite their age, each for the reason given.
     spared: dict[str, str] = field(default_factory=dict)
 
 
 def remove_older(store: Store, target: str, new: Collection[str], keep: int) -> Retention:
     """Leave `keep` backups like each of the `new` ones, which are folders under the `target`."""
     root = store.absolute(target + manifests.ROOT)
-    # Not what a link in the folder leads to.
+    # Files that are reached through a link are left alone.
     files = [file for file in store.under(root) if store.absolute(file.path) == file.path]
     folders = ExportFolders(store, files)
     exports, _ = folders.read([])
@@ -48,7 +48,7 @@ def remove_older(store: Store, target: str, new: Collection[str], keep: int) -> 
         contents.get(file[1], []).append(file[0])
     folders.each(lambda folder: _remove(store, folder, contents[folder]), sorted(surplus))
     left = [e.summary.start_time for e in exports if e.folder not in surplus]
-    store.remove(spent_runs(files, list(filter(None, left))))
+    store.remove(obsolete_runs(files, list(filter(None, left))))
     return Retention(surplus, spared)
 
 
@@ -58,14 +58,14 @@ def _retention(
     new = ours.get(folder)
     if new is None or folders.damage(new):
         raise DynaferryError(f"The new backup in {folder} was changed or removed.")
-    older = [e for e in ours.values() if _is_like(e, new) and _age(e) < _age(new)]
-    older.sort(key=_age, reverse=True)
+    older = [e for e in ours.values() if _is_like(e, new) and _time_order(e) < _time_order(new)]
+    older.sort(key=_time_order, reverse=True)
     # A damaged backup does not count as kept, and takes the place of no other.
     intact = [export for export in older if folders.damage(export) is None]
     kept = [new, *intact[: keep - 1]]
     if len(kept) < keep:
         return Retention()
-    surplus = {export.folder for export in older if _age(export) < _age(kept[-1])}
+    surplus = {export.folder for export in older if _time_order(export) < _time_order(kept[-1])}
     reasons = _last_before_losses(new, intact) | _last_of_replaced_tables(new, intact, keep)
     return Retention(
         removed=surplus - reasons.keys(),
@@ -102,7 +102,7 @@ def _last_of_replaced_tables(new: Export, older: list[Export], most: int) -> dic
     return {export.folder: reason for export in list(last.values())[:most]}
 
 
-def _age(export: Export) -> tuple[object, str]:
+def _time_order(export: Export) -> tuple[object, str]:
     return export.summary.reaches, export.folder
 
 
@@ -112,7 +112,7 @@ def _is_ours(export: Export) -> bool:
 
 
 def _is_like(old: Export, new: Export) -> bool:
-    """Whether the new one takes its place: it is of the same source, and made in the same way."""
+    """Return whether the new backup replaces the old: it has the same source, scope and options."""
     ours, theirs = new.details, old.details
     if theirs.source is None:
         # Version 1 recorded neither its source nor how it was made.
@@ -127,7 +127,10 @@ def _is_like(old: Export, new: Export) -> bool:
 
 
 def _remove(store: Store, folder: str, files: list[str]) -> None:
-    """The mark comes first and goes last, so that the next run finishes what a kill interrupts."""
+    """Remove a backup's files.
+
+    A mark is written first and removed last, so that the next run finishes what a kill interrupts.
+    """
     mark, summary = (f"{folder}/{name}" for name in (manifests.REMOVED, manifests.SUMMARY))
     with store.create(mark, "keep"):
         pass

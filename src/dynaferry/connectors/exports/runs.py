@@ -1,4 +1,4 @@
-"""The list of tables that a backup of many writes first, by which a restore misses none."""
+"""The list of tables that a multi-table backup writes first, so that a restore misses none."""
 
 import re
 from bisect import bisect_left
@@ -24,7 +24,7 @@ class _Content(msgspec.Struct):
 
 
 class Run(NamedTuple):
-    """One backup of many tables. Those of a `series` have the same source and folder."""
+    """One multi-table backup. The runs of a `series` have the same source and folder."""
 
     series: str
     began: datetime
@@ -32,14 +32,14 @@ class Run(NamedTuple):
 
 
 def write_run(store: Store, folder: str, source: str, began: float, tables: list[str]) -> None:
-    """`source` is a digest, and `tables` are ARNs."""
+    """Write a run's list of tables. `source` is a digest, and `tables` are ARNs."""
     path = f"{folder}{manifests.ROOT}/runs/{int(began * 1000):014}-{source}.json"
     with store.create(path, source) as file:
         file.write(msgspec.json.format(msgspec.json.encode(_Content(VERSION, tables))))
 
 
 def expected_tables(store: Store, files: Iterable[File], at: datetime) -> dict[str, datetime]:
-    """The tables of each series' last run up to that time, with when the run began."""
+    """Return the tables of each series' last run up to a time, each with when its run began."""
     latest = {run.series: run for run in _runs(files) if run.began <= at}
     return {
         table: run.began
@@ -51,7 +51,7 @@ def expected_tables(store: Store, files: Iterable[File], at: datetime) -> dict[s
 def missed_by_last_run(
     arn: str, exports: list[Export], expected: dict[str, datetime]
 ) -> str | None:
-    """Says so, if the last run that should have backed the table up did not."""
+    """Return a warning if the last run that should have backed the table up did not."""
     began = expected.get(arn)
     made = (export.summary.start_time for export in exports if export.arn == arn)
     if began is None or any(time is None or time >= began for time in made):
@@ -60,8 +60,8 @@ def missed_by_last_run(
     return f"The backup of many tables that began at {moment(began)} has none of {name}."
 
 
-def spent_runs(files: Iterable[File], backups: list[datetime]) -> list[str]:
-    """The paths of those of which no backup is left, given when those that are left began."""
+def obsolete_runs(files: Iterable[File], backups: list[datetime]) -> list[str]:
+    """List the files of the runs with no backup left. `backups` are when those left began."""
     times = sorted(backups)
     return [
         run.file.path

@@ -24,7 +24,7 @@ from dynaferry.formats.registry import writer_for
 from dynaferry.formats.writing import Blocks, Output
 from dynaferry.state.jobs import JobState
 
-# Before compression. Only one file's items wait on this machine at a time.
+# This is a data file's size before compression. Only one file's items wait on disk at a time.
 FILE_BYTES = 128 << 20
 
 
@@ -33,12 +33,12 @@ class _State(msgspec.Struct):
     spool_length: int = 0
     items: int = 0
     size: int = 0
-    # `File.version` of each finished file, by its name, which saves reading it again.
+    # This has the `File.version` of each finished file, by name, which saves reading it again.
     versions: dict[str, str] = {}
 
 
 class BackupSink(ItemSink):
-    """Every run of a job writes one new folder, so no older backup is ever touched.
+    """Writes a backup into a new folder, so that no older backup is ever touched.
 
     `details` is written with the manifests, and may be added to until then.
     """
@@ -53,7 +53,7 @@ class BackupSink(ItemSink):
     ) -> None:
         self._store, self._format, self._output, self._job = store, format, output, job
         self.details = details or Details()
-        # The moment that its items show, if they come from an earlier backup or an export.
+        # If the items come from an earlier backup or an export, this is the moment that they show.
         self.as_of: datetime | None = None
         if job.record.output.backup_id is None:
             job.record.output.backup_id = f"{int(time.time() * 1000):014}-{secrets.token_hex(4)}"
@@ -69,7 +69,7 @@ class BackupSink(ItemSink):
         self._state = msgspec.convert(job.checkpoint().sink or {}, _State)
         self._spool = self._open_spool()
         self._saved_files = len(self._state.files)
-        self._rolling = asyncio.Lock()
+        self._adding = asyncio.Lock()
 
     async def recover(self, stopped_at: float) -> None:
         if not await asyncio.to_thread(self._confirm_files):
@@ -78,9 +78,9 @@ class BackupSink(ItemSink):
             )
 
     async def add(self, items: list[bytes]) -> None:
-        async with self._rolling:
+        async with self._adding:
             if self._state.size >= FILE_BYTES:
-                await self._roll()
+                await self._finish_file()
             self._spool.add(items)
             self._state.items += len(items)
             self._state.size += sum(map(len, items))
@@ -98,7 +98,7 @@ class BackupSink(ItemSink):
 
     async def commit(self) -> None:
         if self._state.items or not self._state.files:
-            await self._roll()
+            await self._finish_file()
         await asyncio.to_thread(self._confirm_files)
         await asyncio.to_thread(self._write_manifests)
 
@@ -114,7 +114,7 @@ class BackupSink(ItemSink):
         return f"data/{number:06}.{'ion' if self._format == 'ion' else 'json'}.gz"
 
     def _confirm_files(self) -> bool:
-        """Raises unless each finished file is as it was written. False if that cannot be told."""
+        """Raise unless each finished file is unchanged. Return False if they may not be read."""
         for number, entry in enumerate(self._state.files):
             name = self._data_name(number)
             try:
@@ -148,7 +148,7 @@ class BackupSink(ItemSink):
             return {}
         return {name: file.version} if file else {}
 
-    async def _roll(self) -> None:
+    async def _finish_file(self) -> None:
         name = self._data_name(len(self._state.files))
         digest = await render(partial(self._write_data, name), self._spool)
         entry = DataFile(

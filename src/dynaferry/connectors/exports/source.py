@@ -85,7 +85,7 @@ class ExportSource:
         stages = [[f"{e}/{f}" for f in range(len(files))] for e, files in enumerate(self._files)]
         first = chain.exports[0]
         definition, scope = first.details.definition, first.details.scope
-        # These may have given one key to several items.
+        # These options may have given one key to several items.
         keyed = None if {"--transform", "--mask"} & {*scope.shaped} else definition
         items = sum(entry.item_count for export in chain.exports for entry in export.entries)
         checksums = digest_of(
@@ -108,7 +108,8 @@ class ExportSource:
                 else frozenset(
                     n for n, export in enumerate(chain.exports) if export.summary.incremental
                 ),
-                # Many at once hide S3's delays, and spread writes over a table's partitions.
+                # Reading many files at once hides S3's delays, and spreads writes over a table's
+                # partitions.
                 at_once=_FILES_AT_ONCE if store.remote or not reopen.final_state else 1,
             ),
             options=frozenset({"table", "at", *(["from_connection"] if store.remote else [])}),
@@ -119,7 +120,7 @@ class ExportSource:
                 projected=bool(scope.projected),
                 cut_maps=scope.cut_maps,
                 shaped=scope.shaped,
-                files_ignored=chain.passed_over,
+                files_ignored=chain.files_ignored,
             ),
             origin=Origin(
                 as_of=chain.exports[-1].summary.reaches,
@@ -154,11 +155,12 @@ class ExportSource:
 
     def inspect(self) -> None:
         if any(export.summary.output_format == "ION" for export in self._exports):
-            # Shows a missing extra now, and not when that export is reached.
+            # Loading the reader shows a missing extra now, and not when that export is reached.
             load(FORMATS["ion"].reader)
         for export, files in zip(self._exports, self._files, strict=True):
             for entry, file in zip(export.entries, files, strict=True):
-                # On S3 that would mean a second download, so each is checked as it is fetched.
+                # On S3 this would mean a second download, so there each file is checked as it is
+                # fetched.
                 if not self._store.remote:
                     with self._store.open(file) as stream:
                         check(stream, file, entry)
@@ -223,11 +225,11 @@ class ExportSource:
                 self._key_names = self._key_names or sorted(keys)
                 row = self._key(keys), event.new
                 database.execute("INSERT OR REPLACE INTO changed VALUES (?, ?)", row)
-        # So that reading has nothing left to write.
+        # Committing now leaves the reads nothing to write.
         database.commit()
 
     def _unchanged(self, batch: Batch) -> Batch:
-        """The batch without the items that a later export changes."""
+        """Return the batch without the items that a later export changes."""
         kept = [
             (line, record)
             for line, record in zip(batch.lines, batch.in_order(), strict=True)

@@ -17,17 +17,16 @@ from dynaferry.model.batches import BATCH_BYTES, BATCH_RECORDS, NO_ITEM, ChangeE
 from dynaferry.model.values import normalised_item, plain_json
 
 _SCHEMA = """
-PRAGMA journal_mode = OFF;
 CREATE TABLE records (id INTEGER PRIMARY KEY, origin, line, readable, content);
 CREATE TABLE changes (id INTEGER PRIMARY KEY, key, moment, micros, event_id, old, new, origin);
 CREATE TABLE placed (turn INTEGER PRIMARY KEY, id, micros);
 CREATE TABLE replay (place INTEGER PRIMARY KEY, id);
 """
-# How many changes of one moment are tried in every order.
+# Up to this many changes with the same time are tried in every order.
 _MOST_TRIED = 6
 _ABSENT = b""
 
-# Its file, its line and itself.
+# This holds a record's file, its line, and the record itself.
 Record = tuple[str, int, ChangeEvent | Unreadable]
 
 
@@ -37,20 +36,20 @@ class _Change(NamedTuple):
     moment: str | int | None
     micros: int
     event_id: str
-    # Digests of the item before, if that is known, and after.
+    # These are digests of the item before the change, if that is known, and after it.
     old: bytes | None
     new: bytes
     origin: bytes
 
 
 class ChangeOrder:
-    """Takes batches in any order, and after `sort` gives each item's changes in theirs."""
+    """Takes batches in any order, and after `sort` gives each item's changes in the order made."""
 
     def __init__(self, name: str) -> None:
         self._name = name
         self._database = scratch_database(_SCHEMA)
         self._tables: set[str] = set()
-        # For each way in which records tell their order, a file that has it.
+        # This maps each way in which records show their order to a file that uses it.
         self._clocks: dict[str, str] = {}
         self.added = 0
 
@@ -68,7 +67,7 @@ class ChangeOrder:
                 self._database.execute("INSERT INTO changes VALUES (?,?,?,?,?,?,?,?)", change)
 
     def sort(self, final_state: bool) -> int:
-        """Returns how many records are left, without repeats. The unreadable ones come first."""
+        """Sort the records, with the unreadable ones first. Return their count, without repeats."""
         execute = self._database.execute
         rows = map(_Change._make, execute("SELECT * FROM changes ORDER BY key, moment, id"))
         for _, of_item in groupby(rows, lambda change: change.key):
@@ -76,7 +75,8 @@ class ChangeOrder:
             if final_state:
                 changes = (last for last in deque(changes, maxlen=1) if last.new != _ABSENT)
             for change in changes:
-                # Items take turns by time, which may run backwards against a sequence.
+                # Items are interleaved by time, but times may run backwards within an item's
+                # sequence.
                 micros = max(micros, change.micros)
                 execute("INSERT INTO placed (id, micros) VALUES (?, ?)", (change.id, micros))
         execute("INSERT INTO replay (id) SELECT id FROM records WHERE NOT readable ORDER BY id")
@@ -84,7 +84,7 @@ class ChangeOrder:
         return int(execute("SELECT count(*) FROM replay").fetchone()[0])
 
     def page(self, skip: int) -> list[Record]:
-        """Enough for a batch, from that place on."""
+        """Return about a batch of sorted records, after the first `skip`."""
         query = (
             "SELECT origin, line, readable, content FROM replay JOIN records USING (id) "
             "WHERE place > ? ORDER BY place LIMIT ?"
@@ -149,16 +149,16 @@ def _digest(image: bytes) -> bytes:
 
 
 def _in_order(changes: Iterator[_Change]) -> Iterator[_Change]:
-    """From one item's changes, sorted by their moments."""
+    """Yield one item's changes in order, given them sorted by their moments."""
     before = None
     for _, together in groupby(changes, lambda change: change.moment):
-        for change in _untied(list(together), before):
+        for change in _break_tie(list(together), before):
             before = change
             yield change
 
 
-def _untied(tied: list[_Change], before: _Change | None) -> Sequence[_Change]:
-    """Changes of one moment go by their images, and where those allow, as in their file."""
+def _break_tie(tied: list[_Change], before: _Change | None) -> Sequence[_Change]:
+    """Order changes with the same moment by their images, and then by their place in their file."""
     if len(tied) == 1:
         return tied
     delivered_once = _distinct(tied, lambda one: (one.event_id or one.id, one.old, one.new))
@@ -188,7 +188,7 @@ def _distinct(changes: list[_Change], identity: Callable[[_Change], object]) -> 
 
 
 def _possible_orders(changes: list[_Change]) -> list[Sequence[_Change]]:
-    """The input's own order comes first, if it is one of them."""
+    """List the orders that the images allow. The input's own order is first, if it is allowed."""
     if len(changes) <= _MOST_TRIED:
         orders: Iterable[Sequence[_Change]] = permutations(changes)
     else:

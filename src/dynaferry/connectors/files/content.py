@@ -1,4 +1,4 @@
-"""Digests of what files hold, by which a job is known again in another folder."""
+"""Digests of what files hold, by which a job is recognised when its files are in another folder."""
 
 from collections.abc import Callable
 from typing import BinaryIO

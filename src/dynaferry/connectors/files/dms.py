@@ -20,7 +20,7 @@ _OPERATIONS = ({"S": "I"}, {"S": "U"}, {"S": "D"})
 
 
 class DmsFiles:
-    """Knows the files of DMS by their names, and leaves all others as they are."""
+    """Recognises the files of DMS by their names, and leaves all others as they are."""
 
     def __init__(self, files: list[File], request: SourceRequest) -> None:
         self._request = request
@@ -43,7 +43,10 @@ class DmsFiles:
         return {_OP: "I"} if file in self._loads else {}
 
     def format_of(self, file: File) -> Format:
-        """Return the job's format. `--columns` names those of the full load."""
+        """Return the format of a file.
+
+        `--columns` names the full load's columns, which may lack `Op`.
+        """
         format = self._request.format
         if self._loads and file in self._times and format.columns and _OP not in format.columns:
             return replace(format, columns=(_OP, *format.columns))
@@ -96,9 +99,9 @@ class DmsFiles:
 
 def _refuse_mixture(files: list[File], known: set[File]) -> None:
     """Refuse files whose order is unknown, and tables that would delete each other's rows."""
-    if stranger := next((file for file in files if file not in known), None):
+    if unknown := next((file for file in files if file not in known), None):
         raise DynaferryError(
-            f"{stranger.path} lies among the files of AWS DMS, but its name does not say where it "
+            f"{unknown.path} lies among the files of AWS DMS, but its name does not say where it "
             "belongs in their order. Leave it out with a pattern, or copy the LOAD files first "
             "and the changes in a second job."
         )

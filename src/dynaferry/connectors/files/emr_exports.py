@@ -28,7 +28,10 @@ def is_manifest(store: Store, file: File) -> bool:
 
 
 def listed_files(store: Store, manifest: File, known: list[File]) -> list[File]:
-    """They are looked for beside the manifest, as the export may have been moved."""
+    """Find the files that a manifest lists.
+
+    They must be beside it, as the export may have moved.
+    """
     try:
         entries = msgspec.json.decode(read_whole(store, manifest), type=_Manifest).entries
     except msgspec.DecodeError as error:

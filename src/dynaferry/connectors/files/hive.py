@@ -12,8 +12,9 @@ MISSING = "__HIVE_DEFAULT_PARTITION__"
 
 
 def partition_of(file: File, listing: Listing) -> dict[str, str]:
-    """The values of the folders within the source, and of those that its own path ends with. A
-    missing value is empty.
+    """Return the values in a file's `name=value` folders. A missing value is empty.
+
+    The folders are those inside the source, and those that the source's own path ends with.
     """
     if listing.kind == "file":
         return {}
@@ -24,14 +25,14 @@ def partition_of(file: File, listing: Listing) -> dict[str, str]:
 
 
 def without_partitions(folder: str) -> str:
-    """The folder above those that this path ends with."""
+    """Return the path without the `name=value` folders that it ends with."""
     names = folder.split("/")
     count = len(list(takewhile(_PARTITION.fullmatch, reversed(names))))
     return "/".join(names[: len(names) - count])
 
 
 def names_above(path: str) -> list[str]:
-    """In the folders that this file's or folder's path ends with. A folder's path ends in /."""
+    """Return the names in the `name=value` folders that a path ends with. A folder ends in `/`."""
     folder = path.rpartition("/")[0]
     ending = _names(folder[len(without_partitions(folder)) :])
     return [_unescaped(name.partition("=")[0]) for name in ending]

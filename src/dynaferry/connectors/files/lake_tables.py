@@ -13,7 +13,7 @@ from dynaferry.connectors.files.hive import without_partitions
 from dynaferry.connectors.files.listing import Listing
 from dynaferry.formats.registry import format_by_name
 
-# How many folders are searched for a log that the source leaves out, and how far into each log.
+# These limit the search for a log that is outside the source: the folders, and the files in each.
 _SEARCHED_FOLDERS = 10
 _SEARCHED_FILES = 1000
 
@@ -25,7 +25,7 @@ class _Kind:
     name: str
     log: str
     log_file: str
-    # Writes the rows of the table at `{table}` to the folder `plain`.
+    # This is the advice on how to write the rows of the table at `{table}` to the folder `plain`.
     remedy: str
 
 
@@ -53,7 +53,7 @@ _KINDS = (
 
 
 def refuse_lake_tables(store: Store, listing: Listing) -> None:
-    """Raises if the folder or glob holds such a table, or a part of one."""
+    """Raise if the folder or glob holds a Delta Lake, Iceberg or Hudi table, or a part of one."""
     for kind in _KINDS:
         pattern = re.compile(rf"(?:(.*)/)?{re.escape(kind.log)}/{kind.log_file}")
         for file in chain(listing.files, _log_files(store, listing, kind)):
@@ -79,7 +79,7 @@ def _log_files(store: Store, listing: Listing, kind: _Kind) -> Iterator[File]:
 
 
 def _possible_tables(store: Store, listing: Listing) -> list[str]:
-    """The folders that may be a table's, and whose log the listing would not show."""
+    """List the folders that may hold a table whose log the listing would not show."""
     paths = [file.path for file in listing.files if format_by_name(file.path) == "parquet"]
     if not paths:
         return []

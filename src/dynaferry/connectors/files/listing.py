@@ -83,13 +83,13 @@ def _list_despite(denial: AwsError, store: Store, path: str) -> Listing:
 
 
 def some_paths(paths: Collection[str]) -> str:
-    """The first few, for a message."""
+    """Name the first few paths, for a message."""
     more = f" and {len(paths) - 3:,} more" if len(paths) > 3 else ""
     return ", ".join(sorted(paths)[:3]) + more
 
 
 def _natural(file: File) -> list[str | int]:
-    """part-2 before part-10."""
+    """Return a sort key that puts part-2 before part-10."""
     return [
         int(piece) if index % 2 else piece
         for index, piece in enumerate(re.split(r"([0-9]+)", file.path))

@@ -1,4 +1,4 @@
-"""The Parquet files that a new one may be queried with."""
+"""Finding the Parquet files that a new one may be queried together with."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -9,25 +9,26 @@ from typing import BinaryIO
 from dynaferry.aws.errors import AwsError
 from dynaferry.aws.storage.base import File, Store
 
-# The last by name, which with a date in it are the newest.
+# Only this many of the last names are looked at. If names hold a date, those are the newest.
 _FILES, _FOLDERS = 20, 3
 _DATED = re.compile(r"([^=]+=)?[0-9][0-9TZ:._-]*|.*[0-9]{4}-?[0-9]{2}-?[0-9]{2}.*")
 
 
 def neighbours_of(store: Store, path: str) -> Iterator[tuple[str, Callable[[], BinaryIO]]]:
-    """The others in a file's folder, and those in the folders that have its folder's path but for
-    the digits, as `m=02/d=01` has that of `m=01/d=31`.
+    """Yield the other Parquet files in a path's folder, and in folders with a similar path.
+
+    A similar path differs only in its digits, as `m=02/d=01` does from `m=01/d=31`.
     """
     if path == "-":
         return
     own, is_folder = store.absolute(path).rstrip("/"), path.endswith("/")
     *above, name = own.split("/")
-    # A bucket is no folder.
+    # The bucket's name is never treated as a dated folder.
     fixed = 3 if store.remote else 1
     if len(above) < fixed:
         return
     depth = len(above) - len(list(takewhile(_DATED.fullmatch, reversed(above[fixed:]))))
-    folders = _alike(store, "/".join(above[:depth]), above[depth:] + [name] * is_folder)
+    folders = _similar_folders(store, "/".join(above[:depth]), above[depth:] + [name] * is_folder)
     files: list[File] = []
     try:
         for folder in islice((one for one in folders if one != own), _FOLDERS):
@@ -36,7 +37,7 @@ def neighbours_of(store: Store, path: str) -> Iterator[tuple[str, Callable[[], B
             else:
                 files += (one for one in store.entries(folder)[0] if _is_parquet(one))
     except AwsError as error:
-        # A policy may end at the target's own folder.
+        # A policy may allow access to the target's own folder alone.
         if not error.denied:
             raise
     others = (file for file in files if file.path != own)
@@ -44,15 +45,15 @@ def neighbours_of(store: Store, path: str) -> Iterator[tuple[str, Callable[[], B
         yield file.path, partial(store.open, file)
 
 
-def _alike(store: Store, folder: str, names: list[str]) -> Iterator[str]:
-    """The folders under it that have these names but for the digits, from the last."""
+def _similar_folders(store: Store, folder: str, names: list[str]) -> Iterator[str]:
+    """Yield the subfolders that have these names apart from the digits, the last one first."""
     if not names:
         yield folder
         return
     wanted = _undated(names[0])
     inside = (one for one in store.entries(folder)[1] if _undated(one[len(folder) + 1 :]) == wanted)
     for one in sorted(inside, reverse=True)[: _FOLDERS + 1]:
-        yield from _alike(store, one, names[1:])
+        yield from _similar_folders(store, one, names[1:])
 
 
 def _undated(name: str) -> str:

@@ -1,4 +1,4 @@
-"""The names by which a folder of our Parquet is known to hold one whole run."""
+"""The file names that show whether a folder of our Parquet holds one whole run."""
 
 import re
 from collections import Counter
@@ -10,21 +10,22 @@ from dynaferry.base.errors import DynaferryError
 from dynaferry.connectors.files.hive import without_partitions
 from dynaferry.connectors.files.listing import Listing
 
-# Written last. Spark and Hadoop wait for this name. It is empty, or polars would not pass over it.
+# This file is written last, and Spark and Hadoop wait for it. polars ignores it only if it is
+# empty.
 SUCCESS = "_SUCCESS"
-# On S3, the folder in which a run's files wait. It goes once they are all in place.
+# On S3, a run's files wait in this folder, which is removed once they are all in place.
 STAGED = "_dynaferry-staged"
 
 _PART = re.compile(r"(?:.*/)?part-[0-9]+-of-([0-9]+)-dynaferry1-([0-9a-f]+)-([0-9]+)\.parquet")
 
 
 class Run(NamedTuple):
-    """What the name of each of a run's files says. The 1 in it is the version of this form."""
+    """The facts in the name of each of a run's files. The 1 in the name is the format's version."""
 
     files: int
-    # Of the job and the state folder that wrote it.
+    # This is a digest of the job and the state folder that wrote the run.
     writer: str
-    # In milliseconds.
+    # This is in milliseconds since the epoch.
     began: int
 
     def name(self, number: int) -> str:
@@ -56,7 +57,7 @@ def refuse_unfinished_run(listing: Listing) -> None:
 def part_of_a_run(store: Store, listing: Listing, paths: list[str]) -> str | None:
     """Describe what the paths lack, if the source chooses only some of a run's files.
 
-    Raises if it asks for files of a run that are not there.
+    It raises if the source asks for files of a run that are not there.
     """
     short = {run: files for run, files in runs_in(paths).items() if files < run.files}
     if not short:

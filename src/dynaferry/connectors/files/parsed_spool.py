@@ -14,7 +14,7 @@ from dynaferry.model.batches import BATCH_BYTES
 
 
 class ParsedSpool(ItemSpool):
-    """Small batches are gathered, as each block has a cost for every column."""
+    """A spool of parsed items. It gathers small batches, as a block has a cost for every column."""
 
     def __init__(self, path: Path, length: int) -> None:
         super().__init__(path, length)
@@ -36,7 +36,7 @@ class ParsedSpool(ItemSpool):
         return super().sync()
 
     def close(self) -> None:
-        # The next `sync` raises it.
+        # A failure here is raised by the next `sync`.
         with suppress(DynaferryError):
             self._flush()
         super().close()
@@ -51,7 +51,7 @@ class ParsedSpool(ItemSpool):
             yield from iter(partial(read_parsed, file), None)
 
     def _flush(self) -> None:
-        # After a write that failed part-way, no later length could be gone back to.
+        # After a write that failed part-way, a resume could not go back to any later length.
         if self._failure:
             raise self._failure
         if self._waiting:

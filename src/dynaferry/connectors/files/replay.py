@@ -22,7 +22,7 @@ T = TypeVar("T")
 async def in_order(
     files: Source, request: SourceRequest, reporter: Reporter
 ) -> AsyncIterator[Source]:
-    """The files as they are, unless they hold change records."""
+    """Yield a source that replays the files' change records, or the files if they hold none."""
     if not _has_changes(files.info.evidence.samples):
         yield files
         return
@@ -35,16 +35,21 @@ async def in_order(
 
 
 def refuse_late_changes(samples: list[Batch], batch: Batch) -> None:
-    """For the files past those that gave the samples."""
+    """Refuse change records in a later file, if the sampled files held items."""
     if isinstance(batch, ChangeRecords) and samples and not _has_changes(samples):
-        raise _mixed(f"{batch.origin} holds change records, and earlier files hold items")
+        raise _mixed_records_error(
+            f"{batch.origin} holds change records, and earlier files hold items"
+        )
 
 
-def refuse_unread_changes(samples: list[Batch], passed_over: list[str], folder: str) -> None:
-    """Firehose gives its files no ending, and a replay without one would miss its deletes."""
-    if passed_over and _has_changes(samples):
+def refuse_unread_changes(samples: list[Batch], ignored: list[str], folder: str) -> None:
+    """Refuse change records if some files beside them were ignored for their ending.
+
+    Firehose gives its files no ending, and a replay that left one out would miss its deletes.
+    """
+    if ignored and _has_changes(samples):
         raise DynaferryError(
-            f"{folder} holds change records, and {passed_over[0]} may hold more. Name the files to "
+            f"{folder} holds change records, and {ignored[0]} may hold more. Name the files to "
             f"read with a pattern: '{folder.rstrip('/')}/**/*' takes them all."
         )
 
@@ -68,7 +73,9 @@ class Replay(BlockingSource):
                 if isinstance(batch, ChangeRecords):
                     await asyncio.to_thread(self._locked, order.add, batch)
                 elif batch.count:
-                    raise _mixed(f"{batch.origin} holds items, and other files hold change records")
+                    raise _mixed_records_error(
+                        f"{batch.origin} holds items, and other files hold change records"
+                    )
                 reporter.progress(Progress("Putting the changes in order", order.added))
         if request.read.table and not order.added:
             raise DynaferryError(
@@ -128,7 +135,7 @@ def _has_changes(samples: list[Batch]) -> bool:
     return any(isinstance(sample, ChangeRecords) for sample in samples)
 
 
-def _mixed(what: str) -> DynaferryError:
+def _mixed_records_error(what: str) -> DynaferryError:
     return DynaferryError(
         f"{what}. Items and changes have no common order: load the items first, and then the "
         "changes by themselves."

@@ -18,7 +18,7 @@ from dynaferry.formats.manifests import ROOT
 from dynaferry.formats.registry import format_by_name
 from dynaferry.model.keys import KeySchema
 
-# What Hadoop, Spark, Athena, macOS and Excel leave beside data.
+# This matches the marker files that Hadoop, Spark, Athena, macOS and Excel leave beside data.
 _MARKER = re.compile(
     r"_(SUCCESS|temporary|metadata|common_metadata|spark_metadata|_MACOSX|started)"
     rf"|{STAGED}|_(started|committed)_(vacuum)?[0-9]+|.*_\$folder\$|.*\.metadata"
@@ -34,12 +34,12 @@ class Selection:
 
     files: list[File]
     definition: Definition | None = None
-    passed_over: int = 0
-    # How many of those are markers, which hold no records.
+    ignored: int = 0
+    # This many of the ignored files are markers, which hold no records.
     markers: int = 0
-    # Those that were passed over because no data format has their ending.
+    # These files were ignored because no data format has their ending.
     unknown: list[str] = field(default_factory=list)
-    # The values of each file's Hive folders.
+    # These are the values of each file's Hive folders.
     partitions: dict[File, dict[str, str]] = field(default_factory=dict)
     # The files are not known to be all of the Parquet run, backup or export that they belong to.
     partial: bool = False
@@ -80,7 +80,7 @@ def _data_files(store: Store, listing: Listing, table: str | None, reporter: Rep
         if is_folder:
             inside = list(path.parts[len(given) :])
         else:
-            # A folder that the glob spells out is meant.
+            # A folder that the glob spells out is read, whatever its name.
             inside = [*(part for part in path.parent.parts if part not in given), path.name]
         return any(map(pattern.fullmatch, inside))
 
@@ -88,25 +88,25 @@ def _data_files(store: Store, listing: Listing, table: str | None, reporter: Rep
     markers = len(listing.files) - len(unmarked)
     files = [file for file in unmarked if not is_named(_HIDDEN_OR_REJECTS, file)]
     if hidden := {file.path for file in set(unmarked) - set(files)}:
-        reporter.note(f"Passed over, as hidden or rejects files: {some_paths(hidden)}.")
+        reporter.note(f"Ignored hidden files and rejects files: {some_paths(hidden)}.")
     if is_folder and (dump := _dynamodump(store, listing.path, files, table)):
-        # Its schema is read too.
-        return replace(dump, passed_over=len(listing.files) - len(dump.files) - 1, markers=markers)
+        # The dump's schema is read too, so it does not count as ignored.
+        return replace(dump, ignored=len(listing.files) - len(dump.files) - 1, markers=markers)
     if manifests := [file for file in files if is_manifest(store, file)]:
         export = _emr_export(store, listing.path, manifests, files, reporter)
         unread = set(listing.files) - {*export, *manifests}
-        return Selection(export, passed_over=len(unread), markers=markers)
+        return Selection(export, ignored=len(unread), markers=markers)
     known = [file for file in files if format_by_name(file.path)]
     others = [file.path for file in files if not format_by_name(file.path)]
     others = others if is_folder and known else []
     if others:
-        reporter.note(f"Passed over, as no data format has that ending: {some_paths(others)}.")
+        reporter.note(f"Ignored files with no data format's ending: {some_paths(others)}.")
         files = known
     if not files:
         raise DynaferryError(f"{listing.path} holds no data files. Check the path.")
     return Selection(
         files,
-        passed_over=len(listing.files) - len(files),
+        ignored=len(listing.files) - len(files),
         markers=markers,
         unknown=others,
         partitions={file: values for file in files if (values := partition_of(file, listing))},
@@ -114,23 +114,23 @@ def _data_files(store: Store, listing: Listing, table: str | None, reporter: Rep
 
 
 def _emr_export(
-    store: Store, end: str, manifests: list[File], files: list[File], reporter: Reporter
+    store: Store, path: str, manifests: list[File], files: list[File], reporter: Reporter
 ) -> list[File]:
     folder = manifests[0].path.removesuffix("manifest")
     # Read together, an older export would bring deleted items back.
     if len(manifests) > 1 or not all(file.path.startswith(folder) for file in files):
         raise DynaferryError(
-            f"{end} holds more than one Data Pipeline or EMR export, or other files beside one. "
+            f"{path} holds more than one Data Pipeline or EMR export, or other files beside one. "
             f"Name the manifest of the one to read: {some_paths([one.path for one in manifests])}."
         )
     listed = listed_files(store, manifests[0], files)
     if others := [file.path for file in set(files) - {*listed, *manifests}]:
-        reporter.note(f"Passed over, as the manifest does not list them: {some_paths(others)}.")
+        reporter.note(f"Ignored files that the manifest does not list: {some_paths(others)}.")
     return listed
 
 
-def _dynamodump(store: Store, end: str, files: list[File], table: str | None) -> Selection | None:
-    """dynamodump writes TABLE/schema.json beside TABLE/data/."""
+def _dynamodump(store: Store, path: str, files: list[File], table: str | None) -> Selection | None:
+    """Select a table's files in a dynamodump, which has TABLE/schema.json beside TABLE/data/."""
     schemas = {
         PurePosixPath(file.path).parent: file
         for file in files
@@ -143,7 +143,7 @@ def _dynamodump(store: Store, end: str, files: list[File], table: str | None) ->
     dumps = [folder for folder in schemas if data[folder] and table in (None, folder.name)]
     if len(dumps) > 1 or (not dumps and any(data.values())):
         names = ", ".join(folder.name for folder in schemas)
-        raise DynaferryError(f"{end} holds dumps of the tables {names}. Choose one with --table.")
+        raise DynaferryError(f"{path} holds dumps of the tables {names}. Choose one with --table.")
     if not dumps:
         return None
     schema = schemas[dumps[0]]
@@ -152,6 +152,6 @@ def _dynamodump(store: Store, end: str, files: list[File], table: str | None) ->
         KeySchema.of(description)
     except (ValueError, KeyError, TypeError) as error:
         raise DynaferryError(
-            f"{schema.path} is not a table description ({error!r}). Mend it."
+            f"{schema.path} is not a table description ({error!r}). Fix it."
         ) from None
     return Selection(data[dumps[0]], Definition(description))

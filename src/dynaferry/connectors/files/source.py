@@ -39,7 +39,7 @@ from dynaferry.model.batches import Batch, Items, Position
 from dynaferry.model.keys import KeySchema
 from dynaferry.spec.identity import digest_of
 
-# How many files have their first rows checked before anything is written.
+# This many files have their first rows checked before anything is written.
 _CHECKED_FILES = 100
 
 
@@ -78,7 +78,7 @@ class FileSource(BlockingSource):
         self._store = store
         self._dms = DmsFiles(selection.files, request)
         self._files = self._dms.in_order
-        self._passed_over = selection.passed_over
+        self._ignored = selection.ignored
         self._markers = selection.markers
         self._partial = selection.partial
         self._partitions = selection.partitions
@@ -86,7 +86,7 @@ class FileSource(BlockingSource):
         self._reporter = reporter
         self._reader = reader
         self._kept_pipe: BinaryIO | None = None
-        # What the readers have found out.
+        # The readers fill these in as they go.
         self._definition = selection.definition
         self._formats: set[str] = set()
         self._is_rejects = False
@@ -99,7 +99,7 @@ class FileSource(BlockingSource):
         kept.flush()
         self._kept_pipe = kept
 
-    async def inspect(self, end: str) -> None:
+    async def inspect(self, path: str) -> None:
         store, files = self._store, self._files
         size = None if files[0].size is None else sum(file.size or 0 for file in files)
         first = await self.first_batch()
@@ -109,10 +109,10 @@ class FileSource(BlockingSource):
         # A stopped job whose records lacked their folders' values must not go on with them.
         versions += [sample.partition for sample in samples if sample.partition]
         self.info = SourceInfo(
-            name=_name_of(end),
+            name=_name_of(path),
             identity=SourceIdentity(
-                location=store.absolute(end),
-                records=store.absolute(end),
+                location=store.absolute(path),
+                records=store.absolute(path),
                 fingerprint=digest_of(versions),
                 content=None if size is None else cache(self._content),
                 unresumable="it is a pipe" if size is None else None,
@@ -121,8 +121,8 @@ class FileSource(BlockingSource):
             options=self._options(),
             coverage=Coverage(
                 partial=self._partial or any(sample.partial for sample in samples),
-                files_ignored=self._passed_over,
-                may_miss_records=self._passed_over > self._markers,
+                files_ignored=self._ignored,
+                may_miss_records=self._ignored > self._markers,
             ),
             evidence=Evidence(samples=samples, fully_sampled=len(files) == 1 and first.last),
             size=size,
@@ -148,7 +148,7 @@ class FileSource(BlockingSource):
         store = self._store
         whole = [[file_digest(store, f, download), self._partition_of(f)] for f in self._files]
         if self._is_rejects:
-            # It is still the same file once more of its records have been fixed.
+            # A rejects file still counts as the same file once more of its records have been fixed.
             parts = [file_digest(store, f, True, digest_of_origins) for f in self._files]
         else:
             empty = {at for at, sample in enumerate(self._samples) if not sample.count}
@@ -233,7 +233,10 @@ class FileSource(BlockingSource):
 
 
 def _holds_rows(batch: Batch) -> bool:
-    """Rows of a table, or plain JSON. DynamoDB's own items are whole wherever they are kept."""
+    """Return whether the batch holds a table's rows or plain JSON, which take partition values.
+
+    DynamoDB's own items are whole wherever they are kept.
+    """
     return batch.columns is not None or (isinstance(batch, Items) and bool(batch.texts))
 
 

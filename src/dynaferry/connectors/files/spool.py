@@ -11,14 +11,17 @@ from dynaferry.state.append_file import AppendFile
 
 
 class ItemSpool(AppendFile):
-    """Each batch is a zstd frame of its own, so the file can be cut back to any checkpoint."""
+    """A file of items.
+
+    Each batch is its own zstd frame, so it can be cut back to any checkpoint.
+    """
 
     def add(self, items: list[bytes]) -> None:
         if items:
             self.append(frame_of(items))
 
     def observed(self) -> ObservedItems | None:
-        """All of its items, if it has had to observe them."""
+        """Return what has been observed of all the items, if this kind of spool observes them."""
         return None
 
     def blocks(self) -> Iterator[list[bytes]]:

@@ -12,7 +12,7 @@ from dynaferry.formats.parquet.writer import write_blocks
 
 
 class ChunkWriter:
-    """A chunk comes and goes as bytes, as a worker may be on another machine."""
+    """Writes chunks as Parquet. It takes and returns bytes, as it may run on another machine."""
 
     async def open(self) -> None:
         return None
@@ -23,7 +23,10 @@ class ChunkWriter:
     async def write(
         self, frames: bytes, observed: ObservedItems, layout: Layout
     ) -> tuple[bytes, int]:
-        """The file, and how many of its rows have an overflow. `observed` is of all the chunks."""
+        """Return the file, and how many of its rows have an overflow.
+
+        `observed` covers all chunks.
+        """
         file = io.BytesIO()
         overflowed = await asyncio.to_thread(write_blocks, _blocks(frames), observed, layout, file)
         return file.getvalue(), overflowed

@@ -23,7 +23,7 @@ _BUFFER_BYTES = 16 << 20
 
 _encode = msgspec.json.Encoder().encode
 
-# The encoded value of each attribute to partition by, which is empty where an item lacks it.
+# These are the encoded values of the attributes to partition by. A missing one is empty.
 _Values = tuple[bytes, ...]
 
 
@@ -52,12 +52,12 @@ class Partitioner:
         self._partitions: dict[_Values, Partition] = {}
 
     def check(self, items: list[bytes]) -> None:
-        """Raises once there are too many partitions."""
+        """Raise if the items bring the number of partitions over the limit."""
         for values in self._grouped(items) if self._attributes else ():
             self._partition(values)
 
     def divided(self, items: list[bytes]) -> Iterator[tuple[Partition, list[bytes]]]:
-        """The items, without the attributes that their folders stand for."""
+        """Yield the items of each partition, without the attributes that its folders stand for."""
         if not self._attributes:
             yield self._partition(()), items
             return
@@ -90,12 +90,15 @@ class Partitioner:
 
 
 def _escaped(text: str) -> str:
-    """Letters of any script stay, as in Hive. Escaped, 27 of them would fill a folder's name."""
+    """Escape text for a folder's name.
+
+    Letters of any script stay, as in Hive, because 27 escaped ones could fill a folder's name.
+    """
     return "".join(letter if letter.isalnum() else quote(letter, safe="") for letter in text)
 
 
 def _text(value: Value) -> str:
-    """Empty for what names no folder."""
+    """Return a value as text for a folder's name. It is empty if the value cannot name a folder."""
     if "BOOL" in value:
         return "true" if value["BOOL"] else "false"
     return canonical(value["N"]) if "N" in value else str(value.get("S", ""))

@@ -20,7 +20,7 @@ _COPIES_AT_ONCE = 32
 
 
 class Folder(ABC):
-    """The target folder of a job, which need not have begun to `check` it. Its methods block."""
+    """A job's target folder. Its methods block, and `check` works before the job has begun."""
 
     def __init__(self, store: Store, path: str, job: JobState | None, overwrite: bool) -> None:
         self.store, self.path, self.overwrite, self._job = store, path, overwrite, job
@@ -37,7 +37,7 @@ class Folder(ABC):
 
     @abstractmethod
     def check(self) -> None:
-        """Raises unless the run may take the folder."""
+        """Raise unless the run may take the folder."""
 
     @abstractmethod
     def clear(self) -> None:
@@ -53,11 +53,11 @@ class Folder(ABC):
 
     @abstractmethod
     def tidy(self) -> None:
-        """Once the run is published."""
+        """Remove the files that publishing leaves over."""
 
     @abstractmethod
     def _staged(self, number: int) -> str:
-        """Not a name that a query's glob would take."""
+        """Return the path of a staged file, which a query's glob must not match."""
 
     def _mark(self, folder: str) -> None:
         with self.store.create(folder + SUCCESS, self.writer):
@@ -65,7 +65,7 @@ class Folder(ABC):
 
 
 class LocalFolder(Folder):
-    """Filled under a hidden name beside its place, and then renamed."""
+    """A local folder that is filled under a hidden name beside its final path and then renamed."""
 
     def check(self) -> None:
         place = self._place
@@ -98,7 +98,8 @@ class LocalFolder(Folder):
         self.check()
         self._mark(f"{self._beside('new')}/")
         new, old = self._beside("new"), self._beside("old")
-        # A query's glob enters hidden folders too. From another file system there is no way out.
+        # A query's glob enters hidden folders too, so the work moves to the job's state folder.
+        # That cannot be done if the state is on another file system.
         with suppress(OSError):
             new, old = new.rename(self._in_state("new")), self._in_state("old")
         for number, name in enumerate(names):
@@ -135,7 +136,7 @@ class LocalFolder(Folder):
 
 
 class S3Folder(Folder):
-    """S3 cannot rename, so the files are copied into place once all are there."""
+    """A folder on S3. S3 cannot rename, so files are copied into place once all are staged."""
 
     store: S3Store
 
@@ -150,11 +151,11 @@ class S3Folder(Folder):
 
     def clear(self) -> None:
         ours = [file.path for file in self.store.under(self.path) if self._is_ours(file.path)]
-        # The staged ones last, as they show that the folder is not whole.
+        # The staged files are removed last, because they show that the folder is not whole.
         self.store.remove(sorted(ours, key=lambda path: STAGED in path))
 
     def publish(self, names: list[str]) -> None:
-        # Each job stages before it checks, so of two at once, at least one gives way.
+        # Each job stages before it checks, so if two run at once, at least one gives way.
         try:
             self.check()
         except DynaferryError:

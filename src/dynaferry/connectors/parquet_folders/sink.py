@@ -29,10 +29,10 @@ from dynaferry.formats.writing import Output
 from dynaferry.runtime.workers.group import WorkerGroup
 from dynaferry.state.jobs import JobState
 
-# Of items as DynamoDB JSON. A worker holds one chunk, compressed, and its file.
+# This is a chunk's size as DynamoDB JSON. A worker holds one chunk, compressed, and its file.
 FILE_BYTES = 256 << 20
 
-# Calls a method of a `ChunkWriter`.
+# This calls a method of a `ChunkWriter`.
 _Call = Callable[..., Awaitable[Any]]
 
 
@@ -54,7 +54,7 @@ class ParquetFolderSink(ItemSink):
         self._partitioner = Partitioner(output.format.partition_by, _partition_names(output))
 
     async def add(self, items: list[bytes]) -> None:
-        # So that too many partitions stop the job now, and not after the whole read.
+        # Checking here makes too many partitions stop the job now, and not after the whole read.
         self._partitioner.check(items)
         self._spool.add(items)
         self._size += sum(map(len, items))
@@ -84,7 +84,7 @@ class ParquetFolderSink(ItemSink):
         self._spool.close()
 
     async def _stage(self) -> list[str]:
-        """Returns the files' names."""
+        """Write and stage every file, and return the names that they will be published under."""
         async with AsyncExitStack() as stack:
             calls = await self._writers(stack)
             chunks = await self._chunks(len(calls))
@@ -129,8 +129,8 @@ class ParquetFolderSink(ItemSink):
         chunks = await render(
             lambda blocks: into_chunks(blocks(), self._partitioner, folder, most), self._spool
         )
-        # With no file at all, a query fails and does not just find nothing. But a file that is
-        # outside the partitions would spoil the queries of the other runs.
+        # A query fails on a folder with no file, so an empty job writes one. It does not if there
+        # are partitions, as a file outside them would break the queries of the other runs.
         return chunks or [Chunk(Partition("", {}), folder / "none")] * (not self._partitioner.names)
 
     async def _observe(self, chunks: list[Chunk], calls: list[_Call]) -> ObservedItems:
@@ -140,7 +140,8 @@ class ParquetFolderSink(ItemSink):
         async def observe(number: int, chunk: Chunk, call: _Call) -> None:
             nonlocal merged
             waiting[number] = await call("observe", _frames(chunk))
-            # In order, so that the order of the columns does not depend on the workers' pace.
+            # They are merged in order, so that the columns' order does not depend on the workers'
+            # pace.
             while merged in waiting:
                 observed.merge(waiting.pop(merged))
                 merged += 1
@@ -168,7 +169,7 @@ def _partition_names(output: Output) -> list[str]:
     taken, names = set(map(str.lower, output.partitions)), []
     for attribute in output.format.partition_by:
         name = sql_name(attribute) if output.format.athena_ddl else attribute
-        # pandas and Athena pass over a folder that starts with either.
+        # pandas and Athena ignore a folder whose name starts with `_` or `.`.
         names.append(unique_name(name.lstrip("_.") or "partition", taken))
     return names
 
