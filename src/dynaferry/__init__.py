@@ -104,7 +104,8 @@ def __dir__() -> list[str]:
 
 @cache
 def _module(name: str) -> Any:
-    # A child that may not import must still be able to catch the error that says so.
+    # A forked process that is not allowed to import must still be able to catch the error that
+    # says so.
     if name == "base.errors":
         return errors
     with _library_call():

@@ -1,4 +1,8 @@
-"""The library calls, to be awaited. Cancelling one stops its job, which can then be resumed."""
+"""The library calls for asyncio, with the same names and arguments as the blocking ones.
+
+Cancelling a call stops its job, which can then be resumed. `read` is the only call that is not
+awaited: use its result with `async for`.
+"""
 
 from collections.abc import Callable, Coroutine
 from functools import partial, wraps

@@ -29,7 +29,7 @@ def raised_and_stuck(cli, proxy, table):
 def test_capacity_is_in_effect_before_the_first_write_and_put_back_after(cli, proxy, table):
     running = raised_and_stuck(cli, proxy, table)
     assert table.describe()["TableStatus"] == "ACTIVE"
-    cli("jobs", "restore").says("No capacity is owed by a job that has ended")
+    cli("jobs", "restore").says("No job that has ended has left capacity raised")
     proxy.heal()
     running.wait().says("is back at 3 write units")
     assert table.capacity() == NORMAL

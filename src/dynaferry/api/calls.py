@@ -1,4 +1,4 @@
-"""The library calls that run a job. Each makes a `JobSpec`, and hands it to the runner."""
+"""The library calls that run a job. Each builds a `JobSpec` and passes it to the runner."""
 
 import os
 from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
@@ -39,12 +39,12 @@ class ArrowStream(Protocol):
 
 
 _Record = Mapping[str, Any]
-SourceEnd = str | os.PathLike[str] | Iterable[_Record] | AsyncIterable[_Record] | ArrowStream
+SourceLike = str | os.PathLike[str] | Iterable[_Record] | AsyncIterable[_Record] | ArrowStream
 
 
 @redacted
 def copy(
-    source: SourceEnd,
+    source: SourceLike,
     target: str | os.PathLike[str],
     *,
     connection: Connection = Connection(),
@@ -59,10 +59,16 @@ def copy(
     verify: bool = False,
     reporter: Reporter = Reporter(),
 ) -> Summary:
-    """Move every record of `source` into `target`.
+    """Copy the records of `source` into `target`, and return the counts.
 
-    Raises `RefusedError` if nothing was written and `StoppedError` if the job ended part-way.
-    Bad records raise nothing: see `Summary.ok`.
+    `source` is a table (`ddb://NAME`), a file or folder on this machine or on S3, a database URL,
+    an iterable of dicts, or a data frame. `target` is a table, a file or a folder. The fields of
+    `Format`, `Read`, `Shape` and the other groups are the command-line options. `from_connection`
+    and `to_connection` override `connection` for the source and the target. With `verify=True`, a
+    target table is compared with the source afterwards.
+
+    Rejected records raise no exception, so check the result's `ok`. The call raises `RefusedError`
+    if the job was refused before it wrote anything, and `StoppedError` if it stopped part-way.
     """
     spec = JobSpec(
         command="copy",
@@ -94,11 +100,17 @@ def update(
     job: Job = Job(),
     reporter: Reporter = Reporter(),
 ) -> Summary:
-    """Change the items of a live table in place, as `shape` says. It undoes no other write."""
+    """Change the items of a table in place, as `shape` describes, and return the counts.
+
+    The table may be in use: the job never undoes a write that another client makes meanwhile. To be
+    able to reverse the change with `undo`, give `job=Job(undo_log=PATH)`.
+
+    Check the result's `ok`. The call raises `RefusedError` and `StoppedError` as `copy` does.
+    """
     spec = JobSpec(
         command="update",
-        source=_as_end(table),
-        target=_as_end(table),
+        source=_table_url(table),
+        target=_table_url(table),
         connection=connection,
         read=read,
         shape=shape,
@@ -121,11 +133,18 @@ def delete(
     job: Job = Job(),
     reporter: Reporter = Reporter(),
 ) -> Summary:
-    """Delete the items that still match `shape.where` when their turn comes, or else `all`."""
+    """Delete the items of a table that match `shape.where`, and return the counts.
+
+    An item is deleted only if it still matches at the moment of the delete. To delete every item,
+    give `all=True`. To be able to put the items back with `undo`, give `job=Job(undo_log=PATH)`.
+    The job calls `reporter.confirm` before it deletes, and the default reporter agrees.
+
+    Check the result's `ok`. The call raises `RefusedError` and `StoppedError` as `copy` does.
+    """
     spec = JobSpec(
         command="delete",
-        source=_as_end(table),
-        target=_as_end(table),
+        source=_table_url(table),
+        target=_table_url(table),
         connection=connection,
         read=read,
         shape=shape,
@@ -146,7 +165,13 @@ def undo(
     job: Job = Job(),
     reporter: Reporter = Reporter(),
 ) -> Summary:
-    """Put back what the job that wrote this log changed. Conflicts count as `rejected`."""
+    """Reverse the changes that are recorded in an undo log, and return the counts.
+
+    `log` is the path that the earlier job was given as `Job.undo_log`. A change that conflicts with
+    a later write to the same item is not reversed, and is counted as `rejected`.
+
+    Check the result's `ok`. The call raises `RefusedError` and `StoppedError` as `copy` does.
+    """
     spec = JobSpec(
         command="undo", source=log, target=os.fspath(log), connection=connection, pace=pace, job=job
     )
@@ -155,7 +180,7 @@ def undo(
 
 @redacted
 def verify(
-    source: SourceEnd,
+    source: SourceLike,
     target: str | os.PathLike[str],
     *,
     connection: Connection = Connection(),
@@ -169,7 +194,14 @@ def verify(
     job: Job = Job(),
     reporter: Reporter = Reporter(),
 ) -> Comparison:
-    """Compare `source`, shaped as a copy would shape it, with `target`. See `Comparison.ok`."""
+    """Compare `source` with `target`, item by item, and return the differences that are found.
+
+    The source is shaped first, so give the same `shape` as you gave to `copy`. Nothing is written
+    to the target unless `check` asks for a repair.
+
+    Differences raise no exception, so check the result's `ok`. The call raises `RefusedError` if
+    the job was refused, and `StoppedError` if it stopped part-way.
+    """
     spec = JobSpec(
         command="verify",
         source=source,
@@ -203,7 +235,14 @@ def sync(
     job: Job = Job(),
     reporter: Reporter = Reporter(),
 ) -> Cutover:
-    """Keep `target` equal to the shaped `source`. Returns after a cut-over: see `Cutover.safe`."""
+    """Copy the table `source` to the table `target`, then keep applying the source's changes.
+
+    Each item is shaped as `shape` describes. The call blocks until a cut-over ends the job, and
+    `follow` holds the options for that. Check the result's `safe` before you switch your
+    application to the target.
+
+    The call raises `RefusedError` and `StoppedError` as `copy` does.
+    """
     spec = JobSpec(
         command="sync",
         source=source,
@@ -233,7 +272,11 @@ def mark(
     job: Job = Job(),
     reporter: Reporter = Reporter(),
 ) -> Summary:
-    """Set `attribute` on every item that `read` selects, or with `clear` remove it."""
+    """Set `attribute` on every item that `read` selects, and return the counts.
+
+    Each write puts the item on the table's stream, from which the function of `deploy_lambda`
+    copies it. With `clear=True`, the attribute is removed instead.
+    """
     spec = JobSpec(
         command="mark",
         source=table,
@@ -260,7 +303,11 @@ def export(
     job: Job = Job(),
     reporter: Reporter = Reporter(),
 ) -> list[ExportStatus]:
-    """Export `table` to the S3 prefix `url`. Changes over more than 24 hours take several."""
+    """Ask DynamoDB to export `table` to the S3 prefix `url`, and return each export's status.
+
+    The result is a list, because an incremental export covers at most 24 hours, and a longer period
+    takes several exports.
+    """
     spec = JobSpec(
         command="export",
         source=table,
@@ -287,7 +334,11 @@ def import_from_s3(
     job: Job = Job(),
     reporter: Reporter = Reporter(),
 ) -> ImportSummary:
-    """Have DynamoDB load the objects under `url`: into a new table, unless it is a bulk put."""
+    """Ask DynamoDB to import the S3 objects under `url` into `table`, and return the outcome.
+
+    The import creates the table, unless `options` asks for a bulk put into one that exists. Records
+    that DynamoDB could not import raise no exception, so check the result's `ok`.
+    """
     spec = JobSpec(
         command="import",
         source=url,
@@ -304,7 +355,7 @@ def import_from_s3(
 @redacted
 def run(
     job_file: str | os.PathLike[str],
-    source: SourceEnd | None = None,
+    source: SourceLike | None = None,
     *,
     properties: Sequence[str] = (),
     config_diff: str | os.PathLike[str] | None = None,
@@ -318,12 +369,15 @@ def run(
     at_least_once: bool = False,
     reporter: Reporter = Reporter(),
 ) -> Summary:
-    """Run a job written for embulk-output-dynamodb. `source` takes the place of its `in:`.
+    """Run an Embulk job file that was written for embulk-output-dynamodb, and return the counts.
 
-    `properties` are Java system properties, each as `name=value`. Connection settings win over the
-    file's. `config_diff` is the file of Embulk's `-c`.
+    If `source` is given, it replaces the file's `in:` section. `properties` are Java system
+    properties, each written as `name=value`. `config_diff` is the file that you would give to
+    Embulk's `-c` option. Connection settings that are passed here override those in the file.
+
+    Check the result's `ok`. The call raises `RefusedError` and `StoppedError` as `copy` does.
     """
-    # Imported here, so that other jobs do not pay for loading YAML.
+    # These are imported here so that other jobs do not pay for loading YAML.
     from dynaferry.commands.embulk.config_diff import diff_file_for
     from dynaferry.commands.embulk.job import read_embulk_job
 
@@ -352,11 +406,12 @@ def run(
     return cast(Summary, run_spec(spec, reporter))
 
 
-def _as_end(table: str) -> str:
+def _table_url(table: str) -> str:
     return f"ddb://{table.removeprefix('ddb://')}"
 
 
 def run_spec(spec: JobSpec, reporter: Reporter) -> object:
+    """Run the job to its end, on one table or on many, and return its result."""
     with before_writing():
         refuse_connection_string(spec.source)
         refuse_connection_string(spec.target)

@@ -14,7 +14,7 @@ from dynaferry.spec.addresses import (
 
 @library_call()
 def list_exports(table: str, *, connection: Connection = Connection()) -> list[ExportStatus]:
-    """The exports of `table` that DynamoDB remembers, oldest first."""
+    """Return the exports of `table` that DynamoDB still has a record of, oldest first."""
 
     async def main(runtime: Runtime) -> list[ExportStatus]:
         opened = await runtime.table(table_address(table, connection))

@@ -1,8 +1,8 @@
-"""`inspect`: what a source holds."""
+"""The `inspect` call, which describes what a source holds."""
 
 from typing import cast
 
-from dynaferry.api.calls import SourceEnd, run_spec
+from dynaferry.api.calls import SourceLike, run_spec
 from dynaferry.api.passwords import redacted
 from dynaferry.base.options import Connection, Format, Inspect, Pace, Read, Shape
 from dynaferry.base.reporting import Reporter
@@ -12,7 +12,7 @@ from dynaferry.spec.job import JobSpec
 
 @redacted
 def inspect(
-    source: SourceEnd,
+    source: SourceLike,
     *,
     connection: Connection = Connection(),
     options: Inspect = Inspect(),
@@ -22,7 +22,11 @@ def inspect(
     pace: Pace = Pace(),
     reporter: Reporter = Reporter(),
 ) -> Inspection:
-    """What `source` holds, judged by a sample or by all of it. It writes nothing."""
+    """Describe the keys, attributes, types and sizes of the items in `source`.
+
+    `source` is anything that `copy` can read. `options` says whether a sample is read or the whole
+    source. The call writes nothing.
+    """
     spec = JobSpec(
         command="inspect",
         source=source,

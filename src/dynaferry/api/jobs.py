@@ -1,4 +1,4 @@
-"""`dynaferry jobs`: jobs, capacity that is still to be put back, and positions."""
+"""The library calls that list and control jobs, raised capacity and incremental positions."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -27,8 +27,11 @@ from dynaferry.state.records import Controls
 
 @dataclass(frozen=True)
 class Unfinished:
-    """What `jobs` returns: each job's status, the capacity that is still raised, the position of
-    each incremental load and, if they were asked for, the records of finished jobs.
+    """The result of `jobs`.
+
+    `jobs` has the last status of each unfinished job. `owed` has the capacity that is still raised.
+    `positions` has the position of each incremental load. `finished` has the records of finished
+    jobs, if they were asked for.
     """
 
     jobs: list[dict[str, Any]]
@@ -39,9 +42,9 @@ class Unfinished:
 
 @library_call()
 def jobs(*, all: bool = False) -> Unfinished:
-    """Each job's last status, and the capacity that jobs have raised and not yet put back.
+    """List the unfinished jobs, the capacity that is still raised, and incremental positions.
 
-    With `all`, it also gives the finished jobs that are on record.
+    With `all=True`, the result also lists the finished jobs that are on record.
     """
     return Unfinished(
         list(map(_status_of, all_jobs())),
@@ -83,7 +86,7 @@ def jobs(*, all: bool = False) -> Unfinished:
 
 @library_call()
 def init_state() -> str:
-    """Declare that the state folder outlives the runs that use it, and return its path."""
+    """Declare that the state folder is kept between runs, and return its path."""
     with before_writing():
         declare_lasting()
         return str(state_root())
@@ -100,7 +103,11 @@ def _status_of(job: JobFiles) -> dict[str, Any]:
 def restore_capacity(
     *, connection: Connection = Connection(), reporter: Reporter = Reporter()
 ) -> int:
-    """Put back the capacity that dead jobs left raised. Returns for how many tables."""
+    """Put back the capacity that ended jobs left raised, and return the number of tables.
+
+    Capacity that a running job has raised is left alone. If a table cannot be restored, the call
+    tries the others and then raises `StoppedError`.
+    """
 
     async def restore(pending: PendingRestore, runtime: Runtime) -> None:
         try:
@@ -113,7 +120,8 @@ def restore_capacity(
             reason = "was not found"
         except DeletingTableError:
             reason = "is being deleted"
-        # Other credentials would look just like this, so the record is not dropped unasked.
+        # Credentials for another account would give the same result, so the record is dropped
+        # only when the user asks.
         raise DynaferryError(
             f"{pending.table} {reason}. Check --profile; if it is gone, run `dynaferry jobs forget "
             f"{pending.name}`."
@@ -133,26 +141,27 @@ def restore_capacity(
 
 @redacted
 def forget_job(id: str) -> None:
-    """Remove a job's state or record, or a load's position, so that its command starts over.
+    """Remove a job's saved state or record, or a load's position, so that it starts over.
 
-    `id` may be its `job_id`. What it wrote stays.
+    `id` is an id that `jobs` lists, or the `Job.job_id` that the job was given. The data that the
+    job wrote stays. The call raises `RefusedError` if the job is running.
     """
-    if finished := _finished(id):
+    if finished := _finished_job(id):
         forget_finished(finished.id)
         # A job whose clean-up failed has both a record and state.
-        if not _named(id):
+        if not _jobs_named(id):
             return
-    if positions := [] if _named(id) else _positions(id):
-        with before_writing(), _only(positions, id).locked():
+    if positions := [] if _jobs_named(id) else _positions(id):
+        with before_writing(), _only_position(positions, id).locked():
             positions[0].remove()
         return
     pending = next((pending for pending in pending_restores() if pending.name == id), None)
-    if parent := None if pending else _find(id).parent():
+    if parent := None if pending else _find_job(id).parent():
         raise RefusedError(
             f"The job {id} is one table's part in {parent.id}, which would do it again from the "
             f"start. Finish that one, or run `dynaferry jobs forget {parent.id}`."
         )
-    running = pending.in_use if pending else not _find(id).forget()
+    running = pending.in_use if pending else not _find_job(id).forget()
     if running:
         raise RefusedError(f"The job {id} is running. Stop it first.")
     if pending:
@@ -161,8 +170,12 @@ def forget_job(id: str) -> None:
 
 @redacted
 def advance_position(id: str) -> None:
-    """Move an incremental load's position to the end of its last run, although that had rejects."""
-    file = _only(_positions(id), id)
+    """Move an incremental load's position to the end of its last run.
+
+    A run that rejects records does not move the position, so the next run would read them again.
+    Call this to move past them. `id` is the position's id in `jobs`, or the start of that id.
+    """
+    file = _only_position(_positions(id), id)
     with before_writing(), file.locked():
         saved = file.read()
         if saved is None or saved.held is None:
@@ -181,7 +194,7 @@ def _positions(id: str) -> list[PositionFile]:
     return [file for file in position_files() if id and file.id.startswith(id)]
 
 
-def _only(positions: list[PositionFile], id: str) -> PositionFile:
+def _only_position(positions: list[PositionFile], id: str) -> PositionFile:
     if not positions:
         raise RefusedError(f"No position's id starts with {quoted(id)}. See `dynaferry jobs`.")
     if len(positions) > 1 or any(job.id.startswith(id) for job in all_jobs()):
@@ -193,8 +206,13 @@ def _only(positions: list[PositionFile], id: str) -> PositionFile:
 def steer_job(
     id: str, *, paused: bool | None = None, max_wcu: Limit = None, max_rcu: Limit = None
 ) -> None:
-    """Pause or continue a running job, or give it new limits."""
-    job = _find(id)
+    """Pause or continue a running job, or change its capacity limits.
+
+    `id` is an id that `jobs` lists, or the `Job.job_id` that the job was given. `paused=True`
+    pauses the job, and `paused=False` continues it. `max_wcu` and `max_rcu` take the same values as
+    in `Pace`. The call raises `RefusedError` if the job is not running.
+    """
+    job = _find_job(id)
     if not job.running:
         raise RefusedError(f"The job {job.id} is not running. Run its command with --resume.")
     controls: dict[str, Any] = {} if paused is None else {"paused": paused}
@@ -210,17 +228,17 @@ def steer_job(
     job.send_controls(cast(Controls, controls))
 
 
-def _finished(id: str) -> FinishedJob | None:
-    """A record is found by its name or its whole id, as the start of that may fit a job too."""
+def _finished_job(id: str) -> FinishedJob | None:
+    """Find a finished job by its name or whole id. A prefix could also match an unfinished job."""
     return next((job for job in finished_jobs() if id in (job.name, job.id)), None)
 
 
-def _named(name: str) -> list[JobFiles]:
+def _jobs_named(name: str) -> list[JobFiles]:
     return [job for job in all_jobs() if job.name() == name]
 
 
-def _find(id: str) -> JobFiles:
-    found = _named(id) or [job for job in all_jobs() if id and job.id.startswith(id)]
+def _find_job(id: str) -> JobFiles:
+    found = _jobs_named(id) or [job for job in all_jobs() if id and job.id.startswith(id)]
     if len(found) != 1:
         raise RefusedError(
             f"{'Several jobs start' if found else 'No job starts'} with {quoted(id)}. See "

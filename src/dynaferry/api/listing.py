@@ -1,4 +1,4 @@
-"""`dynaferry ls`: tables, or the backups and exports under a folder."""
+"""The `ls` call, which lists tables, or the backups and exports under a folder."""
 
 import asyncio
 import os
@@ -34,7 +34,11 @@ def ls(
     connection: Connection = Connection(),
     reporter: Reporter = Reporter(),
 ) -> list[ListedTable] | list[ListedBackup]:
-    """The tables whose names match a pattern, or the backups and exports under a folder."""
+    """List the tables whose names match a pattern, or the backups and exports under a folder.
+
+    `where` is a pattern such as `"orders-*"`, or a folder on this machine or on S3. By default,
+    every table is listed. A table that you may not describe is listed with its `error`.
+    """
     path = os.fspath(where)
 
     async def listed(runtime: Runtime) -> list[ListedTable] | list[ListedBackup]:
@@ -73,7 +77,7 @@ async def _tables(client: DynamoDB, pattern: str) -> list[ListedTable]:
 async def _table(client: DynamoDB, name: str) -> ListedTable:
     table = (await client.call("DescribeTable", f"ddb://{name}", {"TableName": name}))["Table"]
     listed = ListedTable(name=name, status=table.get("TableStatus"))
-    # One that is being deleted has no keys any more.
+    # A table that is being deleted no longer has a key schema.
     if "KeySchema" not in table:
         return listed
     key, *sort_key = (f"{key.name}:{key.type}" for key in KeySchema.of(table).primary)

@@ -1,4 +1,4 @@
-"""The way out of a library call, where passwords are taken out of its errors and notes."""
+"""Removing passwords from the errors and notes that leave a library call."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 
 def redacted(call: Callable[P, T]) -> Callable[P, T]:
+    """Wrap a library call so that no password in its arguments shows in its errors or notes."""
     defaults: dict[str, Any] = call.__kwdefaults__ or {}
 
     @wraps(call)

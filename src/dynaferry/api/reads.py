@@ -1,10 +1,10 @@
-"""`read`: the items of any source, in Python."""
+"""The `read` call, which gives the items of any source to Python."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypedDict, Unpack
 
-from dynaferry.api.calls import SourceEnd
+from dynaferry.api.calls import SourceLike
 from dynaferry.api.passwords import redacted
 from dynaferry.api.reading.result import Reading
 from dynaferry.base.errors import DynaferryError, before_writing
@@ -34,7 +34,7 @@ class ShapeKeywords(TypedDict, total=False):
 
 @redacted
 def read(
-    source: SourceEnd,
+    source: SourceLike,
     *,
     connection: Connection = Connection(),
     format: Format = Format(),
@@ -45,10 +45,15 @@ def read(
     reporter: Reporter = Reporter(),
     **shaping: Unpack[ShapeKeywords],
 ) -> Reading:
-    """The shaped items of `source`: to loop over, or for `to_pandas`, `to_arrow` or `to_polars`.
+    """Return the items of `source`, to loop over or to turn into a data frame.
 
-    A bad record, or a path that matches nothing, raises. Without `strict` it is only counted, in
-    `Reading.summary`.
+    `source` is anything that `copy` can read. Nothing is read until you loop over the result, or
+    call its `to_pandas`, `to_arrow` or `to_polars`. A loop gives dicts, with numbers as `Decimal`.
+    The fields of `Shape` can be given as keywords, such as `where=` and `select=`.
+
+    A record that cannot be read or shaped raises an error. With `strict=False`, it is only counted,
+    in `Reading.summary`. An error is a `RefusedError` before the first item, and a `StoppedError`
+    after it.
     """
     for name in shaping.keys() - ShapeKeywords.__optional_keys__:
         groups = [group.__name__ for group in (Read, Format, Pace) if hasattr(group, name)]

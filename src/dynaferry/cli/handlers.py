@@ -1,4 +1,4 @@
-"""Each command: call the library, print the result, and choose the exit status."""
+"""The command handlers. Each calls the library, prints the result and returns the exit status."""
 
 from argparse import Namespace
 from collections.abc import Callable
@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 
 def _groups(arguments: Namespace, *kinds: type, sides: bool = True) -> dict[str, Any]:
-    """The library's keyword arguments, which are named after their groups."""
+    """Build the library's keyword arguments, each of which is named after its option group."""
     groups: dict[str, Any] = {
         kind.__name__.lower(): options_from(arguments, kind) for kind in (Connection, *kinds)
     }
@@ -71,7 +71,7 @@ def _comparison(arguments: Namespace, console: Console, comparison: Comparison) 
 
 
 def show_partial_result(arguments: Namespace, console: Console, error: DynaferryError) -> None:
-    """That of a job of many tables, of which some have failed."""
+    """Print the result of a job on many tables, some of which have failed."""
     if isinstance(error.result, Summary):
         _summary(arguments, console, error.result)
     elif error.result:
@@ -290,7 +290,7 @@ def jobs(arguments: Namespace, console: Console) -> int:
     for position in found.positions:
         console.result(output.position_line(position))
     if not found.jobs and not found.owed:
-        console.note("No job is unfinished, and no capacity is owed.")
+        console.note("No job is unfinished, and no capacity is still raised.")
     return 0
 
 
@@ -303,13 +303,13 @@ def jobs_restore(arguments: Namespace, console: Console) -> int:
     if not dynaferry.restore_capacity(
         connection=options_from(arguments, Connection), reporter=console
     ):
-        console.note("No capacity is owed by a job that has ended.")
+        console.note("No job that has ended has left capacity raised.")
     return 0
 
 
 def jobs_forget(arguments: Namespace, console: Console) -> int:
     dynaferry.forget_job(arguments.id)
-    console.note("Forgotten. What the job wrote stays.")
+    console.note("The job is forgotten. What it wrote stays.")
     return 0
 
 
@@ -334,7 +334,7 @@ def jobs_continue(arguments: Namespace, console: Console) -> int:
 def jobs_limit(arguments: Namespace, console: Console) -> int:
     pace = options_from(arguments, Pace)
     dynaferry.steer_job(arguments.id, max_wcu=pace.max_wcu, max_rcu=pace.max_rcu)
-    console.note("The job has been told, and says in its own output what now applies.")
+    console.note("The new limits were sent. The job's own output says which now apply.")
     return 0
 
 

@@ -1,1 +1,1 @@
-"""What `read` returns: items as dicts, as Arrow and as data frames."""
+"""The result of `read`, which gives items as dicts, as Arrow and as data frames."""

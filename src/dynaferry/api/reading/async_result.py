@@ -1,4 +1,4 @@
-"""What `aio.read` returns."""
+"""The result of `aio.read`."""
 
 from collections.abc import AsyncGenerator
 from contextlib import AbstractAsyncContextManager
@@ -14,7 +14,11 @@ from dynaferry.runtime.runtime import Runtime
 
 
 class AsyncReading:
-    """A `Reading` for `async for`, whose `to_*` methods are awaited."""
+    """The items of a source, for use with `async for`.
+
+    It behaves as `Reading` does, except that its `to_*` methods are awaited. Use it in an `async
+    with` block to wait until the read has stopped.
+    """
 
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
@@ -24,6 +28,7 @@ class AsyncReading:
 
     @property
     def summary(self) -> Summary | None:
+        """The counts of the last read, or `None` until a read has reached its end."""
         return self._reading.summary
 
     @property
@@ -40,15 +45,19 @@ class AsyncReading:
             await thread.close()
 
     async def to_pandas(self) -> Any:
+        """Read the source into a `pandas.DataFrame`, as `Reading.to_pandas` does."""
         return await awaited(self._reading.to_pandas)
 
     async def to_arrow(self) -> Any:
+        """Read the source into a `pyarrow.Table`, as `Reading.to_arrow` does."""
         return await awaited(self._reading.to_arrow)
 
     async def to_polars(self) -> Any:
+        """Read the source into a `polars.DataFrame`, as `Reading.to_polars` does."""
         return await awaited(self._reading.to_polars)
 
     async def aclose(self) -> None:
+        """Stop any loop that is under way, and remove the items that are kept on disk."""
         await awaited(self._reading.close)
 
     async def __aenter__(self) -> Self:

@@ -1,4 +1,4 @@
-"""A read's items, kept on disk so that they can be gone over more than once."""
+"""The items of a read, kept on disk so that they can be read more than once."""
 
 import weakref
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ class KeptItems:
         self.empty = not self._spool
 
     def blocks(self) -> Iterator[list[bytes]]:
-        """Give the items in blocks. Several threads may do so at once."""
+        """Yield the items in blocks. Several threads may call this at once."""
         try:
             for frame in self._spool:
                 yield zstd.decompress(frame).split(b"\n")
@@ -44,4 +44,4 @@ class KeptStream:
         return next(self._blocks, [])
 
     def close(self) -> None:
-        """Nothing runs between two blocks."""
+        """Do nothing, because no job runs behind this stream."""

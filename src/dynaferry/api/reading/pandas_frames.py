@@ -1,4 +1,4 @@
-"""Items as a pandas frame that loses nothing. Importing this imports pandas."""
+"""Building a pandas frame that holds every value exactly. This module imports pandas."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -14,16 +14,16 @@ from dynaferry.base.errors import StoppedError, quoted
 from dynaferry.formats.writing import in_column_order
 from dynaferry.model.codec.to_plain import plain_items
 
-# pandas' own mark of an empty cell. No value of an item is a float.
+# pandas marks an empty cell with NaN. That is unambiguous, because no item holds a float.
 _ABSENT = float("nan")
-# A frame is refused once it has more empty cells than this, and this many for each value.
+# A frame is refused once its empty cells exceed both this total and this number for each value.
 _MOST_EMPTY_CELLS = 50_000_000
 _MOST_EMPTY_PER_VALUE = 20
 _TEXT = "str" if int(pd.__version__.partition(".")[0]) >= 3 else "string"
 
 
 def frame_of(blocks: deque[list[bytes]], key_names: Sequence[str], leading: Sequence[str]) -> Any:
-    """It empties `blocks`, so that the items are not held twice."""
+    """Build a frame from the blocks, and empty `blocks` so that the items are not held twice."""
     builder = FrameBuilder()
     while blocks:
         builder.add(plain_items(blocks.popleft()))
@@ -85,7 +85,7 @@ def _series(values: list[Any]) -> Any:
 
 
 def _integers(values: list[Any]) -> Any:
-    """With 0 where a value is absent. `None` unless all are whole, and fit 64 bits."""
+    """Return the values as int64, with 0 for absent ones, or `None` if any does not fit."""
     if all(value is _ABSENT or value == value.to_integral_value() for value in values):
         with suppress(OverflowError):
             return np.array([0 if one is _ABSENT else int(one) for one in values], dtype=np.int64)

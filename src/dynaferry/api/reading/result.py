@@ -1,4 +1,4 @@
-"""What `read` returns."""
+"""The result of `read`."""
 
 import asyncio
 import threading
@@ -36,14 +36,17 @@ if TYPE_CHECKING:
 
 
 class Reading:
-    """The items of a source. Nothing is read until they are asked for.
+    """The items of a source, as `read` returns them. Nothing is read until you ask for items.
 
-    Each loop and each `to_pandas` reads the source anew. The first use as Arrow keeps the items on
-    disk, and every later use gives those, until `close`.
+    Loop over it to get dicts, call `to_pandas`, `to_arrow` or `to_polars`, or pass it to `copy` or
+    `verify` as the source. After a read has reached its end, `summary` holds its counts.
+
+    Each loop and each `to_pandas` reads the source again. The first use as Arrow keeps the items on
+    disk, and every later use gives those same items until you call `close`.
     """
 
     def __init__(self, spec: JobSpec, strict: bool, reporter: Reporter) -> None:
-        # The counts of the last read, once it has reached its end.
+        # This holds the counts of the last read, once that read has reached its end.
         self.summary: Summary | None = None
         self._spec, self._strict = spec, strict
         self._redact = Redactor([spec.source])
@@ -65,8 +68,11 @@ class Reading:
                 yield from plain_items(block)
 
     def to_pandas(self) -> Any:
-        """A `pandas.DataFrame` of exact values, with NaN or NA for an absent attribute."""
-        _library("pandas")
+        """Read the source into a `pandas.DataFrame`.
+
+        Every value is exact, and an absent attribute is NaN or NA. This needs pandas.
+        """
+        _import_library("pandas")
         from dynaferry.api.reading.pandas_frames import frame_of
 
         stream = self.stream()
@@ -75,18 +81,24 @@ class Reading:
         return frame_of(blocks, list(stream.key_types), leading)
 
     def to_arrow(self) -> Any:
-        """A `pyarrow.Table`."""
+        """Read the source into a `pyarrow.Table` of typed columns.
+
+        This needs the `parquet` extra.
+        """
         return self._arrow_reader().read_all()
 
     def to_polars(self) -> Any:
-        """A `polars.DataFrame`, with the columns of `to_arrow`."""
-        return _library("polars").from_arrow(self.to_arrow())
+        """Read the source into a `polars.DataFrame`, with the same columns as `to_arrow` gives.
+
+        This needs Polars and the `parquet` extra.
+        """
+        return _import_library("polars").from_arrow(self.to_arrow())
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> object:
         return self._arrow_reader().__arrow_c_stream__(requested_schema)
 
     def close(self) -> None:
-        """Stop the loops that are under way, and let go of the kept items."""
+        """Stop any loop that is under way, and remove the items that are kept on disk."""
         for stream in list(self._streams):
             stream.close()
         kept, columns, self._kept, self._columns = self._kept, self._columns, None, None
@@ -102,7 +114,7 @@ class Reading:
         self.close()
 
     def stream(self) -> Stream:
-        """One pass over the items, in DynamoDB JSON."""
+        """Start one pass over the items, in DynamoDB JSON."""
         if self._kept:
             return KeptStream(self._kept)
         if self._begun and self.runs_once:
@@ -129,7 +141,7 @@ class Reading:
         return one_pass or getattr(source, "runs_once", False) is True
 
     def live_table(self) -> TableAddress | None:
-        """The table that a read would scan while its items are being used."""
+        """Return the table that a read would be scanning while its items are used, if any."""
         source = self._spec.source
         if self._kept:
             return None
@@ -141,7 +153,7 @@ class Reading:
     def open_source(
         self, request: SourceRequest, runtime: Runtime, reporter: Reporter
     ) -> AbstractAsyncContextManager[Source]:
-        """As the source of another job, which gets the items without their being decoded."""
+        """Open this read as the source of another job, which gets the items still encoded."""
         if request.twice and self.runs_once:
             raise DynaferryError(
                 f"This job reads its source twice, and {self._name} runs once. Pass a list."
@@ -161,7 +173,7 @@ class Reading:
                 if not (block := following):
                     return
         except (RefusedError, StoppedError) as error:
-            # The job that is being fed says what state things are in.
+            # Only the cause is passed on, as the job that takes the items reports its own state.
             raise DynaferryError(explain(error.__cause__ or error)) from error
         finally:
             if stream:
@@ -171,7 +183,10 @@ class Reading:
         self.summary = summary
 
     def _arrow_reader(self) -> Any:
-        """It reads the whole source first, as the last item may add a column or change a type."""
+        """Return a reader of record batches.
+
+        The whole source is read first, because the last item may add a column or change a type.
+        """
         with needs_extra("parquet", "Arrow"):
             import pyarrow as pa
 
@@ -190,18 +205,18 @@ class Reading:
         return pa.RecordBatchReader.from_batches(columns.schema, batches)
 
     def _record_batches(self, columns: "ItemColumns") -> Iterator[Any]:
-        """A method, so that a reader keeps this result and its files alive."""
+        """Yield the batches. As a method, it keeps this object and its files alive for a reader."""
         yield from columns.batches()
 
 
 def _only_keys(key_types: dict[str, str]) -> Blocks:
-    """An item from which an empty result takes its columns."""
+    """Make up one item of keys alone, from which an empty result takes its columns."""
     # This text is valid as a string, as a number and as base64.
     item = msgspec.json.encode({name: {kind: "1000"} for name, kind in key_types.items()})
     return lambda: iter([[item]] if key_types else [])
 
 
-def _library(name: str) -> Any:
+def _import_library(name: str) -> Any:
     try:
         return import_module(name)
     except ModuleNotFoundError as error:

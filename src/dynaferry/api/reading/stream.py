@@ -26,14 +26,20 @@ class Stream(Protocol):
     key_types: dict[str, str]
 
     def next_block(self) -> list[bytes]:
-        """Empty only once all are given, and the source is confirmed."""
+        """Return the next block.
+
+        The block is empty only once every item has been given and the source is confirmed.
+        """
 
     def close(self) -> None:
         """Return once the reading has stopped. It may be called from any thread, and twice."""
 
 
 class JobStream:
-    """Starts its job at the first block. The job waits whenever no block is being asked for."""
+    """A stream that starts its job when the first block is asked for.
+
+    The job waits whenever no block is being asked for.
+    """
 
     def __init__(
         self,
@@ -88,14 +94,15 @@ class JobStream:
 
 
 def blocks_of(stream: Stream) -> Generator[list[bytes], None, None]:
-    """However the loop over these ends, the stream is closed."""
+    """Yield the stream's blocks, and close the stream however the loop ends."""
     reader = threading.get_ident()
     try:
         while block := stream.next_block():
             reader = threading.get_ident()
             yield block
     finally:
-        # The garbage collector may drop this on one of the job's threads, which cannot wait for it.
+        # The garbage collector may close this generator on one of the job's own threads, and such
+        # a thread cannot wait for the job to stop.
         if threading.get_ident() == reader or not threading.current_thread().daemon:
             stream.close()
         else:
