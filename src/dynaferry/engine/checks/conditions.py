@@ -1,4 +1,4 @@
-"""The slips in `--where` and `--delete-where` that would make them match all records or none."""
+"""Catching mistakes in `--where` and `--delete-where` that would match all records or none."""
 
 import difflib
 from collections.abc import Iterator
@@ -19,14 +19,17 @@ from dynaferry.model.values import Item
 
 
 def check_conditions(info: SourceInfo, shaper: Shaper, reporter: Reporter, deletes: bool) -> None:
-    """`deletes` says that the job deletes the item of each record that `--where` takes."""
+    """Refuse a condition that the source's records show to be mistaken.
+
+    `deletes` says that the job deletes the item of each record that matches `--where`.
+    """
     if info.of_rejects or not (shaper.where or shaper.delete_where):
         return
     items = list(_typed_evidence(info, shaper))
     conditions = (("--where", shaper.where, deletes), ("--delete-where", shaper.delete_where, True))
     for flag, condition, deleting in conditions:
         if condition:
-            _Check(info, shaper.shape, items, flag, condition, deleting, reporter).run()
+            _ConditionCheck(info, shaper.shape, items, flag, condition, deleting, reporter).run()
 
 
 def _typed_evidence(info: SourceInfo, shaper: Shaper) -> Iterator[Item]:
@@ -36,7 +39,7 @@ def _typed_evidence(info: SourceInfo, shaper: Shaper) -> Iterator[Item]:
 
 
 @dataclass
-class _Check:
+class _ConditionCheck:
     info: SourceInfo
     shape: Shape
     items: list[Item]
@@ -47,12 +50,12 @@ class _Check:
 
     def run(self) -> None:
         tests = list(self.condition.tests())
-        # A test of its type says that the user expects the attribute to have several.
+        # A test of an attribute's type shows that the user expects it to have several types.
         of_any_type = {str(test.operands[0]) for test in tests if test.name == "attribute_type"}
         for test in tests:
             self._check_empty_text(test)
             for path in test.paths():
-                if not self._is_there(path):
+                if not self._exists(path):
                     self._check_unseen(test, path)
             if str(test.operands[0]) not in of_any_type:
                 self._check_types(test)
@@ -65,7 +68,7 @@ class _Check:
             f"record {'that is read from' if self.info.coverage.partial else 'of'} {self.info.name}"
         )
 
-    def _is_there(self, path: Path) -> bool:
+    def _exists(self, path: Path) -> bool:
         declared = [*self._columns(), *(self.info.keys.types if self.info.keys else ())]
         return (path.name in declared and not path.steps) or any(map(path.of, self.items))
 
@@ -84,7 +87,7 @@ class _Check:
         info, columns = self.info, self._columns()
         known = list(dict.fromkeys([*columns, *(n for item in self.items for n in paths_in(item))]))
         near = [name for name in known if name.casefold() == str(path).casefold()]
-        # A backfill asks for what is missing, whose name is often close to one that is there.
+        # A backfill looks for a missing attribute, whose name is often close to an existing one.
         if test.name != "is missing":
             near += difflib.get_close_matches(str(path), known, cutoff=0.8)
         near = [name for name in near if not str(path).startswith((f"{name}.", f"{name}["))]
@@ -92,7 +95,8 @@ class _Check:
             sample.columns is not None for sample in info.evidence.samples if sample.count
         )
         lacks_column = columns and tabular and path.name not in columns
-        # Double quotes say that the name is meant, unless they may have been meant for a text.
+        # Double quotes confirm that the name is intended, unless they may have been meant to
+        # enclose text.
         if not lacks_column and (not path.quoted or len(test.paths()) > 1):
             read_on_for(info, path)
         if not (lacks_column or (info.evidence.fully_known and self.items)):
@@ -118,7 +122,7 @@ class _Check:
             (test, path)
             for test in matching_if_missing(self.condition)
             for path in test.paths()
-            if not (path.quoted or self._is_there(path))
+            if not (path.quoted or self._exists(path))
         ]
         for item in self.items if unseen and self.info.evidence.fully_known else ():
             if outcome_without(self.condition, item, [test for test, _ in unseen]) is None:
@@ -134,7 +138,7 @@ class _Check:
             if (
                 (tags := self._types_at(size.path))
                 and tags <= {"N", "BOOL"}
-                and self._settled(size.path)
+                and self._all_types_known(size.path)
             ):
                 raise DynaferryError(
                     f"{self.flag} takes the size of {quoted(size.path)}, which has none."
@@ -149,10 +153,10 @@ class _Check:
         if test.name == "contains":
             members = {tag[0] for tag in found if tag in ("S", "SS", "NS", "BS")}
             wrong = [] if "L" in found else sorted(given - members)
-        # With no value to go by, a name in double quotes is not looked for.
+        # If no value has been seen, the source is not searched for a name in double quotes.
         if not wrong or (path.quoted and not (found or self.deletes)):
             return
-        if not self._settled(path) or not found:
+        if not self._all_types_known(path) or not found:
             return
         if test.name == "contains":
             raise DynaferryError(
@@ -190,8 +194,8 @@ class _Check:
             return {declared}
         return {tag for item in self.items for tag in path.of(item) or ()} - {"NULL"}
 
-    def _settled(self, path: Path) -> bool:
-        """Have the source read for the types at the path, and say whether all are known."""
+    def _all_types_known(self, path: Path) -> bool:
+        """Read on for the types at the path, and return whether all of them are now known."""
         if self._declared_type(path):
             return True
         read_on_for(self.info, path)

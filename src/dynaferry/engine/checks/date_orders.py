@@ -1,4 +1,4 @@
-"""Holding each column of `--type COL:epoch` to one order of day and month."""
+"""Choosing one order of day and month for each column of `--type COL:epoch`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -15,7 +15,10 @@ from dynaferry.model.templates import parse_path
 
 
 def with_date_orders(info: SourceInfo, shape: Shape) -> Shape:
-    """The first records decide, so that every worker and every resume comes to the same order."""
+    """Return the shape with a fixed date order for each `epoch` column.
+
+    The first records decide, so that every worker and every resumed run uses the same order.
+    """
     # A table's first items change from run to run.
     if shape.date_format or info.table:
         return shape

@@ -1,4 +1,4 @@
-"""`--infer`: the types that every cell of a column takes without loss."""
+"""Choosing, for `--infer`, the type that every cell of a column can take without loss."""
 
 import re
 from collections.abc import Collection
@@ -24,24 +24,27 @@ class _Column:
     decimal_comma: bool
     boolean: bool = True
     numbers: int = 0
-    # The first cell that is no plain number, and whether most cells till then looked like numbers.
-    misfit: str | None = None
+    # These are the first cell that is not a plain number, and whether most cells up to it looked
+    # like numbers.
+    non_number: str | None = None
     looks_numeric: bool = True
-    # A cell for each count of decimals. Whole numbers, 1.0 among them, suit any count.
+    # This has an example cell for each count of decimals. Whole numbers, even 1.0, suit any
+    # count.
     by_scale: dict[int, str] = field(default_factory=dict)
-    # A cell that ends in a zero which DynamoDB drops, and one like it that is not a whole number.
+    # `respelled` is a cell that ends in a zero which DynamoDB drops. `padded` is such a cell that
+    # is not a whole number.
     respelled: str | None = None
     padded: str | None = None
 
     def see(self, cells: Collection[str]) -> None:
         self.boolean = self.boolean and all(cell.lower() in ("true", "false") for cell in cells)
-        if self.misfit is not None:
+        if self.non_number is not None:
             return
         for cell in cells:
             match = _NUMBER.fullmatch(self._with_point(cell))
             if not match or len(match[0].lstrip("-").replace(".", "")) > MAX_DIGITS:
                 alike = sum(bool(_NUMBER_LIKE.fullmatch(self._with_point(c))) for c in cells)
-                self.misfit = cell
+                self.non_number = cell
                 self.looks_numeric = self.numbers + alike >= len(cells) - alike
                 return
             if decimals := match[1]:
@@ -65,15 +68,15 @@ class _Column:
 
     @property
     def why_text(self) -> str | None:
-        if self.misfit is not None:
-            shown, text = quoted(self.misfit), self._with_point(self.misfit)
+        if self.non_number is not None:
+            shown, text = quoted(self.non_number), self._with_point(self.non_number)
             if re.match(r"-?0[0-9]", text):
                 return f"{shown} would lose its leading zero"
             if _NUMBER.fullmatch(text):
                 return f"{shown} has over {MAX_DIGITS} digits"
             if not self.decimal_comma and re.fullmatch(r"-?[0-9.]+,[0-9]+", text):
                 return f"{shown} has a comma; if that is the decimal mark, give --decimal-comma"
-            return f"{shown} is not a plain number{null_advice(self.misfit)}"
+            return f"{shown} is not a plain number{null_advice(self.non_number)}"
         # A dropped zero loses nothing from prices like 12.50, but 1.10 beside 1.9 is a version.
         if self.padded and len(self.by_scale) > 1:
             scale = len(self._with_point(self.padded).partition(".")[2])
@@ -97,14 +100,15 @@ async def infer_types(
         read += batch.count
         reporter.progress(Progress("Inferring types", read))
     shaper = Shaper(replace(shape, transform=None), None)
-    # The table has already said what these are.
+    # The table already declares the types of its keys.
     declared = {
         c.casefold()
         for name in (keys.types if keys else ())
         if (name,) not in shaper.sets
         for c in shaper.columns_behind(name)
     }
-    # A type for one of these would be taken as that of what `--set` puts in the column's place.
+    # A type for one of these columns would be applied to the value that `--set` puts in its
+    # place.
     overwritten = Shaper(replace(shaper.shape, types=dict.fromkeys(columns, "S")), None).set_types
     undecided = {
         name: column

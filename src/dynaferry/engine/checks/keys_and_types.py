@@ -1,4 +1,4 @@
-"""What a source and a shape must pass before anything is written."""
+"""Checks of the keys and types that a source gives once it is shaped."""
 
 import re
 import shlex
@@ -40,7 +40,7 @@ def shaped_sample(info: SourceInfo, shaper: Shaper, only_puts: bool = False) -> 
 def with_key_spelling(
     info: SourceInfo, shape: Shape, key_names: tuple[str, ...], reporter: Reporter | None
 ) -> Shape:
-    """Take a column `ID` for the key `id`, if nothing else could be meant."""
+    """Rename a column such as `ID` to the key `id`, if no other column could be meant."""
     if info.keys or shape.transform:
         return shape
     names = source_names(info)
@@ -109,7 +109,7 @@ def check_keys_present(info: SourceInfo, shaper: Shaper, keys: KeySchema, target
 
 
 def _taken_names(sample: Batch, shaper: Shaper) -> list[str]:
-    """Return the names in the records that `--where` takes. The others need no key."""
+    """Return the names in the records that match `--where`. Other records need no key."""
     if shaper.where is None or sample.columns is not None:
         return sample.names()
     names: dict[str, Any] = {}
@@ -152,7 +152,7 @@ def _check_key_types(
 def check_collisions(
     info: SourceInfo, shaper: Shaper, keys: KeySchema, target: str, allowed: bool
 ) -> bool:
-    """Whether the keys are sure to be unique after shaping."""
+    """Refuse keys that would collide, and return whether the shaped keys are sure to be unique."""
     if info.keys and not info.parts.ordered and passes_keys_through(shaper, info.keys, keys):
         return True
     if allowed:
@@ -161,7 +161,8 @@ def check_collisions(
         "so items would overwrite each other in no set order. Use a fuller key, or give "
         "--allow-collisions."
     )
-    # A key that is made again from a mask holds what it held, so only a repeat shows a collision.
+    # A key that is rebuilt from a masked value may be as distinct as before, so only a repeated
+    # key proves a collision.
     templates = [shaper.sets[name,] for name in keys.names if (name,) in shaper.sets]
     is_opaque = shaper.transform or any(shaper.masks(one.columns) for one in templates)
     if info.keys and not is_opaque and (lost := undetermined_keys(shaper, info.keys, keys)):

@@ -1,4 +1,4 @@
-"""What `--mask` would break or miss, judged by the target and the first records."""
+"""Finding what `--mask` would break or miss, from the target and the first records."""
 
 import re
 from contextlib import suppress
@@ -71,7 +71,10 @@ def masks_keys(info: SourceInfo, shape: Shape, keys: KeySchema) -> bool:
 
 
 def _note_unmasked_copies(info: SourceInfo, shape: Shape, reporter: Reporter) -> None:
-    """This is only a hint, as it has just the first records. Keys are checked in every record."""
+    """Note the attributes that repeat the text of a masked one, and are not masked themselves.
+
+    This is only a hint, because it sees only the first records. Keys are checked in every record.
+    """
     shaper, found = Shaper(replace(shape, transform=None), None), dict[str, str]()
     for cells in islice(
         (cells for sample in info.evidence.samples for cells in sample.cells()), _RECORDS

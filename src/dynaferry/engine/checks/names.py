@@ -17,7 +17,7 @@ from dynaferry.model.spellings import is_misspelling, is_spelling
 from dynaferry.model.templates import parse_selector
 from dynaferry.model.values import Item
 
-# Maps that are keyed by ids have paths without end.
+# A map that is keyed by ids has an unbounded number of paths.
 _MOST_PATHS = 10_000
 
 
@@ -60,10 +60,11 @@ def check_columns(
     made: Collection[str | None] = (),
     optional: Collection[str] = (),
 ) -> tuple[str, ...]:
-    """Return the paths in `--select`, `--drop` and `--mask` that no record is known to have.
+    """Check the names in the shape, and return the paths that no record is known to have.
 
-    `--type COL:S` may name what a transform has `made`. The `optional` flags may name what no
-    record has, as in a table that is yet to get such items.
+    The paths returned are those of `--select`, `--drop` and `--mask`. `--type COL:S` may name an
+    attribute that a transform has `made`. The `optional` flags may name a path that no record has,
+    as in a table that has no such items yet.
     """
     shape, names = shaper.shape, source_names(info)
     if info.evidence.lenient:
@@ -105,8 +106,9 @@ def check_columns(
 
 
 def lacking_paths(info: SourceInfo, shape: Shape) -> dict[str, bool]:
-    """Those in `--select`, `--drop` and `--mask` that the first records lack, each with whether
-    all the later ones do too.
+    """Find the paths in `--select`, `--drop` and `--mask` that the first records lack.
+
+    Each path maps to whether all later records are known to lack it too.
     """
     lacking: dict[str, bool] = {}
     for _, paths, before in _named_paths(shape):
@@ -118,7 +120,7 @@ def lacking_paths(info: SourceInfo, shape: Shape) -> dict[str, bool]:
 
 
 def _named_paths(shape: Shape) -> list[tuple[str, Sequence[str], Shape]]:
-    """Each option that names paths, its paths, and the shape as far as that option."""
+    """List each option that names paths, with its paths and the shaping that comes before it."""
     named = [
         ("--mask", shape.mask, replace(shape, set={}, rename={})),
         ("--select", shape.select, shape),
@@ -130,7 +132,7 @@ def _named_paths(shape: Shape) -> list[tuple[str, Sequence[str], Shape]]:
 def _check_paths(
     info: SourceInfo, shape: Shape, reporter: Reporter, optional: Collection[str]
 ) -> tuple[str, ...]:
-    """Return those that no record is known to have."""
+    """Check the paths that the shape names, and return those that no record is known to have."""
     lacking = []
     for flag, paths, before in _named_paths(shape):
         placed = Sampled(info, before)
@@ -174,10 +176,10 @@ def _is_hidden(path: str, shape: Shape) -> bool:
 
 
 class Sampled:
-    """The evidence of a source, as it is when `--select` and `--drop` come to it."""
+    """A source's sampled records, shaped up to the point where `--select` and `--drop` apply."""
 
     def __init__(self, info: SourceInfo, shape: Shape, chosen: bool = False) -> None:
-        """If `chosen` is set, the records that `--where` leaves out do not count."""
+        """Shape the sample. With `chosen`, the records that `--where` leaves out do not count."""
         self._info, self._chosen, where = info, chosen, shape.where if chosen else None
         self._shaper = Shaper(
             replace(shape, where=where, mask=(), select=(), drop=(), transform=None), None
@@ -200,7 +202,7 @@ class Sampled:
         return list(found)
 
     def together(self, *paths: str) -> bool:
-        """Whether one header or record has all of these."""
+        """Return whether a single header or record has all of these paths."""
         headers = (
             self._shaper.outline(sample.columns or ()) for sample in self._info.evidence.samples
         )
@@ -210,7 +212,7 @@ class Sampled:
         )
 
     def rules_out(self, path: str) -> bool:
-        """Whether no later record can have a path that these lack."""
+        """Return whether a path that the sample lacks cannot appear in any later record."""
         info, shaper = self._info, self._shaper
         if info.evidence.fully_sampled or not _all_names_known(info):
             return info.evidence.fully_sampled
@@ -235,7 +237,7 @@ class Sampled:
 
 
 def _all_names_known(info: SourceInfo) -> bool:
-    """An attribute that is not in a sample of items may still come later."""
+    """Return whether the sample shows every name. Later items may have other attributes."""
     samples = [sample for sample in info.evidence.samples if sample.count] or info.evidence.samples
     tabular = [sample.columns is not None for sample in samples]
     return bool(source_names(info) and info.evidence.samples) and (
@@ -246,7 +248,7 @@ def _all_names_known(info: SourceInfo) -> bool:
 def _report_missing(
     info: SourceInfo, flag: str, name: str, known: list[str], certain: bool, reporter: Reporter
 ) -> None:
-    """Refuse what is `certain`. Otherwise the name may come later, so only a slip is noted."""
+    """Refuse a name that is `certain` to be missing. Otherwise, only note a likely misspelling."""
     near = [other for other in known if is_misspelling(name, other)]
     if certain:
         near = near or difflib.get_close_matches(name, known)
@@ -276,7 +278,10 @@ def _refuse_old_name(shape: Shape, flag: str, name: str) -> None:
 def _refuse_other_spelling(
     info: SourceInfo, placed: Sampled, flag: str, name: str, others: list[str]
 ) -> None:
-    """Two spellings that stand side by side in a record are two attributes."""
+    """Refuse a name that some records spell differently.
+
+    Two spellings that appear in the same record are different attributes, and are accepted.
+    """
     for other in others:
         if is_spelling(name, other) and not (
             placed.lacking([other]) or placed.together(name, other)

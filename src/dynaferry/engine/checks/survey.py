@@ -24,12 +24,12 @@ T = TypeVar("T")
 
 @dataclass
 class Survey:
-    """Runs checks of a source's records, and reads on for as long as one lacks a witness."""
+    """Runs checks on a source's records, and reads more of them while a check needs evidence."""
 
     source: Source
     pace: Pace
     reporter: Reporter
-    # The job has passed its checks before, and may have changed those records since.
+    # This is set if the job has passed its checks before. It may have changed the records since.
     resumes: bool = False
 
     @classmethod
@@ -48,7 +48,7 @@ class Survey:
         )
 
     async def check(self, shape: Shape, check: Callable[[SourceInfo, Reporter], T]) -> T:
-        """Return what the check returns. The source's `info` keeps the witnesses."""
+        """Run the check and return its result. The witnesses are kept in the source's `info`."""
         info, finder, read = self.source.info, WitnessFinder(shape), 0
         may_read_on = bool(info.evidence.samples) and not (self.resumes or info.of_rejects)
         info = replace(info, evidence=replace(info.evidence, may_read_on=may_read_on))
@@ -63,14 +63,14 @@ class Survey:
                 async for batch in batches:
                     read += batch.count
                     self.reporter.progress(Progress(f"Looking for {wanted}", read))
-                    found, bears = await asyncio.to_thread(finder.witnesses, batch, wanted)
+                    found, relevant = await asyncio.to_thread(finder.witnesses, batch, wanted)
                     info = replace(
                         info,
                         evidence=replace(
                             info.evidence, witnesses=[*info.evidence.witnesses, *found]
                         ),
                     )
-                    if bears:
+                    if relevant:
                         break
                 else:
                     info = replace(info, evidence=replace(info.evidence, surveyed=True))
@@ -96,7 +96,7 @@ class Survey:
 
 
 def continues_between(ends: str) -> bool:
-    """Say whether a job between these ends, as in `JobIdentity`, is there to be continued."""
+    """Return whether a job can be continued whose source and target are `JobIdentity.ends`."""
     return any(
         record.ends == ends and (record.migration.lineage or not (record.committed or job.running))
         for job, record in recorded_jobs()

@@ -1,4 +1,4 @@
-"""Values that are wrong as text: a TTL, which would never expire, and a version to compare."""
+"""Catching text in a TTL, which would never expire, and in a version that is to be compared."""
 
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.connectors.source import SourceInfo
@@ -8,8 +8,9 @@ from dynaferry.model.shaper import Shaper
 
 
 def check_time_to_live(info: SourceInfo, shaper: Shaper, target: str) -> bool:
-    """Whether text for the TTL is to be rejected. JSON says its own types, so its text is
-    converted only on request, as for a key.
+    """Refuse sampled text in the TTL attribute, and return whether later text is to be rejected.
+
+    JSON states its own types, so its text is converted only on request, as it is for a key.
     """
     name = shaper.time_to_live
     if name is None:
@@ -33,13 +34,16 @@ def check_time_to_live(info: SourceInfo, shaper: Shaper, target: str) -> bool:
 
 
 def keeps_own_time_to_live(info: SourceInfo, shaper: Shaper) -> bool:
-    """A table's attribute of the TTL's name is copied exactly, even where it never expired."""
+    """Return whether the TTL comes straight from a table's attribute of the same name.
+
+    Such an attribute is copied exactly, even if it holds values that never expire.
+    """
     name = shaper.time_to_live
     return bool(info.keys and name and shaper.columns_behind(name) == (name,))
 
 
 def check_newer_by(info: SourceInfo, shaper: Shaper, name: str) -> bool:
-    """Whether text in the attribute may be compared only as dates."""
+    """Check the `--newer-by` attribute, and return whether text in it must be a date."""
     column = shaper.type_name(name)
     if shaper.shape.types.get(column, "").upper() == "S":
         return False

@@ -1,7 +1,7 @@
-"""Finding the records that settle what the first records leave open.
+"""Finding witnesses: later records that answer a question which the first records leave open.
 
-A sample may refuse a job only for what it proves. It never proves that a name is missing. So a
-check that needs to know has the source read on, until a record has that name or to its end.
+A job is refused only for what the records prove, and a sample never proves that a name is missing.
+A check that needs to know therefore reads on, until a record has the name or the source ends.
 """
 
 import re
@@ -15,8 +15,8 @@ from dynaferry.model.batches import Batch, RawItems
 from dynaferry.model.shaper import Cells, Shaper
 from dynaferry.model.values import Value
 
-# Maps that are keyed by ids have paths without end. Past this, only the names that the job uses get
-# a witness.
+# A map that is keyed by ids has an unbounded number of paths. Past this limit, only the names
+# that the job uses get a witness.
 _MOST_WITNESSES = 1000
 # A condition can name an element of a list, as in lines[2].sku.
 _INDEXES_TOLD_APART = 20
@@ -24,17 +24,17 @@ _VALUE = re.compile(rb'(?<="[SNB]":)"(?:[^"\\]++|\\.)*+"')
 
 
 class UnprovenError(Exception):
-    """A check needs to see more of the source, for the sake of the name that it gives."""
+    """Raised by a check that must see more of the source. Its message is the name it looks for."""
 
 
 def read_on_for(info: SourceInfo, name: object) -> None:
-    """Ask for more evidence about a name. This returns only if there is no more to be had."""
+    """Raise `UnprovenError` to ask for more evidence about a name, unless there is no more."""
     if info.evidence.may_read_on and not info.evidence.fully_known:
         raise UnprovenError(str(name))
 
 
 class WitnessFinder:
-    """Picks out the records that show something new."""
+    """Picks out the records that show a path, a type or a test result that is new."""
 
     def __init__(self, shape: Shape) -> None:
         self._shaper = Shaper(replace(shape, transform=None), None)
@@ -46,20 +46,22 @@ class WitnessFinder:
         self._room = _MOST_WITNESSES
 
     def witnesses(self, batch: Batch, wanted: str) -> tuple[list[Batch], bool]:
-        """Return the batch's witnesses, and whether one of them bears on the job's options."""
-        found, bears, named = [], False, f"{self._options} {wanted}"
-        for index in range(batch.count) if self._has_news(batch) else ():
+        """Return the batch's witnesses, and whether any of them concerns the job's options."""
+        found, relevant, named = [], False, f"{self._options} {wanted}"
+        for index in range(batch.count) if self._has_new_facts(batch) else ():
             one = batch.slice(index, index + 1)
-            news = {fact for cells in one.cells() for fact in self._facts(cells)} - self._seen
-            is_named = any(name in named for name, *_ in news)
-            if news and (is_named or self._room > 0):
-                self._seen |= news if self._room > 0 else {f for f in news if f[0] in named}
+            new_facts = {fact for cells in one.cells() for fact in self._facts(cells)} - self._seen
+            is_named = any(name in named for name, *_ in new_facts)
+            if new_facts and (is_named or self._room > 0):
+                self._seen |= (
+                    new_facts if self._room > 0 else {f for f in new_facts if f[0] in named}
+                )
                 self._room -= 1
-                bears |= is_named
+                relevant |= is_named
                 found.append(replace(one, position=None))
-        return found, bears
+        return found, relevant
 
-    def _has_news(self, batch: Batch) -> bool:
+    def _has_new_facts(self, batch: Batch) -> bool:
         # Decoding is most of the cost, and most encoded items differ only in their values.
         if isinstance(batch, RawItems) and not (self._tests or self._shaper.shape.types):
             layouts = {_VALUE.sub(b"", item) for item in batch.records}
@@ -70,7 +72,7 @@ class WitnessFinder:
         return any(not self._seen.issuperset(self._facts(cells)) for cells in batch.cells())
 
     def _facts(self, cells: Cells) -> list[tuple[str, Hashable]]:
-        """Return each path with its type, and how the record fares in the job's conditions."""
+        """Return each path with its type, and the record's result in each test of a condition."""
         try:
             record = self._shaper.typed(cells)
         except BadRecordError:

@@ -1,1 +1,1 @@
-"""What a job can write to. Each kind of target checks itself, and opens a sink."""
+"""The targets that a job can write to. Each kind checks itself and opens a sink."""

@@ -1,4 +1,4 @@
-"""What a backup records about its table, and about how it was made."""
+"""The details that a backup records about its table and about how it was made."""
 
 import uuid
 from dataclasses import fields, replace
@@ -17,7 +17,7 @@ from dynaferry.state.checkpointer import Checkpointer
 
 
 async def shaped_definition(info: SourceInfo, shape: Shape) -> Definition | None:
-    """The source's definition, if it may still describe the items after shaping."""
+    """Return the source's table definition, if it may still describe the items after shaping."""
     # A mask keeps names and types.
     shaper = Shaper(replace(shape, mask=()), None)
     if info.keys is None or not (shaper.transform or keeps_keys(shaper, info.keys, info.keys)):
@@ -30,12 +30,13 @@ async def shaped_definition(info: SourceInfo, shape: Shape) -> Definition | None
 
 
 def backup_scope(info: SourceInfo, read: Read, shape: Shape, totals: Checkpointer) -> Scope:
-    """Known only once every record is dealt with."""
+    """Work out what the backup lacks or has changed. Call this after the last record is handled."""
     partial = _given(read, "index", "filter_expression", "key_condition_expression")
     partial += _given(shape, "where")
     if not partial and (info.coverage.partial or info.of_rejects or totals.partial):
         partial.append("a partial source")
     if info.coverage.may_miss_records:
+        # Backups store these words, and --keep compares them, so they must not change.
         partial.append("files that were passed over")
     if shape.limit is not None:
         partial.append("--limit")
@@ -67,9 +68,10 @@ def source_digest(info: SourceInfo) -> str:
 
 
 def options_digest(info: SourceInfo, read: Read, shape: Shape) -> str | None:
-    """Tells apart backups of one source that were made with other values for their options."""
+    """Return a digest that tells apart backups of one source made with different options."""
     reading = [getattr(read, name) for name in (*EXPRESSIONS, "index", "query")]
-    # In a database or a file, it says what the source is. Backups know their own table.
+    # In a database or a file, --table says which data was read. A backup of a DynamoDB table
+    # records that table's ARN instead.
     reading.append(None if info.origin.table_arn else read.table)
     shaping = shape_identity(shape)[0]
     own = any(reading) or shaping

@@ -23,17 +23,18 @@ from dynaferry.state.records import JobRecord
 
 @dataclass(frozen=True, kw_only=True)
 class Abilities:
-    """What a kind of target can do besides taking items."""
+    """The things that a kind of target can do besides storing items."""
 
-    # Without this, a source of changes gives only the items that remain after all of them.
+    # If the target cannot delete, a source of changes gives only the items that remain at the
+    # end.
     deletes: bool = False
-    # It can make a write depend on the item that it holds.
+    # The target can make a write depend on the item that it holds.
     conditions: bool = False
     reads_by_key: bool = False
 
     @property
     def options(self) -> set[str]:
-        """The names of the options that need these abilities. A target without them refuses."""
+        """The names of the options that need these abilities. Other targets refuse them."""
         options = {"verify"} if self.reads_by_key else set()
         if self.deletes:
             options |= {"delete_where", "max_deletes"}
@@ -44,7 +45,7 @@ class Abilities:
 
 @dataclass(frozen=True, kw_only=True)
 class TargetIdentity:
-    """What a stored job knows its target by. `id` and `location` are JSON values."""
+    """The values by which a stored job recognises its target. `id` and `location` are JSON."""
 
     # This changes if the target is replaced by another of the same name.
     id: Any
@@ -57,19 +58,21 @@ class TargetIdentity:
 
 
 class Target(ABC):
-    """One job's target. `tests/contracts` holds every kind in the registry to this.
+    """The target of one job. `tests/contracts` checks every registered kind against this class.
 
-    A job calls the methods in the order below. Nothing is changed before `create`, and a dry run
-    calls `check` in its place and stops there. Only `identity` and `open` must be written.
+    A job calls the methods in the order below. Nothing is changed before `create`. A dry run calls
+    `check` in place of `create`, and stops there. A subclass must implement only `identity` and
+    `open`.
     """
 
     abilities: ClassVar[Abilities] = Abilities()
-    # The names of the options that it honours, besides those of its abilities.
+    # These are the options that the target accepts, besides those that its abilities bring.
     options: frozenset[str] = frozenset()
-    # The names of its keys, and those of its keys whose types are known before any record is seen.
+    # These are the names of the target's keys, and the keys whose types are known before any
+    # record is seen.
     key_names: tuple[str, ...] = ()
     declared_keys: KeySchema | None = None
-    # This is set if the target is a DynamoDB table, from `plan` on even if it is `missing`.
+    # This is set if the target is a DynamoDB table. A `missing` table has it from `plan` onwards.
     table: Table | None = None
 
     def __init__(self, address: Address, job: JobContext) -> None:
@@ -85,7 +88,7 @@ class Target(ABC):
 
     @property
     def short_name(self) -> str:
-        """The name that the job's rejects file is called after."""
+        """The name on which the name of the job's rejects file is based."""
         return str(self).rstrip("/").rpartition("/")[2].partition(".")[0]
 
     @property
@@ -96,14 +99,14 @@ class Target(ABC):
     @property
     @abstractmethod
     def identity(self) -> TargetIdentity:
-        """Its `id` is known only once the target is not `missing`."""
+        """The target's identity. Its `id` is known only once the target is not `missing`."""
 
     async def plan(self, survey: Survey, shape: Shape) -> Plan:
-        """Check all that can be checked against the source, and say how records become writes."""
+        """Check the target against the source, and return how records become writes."""
         return await survey.plan(shape, self.job.spec.write, self.declared_keys, str(self))
 
     async def check(self) -> None:
-        """Refuse now what `review` and `open` would refuse in a job's first run."""
+        """Run the checks of `review` and `open` for a job's first run, without writing anything."""
         return None
 
     async def create(self) -> None:
@@ -111,7 +114,10 @@ class Target(ABC):
         return None
 
     def review(self, earlier: JobRecord) -> None:
-        """Refuse to go on from what earlier runs left, before any of their state is changed."""
+        """Refuse to continue if what earlier runs left is unsafe.
+
+        Their state is still unchanged.
+        """
         return None
 
     @abstractmethod
@@ -135,5 +141,5 @@ class Target(ABC):
         return None
 
     def state_after_failure(self) -> str:
-        """Say in a sentence what a job that is not committed has left, if counts do not tell."""
+        """Describe in a sentence what an uncommitted job has left, if the counts do not show it."""
         return ""

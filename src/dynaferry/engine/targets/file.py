@@ -34,5 +34,5 @@ class FileTarget(PathTarget):
 
     async def open_sink(self) -> Sink:
         self.job.resources.enter_context(only_writer_of(self.identity.location))
-        await (self.check_writable(self.path) if self.may_be_own else self.check())
+        await (self.check_writable(self.path) if self.may_have_written else self.check())
         return FileSink(self.store, self.format, self.output, self.state)

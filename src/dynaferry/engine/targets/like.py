@@ -21,7 +21,7 @@ async def like_definition(
         return None
     address = Address.parse(like, connection, bare_tables=True)
     if not address.is_table:
-        # The AWS CLI takes the same file as file://PATH.
+        # The AWS CLI takes the same file as file://PATH, so that spelling is accepted too.
         path = like.removeprefix("file://")
         content = await asyncio.to_thread(_read, runtime.store(path, connection), path)
         return parse_definition(content, path)

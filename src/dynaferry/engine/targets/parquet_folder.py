@@ -29,12 +29,12 @@ class ParquetFolderTarget(PathTarget):
         await asyncio.to_thread(self._folder(None).check)
 
     async def open_sink(self) -> Sink:
-        # This needs pyarrow, whose absence has been explained by now.
+        # This import needs pyarrow. If that is missing, the job has already been refused.
         from dynaferry.connectors.parquet_folders.sink import ParquetFolderSink
 
         job, folder = self.job, self._folder(self.state)
         job.resources.enter_context(only_writer_of(self.identity.location))
-        if not self.may_be_own:
+        if not self.may_have_written:
             await asyncio.to_thread(folder.check)
         start_workers = partial(job.runtime.start_workers, job.spec.pace, job.reporter)
         return ParquetFolderSink(

@@ -1,4 +1,4 @@
-"""What the targets that are written in a file format have in common."""
+"""The behaviour shared by the targets that are written in a file format."""
 
 import asyncio
 from abc import abstractmethod
@@ -73,8 +73,8 @@ class PathTarget(Target):
         """Do the rest of `open`, once `state` and `output` are set."""
 
     @property
-    def may_be_own(self) -> bool:
-        """Whether what is at the path may be this job's own, which the sink tells by content."""
+    def may_have_written(self) -> bool:
+        """Whether this job may have written what is at the path. The sink checks the content."""
         return self.state.record.output.file_begun or self.state.record.committed
 
     async def check_writable(self, path: str) -> None:

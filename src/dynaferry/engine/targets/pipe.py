@@ -8,7 +8,7 @@ from dynaferry.engine.targets.paths import PathTarget
 
 
 class PipeTarget(PathTarget):
-    """Sends lines as they are read, or at the end in a format that needs to see every item."""
+    """A target that prints lines as they are read, or at the end if the format needs every item."""
 
     @property
     def identity(self) -> TargetIdentity:

@@ -1,4 +1,4 @@
-"""The table that a job writes to: found, or else planned and then created."""
+"""The table that a job writes to, which either exists or is planned and then created."""
 
 import time
 from dataclasses import replace
@@ -33,7 +33,7 @@ from dynaferry.state.creations import Creation, CreationFile
 
 
 class PlannedTable:
-    """A target table that exists, or that `--create` is to make."""
+    """A target table that exists, or that `--create` will create."""
 
     def __init__(
         self,
@@ -49,10 +49,10 @@ class PlannedTable:
         self._definition: Definition | None = None
         self._request: dict[str, Any] = {}
         self._creation_file = CreationFile(client.endpoint_name, client.region, address.name)
-        # What an earlier run began, and then what this one does.
+        # This starts as the record of a creation that an earlier run began, if there is one.
         self._creation = self._creation_file.read()
         if existing and self._creation:
-            if _made(self._creation, existing):
+            if _was_created_by(self._creation, existing):
                 existing.expires_by(existing.keys.time_to_live or self._creation.time_to_live)
             else:
                 self._creation = None
@@ -74,7 +74,7 @@ class PlannedTable:
 
     @property
     def new(self) -> bool:
-        """Whether it is yet to be created, or was created by a run that got no further."""
+        """Whether the table is yet to be created, or was created by a run that got no further."""
         return self.existing is None or self._creation is not None
 
     @property
@@ -93,7 +93,7 @@ class PlannedTable:
 
     @property
     def _wanted_keys(self) -> list[tuple[str, str | None]]:
-        """Those of `--key`, or else of `--like`. Each has the type that either gives it."""
+        """The keys that `--key` names, or else those of `--like`, with any type that is given."""
         given = given_keys(self._write)
         if self._like is None:
             return given
@@ -102,14 +102,14 @@ class PlannedTable:
         return typed or [(key.name, key.type) for key in like.primary]
 
     def look_for_keys(self, info: SourceInfo, shape: Shape) -> None:
-        """A key of a table that is to be created takes its type from the items that have it."""
+        """Read on until items show the keys, because a new table takes its key types from them."""
         items = [] if self.existing else shaped_sample(info, Shaper(shape, None))
         for name, _ in () if self.existing or items else self._wanted_keys:
             if shape.where or not any(sample.count for sample in info.evidence.batches):
                 read_on_for(info, name)
 
     async def plan(self, info: SourceInfo, shape: Shape) -> Table:
-        """The table as it is, or as it will be once it is created."""
+        """Return the table as it is, or as it will be once it is created."""
         given = self._wanted_keys
         if table := self.existing:
             has = table.keys.primary
@@ -131,7 +131,7 @@ class PlannedTable:
         try:
             # What --like names describes the target, so its attributes have their new names.
             if definition and shape.rename and not self._like:
-                definition = _following_renames(definition, shape)
+                definition = _with_renames(definition, shape)
             if given:
                 definition = rekeyed(definition, _typed_keys(given, info, shape))
             if definition is None:
@@ -145,14 +145,17 @@ class PlannedTable:
             table = Table(self._client, self._address.name, self._request)
         except (KeyError, TypeError) as error:
             raise DynaferryError(
-                f"The table definition in {info.name} lacks {error}. Mend it, or give --key."
+                f"The table definition in {info.name} lacks {error}. Fix it, or give --key."
             ) from None
         self._definition = definition
         table.expires_by(definition.time_to_live)
         return table
 
     async def ensure(self, reporter: Reporter) -> Table:
-        """The table, active. If it is `new`, call `settle` once the job's state says so."""
+        """Create the table if it is missing, and return it once it is active.
+
+        If the table is `new`, call `settle` once the job's state records that.
+        """
         table = self.existing = self.existing or await self._create()
         if self._creation or table.description.get("TableStatus") == "CREATING":
             await table.wait_until()
@@ -172,7 +175,7 @@ class PlannedTable:
         return table
 
     def settle(self) -> None:
-        """The job's own state now says whether it created the table."""
+        """Remove the creation record, now that the job's own state says who created the table."""
         if self._creation:
             self._creation_file.remove()
 
@@ -184,7 +187,8 @@ class PlannedTable:
             keys=list(KeySchema.of(self._request).names),
             time_to_live=definition.time_to_live,
         )
-        # Before the request: TTL takes a second one, and a kill can come between the two.
+        # The record is saved first, because enabling TTL takes a second request, and the process
+        # could be killed between the two.
         self._creation_file.write(creation)
         request = self._request | ({"Tags": definition.tags} if definition.tags else {})
         try:
@@ -201,14 +205,14 @@ class PlannedTable:
         return table
 
 
-def _made(creation: Creation, table: Table) -> bool:
+def _was_created_by(creation: Creation, table: Table) -> bool:
     return creation.made(table.id, list(table.keys.names), table.description["CreationDateTime"])
 
 
-def _following_renames(definition: Definition, shape: Shape) -> Definition:
+def _with_renames(definition: Definition, shape: Shape) -> Definition:
     shaper = Shaper(shape, None)
     names = {old: path[0] for old, path in shaper.renames.items() if len(path) == 1}
-    # A key whose place another value takes stays the key.
+    # If another attribute is renamed to a key's name, the key keeps that name.
     refilled = shaper.attributes_from(shape.rename)
     for key in KeySchema.of(definition.table).names:
         if key in refilled:

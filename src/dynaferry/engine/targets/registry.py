@@ -1,4 +1,4 @@
-"""The kinds of target. Adding one takes its module and a line here."""
+"""The registry of targets. A new kind of target needs its own module and one line here."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +9,9 @@ from dynaferry.engine.runner.context import JobContext
 from dynaferry.engine.targets.contract import Target
 from dynaferry.spec.addresses import Address
 
-# A kind is that of an `Address`, such as "https://" for a URL, except that `_kind_of` tells paths
-# apart. Classes are named and not imported, so that a job loads only its own.
+# Each key is the kind of an `Address`, such as "https://" for a URL, except that `_kind_of`
+# splits paths into files and folders. The classes are named by strings so that a job imports only
+# its own.
 TARGETS = {
     "table": "engine.targets.table:TableTarget",
     "file": "engine.targets.file:FileTarget",

@@ -1,4 +1,4 @@
-"""What follows a backup: removing the older ones that `--keep` has no room for."""
+"""Removing the older backups that exceed `--keep`, once a new backup is made."""
 
 import asyncio
 
@@ -18,7 +18,7 @@ TRANSIENT_KEEP = (
 async def keep_newest(
     store: Store, target: str, new: list[str], keep: int, summary: Summary, reporter: Reporter
 ) -> None:
-    """Remove the older backups, and add to the summary which went and which were spared."""
+    """Remove the older backups, and record in the summary which were removed or spared."""
     reporter.progress(Progress("Removing older backups", 0))
     try:
         retention = await asyncio.to_thread(remove_older, store, target, new, keep)

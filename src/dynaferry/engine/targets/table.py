@@ -99,7 +99,7 @@ class TableTarget(Target):
         self._clash = None if self.missing else clash_of_keys(source, plan, self.table, adds)
         # This is `None` if the table may not be read.
         self._empty: bool | None = False
-        if not self.missing and (self._writes_stubs or self._clash):
+        if not self.missing and (self._writes_partial_items or self._clash):
             self._empty = await _is_empty(self.table)
         return plan
 
@@ -136,8 +136,8 @@ class TableTarget(Target):
             self.sender(plan, PacedReads(table, self.scan.limiter), self._undo_log),
             self._writes,
             reporter,
-            # Other writes cannot be put right after a late one. Their tokens or conditions guard
-            # them.
+            # Only repeatable writes can be corrected after an unacknowledged write lands late.
+            # Other writes are guarded by their tokens or conditions.
             doubts=Doubts(state) if plan.mode.repeatable and not plan.edit else None,
             deletes=self._deletes,
             conditional=spec.write.mode == "insert" or bool(spec.write.newer_by),
@@ -191,7 +191,8 @@ class TableTarget(Target):
         return job.undo_log is not None or bool(counts)
 
     @property
-    def _writes_stubs(self) -> bool:
+    def _writes_partial_items(self) -> bool:
+        """Whether the job would replace whole items with ones that lack some attributes."""
         mode = self._plan.mode
         return self._source.coverage.projected and mode.name == "replace" and not mode.update
 
@@ -201,7 +202,7 @@ class TableTarget(Target):
         info, unseen = self._source, ""
         if self._empty is None:
             unseen = ", or if the table is empty, allow dynamodb:Scan on it so that this is seen"
-        if self._writes_stubs:
+        if self._writes_partial_items:
             advice = "Give --mode merge"
             if info.coverage.cut_maps:
                 advice = "Use a new table, or --mode insert to add only the missing items"
