@@ -1,15 +1,15 @@
 """Turning items that have been observed into record batches."""
 
-import threading
+import io
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any
 
 import msgspec
 
 from dynaferry.base.extras import needs_extra
-from dynaferry.base.scratch import scratch_file
+from dynaferry.base.scratch import Spool
 from dynaferry.formats.arrow.choice import Choice
 from dynaferry.formats.arrow.columns import OVERFLOW, Column
 from dynaferry.formats.arrow.layout import VERSION, Layout
@@ -101,12 +101,12 @@ class ItemColumns:
         self, blocks: Iterable[list[bytes]], leading: Sequence[str], compact: bool
     ) -> None:
         observer, choice = Observer(), Choice(compact=compact)
-        with ExitStack() as files:
-            self._file = files.enter_context(scratch_file())
+        with ExitStack() as on_failure:
+            self._spool = on_failure.enter_context(closing(Spool()))
             for block in blocks:
-                self._file.write(observer.take(block).encoded())
-            files.pop_all()
-        self._seeking, self._observed = threading.Lock(), observer.observed
+                self._spool.add(observer.take(block).encoded())
+            on_failure.pop_all()
+        self._observed = observer.observed
         columns = choice.columns(self._observed, leading)
         self._overflow = not (columns and choice.exact) or need_legend(columns)
         rows = self._observed.count if self._overflow else 0
@@ -119,14 +119,10 @@ class ItemColumns:
         return record_batches(self._blocks(), self._observed, self.layout, self._overflow)
 
     def close(self) -> None:
-        self._file.close()
+        self._spool.close()
 
     def _blocks(self) -> Iterator[Parsed]:
-        offset = 0
-        while True:
-            with self._seeking:
-                self._file.seek(offset)
-                parsed, offset = read_parsed(self._file), self._file.tell()
-            if parsed is None:
-                return
+        for block in self._spool:
+            parsed = read_parsed(io.BytesIO(block))
+            assert parsed is not None
             yield parsed
