@@ -89,7 +89,7 @@ def test_hidden_sheets_need_no_choice(cli):
     book.create_sheet("lists").append(["choice"])
     book["lists"].sheet_state = "hidden"
     book.save("a.xlsx")
-    cli("copy", "a.xlsx", "out.jsonl").says("hidden sheets: 'lists'")
+    cli("copy", "a.xlsx", "out.jsonl").says("hidden sheets were ignored: 'lists'")
     assert read_items("out.jsonl") == [item("a")]
 
 

@@ -21,7 +21,8 @@ from dynaferry.model.values import Item
 
 T = TypeVar("T")
 
-# Records that were read together, their line numbers, and about how many bytes they took.
+# A run is some records that were read together, their line numbers, and their rough size in
+# bytes.
 Run = tuple[Sequence[T], Sequence[int], int]
 JsonRecord = Item | ChangeEvent | Unreadable
 
@@ -30,7 +31,7 @@ _TOTAL = "the last row looks like a total; if it is a record, load the rejects f
 
 
 def singly(numbered: Iterable[tuple[int, T]], meter: Meter | None = None) -> Iterator[Run[T]]:
-    """For a reader that finds one record at a time, each with its line."""
+    """Group records into runs, for a reader that yields one numbered record at a time."""
     if meter is None:
         for line, record in numbered:
             yield (record,), (line,), 0
@@ -53,9 +54,10 @@ def batched(
     origin: str,
     is_total: Callable[[T], bool] | None = None,
 ) -> Generator[Batch, None, None]:
-    """Batches of bounded count and size. There is always one, if only an empty one.
+    """Gather the runs into batches of bounded count and size. There is always at least one batch.
 
-    A last record that `is_total` could be a real one, so it becomes a reject and is not dropped.
+    If `is_total` accepts the last record, that record is rejected and not dropped, because it could
+    be a real one.
     """
     records: Sequence[T] = []
     lines: list[int] = []
@@ -68,7 +70,8 @@ def batched(
 
     for more, more_lines, more_size in runs:
         while more:
-            # Only once more is known to follow, so that the last batch is known to be that.
+            # A batch is yielded only once more records follow, so that the last one can be
+            # marked.
             if len(lines) == BATCH_RECORDS or (lines and size > BATCH_BYTES):
                 yield finished()
                 records, lines, size = [], [], 0
@@ -92,7 +95,7 @@ def batched(
 def batch_for_each(
     parts: Iterable[Sequence[T]], make: Callable[[Sequence[T]], Batch], origin: str
 ) -> Generator[Batch, None, None]:
-    """For a reader of columns, which has chosen how many rows make a batch."""
+    """Make a batch of each part, for a columnar reader that has chosen its own batch sizes."""
 
     def runs() -> Iterator[Run[T]]:
         line = 1
@@ -104,9 +107,9 @@ def batch_for_each(
 
 
 def items_or_events(records: Sequence[JsonRecord | bytes], **fields: Any) -> Batch:
-    """A batch of items, unless some records are changes. The items among those become puts.
+    """Make a batch of items, or of change events if any record is a change.
 
-    An item that is encoded must be valid.
+    In a batch of events, each item becomes a put. An item that is already encoded must be valid.
     """
     kinds = set(map(type, records))
     if ChangeEvent in kinds:

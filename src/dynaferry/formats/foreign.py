@@ -1,4 +1,4 @@
-"""Refusing, by name, the formats that are not read. Most would otherwise pass for CSV."""
+"""Recognising and refusing unsupported formats, most of which would otherwise pass for CSV."""
 
 import codecs
 import re
@@ -56,7 +56,7 @@ def refuse_binary(name: str, start: bytes) -> None:
 
 
 def refuse_text(name: str, start: bytes, taken_for_csv: bool) -> None:
-    """For a file whose format was not given."""
+    """Refuse a file that looks like HTML, XML, YAML or SQL. Call this if no format was given."""
     start = start.removeprefix(codecs.BOM_UTF8).lstrip()
     what = next((what for pattern, what in _TEXT.items() if re.match(pattern, start)), None)
     if taken_for_csv and not what:
@@ -70,7 +70,7 @@ def refuse_text(name: str, start: bytes, taken_for_csv: bool) -> None:
 
 
 def refuse_other_zip(name: str, stream: BinaryIO) -> None:
-    """Lets an .xlsx workbook pass, and a damaged archive, which that reader reports."""
+    """Refuse a zip archive that is not an .xlsx workbook. The xlsx reader reports a damaged one."""
     try:
         with zipfile.ZipFile(stream) as archive:
             parts = set(archive.namelist())

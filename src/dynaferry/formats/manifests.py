@@ -14,9 +14,9 @@ ROOT = "AWSDynamoDB"
 SUMMARY = "manifest-summary.json"
 FILES = "manifest-files.json"
 STARTED = "_started"
-# Only in our backups, and in the filtered exports that we start.
+# This file is only in dynaferry's backups, and in the filtered exports that it starts.
 DEFINITION = "table-definition.json"
-# In a backup that `--keep` has begun to remove.
+# This file marks a backup that `--keep` has begun to remove.
 REMOVED = "_removed"
 VERSION = 2
 
@@ -52,7 +52,7 @@ class Summary(msgspec.Struct, rename="camel", kw_only=True, omit_defaults=True):
 
     @property
     def reaches(self) -> datetime:
-        """The moment of the table that it shows."""
+        """The point in time at which the export shows the table."""
         moment = self.export_to_time if self.incremental else self.export_time
         return moment or self.start_time or datetime.min.replace(tzinfo=UTC)
 
@@ -69,13 +69,13 @@ class DataFile(msgspec.Struct, rename="camel", kw_only=True):
 class Scope(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
     """How a backup or an export differs from its source. It names options, never their values."""
 
-    # Why it lacks items, why its items lack attributes, and how else they were changed.
+    # These say why it lacks items, why its items lack attributes, and how else they were changed.
     partial: tuple[str, ...] = ()
     projected: tuple[str, ...] = ()
     shaped: tuple[str, ...] = ()
-    # Its items hold only part of some map.
+    # This is set if its items hold only part of some map.
     cut_maps: bool = False
-    # A digest of an export's expressions. Exports form a chain only if they share it.
+    # This is a digest of an export's expressions. Exports form a chain only if they share it.
     expressions: str | None = None
 
     @property
@@ -90,13 +90,13 @@ class Details(msgspec.Struct, kw_only=True):
     """The content of `table-definition.json`. Version 1 has only the definition."""
 
     version: int = VERSION
-    # A digest of where the items came from.
+    # This is a digest of where the items came from.
     source: str | None = None
     scope: Scope = Scope()
     definition: Definition | None = None
-    # Known even where shaping has left no definition.
+    # The ARN is recorded even if shaping has left no definition.
     table_arn: str | None = None
-    # A digest of the options that chose or shaped its items, if any did.
+    # This is a digest of the options that chose or shaped the items, if any did.
     options: str | None = None
 
 

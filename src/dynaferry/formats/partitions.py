@@ -1,4 +1,4 @@
-"""Giving a file's records the values that its Hive folders, such as `country=US`, stand for."""
+"""Adding to a file's records the values that its Hive folders, such as `country=US`, name."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,7 +12,10 @@ from dynaferry.model.shaper import Cells, without_empty
 
 
 def with_partition(batch: Batch, partition: Mapping[str, str]) -> Batch:
-    """An empty text is a missing value. What the records hold themselves comes first."""
+    """Return the batch with the partition's values added to each record.
+
+    Empty text is a missing value. A record's own value takes precedence over the folder's.
+    """
     added = {name: text for name, text in partition.items() if name not in (batch.columns or ())}
     if not added:
         return batch
@@ -40,7 +43,7 @@ def _with(record: Cells, cells: Cells) -> Cells:
 
 
 def _encoded(cells: Cells) -> bytes | None:
-    """`None` if DynamoDB would refuse them."""
+    """Encode the cells as an item, or return `None` if DynamoDB would refuse them."""
     try:
         check_values(without_empty(cells))
         return msgspec.json.encode(without_empty(cells))

@@ -1,4 +1,4 @@
-"""What every reader is given, and the limits that they share."""
+"""The input that every reader is given, and the limits that all readers share."""
 
 import codecs
 import io
@@ -15,37 +15,39 @@ from dynaferry.model.column_uses import ColumnUses
 if TYPE_CHECKING:
     from dynaferry.aws.definitions import Definition
 
-# Both are above anything that DynamoDB can store, however it is spelled.
+# Both limits are above anything that DynamoDB can store, in any encoding.
 MAX_RECORD_BYTES = 16 << 20
 MAX_COLUMNS = 200_000
 
 
 @dataclass(kw_only=True)
 class Input:
-    """One file being read. Its reader adds notes for the user, and a table definition if it finds
-    one.
+    """A file that is being read.
+
+    Its reader adds notes for the user, and a table definition if the file holds one.
     """
 
     name: str
     stream: BinaryIO
     format: Format = field(default_factory=Format)
-    # The table to take from a file that holds several.
+    # This names the table to take from a file that holds several.
     table: str | None = None
-    # Columns that the job needs, which show where the header is.
+    # These are the columns that the job needs. They help to find the header.
     expected: frozenset[str] = frozenset()
     uses: ColumnUses = field(default_factory=ColumnUses)
     notes: list[str] = field(default_factory=list)
     definition: "Definition | None" = None
     is_rejects: bool = False
-    # The file says that it holds only some of a table's items. That may show only at its end.
+    # This is set if the file says that it holds only some of a table's items, which may show only
+    # at its end.
     partial: bool = False
-    # The format that it turned out to have.
+    # This is the format that the file was found to have.
     format_name: str | None = None
-    # Since the last batch.
+    # This counts what the reader has left out since the last batch.
     omissions: Omissions | None = None
 
     def omit(self, omissions: Omissions) -> None:
-        """Count these in the job's result, with the next batch."""
+        """Record rows or columns that were left out. The next batch carries them to the result."""
         self.omissions = (self.omissions or Omissions()) + omissions
 
 
@@ -57,7 +59,7 @@ class Meter(io.RawIOBase):
         self.pending = 0
 
     def take(self) -> int:
-        """Call at the end of a record. Returns the bytes that were read since the last call."""
+        """Return the count of bytes read since the last call. Call this at the end of a record."""
         count, self.pending = self.pending, 0
         return count
 

@@ -1,4 +1,4 @@
-"""Which format a file has, and the code that reads or writes it. `catalog` lists the formats."""
+"""Detecting a file's format, and finding its reader or writer. `catalog` lists the formats."""
 
 import codecs
 import io
@@ -32,7 +32,7 @@ def format_by_name(path: str) -> str | None:
 
 
 def read_file(source: Input) -> Iterator[Batch]:
-    """The file's records. There is always a first batch, if only an empty one."""
+    """Yield the file's records in batches. There is always a first batch, even if it is empty."""
     with ExitStack() as stack:
         raw = source.stream
         source.stream = stack.enter_context(decompressed(raw, source.name))
@@ -65,7 +65,7 @@ def _format_of(source: Input) -> str:
     refuse_binary(source.name, start)
     if source.format.from_format:
         return source.format.from_format
-    # No text starts as a zip archive does, whatever its name says.
+    # No text file starts as a zip archive does, so the content overrides the file's name.
     if start.startswith(FORMATS["xlsx"].starts):
         return "xlsx"
     name = format_by_name(source.name) or _format_by_content(source)

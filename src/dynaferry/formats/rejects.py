@@ -1,4 +1,7 @@
-"""The rejects file: one JSON object for each bad record. Once mended, it is a source."""
+"""The rejects file, which has one JSON object for each bad record.
+
+Once its records are fixed, the file can be loaded as a source.
+"""
 
 import csv
 import hashlib
@@ -36,15 +39,16 @@ from dynaferry.model.rejects import History, Replaced
 from dynaferry.model.shaper import Cells, SqlRow, without_empty
 
 VERSION = 2
-# Starts the form of a record that has yet to take the column types of an Embulk job's parser.
+# This prefixes the form of a record that has not yet taken the column types of an Embulk job's
+# parser.
 EMBULK = "embulk-"
-# The form of an item that an edit or an undo left as it was.
+# This is the form of an item that an edit or an undo left as it was.
 _IN_PLACE = "in-place"
 _EMPTY = "it has no attributes"
 _ORIGIN_FIELDS = ("job", "file", "line", "reason")
 
 
-# Gives a record the column types of an Embulk job.
+# A converter gives a record the column types of an Embulk job.
 Converter = Callable[[Cells], Cells | Unreadable]
 
 
@@ -55,7 +59,8 @@ class _Reject(msgspec.Struct, omit_defaults=True):
     reason: str
     form: str
     record: msgspec.Raw
-    # As in `History`. `RejectLog` writes `replaced`, which changes as the job goes on.
+    # These fields are those of `History`. `RejectLog` writes `replaced`, because it changes as the
+    # job goes on.
     key: Key | None = None
     types: dict[str, str] = {}
     masked: tuple[str, ...] = ()
@@ -103,7 +108,7 @@ def _storable(text: str) -> str:
 
 
 def _embedded(text: bytes) -> msgspec.Raw | str:
-    """JSON as itself on one line, with every digit kept. Anything else as a string."""
+    """Return valid JSON on one line with every digit kept, and anything else as a string."""
     try:
         return msgspec.Raw(msgspec.json.format(text, indent=-1))
     except (msgspec.DecodeError, RecursionError):
@@ -120,7 +125,7 @@ def starts_as_rejects(stream: BinaryIO) -> bool:
 
 
 def is_rejects_path(path: str) -> bool:
-    """Whether a regular file of this machine is a rejects file."""
+    """Return whether the path is a regular local file that holds rejects."""
     try:
         if not Path(path).is_file():
             return False
@@ -140,7 +145,7 @@ def digest_of_origins(stream: BinaryIO) -> str:
     return digest.hexdigest()
 
 
-class _Mended(NamedTuple):
+class _LoadedReject(NamedTuple):
     record: Any
     columns: tuple[str, ...] | None = None
     is_text: bool = False
@@ -152,7 +157,7 @@ def read_rejects(
     source: Input, lines: Iterator[tuple[int, str]], meter: Meter, convert: Converter | None = None
 ) -> Iterator[Batch]:
     source.is_rejects = True
-    numbered = ((number, _mended(source, number, text, convert)) for number, text in lines)
+    numbered = ((number, _load_reject(source, number, text, convert)) for number, text in lines)
     for _, alike in groupby(numbered, lambda pair: _kind_of(pair[1])):
         for batch in batched(singly(alike, meter), _batch_of, source.name):
             # Records of another kind may follow.
@@ -160,18 +165,18 @@ def read_rejects(
             yield batch
 
 
-def _kind_of(mended: _Mended) -> object:
-    return mended.columns, mended.is_text, mended.partition
+def _kind_of(loaded: _LoadedReject) -> object:
+    return loaded.columns, loaded.is_text, loaded.partition
 
 
-def _batch_of(alike: Sequence[_Mended]) -> Batch:
+def _batch_of(alike: Sequence[_LoadedReject]) -> Batch:
     make = TextColumns.of if alike[0].is_text else items_or_events
-    batch = make([mended.record for mended in alike], columns=alike[0].columns)
-    batch.histories = [mended.history for mended in alike]
+    batch = make([loaded.record for loaded in alike], columns=alike[0].columns)
+    batch.histories = [loaded.history for loaded in alike]
     return with_partition(batch, alike[0].partition)
 
 
-def _mended(source: Input, number: int, text: str, convert: Converter | None) -> _Mended:
+def _load_reject(source: Input, number: int, text: str, convert: Converter | None) -> _LoadedReject:
     try:
         reject = msgspec.json.decode(text, type=_Reject)
         if reject.dynaferry_reject > VERSION:
@@ -183,30 +188,30 @@ def _mended(source: Input, number: int, text: str, convert: Converter | None) ->
                 f"{source.name} lists items that a job left as they were. Loading it would put "
                 "old versions over newer ones. Use `dynaferry update` with --where for them."
             )
-        mended = _record(reject.form.removeprefix(EMBULK), bytes(reject.record), source)
+        loaded = _record(reject.form.removeprefix(EMBULK), bytes(reject.record), source)
     except (msgspec.DecodeError, RecursionError) as error:
         raise DynaferryError(
             f"{source.name}, line {number}, is no longer a reject ({error}). Change only what is "
             "in its 'record'."
         ) from None
     if reject.form.startswith(EMBULK):
-        mended = _converted(mended, reject, convert)
+        loaded = _converted(loaded, reject, convert)
     types = reject.types if reject.dynaferry_reject > 1 else None
-    mended = mended._replace(partition=reject.partition)
-    return mended._replace(history=History(reject.key, reject.replaced, types, reject.masked))
+    loaded = loaded._replace(partition=reject.partition)
+    return loaded._replace(history=History(reject.key, reject.replaced, types, reject.masked))
 
 
-def _converted(mended: _Mended, reject: _Reject, convert: Converter | None) -> _Mended:
-    record = mended.record
+def _converted(loaded: _LoadedReject, reject: _Reject, convert: Converter | None) -> _LoadedReject:
+    record = loaded.record
     if isinstance(record, Unreadable):
-        return _Mended(Unreadable(record.reason, reject.form, bytes(reject.record)))
+        return _LoadedReject(Unreadable(record.reason, reject.form, bytes(reject.record)))
     if convert is None:
         reason = (
             "it needs the column types of its Embulk job; load it with `dynaferry run JOB FILE`"
         )
-        return _Mended(Unreadable(reason, reject.form, bytes(reject.record)))
-    typed = convert(row_cells(mended.columns, record) if mended.columns else record)
-    return _Mended(typed, tuple(typed.content if isinstance(typed, Unreadable) else typed))
+        return _LoadedReject(Unreadable(reason, reject.form, bytes(reject.record)))
+    typed = convert(row_cells(loaded.columns, record) if loaded.columns else record)
+    return _LoadedReject(typed, tuple(typed.content if isinstance(typed, Unreadable) else typed))
 
 
 class _Cells(msgspec.Struct):
@@ -219,9 +224,9 @@ class _Cells(msgspec.Struct):
     console: bool = False
 
 
-def _record(form: str, raw: bytes, source: Input) -> _Mended:
+def _record(form: str, raw: bytes, source: Input) -> _LoadedReject:
     if form in ("row", CONSOLE_ROW):
-        # Someone who mends "12x" may well type 12, or null for an empty cell.
+        # Someone who fixes "12x" may well type 12 without quotes, or null for an empty cell.
         row = msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
         texts = [bytes(cell).decode() for cell in row.values()]
         cells = [
@@ -237,8 +242,8 @@ def _record(form: str, raw: bytes, source: Input) -> _Mended:
         try:
             check_values(without_empty(typed))
         except BadRecordError as error:
-            return _Mended(Unreadable(str(error), form, raw), tuple(typed))
-        return _Mended(SqlRow(typed) if form == "sql-row" else typed, tuple(typed))
+            return _LoadedReject(Unreadable(str(error), form, raw), tuple(typed))
+        return _LoadedReject(SqlRow(typed) if form == "sql-row" else typed, tuple(typed))
     if form in ("cells", "csv"):
         return _cells(form, raw, source)
     if raw.startswith(b'"'):
@@ -246,11 +251,11 @@ def _record(form: str, raw: bytes, source: Input) -> _Mended:
     if form == "ion":
         from dynaferry.formats.ion.reader import parse_line
 
-        return _Mended(parse_line(raw))
-    return _Mended(parse_record(with_null_for(source.format.null, raw), form))
+        return _LoadedReject(parse_line(raw))
+    return _LoadedReject(parse_record(with_null_for(source.format.null, raw), form))
 
 
-def _cells(form: str, raw: bytes, source: Input) -> _Mended:
+def _cells(form: str, raw: bytes, source: Input) -> _LoadedReject:
     given = msgspec.json.decode(raw, type=_Cells)
     columns = tuple(filter(None, given.columns))
     cells = ["" if cell == source.format.null else cell for cell in given.cells]
@@ -260,16 +265,16 @@ def _cells(form: str, raw: bytes, source: Input) -> _Mended:
             cells = plain_cells(next(dialect.reader([given.text])), source)
         except (csv.Error, TypeError) as error:
             reason = f"its quotes are still wrong ({error})"
-            return _Mended(Unreadable(reason, form, raw), columns, is_text=True)
+            return _LoadedReject(Unreadable(reason, form, raw), columns, is_text=True)
     first = Header(given.columns, 0, given.counts_rows).first_cell(cells)
     record = fitted(cells[first:], given.columns[first:])
     if not record:
-        return _Mended(Unreadable(_EMPTY, form, raw), columns, is_text=True)
+        return _LoadedReject(Unreadable(_EMPTY, form, raw), columns, is_text=True)
     return _text_row(record, columns, given.console)
 
 
-def _text_row(row: list[str] | Unreadable, columns: tuple[str, ...], typed: bool) -> _Mended:
+def _text_row(row: list[str] | Unreadable, columns: tuple[str, ...], typed: bool) -> _LoadedReject:
     if not (typed and columns):
-        return _Mended(row, columns, is_text=True)
+        return _LoadedReject(row, columns, is_text=True)
     console = ConsoleColumns(columns)
-    return _Mended(console.record(row), console.attributes)
+    return _LoadedReject(console.record(row), console.attributes)

@@ -1,7 +1,7 @@
-"""The undo log: JSON Lines that are only ever appended to, so that a kill loses none of them.
+"""The undo log, a JSON Lines file that is only appended to, so that a kill loses no line.
 
-The first line names the table. A change is logged, and synced, before it is sent. A later line
-says what became of it; one without such a line is unsure, and may land late.
+The first line names the table. Each change is logged and synced before it is sent, and a later line
+gives its outcome. A change without that line is an unacknowledged write, which may land late.
 """
 
 import asyncio
@@ -21,12 +21,12 @@ from dynaferry.model.values import Item
 from dynaferry.state.append_file import AppendFile
 
 VERSION = 1
-# Two items of 400 KB, however they are escaped.
+# A line holds up to two items of 400 KB, and this leaves room for any escaping.
 _LONGEST_LINE = 16 << 20
 
 
 class Header(msgspec.Struct, kw_only=True):
-    """The table whose changes the log holds. The job that writes it remembers its `id`."""
+    """The log's first line, which names the table. The job that writes the log keeps its `id`."""
 
     dynaferry_undo: int = VERSION
     table: str
@@ -36,14 +36,14 @@ class Header(msgspec.Struct, kw_only=True):
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
-    """A change if it has no `fate`, or else what became of the change with the same `id`."""
+    """A logged change, or if it has a `fate`, the outcome of the change with the same `id`."""
 
-    # The place in the file at which the change's line starts.
+    # The id is the offset in the file at which the change's line starts.
     id: int
     before: Item | None = None
     after: Item | None = None
-    # "corrected" is made too, and gives the item that a delete really removed. "finished" is
-    # about the job.
+    # "corrected" means that the change was made, and gives the item that a delete really removed.
+    # "finished" marks the end of the job.
     fate: Literal["made", "refused", "corrected", "finished"] | None = None
 
 
@@ -68,7 +68,8 @@ def read_entries(path: Path) -> Iterator[Entry]:
     with path.open("rb") as file:
         start = len(file.readline())
         for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 2):
-            # A kill can cut the last line short. Its change was not sent, or stays unsure.
+            # A kill can cut the last line short. Its change was then not sent, or is
+            # unacknowledged.
             if not line.endswith(b"\n") and len(line) < _LONGEST_LINE:
                 return
             try:
@@ -86,7 +87,7 @@ def read_entries(path: Path) -> Iterator[Entry]:
 
 
 class UndoLog:
-    """Appends to a log."""
+    """Appends changes and their outcomes to an undo log."""
 
     def __init__(self, path: Path) -> None:
         with path.open("rb") as file:
@@ -96,7 +97,7 @@ class UndoLog:
         self._syncs = Coalescer(self._sync, at_once=1, most=1000)
 
     async def begin(self, change: Change) -> int:
-        """Return the change's id once it is on disk."""
+        """Log a change, and return its id once it is on disk."""
         id = self._end
         self._add(Entry(id, change.before, change.after))
         await self._syncs.ask(None)
@@ -110,12 +111,12 @@ class UndoLog:
         await self._syncs.ask(None)
 
     def flush(self) -> None:
-        """Pass what has been added to the system, where a kill cannot lose it."""
+        """Pass the added lines to the operating system, where a kill cannot lose them."""
         lines, self._unwritten = self._unwritten, []
         self._file.append(b"".join(lines))
 
     def finish(self) -> None:
-        """Mark the job as finished. Raises unless the file still holds all that was logged."""
+        """Mark the job as finished. Raise an error unless the file still holds every line."""
         self._add(Entry(self._end, fate="finished"))
         self.flush()
         self._file.sync()
@@ -124,7 +125,7 @@ class UndoLog:
 
     async def close(self) -> None:
         await self._syncs.close()
-        # Without these lines the changes are unsure, which an undo can cope with.
+        # Without these lines the changes count as unacknowledged, which an undo can handle.
         with suppress(DynaferryError):
             self.flush()
         self._file.close()

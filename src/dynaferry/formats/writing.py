@@ -1,4 +1,4 @@
-"""What every writer is given."""
+"""The output that every writer is given."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,33 +11,35 @@ from dynaferry.formats.arrow.observed import ObservedItems
 from dynaferry.model.templates import parse_selector
 from dynaferry.model.values import Item
 
-# Gives all the encoded items, a block at a time. A writer calls it again for a second pass.
+# This yields all the encoded items, a block at a time. A writer calls it again for a second pass.
 Blocks = Callable[[], Iterator[list[bytes]]]
 
 
 @dataclass(kw_only=True)
 class Output:
-    """One file being written. Its writer adds what the user should hear about."""
+    """A file that is being written. Its writer adds notes for the user."""
 
     name: str
     format: Format
-    # The attributes whose columns come first, as `leading_names` gives them.
+    # These attributes have the first columns, as `leading_names` gives them.
     leading: tuple[str, ...] = ()
-    # When the job began, for formats that hold a date. A resume must write the very same bytes.
+    # This is when the job began, for formats that hold a date. A resumed job must write the very
+    # same bytes.
     began: float = 0
-    # Digests of the table that the items came from, and of the options that gave them their form.
+    # These are digests of the table that the items came from, and of the options that shaped them.
     table: str | None = None
     shape: str | None = None
     # The items are only part of a table. This is known once all of them have been read.
     partial: bool = False
-    # The names in the Hive folders that its path ends with.
+    # These are the names in the Hive folders at the end of the path.
     partitions: Sequence[str] = ()
-    # The items, if they have been observed on their way to the spool.
+    # This describes the items, if they were observed on their way to the spool.
     observed: ObservedItems | None = None
-    # Files that may be queried with this one: each one's path, and what opens it.
+    # This lists the files that may be queried together with this one, each as its path and a
+    # function that opens it.
     neighbours: Callable[[], Iterable[tuple[str, Callable[[], BinaryIO]]]] = tuple
     notes: list[str] = field(default_factory=list)
-    # Columns that such a file lacks, or has with another type.
+    # These are the columns that a neighbouring file lacks, or has with another type.
     differing_columns: list[str] = field(default_factory=list)
     formulas_guarded: int | None = None
     athena_ddl: str | None = None

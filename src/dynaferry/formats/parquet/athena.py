@@ -1,4 +1,4 @@
-"""The Athena table that matches our Parquet."""
+"""The SQL that creates an Athena table over the Parquet that dynaferry writes."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,7 +19,11 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 def athena_ddl(
     name: str, schema: Any, root: str, partitions: Sequence[str] = (), folders: Iterable[str] = ()
 ) -> str:
-    """`folders` are the Hive paths under `root` that hold files, and `partitions` their names."""
+    """Return the statements that create the table and add its partitions.
+
+    `folders` are the Hive paths under `root` that hold files, and `partitions` are the names in
+    those paths.
+    """
     table = f"`{sql_name(name) if name else 'items'}`"
     location = root.rstrip("/") if root.startswith("s3://") else "s3://BUCKET/FOLDER"
     columns = ",\n".join(f"  `{field.name}` {_type(field.type)}" for field in schema)
@@ -44,7 +48,8 @@ def _additions(table: str, location: str, names: list[str], folders: list[str]) 
         pairs = ", ".join(f"`{n}` = {_literal(v)}" for n, v in zip(names, values, strict=True))
         return f"  PARTITION ({pairs}) LOCATION {_literal(f'{location}/{folder}')}"
 
-    # Hive reserves the name for a missing value, so its refusal must not keep other folders out.
+    # Hive reserves the name that stands for a missing value. Such folders get statements of their
+    # own, so that a refusal does not keep the other folders out.
     for missing in (False, True):
         added = [
             partition(folder) for folder in folders if ("=__HIVE_DEFAULT_" in folder) == missing

@@ -1,4 +1,4 @@
-"""The earlier Parquet file whose types a new one should have."""
+"""Finding the earlier Parquet file whose column types a new file should have."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,19 +16,22 @@ with needs_extra("parquet", "Writing Parquet"):
     import pyarrow.parquet as pq
 
 
-def latest_alike(output: Output, observed: ObservedItems) -> tuple[str, Layout] | None:
-    """The path and layout of one of the same table, or else with mostly the same attributes."""
+def latest_similar_file(output: Output, observed: ObservedItems) -> tuple[str, Layout] | None:
+    """Return the path and layout of the latest neighbouring file of the same table, if any.
+
+    Where the table is not known, a file with mostly the same attributes counts as the same table.
+    """
     alike = [
         (path, layout)
         for path, layout in _layouts(output)
-        if layout.shape == output.shape and _is_alike(layout, output.table, observed)
+        if layout.shape == output.shape and _is_similar(layout, output.table, observed)
     ]
     return max(alike, key=lambda one: one[1].began, default=None)
 
 
 def _layouts(output: Output) -> Iterator[tuple[str, Layout]]:
     for path, open_file in output.neighbours():
-        # Another tool's file, or one that is being written or removed, is none of this job's.
+        # A file is ignored if another tool wrote it, or if it is being written or removed.
         with (
             suppress(pa.ArrowException, OSError, msgspec.DecodeError, DynaferryError),
             open_file() as stream,
@@ -39,7 +42,7 @@ def _layouts(output: Output) -> Iterator[tuple[str, Layout]]:
                 yield path, layout
 
 
-def _is_alike(layout: Layout, table: str | None, observed: ObservedItems) -> bool:
+def _is_similar(layout: Layout, table: str | None, observed: ObservedItems) -> bool:
     if layout.table and table:
         return layout.table == table
     ours, theirs = observed.attributes.keys(), {column.attribute for column in layout.columns}

@@ -61,7 +61,10 @@ def _open(source: Input, int96_unit: str) -> Any:
 
 
 def _refuse_rewritten_partitions(file: Any, layout: Layout | None, name: str) -> None:
-    """Version 2 has a file's partition only in its metadata, which Arrow gives to any copy."""
+    """Refuse a version 2 file with partition values that another tool has rewritten.
+
+    That version keeps the values only in its metadata, which Arrow passes on to any copy.
+    """
     if layout and layout.constants and not layout.has_legends and file.num_row_groups:
         chunk = file.metadata.row_group(0).column(0)
         # That version always wrote with zstd and without dictionaries, which is no tool's default.
@@ -76,7 +79,10 @@ def _hidden_type(leaf: Any) -> str | None:
 
 
 def _parts(file: Any, source: Input) -> Iterator[tuple[Any, Any]]:
-    """Each batch of rows twice over, as no one unit holds all of an INT96 timestamp."""
+    """Yield each batch of rows as a pair, with INT96 timestamps in milliseconds and nanoseconds.
+
+    Neither unit alone holds both the range and the precision of such a timestamp.
+    """
     size = batch_size(file, source)
     parts = file.iter_batches(size, use_threads=False)
     if all(leaf.physical_type != "INT96" for leaf in file.schema):

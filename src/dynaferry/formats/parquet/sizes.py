@@ -1,5 +1,6 @@
-"""How large a Parquet file's rows can be. A value that repeats is stored once, so a tiny file can
-unpack hugely.
+"""Estimating how large a Parquet file's rows are once they are unpacked.
+
+A value that repeats is stored once, so a tiny file can unpack to a huge size.
 """
 
 import math
@@ -19,13 +20,14 @@ with needs_extra("parquet", "Reading Parquet"):
 # A page is unpacked whole, and only its column chunk's size is known beforehand.
 _MAX_CHUNK_BYTES = 2 << 30
 _VALUE_BYTES = 8
-# What may be unpacked at worst. A column of lists that could come to more is measured row by row.
+# This is the most that may be unpacked at once. A column of lists that could exceed it is measured
+# row by row.
 _SAFE_BYTES = 256 << 20
 _MEASURED_VALUES = 1 << 20
 
 
 def batch_size(file: Any, source: Input) -> int:
-    """As many rows as are sure to be small once unpacked."""
+    """Return how many rows can be read at a time and still be small once unpacked."""
     leaves = [file.schema.column(index) for index in range(len(file.schema))]
     texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
     coded = pq.ParquetFile(
@@ -52,7 +54,7 @@ def batch_size(file: Any, source: Input) -> int:
 
 
 def _column_width(coded: Any, number: int, index: int) -> int:
-    """The bytes that one leaf column adds to a row of the row group with this number."""
+    """Return the bytes that one leaf column adds to a row of the row group with this number."""
     leaf, group = coded.schema.column(index), coded.metadata.row_group(number)
     chunk, longest = group.column(index), max(leaf.length, _VALUE_BYTES)
 
@@ -70,30 +72,32 @@ def _column_width(coded: Any, number: int, index: int) -> int:
         longest = max(longest, next((length for length in lengths if length is not None), 0))
     if not leaf.max_repetition_level:
         return int(longest)
-    usual = math.ceil(chunk.num_values / group.num_rows)
+    average_count = math.ceil(chunk.num_values / group.num_rows)
     # Arrow cannot read delta-encoded text into a dictionary.
     if chunk.num_values * longest <= _SAFE_BYTES or any(
         "DELTA" in encoding for encoding in chunk.encodings
     ):
-        return int(min(usual * longest, BATCH_BYTES))
+        return int(min(average_count * longest, BATCH_BYTES))
     return int(
         max(
-            pc.max(_row_sizes(array)).as_py() for array in arrays(max(1, _MEASURED_VALUES // usual))
+            pc.max(_row_sizes(array)).as_py()
+            for array in arrays(max(1, _MEASURED_VALUES // average_count))
         )
     )
 
 
 def _rows_to_first_value(chunk: Any) -> int:
-    """How many rows to read at a time, on the way past a column's nulls."""
+    """Return how many rows to read at a time while skipping the nulls that start a column."""
     unpacked = chunk.total_uncompressed_size + chunk.num_values * _VALUE_BYTES
-    # Text that outgrew its dictionary may go on delta-encoded, which Arrow cannot read into one.
+    # Text that outgrew its dictionary may continue delta-encoded, which Arrow cannot read into a
+    # dictionary.
     if any("DELTA" in encoding for encoding in chunk.encodings):
         return 1
     return 8192 if unpacked <= _SAFE_BYTES // 8 else 64
 
 
 def _longest_in_dictionary(array: Any) -> int | None:
-    """`None` if no value has been read yet."""
+    """Return the length of the dictionary's longest value, or `None` if no value is read yet."""
     if pa.types.is_dictionary(array.type):
         return cast(int | None, pc.max(pc.binary_length(array.dictionary)).as_py())
     if pa.types.is_struct(array.type):

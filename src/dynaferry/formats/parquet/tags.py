@@ -25,7 +25,8 @@ def holds_tagged_items(schema: Any, origin: str) -> bool:
         kinds = [item.item_type] if pa.types.is_map(item) else [field.type for field in item]
     if not all(map(_is_tagged, kinds)) or stored_layout(schema, origin):
         return False
-    # Sizes such as S, M and L have the names of tags too, but tags do not all hold numbers.
+    # Clothing sizes such as S, M and L share their names with tags, but real tags do not all hold
+    # numbers.
     members = [field.type for kind in kinds for field in kind]
     return not all(pa.types.is_integer(one) or pa.types.is_floating(one) for one in members)
 

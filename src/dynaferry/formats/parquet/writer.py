@@ -13,7 +13,7 @@ from dynaferry.formats.arrow.observed import ObservedItems
 from dynaferry.formats.arrow.overflow import cell_start
 from dynaferry.formats.arrow.parsing import Block, observe
 from dynaferry.formats.parquet.athena import athena_ddl
-from dynaferry.formats.parquet.neighbours import latest_alike
+from dynaferry.formats.parquet.neighbours import latest_similar_file
 from dynaferry.formats.writing import Blocks, Output
 
 with needs_extra("parquet", "Writing Parquet"):
@@ -36,10 +36,10 @@ def write_parquet(blocks: Blocks, stream: BinaryIO, output: Output) -> None:
 
 
 def choose_layout(observed: ObservedItems, output: Output, inside: Sequence[str] = ()) -> Layout:
-    """`inside` are the names in the Hive folders that the job makes."""
+    """Choose the file's columns. `inside` are the names in the Hive folders that the job makes."""
     format, reserved = output.format, [*output.partitions, *inside]
     choice = Choice(sql_names=format.athena_ddl, reserved=reserved, elsewhere=format.partition_by)
-    path, earlier = latest_alike(output, observed) or (None, None)
+    path, earlier = latest_similar_file(output, observed) or (None, None)
     columns = choice.columns(observed, output.leading, earlier.columns if earlier else None)
     for column in columns:
         if column.attribute.lower() in map(str.lower, reserved):
@@ -73,7 +73,7 @@ def choose_layout(observed: ObservedItems, output: Output, inside: Sequence[str]
 def write_blocks(
     blocks: Iterable[Block], observed: ObservedItems, layout: Layout, stream: BinaryIO
 ) -> int:
-    """Returns how many rows have exact values in their overflow."""
+    """Write the blocks, and return how many rows have exact values in the overflow column."""
     start = cell_start(layout.legend())
     overflowed, size, group = 0, 0, []
     # Under zstd, dictionaries take more time and save no space.

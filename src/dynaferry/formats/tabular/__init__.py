@@ -1,1 +1,1 @@
-"""What CSV and Excel share: headers, totals and the layout of columns."""
+"""The code that CSV and Excel share, for headers, totals and the layout of columns."""

@@ -1,4 +1,4 @@
-"""Whether a row holds names or values, judged by the rows beneath it."""
+"""Judging from the rows beneath it whether a row holds column names or values."""
 
 import re
 from collections import Counter
@@ -19,7 +19,10 @@ _CASES = str.maketrans(ascii_lowercase + ascii_uppercase, "a" * 26 + "A" * 26)
 
 
 def _kind(cell: str) -> str:
-    """Empty for words. Other text with digits has its pattern for a kind, as in `user-0`."""
+    """Classify a cell as a year, number, date, address or UUID. Plain words give an empty string.
+
+    Other text with digits gives its pattern, such as `user-0`.
+    """
     text = cell.strip()[:100]
     if value := _VALUE.fullmatch(text):
         return str(value.lastgroup)
@@ -35,28 +38,28 @@ def _column(rows: Sequence[Row], at: int) -> list[str]:
     return [row[at] for row in rows if at < len(row) and not _is_missing(row[at])]
 
 
-def _usual_kind(cells: Sequence[str]) -> str:
+def _majority_kind(cells: Sequence[str]) -> str:
     kinds = Counter(map(_kind, cells)).most_common(1)
     return kinds[0][0] if kinds and kinds[0][1] * 2 > len(cells) else ""
 
 
 def has_value(row: Row) -> bool:
-    """A year does not count, as it is often the name of a column."""
+    """Return whether any cell is a value. A year does not count, as it often names a column."""
     values = (_VALUE.fullmatch(cell.strip()[:100]) for cell in row)
     return any(value and value.lastgroup != "year" for value in values)
 
 
 def heads_values(row: Row, below: Sequence[Row], above: Sequence[Row] = ()) -> bool:
-    """Whether a cell stands over values unlike itself, in a column that starts only there."""
+    """Return whether a cell stands over values that are unlike it and the cells above it."""
     for at, cell in enumerate(row):
-        kind = "" if _is_missing(cell) else _usual_kind(_column(below, at))
+        kind = "" if _is_missing(cell) else _majority_kind(_column(below, at))
         if kind and kind not in map(_kind, [cell, *_column(above, at)]):
             return True
     return False
 
 
 def looks_like_data(row: Row, below: Sequence[Row]) -> bool:
-    """Whether it has a value like those beneath it, and no word over a column of values."""
+    """Return whether the row has a value like those beneath it, and no word above values."""
     names = [cell for cell in row if cell]
     # pandas numbers the columns that have no names.
     if len(row) > 1 and names == [str(number) for number in range(len(names))]:
@@ -64,16 +67,16 @@ def looks_like_data(row: Row, below: Sequence[Row]) -> bool:
     if not below:
         return has_value(row)
     kinds = [
-        (_kind(cell), _usual_kind(_column(below, at)))
+        (_kind(cell), _majority_kind(_column(below, at)))
         for at, cell in enumerate(row)
         if not _is_missing(cell)
     ]
-    if any(usual and not own for own, usual in kinds):
+    if any(majority and not own for own, majority in kinds):
         return False
-    return any(own and own == usual for own, usual in kinds) or _is_codes(row, below)
+    return any(own and own == majority for own, majority in kinds) or _is_codes(row, below)
 
 
 def _is_codes(row: Row, below: Sequence[Row]) -> bool:
-    """As in `a,US` over `b,DE`: every row has the same capitals and small letters."""
+    """Return whether every row has one pattern of upper and lower case, as `a,US` and `b,DE` do."""
     outline, *others = ([cell.translate(_CASES) for cell in one] for one in (row, *below))
     return len(row) > 1 and "AA" in "".join(outline) and all(one == outline for one in others)

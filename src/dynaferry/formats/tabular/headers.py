@@ -10,28 +10,28 @@ from dynaferry.formats.reading import MAX_COLUMNS, Input, empty_input, wrong_enc
 from dynaferry.formats.tabular.cell_kinds import Row, has_value, heads_values, looks_like_data
 from dynaferry.model.batches import Omissions
 
-# How many rows `find_header` wants to see.
+# This is how many rows `find_header` needs to see.
 HEAD_ROWS = 60
-# How many rows may stand above a header that has none of the job's columns.
+# This is how many rows may stand above a header that has none of the job's columns.
 _TITLE_ROWS = 20
 _INDEX = "index"
-_USUAL_NAME = re.compile(r"(?:.*[ _])?(?:id|name)", re.IGNORECASE)
+_COMMON_NAME = re.compile(r"(?:.*[ _])?(?:id|name)", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _AMOUNT = re.compile(r"\W{0,3}[0-9][0-9.,' ]*\W{0,3}")
 
 
 @dataclass(frozen=True)
 class Header:
-    """The columns of a file. One with no name is `""`."""
+    """The columns of a file. A column with no name has the name `""`."""
 
     names: tuple[str, ...]
-    # The index, among the file's first rows, of the one after the header.
+    # This is the index, among the file's first rows, of the row after the header.
     start: int
     # The first column has no name, and only counts the rows.
     counts_rows: bool = False
 
     def first_cell(self, row: Row) -> int:
-        """Where the row's own cells start, which is after its number if it has one."""
+        """Return the index at which the row's data starts, which is after any row number."""
         return int(self.counts_rows and bool(row) and row[0].isdigit())
 
 
@@ -51,7 +51,10 @@ def ignore_rows(rows: Iterable[Row], source: Input) -> None:
 def find_header(
     rows: Sequence[Row], lines: Sequence[int], source: Input, marked: bool = False
 ) -> Header:
-    """From a file's first rows and their lines. A `marked` first row is set off as names."""
+    """Find the header among a file's first rows, whose line numbers are `lines`.
+
+    `marked` says that the file itself marks its first row as column names.
+    """
     at = header_index(rows, lines, source, marked)
     if at is None:
         return Header(_given_names(next(filter(filled, rows)), source), 0)
@@ -68,7 +71,7 @@ def find_header(
 def header_index(
     rows: Sequence[Row], lines: Sequence[int], source: Input, marked: bool = False
 ) -> int | None:
-    """Which of the rows is the header, unless --columns says that none is."""
+    """Return the index of the header row, or `None` if `--columns` gives the names."""
     used = [index for index, row in enumerate(rows) if filled(row)]
     if not used:
         raise empty_input(source)
@@ -76,12 +79,12 @@ def header_index(
         return None
     if source.format.skip_rows is not None:
         return used[0]
-    head = _Head([rows[i] for i in used], [lines[i] for i in used], used, source)
+    head = _FirstRows([rows[i] for i in used], [lines[i] for i in used], used, source)
     return used[head.header(marked)]
 
 
-class _Head:
-    """The first rows that hold something. `places` count the blank rows too."""
+class _FirstRows:
+    """The first rows that are not blank. `places` are their indexes with the blank rows counted."""
 
     def __init__(self, rows: list[Row], lines: list[int], places: list[int], source: Input) -> None:
         self._rows, self._lines, self._places, self._source = rows, lines, places, source
@@ -104,7 +107,7 @@ class _Head:
         return at or 0
 
     def _under_a_title(self) -> int | None:
-        """The header, if it is wider than every row above it."""
+        """Return the header's index, if it is wider than every row above it."""
         rows, sizes = self._rows, self._sizes
         wider = [at for at in range(1, len(rows)) if sizes[at] > max(sizes[:at])]
         named = [at for at in wider if self._named(at)]
@@ -116,55 +119,57 @@ class _Head:
             row, below = rows[at], rows[at + 1 :]
             if at > _TITLE_ROWS or not self._starts_table(at) or looks_like_data(row, below):
                 continue
-            usual = any(_USUAL_NAME.fullmatch(cell.strip()) for cell in row)
-            likely = usual or self._after_gap(at) or heads_values(row, below, rows[1:at])
+            has_common_name = any(_COMMON_NAME.fullmatch(cell.strip()) for cell in row)
+            likely = has_common_name or self._after_gap(at) or heads_values(row, below, rows[1:at])
             if likely and not self._ends_table(at):
                 return at
             if likely or at <= len(below):
-                raise self._either(at)
+                raise self._ambiguous_header(at)
         return None
 
     def _ends_table(self, at: int) -> bool:
-        """Whether the rows above could be a table, and this one a row with a stray delimiter."""
+        """Return whether this could be a row with a stray delimiter, in a table above it."""
         first, widths = self._rows[0], set(self._sizes[:at])
         if self._after_gap(at) or has_value(first) or len(widths) > 1 or widths == {1}:
             return False
         return at > 1 or any(cell.strip().casefold() in ("id", "name") for cell in first)
 
     def _starts_table(self, at: int) -> bool:
-        """Whether most rows from this one on are wider than those above it."""
+        """Return whether most rows from this one on are wider than those above it."""
         rows, sizes = self._rows, self._sizes
-        # Unless the rows above are padded with empty cells, those below count theirs.
+        # The rows below count their empty cells too, unless the rows above are padded with them.
         if max(map(len, rows[:at])) < len(rows[at]):
             sizes = list(map(len, rows))
         widest = max(sizes[:at])
         return sum(size > widest for size in sizes[at:]) * 2 > len(sizes[at:])
 
     def _under_rows_as_wide(self) -> int | None:
-        """The header, if comments or pairs such as `Account,123` come before it."""
+        """Return the header's index, if comments or pairs such as `Account,123` come before it."""
         rows = self._rows
-        odd_start = has_value(rows[0])
+        starts_with_value = has_value(rows[0])
         others = [at for at in range(1, min(len(rows), _TITLE_ROWS + 1)) if self._may_start(at)]
         if named := [at for at in others if self._named(at)]:
-            if odd_start or not self._named(0):
+            if starts_with_value or not self._named(0):
                 return named[0]
-            raise self._either(named[0])
+            raise self._ambiguous_header(named[0])
         if self._named(0):
             return None
         for at in reversed(others):
             row, below = rows[at], rows[at + 1 :]
             if heads_values(row, below, rows[1:at]) and not looks_like_data(row, below):
-                if odd_start and self._after_gap(at):
+                if starts_with_value and self._after_gap(at):
                     return at
-                raise self._either(at)
+                raise self._ambiguous_header(at)
         apart = [at for at in others if self._after_gap(at)]
-        if odd_start and apart:
-            raise self._either(apart[0])
+        if starts_with_value and apart:
+            raise self._ambiguous_header(apart[0])
         return None
 
     def _may_start(self, at: int) -> bool:
-        """Whether a row of words follows a blank row, comments, or a first row with a value, or is
-        the first to have `id`.
+        """Return whether a row of words could be the header, although it is not the first row.
+
+        It could if it follows a blank row, comments or a first row with a value, or if it is the
+        first row to have `id`.
         """
         first, row = self._rows[0], self._rows[at]
         if row == first or row[0].startswith("#") or has_value(row):
@@ -184,7 +189,7 @@ class _Head:
         cells = [cell.strip() for cell in self._rows[at] if cell.strip()]
         return f"row {self._lines[at]} ({quoted(', '.join(cells))})"
 
-    def _either(self, at: int) -> DynaferryError:
+    def _ambiguous_header(self, at: int) -> DynaferryError:
         first = f"--skip-rows {self._lines[0] - 1}"
         if len(self._rows[0]) == 1 and self._source.format_name == "csv":
             first += " (with --delimiter tab, if each line is one cell)"
@@ -208,14 +213,14 @@ def _given_names(first_row: Row, source: Input) -> tuple[str, ...]:
     cells = [cell.strip().casefold() for cell in first_row if cell.strip()]
     if source.format.skip_rows is None and cells == [name.casefold() for name in names]:
         raise DynaferryError(
-            f"{source.name} starts with the names in --columns. Give --skip-rows 1 to pass over "
+            f"{source.name} starts with the names in --columns. Give --skip-rows 1 to skip "
             "that row, or --skip-rows 0 if it is data."
         )
     return names
 
 
 def _with_index(header: Header, rows: Sequence[Row], source: Input) -> Header:
-    """pandas and R write a first column with no name, which holds row numbers or labels."""
+    """Name or leave out the unnamed column of row numbers or labels that pandas and R write."""
     labels = [row[0].strip() for row in rows]
     if not header.names or header.names[0] or filled(labels) * 2 <= len(labels):
         return header
@@ -238,7 +243,7 @@ def _with_index(header: Header, rows: Sequence[Row], source: Input) -> Header:
 
 
 def column_names(header: Row, line: int, source: Input) -> tuple[str, ...]:
-    """The names, without empty columns at the end. A column with no name is `""`."""
+    """Return the header's names, without empty columns at the end. An unnamed column is `""`."""
     if len(header) > MAX_COLUMNS:
         raise DynaferryError(f"{source.name} has over {MAX_COLUMNS:,} columns, which is the limit.")
     names = [cell.strip().removeprefix("\ufeff") for cell in header]
@@ -256,13 +261,13 @@ def column_names(header: Row, line: int, source: Input) -> tuple[str, ...]:
 
 
 def is_totals_row(cells: Row) -> bool:
-    """Whether it has the label of a total, and otherwise only amounts."""
+    """Return whether the row has the label of a total, and otherwise only amounts."""
     label, *rest = [cell.strip() for cell in cells if cell.strip()] or [""]
     return bool(rest and _TOTAL.fullmatch(label)) and all(map(_AMOUNT.fullmatch, rest))
 
 
 def misfit(cells: Row, names: Sequence[str]) -> str | None:
-    """Why a row does not fit under the header, if it does not."""
+    """Return the reason why a row does not fit under the header, or `None` if it fits."""
     if len(cells) < len(names) or filled(cells[len(names) :]):
         return f"the row has {len(cells)} cells and the header has {len(names)}"
     for number, (name, cell) in enumerate(zip(names, cells, strict=False), 1):

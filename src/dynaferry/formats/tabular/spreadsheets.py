@@ -1,4 +1,4 @@
-"""How items are laid out for people, in CSV and Excel."""
+"""Laying out items as rows and columns for people to read, in CSV and Excel."""
 
 from itertools import chain, repeat
 from typing import Any
@@ -41,7 +41,7 @@ def cell_text(value: Value | None) -> str:
 
 
 def cell_texts(items: list[bytes], names: list[str]) -> list[list[str]]:
-    """The `cell_text` of each item, for each of the names."""
+    """Return a column for each name, which holds the `cell_text` of every item."""
     if has_non_plain_number(b"".join(items)):
         decoded = list(map(msgspec.json.decode, items))
         return [[cell_text(item.get(name)) for item in decoded] for name in names]

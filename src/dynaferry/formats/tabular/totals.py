@@ -1,4 +1,4 @@
-"""Whether the last row of a table is the total of the rows above it."""
+"""Judging whether the last row of a table is the total of the rows above it."""
 
 import math
 import re
@@ -16,20 +16,20 @@ _GROUP_MARKS = str.maketrans("", "", ",' \xa0\u202f")
 
 
 class Totals:
-    """Keeps a table's text, to add it up if its last row has the label of a total.
+    """Keeps a table's text, in order to add it up if its last row has the label of a total.
 
-    Adding up as it is read would slow every load. Where the sums cannot be known, as in a long
-    file, the label alone decides: that makes a reject, so nothing is lost.
+    Adding up while reading would slow every load. If the sums cannot be known, as in a long file,
+    the label alone decides. A total becomes a reject, so a wrong guess loses nothing.
     """
 
     def __init__(self) -> None:
-        # For each batch, the cells of each column, joined.
+        # For each batch, this holds the cells of each column joined into one string.
         self._batches: list[list[str]] = []
         self._size = 0
         self._whole = True
 
     def add(self, columns: Iterable[Sequence[str]], whole: bool = True) -> None:
-        """The next rows, by column. They are not `whole` if some could not be read."""
+        """Add the next rows, given by column. They are not `whole` if some could not be read."""
         if self._whole:
             self._batches.append(["\0".join(cells) for cells in columns])
             self._size += sum(map(len, self._batches[-1]))
@@ -41,7 +41,7 @@ class Totals:
         self.add(zip_longest(*rows, fillvalue=""))
 
     def is_total(self, row: Row) -> bool:
-        """For the last row that was added."""
+        """Return whether the row, which must be the last that was added, totals the others."""
         if not is_totals_row(row):
             return False
         label, *amounts = (at for at, cell in enumerate(row) if cell.strip())

@@ -16,7 +16,8 @@ from dynaferry.model.values import Value, from_plain
 with needs_extra("excel", "Reading .xlsx"):
     from openpyxl.styles.numbers import is_datetime
 
-# Zeros for digits, with text between them that is quoted, escaped or needs neither.
+# This matches a piece of a number format: a zero, which stands for a digit, or literal text that is
+# quoted, escaped or bare.
 _PIECE = re.compile(r'"([^"]*)"|\\(.)|([-() ])|0')
 _PADDING = re.compile(f"(?:{_PIECE.pattern})+")
 
@@ -42,7 +43,7 @@ class RowReader:
                 cells[name] = self._value(name, cell)
             except BadRecordError as error:
                 faults.append(str(error))
-                # No type has this tag, so the reject cannot load until it is mended.
+                # No type has this tag, so the reject cannot be loaded until it is fixed.
                 cells[name] = {"ERROR": str(cell.value)}
         return Unreadable(faults[0], "typed-row", cells) if faults else cells
 
@@ -79,7 +80,7 @@ class RowReader:
 
 
 def _padded(number: int, number_format: str) -> str | None:
-    """The number as a format such as 00000 or 000-00-0000 shows it. `None` for other formats."""
+    """Return the number as a format such as 000-00-0000 shows it, or `None` for other formats."""
     if number < 0 or not _PADDING.fullmatch(number_format):
         return None
     pieces = ["".join(groups) or None for groups in _PIECE.findall(number_format)]

@@ -84,7 +84,7 @@ def _choose_sheet(workbook: Workbook, source: Input) -> Sheet:
         )
     if hidden := [name for name in used if name not in visible]:
         source.notes.append(
-            f"{source.name}: passed over, as hidden sheets: {', '.join(map(quoted, hidden))}."
+            f"{source.name}: these hidden sheets were ignored: {', '.join(map(quoted, hidden))}."
         )
     return sheets[visible[0]]
 
@@ -107,7 +107,7 @@ def _batches(sheet: Sheet, source: Input) -> Iterator[Batch]:
         return _record(row[first:], header.names[first:], reader)
 
     def make(some: Sequence[Row]) -> Batch:
-        # A sheet adds a merged amount up once.
+        # A sheet's sum counts a merged cell only once.
         totals.add_rows(["" if cell.merged else str(cell.value) for cell in row] for row in some)
         return Items.of(list(map(record, some)), columns=columns)
 

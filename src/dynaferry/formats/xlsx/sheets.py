@@ -21,14 +21,14 @@ _UNCALCULATED = re.compile(rb"""fullCalcOnLoad=["'](?:1|true)""")
 
 
 class Cell(NamedTuple):
-    """What a cell holds. One that has a `fault` has its error or its formula as its value."""
+    """The content of a cell. A cell with a `fault` has its error or its formula as its value."""
 
     value: Any = None
     number_format: str = "General"
     fault: str | None = None
-    # The value is that of a merged cell which starts above.
+    # This is set if the value belongs to a merged cell that starts in a row above.
     merged: bool = False
-    # How many columns it is merged across.
+    # This is how many columns the cell is merged across.
     width: int = 1
 
 
@@ -44,7 +44,8 @@ class Workbook(ExcelReader):  # type: ignore[misc]
         self.read()
 
     def read_strings(self) -> None:
-        # openpyxl's own removes the escape from _x005F_x0020_, which would then be read as a space.
+        # openpyxl's own method removes the escape from _x005F_x0020_, which would then be read as a
+        # space.
         if part := self.package.find(SHARED_STRINGS):
             with self.archive.open(part.PartName[1:]) as xml:
                 for _, node in iterparse(xml):
@@ -66,16 +67,16 @@ class Sheet:
         self.visible: bool = sheet.sheet_state == "visible"
 
     def rows(self) -> Iterator[tuple[int, Row]]:
-        """Every row with its number, the empty ones too."""
+        """Yield every row with its number, including the empty rows."""
         merges = _merges(self._sheet)
-        # By column: the last row of a merged cell, and the cell.
+        # This maps a column to the last row of the merged cell in it, and to that cell.
         reaching: dict[int, tuple[int, Cell]] = {}
         last = 0
         for number, cells in self._stored_rows():
             yield from ((skipped, ()) for skipped in range(last + 1, number))
             last = number
             reaching = {column: one for column, one in reaching.items() if one[0] >= number}
-            # A row that only continues the one above is no record.
+            # A row that holds only the continuation of merged cells is not a record.
             if reaching and any(cell.value is not None for cell in cells.values()):
                 cells |= {column: cell for column, (_, cell) in reaching.items()}
             for column, (bottom, right) in merges.pop(number, {}).items():
@@ -129,7 +130,8 @@ def _coordinate(parsed: dict[str, Any]) -> str:
 def _merges(sheet: Any) -> dict[int, dict[int, tuple[int, int]]]:
     """Return the last row and column of each merged cell, by its first row and column.
 
-    They are listed after all the rows, and a search gets there far sooner than a parser.
+    The XML lists merged cells after all the rows, and a text search gets there far sooner than a
+    parser.
     """
     merges: dict[int, dict[int, tuple[int, int]]] = {}
     overlap = b""

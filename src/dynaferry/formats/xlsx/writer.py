@@ -104,5 +104,5 @@ def _fill(sheet: Any, blocks: Blocks, columns: dict[str, int]) -> None:
 
 
 def _fits_excel(number: str) -> bool:
-    """A cell's float gives back any 15 digits exactly. Longer numbers go in as text."""
+    """Return whether a cell's float keeps the number exactly, as it does for up to 15 digits."""
     return len(canonical(number).lstrip("-0.").replace(".", "")) <= 15
