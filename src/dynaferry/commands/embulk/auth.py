@@ -53,7 +53,7 @@ class _Profile:
 
 
 def instance_credentials(environment: Mapping[str, str] = os.environ) -> Any:
-    """The ECS task's role if there is one, and otherwise the EC2 instance's."""
+    """Load the credentials of the ECS task's role, or if there is none, of the EC2 instance's."""
     settings = {
         "ec2_metadata_service_endpoint": environment.get("AWS_EC2_METADATA_SERVICE_ENDPOINT")
     }
@@ -69,7 +69,10 @@ def instance_credentials(environment: Mapping[str, str] = os.environ) -> Any:
 
 
 def credentials_for(auth: Auth, properties: Sequence[str]) -> Callable[[], Any] | None:
-    """`None` stands for the standard AWS chain. `properties` are Java's: `name=value`."""
+    """Return a function that loads the credentials, or `None` for the standard AWS chain.
+
+    `properties` are Java system properties, each written as `name=value`.
+    """
     implied = "basic" if auth.access_key_id or auth.secret_access_key else "default"
     method, variables = choice(auth.auth_method or implied, _METHODS, "The auth_method"), os.environ
     match method:

@@ -4,7 +4,7 @@ import re
 
 from dynaferry.base.errors import DynaferryError, quoted
 
-# Those that Python knows by no similar name.
+# These are the charsets that Python knows by no similar name.
 _CODECS = {
     "windows-31j": "cp932",
     "cswindows31j": "cp932",

@@ -1,4 +1,4 @@
-"""`column_options`: the type that a SQL column is read as, and the type that it then takes."""
+"""The `column_options` of a SQL input, which say how each column is read and converted."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -48,7 +48,7 @@ class _Column:
 
 
 class ColumnOptions:
-    """Makes the values of a job's SQL columns."""
+    """Converts the cells of a job's SQL columns into DynamoDB values."""
 
     def __init__(
         self,

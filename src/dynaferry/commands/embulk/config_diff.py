@@ -1,4 +1,4 @@
-"""The file of Embulk's `-c`, which holds what one run hands on to the next."""
+"""The file of Embulk's `-c` option, which holds the position that one run leaves for the next."""
 
 import os
 from pathlib import Path
@@ -51,7 +51,10 @@ class ConfigDiff:
 
 
 def diff_file_for(path: str | os.PathLike[str] | None, own: Any, source: Any) -> ConfigDiff | None:
-    """`own` is what the job reads, and `source` what was given in place of its `in:`."""
+    """Return the diff file that `-c` names, if it applies.
+
+    `own` is the source that the job reads, and `source` is what was given in place of its `in:`.
+    """
     if path is None or (isinstance(source, str | Path) and is_rejects_path(str(source))):
         return None
     if source is not None:

@@ -11,7 +11,7 @@ import msgspec
 from dynaferry.base.errors import BadRecordError, DynaferryError
 from dynaferry.base.reporting import Reporter, UniqueNotes
 from dynaferry.commands.embulk.filters import Filter, Schema, Step
-from dynaferry.commands.embulk.rows import placing_of, rows_of
+from dynaferry.commands.embulk.rows import position_fields, rows_of
 from dynaferry.commands.embulk.typecasts import type_of
 from dynaferry.connectors.source import Source, SourceRequest
 from dynaferry.model.batches import Batch, ChangeEvents, Items, Position, Unreadable
@@ -23,7 +23,10 @@ from dynaferry.spec.identity import digest_of
 
 @dataclass
 class FilteredInput:
-    """Opens `inner`, an `Opener`. `types` are those of the columns that the job declares."""
+    """Opens the source `inner` and filters it.
+
+    `types` are the column types that the job declares.
+    """
 
     inner: Any
     filters: Sequence[Filter]
@@ -49,7 +52,11 @@ class FilteredInput:
 
 @dataclass(kw_only=True)
 class _Filtered(Items):
-    """A reject holds its record as it was read, so that once mended it is filtered just once."""
+    """A batch of filtered records that keeps the originals.
+
+    A reject holds its record as it was read, so that it is filtered only once when it is fixed and
+    loaded.
+    """
 
     before: Batch
 
@@ -67,7 +74,7 @@ def _as_read(batch: Any, index: int) -> tuple[str, Any]:
 
 
 class FilteredSource:
-    """Gives one record for each of another source's, at the same positions."""
+    """A source that filters another's records one for one, and keeps their positions."""
 
     def __init__(
         self, inner: Source, filters: Sequence[Filter], types: Mapping[str, str], reporter: Reporter
@@ -135,7 +142,7 @@ class FilteredSource:
             except BadRecordError as error:
                 records[index] = Unreadable(str(error), *_as_read(batch, index))
         columns = tuple(schema.types) if schema.tabular else None
-        return _Filtered.of(records, columns=columns, before=batch, **placing_of(batch))
+        return _Filtered.of(records, columns=columns, before=batch, **position_fields(batch))
 
     def _plan(self, columns: tuple[str, ...] | None, empty: bool) -> tuple[Schema, list[Step]]:
         info, tabular = self.inner.info, columns is not None
@@ -160,7 +167,7 @@ class FilteredSource:
 
 
 def _sampled_types(samples: Sequence[Batch]) -> dict[str, str | None]:
-    """A column whose first values differ in type has none."""
+    """Return each column's type in the samples, or `None` for a column with several types."""
     found: dict[str, set[str | None]] = {}
     for sample in samples:
         for name in sample.names():

@@ -9,7 +9,7 @@ import msgspec
 
 from dynaferry.base.errors import BadRecordError, DynaferryError, quoted
 from dynaferry.commands.embulk.job_file import choice, plugin_type, section, suggestion
-from dynaferry.commands.embulk.problems import checked_apart
+from dynaferry.commands.embulk.problems import reporting_errors
 from dynaferry.commands.embulk.typecasts import caster
 from dynaferry.commands.embulk.values import DEFAULT_FORMAT, TYPES, Column, converter
 from dynaferry.model.casts import cast_to
@@ -25,15 +25,15 @@ _PATH_STEP = re.compile(r"""\.([^.\[\]*]+)|\.?\[(?:(-?[0-9]+)|'([^']*)'|"([^"]*)
 
 @dataclass(frozen=True)
 class Schema:
-    """The columns that come to a filter, each with its type if that is known."""
+    """The columns that a filter receives, each with its type if that is known."""
 
     types: Mapping[str, str | None]
-    # Every record has just these columns.
+    # This is set if every record has exactly these columns.
     tabular: bool
-    # No record has any other.
+    # This is set if no record has any other column.
     complete: bool
     note: Callable[[str], None] = field(repr=False)
-    # There are no records, so no value has shown its column's type.
+    # This is set if there are no records, so that no value has shown its column's type.
     empty: bool = False
 
     def require(self, name: str, filter: str) -> None:
@@ -55,10 +55,10 @@ class Filter(msgspec.Struct, kw_only=True):
     type: str
 
     def check(self) -> None:
-        """Reports what is wrong whatever the input is."""
+        """Report the problems that do not depend on the input."""
 
     def plan(self, schema: Schema) -> tuple[Schema, Step]:
-        """The columns that it gives, and how. The step raises `BadRecordError`."""
+        """Return the filter's output columns, and its step, which may raise `BadRecordError`."""
         raise NotImplementedError
 
 
@@ -120,7 +120,7 @@ class _Entry(msgspec.Struct):
 
 
 class _Column(_WithTimes):
-    """embulk-filter-column."""
+    """The filter of embulk-filter-column."""
 
     columns: list[Any] = []
     add_columns: list[Any] = []
@@ -128,7 +128,7 @@ class _Column(_WithTimes):
 
     def check(self) -> None:
         for entry in self._entries([*self.columns, *self.add_columns, *self.drop_columns]):
-            with checked_apart():
+            with reporting_errors():
                 _refuse_path(entry.name, self.type)
                 _refuse_path(entry.src or "", self.type)
                 if entry.type:
@@ -139,7 +139,7 @@ class _Column(_WithTimes):
     def plan(self, schema: Schema) -> tuple[Schema, Step]:
         dropped = {entry.name for entry in self._entries(self.drop_columns)}
         for name in dropped:
-            # The plugin lets it be absent, but a misspelt name would load the column.
+            # The plugin allows an absent column, but a misspelt name would let the real one load.
             misspelt = bool(suggestion(name, schema.types.keys() - dropped))
             replace(schema, complete=schema.complete and misspelt).require(name, self.type)
 
@@ -190,14 +190,14 @@ class _Column(_WithTimes):
 
 
 class _Typecast(_WithTimes):
-    """embulk-filter-typecast."""
+    """The filter of embulk-filter-typecast."""
 
     columns: list[Any] = []
     stop_on_invalid_record: bool = False
 
     def check(self) -> None:
         for given in self.columns:
-            with checked_apart():
+            with reporting_errors():
                 column = section(Column, given, self.type)
                 _refuse_path(column.name, self.type)
                 self._caster(column, None)
@@ -216,7 +216,7 @@ class _Typecast(_WithTimes):
 
 
 class _ExpandJson(_WithTimes, kw_only=True):
-    """embulk-filter-expand_json."""
+    """The filter of embulk-filter-expand_json."""
 
     json_column_name: str
     root: str = "$."
@@ -228,7 +228,7 @@ class _ExpandJson(_WithTimes, kw_only=True):
 
     def check(self) -> None:
         for given in self.expanded_columns:
-            with checked_apart():
+            with reporting_errors():
                 column = section(Column, given, self.type)
                 _steps_of(self.root + column.name)
                 self.converter(column)
@@ -276,7 +276,7 @@ def read_filters(given: Any) -> list[Filter]:
         raise DynaferryError("`filters` must be a list, with `- type: ...` for each.")
     filters = []
     for options in given:
-        with checked_apart():
+        with reporting_errors():
             kind = plugin_type(options, _FILTERS, "The filter")
             filter = section(_FILTERS[kind], options, kind)
             filter.check()

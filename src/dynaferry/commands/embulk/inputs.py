@@ -1,4 +1,4 @@
-"""The `in:` of a job, as one of our sources."""
+"""The `in:` section of a job, opened as a source."""
 
 import asyncio
 import glob
@@ -19,7 +19,7 @@ from dynaferry.commands.embulk.auth import Auth, credentials_for
 from dynaferry.commands.embulk.job_file import plugin_type, section
 from dynaferry.commands.embulk.last_path import open_new_files
 from dynaferry.commands.embulk.parsers import Parser
-from dynaferry.commands.embulk.problems import checked_apart
+from dynaferry.commands.embulk.problems import reporting_errors
 from dynaferry.commands.embulk.sql_input import SqlOptions, open_sql_input
 from dynaferry.connectors.files.listing import Listing, MissingFilesError
 from dynaferry.connectors.source import Source, SourceRequest
@@ -48,12 +48,12 @@ def endpoint_url(endpoint: str | None) -> str | None:
 
 @dataclass
 class Input:
-    """Opens the source. `identity` is what the job file says about it, without secrets."""
+    """Opens a job's input. `identity` is a digest of its settings, without the secrets."""
 
     options: _Files | SqlOptions
     identity: str
     properties: Sequence[str]
-    # Whether the filters may name columns that are not there.
+    # This is set if the filters may name columns that do not exist.
     lenient: bool
 
     @classmethod
@@ -61,7 +61,7 @@ class Input:
         kind = plugin_type(given, ("file", "s3", "postgresql", "mysql"), "The input plugin")
         options: Any = section(_Files if kind in ("file", "s3") else SqlOptions, given, "in")
         for decoder in getattr(options, "decoders", ()):
-            with checked_apart():
+            with reporting_errors():
                 plugin_type(decoder, ("gzip", "bzip2"), "The decoder")
         secrets = ("password", "access_key_id", "secret_access_key", "session_token")
         return cls(
@@ -118,8 +118,9 @@ class Input:
 
 
 def _files_under(store: Store, prefix: str, options: _Files) -> list[File]:
-    """A prefix is matched as plain text, so `data/a` takes `data/a1.csv` and everything in
-    `data/all/`.
+    """List the files that start with the prefix, in order of path.
+
+    The prefix is plain text, so `data/a` matches `data/a1.csv` and everything in `data/all/`.
     """
     if isinstance(store, S3Store):
         files = list(store.starting_with(prefix))

@@ -1,11 +1,11 @@
-"""`ssl` and `options`: what a job asks of the Java driver, as far as it matters without one."""
+"""Translating the JDBC settings in a job's `ssl` and `options` for the Python drivers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from dynaferry.base.errors import DynaferryError
 
-# These tune the driver, or choose how text travels, and change no value.
+# These options tune the driver or choose how text is sent, and they change no value.
 _IGNORED = {
     "postgresql": """
         ApplicationName assumeMinServerVersion binaryTransfer cancelSignalTimeout charSet
@@ -27,7 +27,7 @@ _IGNORED = {
 }
 _FOR_LIBPQ = ("sslmode", "sslrootcert", "sslcert", "sslkey", "options")
 _BOOLEAN = ("true", "false")
-# The options that are honoured, with the values that are. `None` is any.
+# These are the supported options, each with its supported values. `None` allows any value.
 _HONOURED: dict[str, dict[str, tuple[str, ...] | None]] = {
     "postgresql": {
         **dict.fromkeys(_FOR_LIBPQ),
@@ -55,11 +55,11 @@ _SSL = {
 
 @dataclass(kw_only=True)
 class Driver:
-    """How to connect, and how values are read."""
+    """The settings that say how to connect to the database and how its values are read."""
 
-    # For the URL.
+    # These go into the query string of the database URL.
     settings: dict[str, str] = field(default_factory=dict)
-    # The zone of the times that have none.
+    # This is the time zone of the stored times that have none.
     zone: str | None = None
     zero_dates_are_null: bool = False
     tiny_is_boolean: bool = True
@@ -68,15 +68,16 @@ class Driver:
 def driver_for(kind: str, ssl: str | None, options: Mapping[str, str | None]) -> Driver:
     given = {name: value for name, value in options.items() if value is not None}
     honoured, ignored = _HONOURED[kind], _IGNORED[kind].split()
-    unfit = [name for name in given if name not in honoured and name not in ignored]
-    unfit += [
+    unsupported = [name for name in given if name not in honoured and name not in ignored]
+    unsupported += [
         f"{name}: {value}"
         for name, value in given.items()
         if (values := honoured.get(name)) and value.lower() not in values
     ]
-    if unfit:
+    if unsupported:
+        listed = ", ".join(f"`{one}`" for one in unsupported)
         raise DynaferryError(
-            f"In `options`, there is no counterpart of {', '.join(f'`{one}`' for one in unfit)}. "
+            f"In `options`, there is no counterpart of {listed}. "
             f"Remove what the job can do without, or give a {kind}:// URL as SOURCE, with --query."
         )
     mode = _SSL.get((ssl or "false").lower())
@@ -99,7 +100,7 @@ def _mysql(ssl: str, given: Mapping[str, str]) -> Driver:
     wanted = ssl != "disable" or "true" in (lower.get("useSSL"), lower.get("requireSSL"))
     verifies = ssl == "verify" or (wanted and lower.get("verifyServerCertificate") == "true")
     mode = "verify_ca" if verifies else "required" if wanted else None
-    # Where two options differ, the stricter holds.
+    # Where two options disagree, the stricter one applies.
     for stricter in ("required", "verify_ca", "verify_identity"):
         if lower.get("sslMode") == stricter and not (verifies and stricter == "required"):
             mode = stricter

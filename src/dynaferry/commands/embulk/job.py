@@ -12,7 +12,7 @@ from dynaferry.commands.embulk.filters import Filter, RemoveColumns, Rename, rea
 from dynaferry.commands.embulk.inputs import Input
 from dynaferry.commands.embulk.job_file import choice, plugin_type, read_job, section
 from dynaferry.commands.embulk.parsers import PARSERS, Parser
-from dynaferry.commands.embulk.problems import checked_apart, gathered_problems
+from dynaferry.commands.embulk.problems import gathered_problems, reporting_errors
 from dynaferry.commands.embulk.source_override import SourceOverride
 from dynaferry.commands.embulk.translation import Out, shape_of
 from dynaferry.spec.addresses import refuse_connection_string
@@ -20,7 +20,7 @@ from dynaferry.spec.addresses import refuse_connection_string
 
 @dataclass(frozen=True, kw_only=True)
 class EmbulkJob:
-    """What a job file asks for. `connection` is the target's."""
+    """The settings that a job file asks for. `connection` is the connection to the target."""
 
     source: Any
     target: str
@@ -32,7 +32,7 @@ class EmbulkJob:
 
 
 def read_embulk_job(path: Path, source: Any, properties: Sequence[str]) -> EmbulkJob:
-    """A `source` takes the place of the file's `in:`."""
+    """Read and check a job file. If `source` is given, it replaces the file's `in:`."""
     document = read_job(path, with_input=source is None)
     given = document.get("in")
     settings = given.get("parser") if isinstance(given, dict) else None
@@ -41,36 +41,36 @@ def read_embulk_job(path: Path, source: Any, properties: Sequence[str]) -> Embul
     parser = None
     with gathered_problems() as problems:
         for name in document:
-            with checked_apart():
+            with reporting_errors():
                 choice(name, ("in", "out", "filters", "exec"), "The section")
-        with checked_apart():
+        with reporting_errors():
             filters = read_filters(document.get("filters") or [])
-        # The pipeline does these two itself, unless they must take turns with others.
+        # A `Shape` can do these two filters itself, unless they are mixed with other filters.
         simple = [filter for filter in filters if isinstance(filter, Rename | RemoveColumns)]
         shape, lenient = shape_of(simple if simple == filters else [])
         if is_known:
-            with checked_apart():
-                parser = Parser(settings, stands_in=source is not None)
-        with checked_apart():
+            with reporting_errors():
+                parser = Parser(settings, is_override=source is not None)
+        with reporting_errors():
             plugin_type(document.get("out"), ("dynamodb",), "The output plugin")
             out = section(Out, document.get("out"), "out")
-            with checked_apart():
+            with reporting_errors():
                 connection = out.connection(properties)
             write, pace = out.write(), out.pace()
         others = len(problems)
         if source is None:
-            with checked_apart():
+            with reporting_errors():
                 if given is None:
                     raise DynaferryError("There is no `in:`. Add one.")
                 source = Input.of(given, properties, lenient)
             if settings is not None and not is_known:
-                with checked_apart():
+                with reporting_errors():
                     plugin_type(settings, PARSERS, "The parser")
         elif settings or lenient or simple != filters:
             refuse_connection_string(source)
-            end = str(source) if isinstance(source, Path) else source
+            override = str(source) if isinstance(source, Path) else source
             source = SourceOverride(
-                end, parser, lenient, skips_parser=bool(settings) and not is_known
+                override, parser, lenient, skips_parser=bool(settings) and not is_known
             )
     if problems:
         raise _refusal(path, problems, about_input=len(problems) > others)
@@ -97,7 +97,7 @@ def _refusal(path: Path, problems: Sequence[str], about_input: bool) -> Dynaferr
         text = f"{path} has {len(problems)} problems. {' '.join(numbered)}"
     if about_input:
         text += (
-            f" A SOURCE can stand in for `in:`, as in `dynaferry run {path} SOURCE`. It is any "
+            f" A SOURCE can replace `in:`, as in `dynaferry run {path} SOURCE`. It is any "
             "file, table or database URL that `dynaferry copy` reads."
         )
     return DynaferryError(text)

@@ -40,7 +40,10 @@ class _Loader(yaml.BaseLoader):
 
 
 def read_job(path: Path, with_input: bool = True) -> dict[str, Any]:
-    """Leaves out what is not used: `exec`, and unless `with_input` all of `in` but its parser."""
+    """Parse a job file, and leave out the sections that are not used.
+
+    `exec` is always left out. Without `with_input`, so is all of `in` except its parser.
+    """
     text, template = _text_of(path), None
     if path.suffix.lower() == ".liquid":
         # Imported here, so that plain YAML does not pay for loading Liquid.
@@ -56,7 +59,7 @@ def read_job(path: Path, with_input: bool = True) -> dict[str, Any]:
                 document["in"] = {"parser": document["in"].get("parser")}
         document = _filled(document, template.filled if template else str, [100_000])
     except yaml.MarkedYAMLError as error:
-        # Without the line itself, which may hold a key.
+        # The error does not quote the line, which may hold a secret key.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         where = f"line {line} of what its Liquid gives" if template else f"line {line}"
         is_liquid = not template and ("{{" in text or "{%" in text)
@@ -66,7 +69,7 @@ def read_job(path: Path, with_input: bool = True) -> dict[str, Any]:
         ) from None
     except (yaml.YAMLError, RecursionError) as error:
         raise DynaferryError(
-            f"{path} is not valid YAML ({type(error).__name__}). Mend it."
+            f"{path} is not valid YAML ({type(error).__name__}). Fix it."
         ) from None
     if template and template.unset:
         raise DynaferryError(f"{path}: {' '.join(dict.fromkeys(template.unset))}")
@@ -101,13 +104,13 @@ def _filled(node: Any, fill: Callable[[str], str], allowance: list[int]) -> Any:
 
 
 def suggestion(given: object, valid: Collection[str]) -> str | None:
-    """Only for what looks like a slip: `mongodb` is no way to spell `mysql`."""
+    """Suggest a valid name, but only for a likely misspelling: never `mysql` for `mongodb`."""
     near = difflib.get_close_matches(str(given).lower(), valid, n=1, cutoff=0.8)
     return f"Did you mean {near[0]!r}?" if near else None
 
 
 def choice(given: object, valid: Collection[str], what: str) -> str:
-    """`given`, if it is valid."""
+    """Return `given` if it is valid, and otherwise raise an error that suggests what is."""
     if isinstance(given, str) and given in valid:
         return given
     if given is None:
@@ -117,7 +120,7 @@ def choice(given: object, valid: Collection[str], what: str) -> str:
 
 
 def plugin_type(given: object, valid: Collection[str], what: str) -> str:
-    """The `type` of a section, if it is valid."""
+    """Return the `type` of a section, or raise an error if it is not valid."""
     return choice(given.get("type") if isinstance(given, dict) else given, valid, what)
 
 

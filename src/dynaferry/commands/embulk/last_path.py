@@ -1,4 +1,4 @@
-"""`last_path`: only the files whose paths sort after that of the last one loaded."""
+"""Reading only the files whose paths sort after `last_path`, the last one that was loaded."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -31,7 +31,7 @@ async def open_new_files(
     reporter: Reporter,
     reader: Reader,
 ) -> AsyncIterator[Source]:
-    """The listing is in order. That none of its files is new is no fault."""
+    """Open the new files in a sorted listing. If no file is new, the source is empty."""
     location, root = store.absolute(listing.path), f"s3://{options.bucket}/"
     increment = request.increment if options.incremental else None
     start = increment.start(location) if increment else None
@@ -54,7 +54,8 @@ async def open_new_files(
         return
     reporter.note(f"No file comes after {last}.")
     async with open_iterable([], twice=False) as nothing:
-        # The same job, which may have been killed after it had moved its position.
+        # The identity stays the same, so that a job which was killed after it had moved its
+        # position is still found.
         nothing.info = replace(
             nothing.info,
             name=listing.path,

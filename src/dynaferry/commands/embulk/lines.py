@@ -1,4 +1,4 @@
-"""The cells of one line of a log, for the `ltsv` and `regex` parsers."""
+"""Splitting a line of a log into cells, for the `ltsv` and `regex` parsers."""
 
 import re
 import warnings
@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 
 from dynaferry.base.errors import DynaferryError, quoted
 
-# Gives `None` for a line that is not of its form.
+# A splitter returns `None` for a line that does not have its form.
 LineSplitter = Callable[[str], Mapping[str, str | None] | None]
 
 
 def regex_splitter(regex: str, groups: Mapping[str, str]) -> LineSplitter:
-    """`groups` has the name of each column's group."""
+    """Make a splitter from a pattern. `groups` maps each column to the name of its group."""
     pattern = _compiled(regex)
     for group in groups.values():
         if group not in pattern.groupindex:
@@ -48,7 +48,7 @@ def ltsv_splitter(
 
 
 def _compiled(regex: str) -> re.Pattern[str]:
-    """From Java's or Ruby's syntax."""
+    """Compile a regular expression that is written in Java's or Ruby's syntax."""
     translated = re.sub(r"(\\.)|\(\?<(?=\w)", lambda match: match[1] or "(?P<", regex)
     try:
         with warnings.catch_warnings():

@@ -1,4 +1,4 @@
-"""Embulk's parsers. Its CSV has escapes, and tells `""` from nothing."""
+"""Embulk's parsers. Its CSV parser has escapes, and tells `""` from an empty cell."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ from dynaferry.base.options import Format
 from dynaferry.commands.embulk.charsets import codec_of
 from dynaferry.commands.embulk.job_file import choice, plugin_type, section
 from dynaferry.commands.embulk.lines import LineSplitter, ltsv_splitter, regex_splitter
-from dynaferry.commands.embulk.problems import checked_apart
+from dynaferry.commands.embulk.problems import reporting_errors
 from dynaferry.commands.embulk.rows import typed_row
 from dynaferry.commands.embulk.values import DEFAULT_FORMAT, Column, converter
 from dynaferry.formats.batcher import batched, singly
@@ -28,7 +28,7 @@ from dynaferry.model.casts import text_of
 from dynaferry.model.shaper import Cells
 from dynaferry.model.values import Value
 
-# A row's cells, or its text if it is malformed.
+# A row is its list of cells, or its text if it is malformed.
 _Row = list[str | None] | str
 
 _ESCAPED_QUOTES = "ACCEPT_ONLY_RFC4180_ESCAPED"
@@ -90,7 +90,7 @@ class _LtsvColumn(Column):
     format: str | None = msgspec.field(name="time_format", default=None)
 
 
-# The options of each, and of its columns.
+# Each parser has a class for its options, and one for the options of its columns.
 PARSERS: dict[str, tuple[type[_Common], type[Column]]] = {
     "csv": (_Csv, Column),
     "json": (_Common, Column),
@@ -103,18 +103,22 @@ PARSERS: dict[str, tuple[type[_Common], type[Column]]] = {
 class Parser:
     """A reader that follows the `parser:` of a job file."""
 
-    def __init__(self, given: Any, stands_in: bool = False) -> None:
-        """`stands_in` says that the files are a SOURCE, which the job may not be written for."""
-        self._stands_in = stands_in
+    def __init__(self, given: Any, is_override: bool = False) -> None:
+        """Check the parser's options.
+
+        `is_override` says that the files were given as SOURCE, so the job may not be written for
+        them.
+        """
+        self._is_override = is_override
         kind = plugin_type(given, PARSERS, "The parser")
         options_class, column_class = PARSERS[kind]
         self.options = options = section(options_class, given, "parser")
-        with checked_apart():
+        with reporting_errors():
             self._codec = codec_of(options.charset)
         self.columns: list[Column] = []
         self._converters: dict[str, Callable[[Value], Value]] = {}
         for entry in options.columns:
-            with checked_apart():
+            with reporting_errors():
                 column = section(column_class, entry, "columns")
                 self._converters[column.name] = self._converter(column)
                 self.columns.append(column)
@@ -181,7 +185,7 @@ class Parser:
                 stream=stream,
                 # A SOURCE may be a backup, which is DynamoDB JSON.
                 format=Format(
-                    from_format=None if self._stands_in else "json", encoding=self._codec
+                    from_format=None if self._is_override else "json", encoding=self._codec
                 ),
             )
             if isinstance(self.options, _Csv):
@@ -191,8 +195,8 @@ class Parser:
             else:
                 yield from self._json(source)
 
-    def read_mended(self, source: Input) -> Iterator[Batch]:
-        """Reads a rejects file of this job."""
+    def read_rejects_file(self, source: Input) -> Iterator[Batch]:
+        """Read a rejects file that this job wrote."""
         with decompressed(source.stream, source.name) as stream:
             source.stream, source.format = stream, Format()
             with metered_text(source, newline=None) as (text, meter):
@@ -229,7 +233,7 @@ class Parser:
                 if cells is not None:
                     yield number, self._typed(_as_values(cells.items()))
                 elif isinstance(self.options, _Regex) and self.options.skip_if_unmatch:
-                    # Such lines may go on for longer than a record may.
+                    # The meter is reset, as a run of skipped lines may be longer than a record may.
                     meter.take()
                     source.omit(Omissions(rows=1))
                 else:
@@ -253,7 +257,7 @@ class Parser:
 
         with metered_text(source, newline=None) as (text, meter):
             lines: Iterator[str] = text
-            if self._stands_in and (first := text.readline()):
+            if self._is_override and (first := text.readline()):
                 self._check_header(first, options, source)
                 lines = chain([first], text)
             rows = _rows(lines, options, source)
@@ -263,7 +267,7 @@ class Parser:
             yield from batched(singly(filled, meter), make, source.name, is_total)
 
     def _check_header(self, line: str, options: _Csv, source: Input) -> None:
-        """The parser goes by position, so a header that it does not expect would be misread."""
+        """Refuse a header that the job does not expect, as the parser reads cells by position."""
         cells = [
             cell.strip().strip(options.quote or "").casefold()
             for cell in line.split(options.delimiter)
@@ -317,7 +321,7 @@ def _line_splitter(options: _Common, columns: Sequence[Column]) -> LineSplitter 
 
 
 def _rows(text: Iterator[str], options: _Csv, source: Input) -> Iterator[tuple[int, _Row]]:
-    """Each row, with its first line."""
+    """Yield each row with the number of its first line."""
     lines, headers = enumerate(text, 1), max(options.skip_header_lines, options.header_line)
     if headers > 0 and not sum(1 for _ in islice(lines, headers)):
         raise empty_input(source)

@@ -11,7 +11,7 @@ _found: ContextVar[list[str] | None] = ContextVar("problems", default=None)
 
 @contextmanager
 def gathered_problems() -> Iterator[list[str]]:
-    """The list that `report` and `checked_apart` add to, for as long as the block lasts."""
+    """Yield a list that collects the problems which are reported while the block runs."""
     problems: list[str] = []
     token = _found.set(problems)
     try:
@@ -21,7 +21,7 @@ def gathered_problems() -> Iterator[list[str]]:
 
 
 def report(problem: str) -> None:
-    """Returns if problems are being gathered, and raises if not."""
+    """Add a problem to those that are being gathered, or if none are, raise it as an error."""
     problems = _found.get()
     if problems is None:
         raise DynaferryError(problem)
@@ -30,8 +30,8 @@ def report(problem: str) -> None:
 
 
 @contextmanager
-def checked_apart() -> Iterator[None]:
-    """An error ends the block, and is reported."""
+def reporting_errors() -> Iterator[None]:
+    """Report an error that ends the block as a problem, so that later checks still run."""
     try:
         yield
     except DynaferryError as error:

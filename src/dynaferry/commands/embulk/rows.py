@@ -9,7 +9,7 @@ from dynaferry.model.batches import Batch, BatchOf, Unreadable
 from dynaferry.model.shaper import Cells
 from dynaferry.model.values import Value, in_attribute
 
-_PLACING = {one.name for one in fields(BatchOf)} - {"records", "unreadable", "columns"}
+_POSITION_FIELDS = {one.name for one in fields(BatchOf)} - {"records", "unreadable", "columns"}
 
 
 def rows_of(batch: Batch) -> list[Cells | Unreadable]:
@@ -17,9 +17,9 @@ def rows_of(batch: Batch) -> list[Cells | Unreadable]:
     return [batch.unreadable.get(index) or next(cells) for index in range(batch.count)]
 
 
-def placing_of(batch: Batch) -> dict[str, Any]:
-    """The fields that say where its records are in the source."""
-    return {name: getattr(batch, name) for name in _PLACING}
+def position_fields(batch: Batch) -> dict[str, Any]:
+    """Return the fields of the batch that say where its records are in the source."""
+    return {name: getattr(batch, name) for name in _POSITION_FIELDS}
 
 
 def typed_row(
@@ -33,7 +33,6 @@ def typed_row(
             typed[name] = None if value is None or "NULL" in value else convert(value)
         except BadRecordError as error:
             failure = failure or in_attribute(name, error)
-            # Under a tag that is none of DynamoDB's, so that it is refused again unless someone
-            # mends it.
+            # No DynamoDB type has this tag, so the reject cannot be loaded until it is fixed.
             typed[name] = {"unreadable": value}
     return Unreadable(str(failure), "typed-row", typed) if failure else typed

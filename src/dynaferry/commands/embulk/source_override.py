@@ -1,4 +1,4 @@
-"""A SOURCE in the place of a job's `in:`."""
+"""A SOURCE that replaces a job's `in:` section."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
@@ -12,7 +12,7 @@ import msgspec
 from dynaferry.base.options import non_defaults
 from dynaferry.base.reporting import Reporter
 from dynaferry.commands.embulk.parsers import Parser
-from dynaferry.commands.embulk.rows import placing_of, rows_of, typed_row
+from dynaferry.commands.embulk.rows import position_fields, rows_of, typed_row
 from dynaferry.commands.embulk.values import converter
 from dynaferry.connectors.exports.finding import find_exports
 from dynaferry.connectors.files.listing import Listing, list_files
@@ -31,7 +31,7 @@ from dynaferry.spec.addresses import (
 from dynaferry.spec.commands import READING
 from dynaferry.spec.identity import digest_of
 
-# The formats, as a file's name tells them, that each parser reads.
+# These are the formats that each parser reads, as the endings of file names give them.
 _FORMATS = {"csv": ("csv", "tsv"), "json": ("json", "jsonl"), "jsonl": ("json", "jsonl")}
 
 
@@ -39,20 +39,20 @@ _FORMATS = {"csv": ("csv", "tsv"), "json": ("json", "jsonl"), "jsonl": ("json", 
 class SourceOverride:
     """Opens any source. Files go through the job's parser, or at least take its column types."""
 
-    end: Any
+    source: Any
     parser: Parser | None
-    # Whether the shape may name columns that are not there.
+    # This is set if the shape may name columns that do not exist.
     lenient: bool
-    # The job has a parser that is not supported.
+    # This is set if the job has a parser that is not supported.
     skips_parser: bool = False
 
     @property
     def path(self) -> Any:
-        return getattr(self.end, "path", self.end)
+        return getattr(self.source, "path", self.source)
 
     @property
     def identity(self) -> str | None:
-        return str(Address.parse(self.end)) if isinstance(self.end, str) else None
+        return str(Address.parse(self.source)) if isinstance(self.source, str) else None
 
     @asynccontextmanager
     async def open_source(
@@ -60,7 +60,7 @@ class SourceOverride:
     ) -> AsyncIterator[Source]:
         if self.skips_parser:
             reporter.note("The job's `parser` is not supported, so its column types are not used.")
-        request = replace(request, address=Address.parse(self.end, request.address.connection))
+        request = replace(request, address=Address.parse(self.source, request.address.connection))
         if self.parser and request.address.is_path:
             opened = _open_files(self.parser, request, runtime, reporter)
         else:
@@ -85,16 +85,17 @@ async def _open_files(
         async with open_source(request, runtime, reporter) as export:
             yield export
         return
-    mends = is_rejects_path(request.address.given)
-    if mends:
-        reader: Reader = parser.read_mended
+    is_rejects = is_rejects_path(request.address.given)
+    if is_rejects:
+        reader: Reader = parser.read_rejects_file
     elif _is_for_parser(parser, listing, request):
         reader = parser
     else:
         reader = partial(_read_with_types, parser)
     async with open_files(store, listing, request, reporter, reader) as source:
-        if not mends:
-            # Not in its identity, by which a job that version 1 stopped must still be found.
+        if not is_rejects:
+            # The options are pinned and kept out of the job's id, so that a job which version 1
+            # stopped is still found.
             source.info = replace(
                 source.info,
                 identity=replace(
@@ -105,7 +106,10 @@ async def _open_files(
 
 
 def _is_for_parser(parser: Parser, listing: Listing, request: SourceRequest) -> bool:
-    """Unless an option says how to read the files, or their names say another format."""
+    """Return whether the job's parser should read the files.
+
+    It should not if an option says how to read them, or if their names show another format.
+    """
     if non_defaults(request.format).keys() & set(READING):
         return False
     named = {format_by_name(file.path) for file in listing.files} - {None}
@@ -113,7 +117,7 @@ def _is_for_parser(parser: Parser, listing: Listing, request: SourceRequest) -> 
 
 
 def _read_with_types(parser: Parser, source: Input) -> Iterator[Batch]:
-    """Reads a file as `copy` does. Its columns take the types of the parser's of the same name."""
+    """Read a file as `copy` does, and give each column the parser's type for its name."""
     defaults = parser.options.default_timestamp_format, parser.options.default_timezone
     # Parquet's and Excel's dates have no format of their own, and come as ISO 8601.
     casts = {column.name: converter(column, *defaults, or_iso=True) for column in parser.columns}
@@ -121,7 +125,9 @@ def _read_with_types(parser: Parser, source: Input) -> Iterator[Batch]:
         if source.is_rejects or not casts:
             yield batch
         elif batch.columns is None:
-            source.notes.append(f"{source.name} keeps its own types: the job's are for columns.")
+            source.notes.append(
+                f"{source.name} keeps its own types, because the job's types apply only to columns."
+            )
             yield batch
         else:
             converters = {name: casts.get(name, _unchanged) for name in batch.columns}
@@ -131,7 +137,7 @@ def _read_with_types(parser: Parser, source: Input) -> Iterator[Batch]:
                 else typed_row(one, converters)
                 for one in rows_of(batch)
             ]
-            yield Items.of(records, columns=batch.columns, **placing_of(batch))
+            yield Items.of(records, columns=batch.columns, **position_fields(batch))
 
 
 def _unchanged(value: Value) -> Value:

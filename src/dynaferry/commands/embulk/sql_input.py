@@ -60,7 +60,7 @@ class SqlOptions(msgspec.Struct, kw_only=True):
 
 @dataclass
 class _LastRecord:
-    """Starts from the job's own `last_record`, until there is a later one."""
+    """Gives the job file's `last_record` as the start, unless an earlier run saved a later one."""
 
     values: list[str]
     later: Start | None
@@ -133,7 +133,8 @@ def _primary_key(url: str, options: SqlOptions) -> list[str]:
         names = [
             row[columns.index("attname" if postgresql else "Column_name")] for row in fetch(99)
         ]
-    # MySQL's Java driver need not list several in the key's order, which `last_record` depends on.
+    # MySQL's Java driver may not list the columns of a key in order, and `last_record` depends on
+    # that order.
     if not names or (len(names) > 1 and not postgresql):
         raise DynaferryError(
             f"{quoted(options.table)} has no primary key{' of one column' if names else ''}, so "

@@ -1,4 +1,7 @@
-"""Liquid in a job file. Values go in after the YAML is parsed, so that none can become YAML."""
+"""Rendering the Liquid in a job file.
+
+Values are filled in after the YAML is parsed, so that no value can be taken for YAML.
+"""
 
 import os
 import re
@@ -38,11 +41,11 @@ class Template(Environment):
             self.add_tag(tag)
         for name in self.filters.keys() - {"default"}:
             self.filters[name] = _refusing_unset(self.filters[name])
-        # It would write its arguments straight into the YAML.
+        # `cycle` would write its arguments straight into the YAML.
         del self.tags["cycle"]
         self._path = path
         self._values: dict[str, str | UndefinedError] = {}
-        # Why each value that `filled` was asked for could not be given.
+        # These messages explain each value that `filled` could not fill in.
         self.unset: list[str] = []
 
     def with_placeholders(self, text: str) -> str:
@@ -51,7 +54,7 @@ class Template(Environment):
         except UndefinedError as error:
             raise DynaferryError(f"{self._path}: {error.message}") from None
         except LiquidError as error:
-            # Without the line itself, which may hold a key.
+            # The error does not quote the line, which may hold a secret key.
             where = str(error.template_name or self._path)
             if error.token and error.token.start_index >= 0:
                 line = error.token.source.count("\n", 0, error.token.start_index) + 1
@@ -91,7 +94,7 @@ class _Unset(FalsyStrictUndefined):
 
 
 def _refusing_unset(filter: Callable[..., Any]) -> Callable[..., Any]:
-    """Some filters take a variable that is not set for 0, or for empty text."""
+    """Make a filter refuse an unset variable, which some would take for 0 or for empty text."""
 
     @wraps(filter)
     def checked(*arguments: Any, **named: Any) -> Any:
@@ -104,7 +107,7 @@ def _refusing_unset(filter: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Includes(BaseLoader):
-    """As in Embulk, `sub/db` is `sub/_db.yml.liquid` in the job file's folder."""
+    """Finds includes as Embulk does: `sub/db` is `sub/_db.yml.liquid` in the job file's folder."""
 
     def __init__(self, folder: Path, read: Callable[[Path], str]) -> None:
         self._folder = folder
@@ -126,7 +129,7 @@ class _OutputNode(OutputNode):
         try:
             value = to_liquid_string(self.expression.evaluate(context), autoescape=False)
         except UndefinedError as error:
-            # It may be in a comment, or in a section that is not used.
+            # The error is held back, as the value may be in a comment or in an unused section.
             value = error
         return buffer.write(cast(Template, context.env).placeholder(value))
 

@@ -100,8 +100,9 @@ def _key(name: str | None, kind: str | None) -> str | None:
 
 
 def shape_of(filters: Sequence[Rename | RemoveColumns]) -> tuple[Shape, bool]:
-    """The filters, one after another, as one shape. Also whether they may name columns that are not
-    there.
+    """Combine the filters into one shape.
+
+    The second value says whether the filters may name columns that do not exist.
     """
     origin: dict[str, str] = {}
     removed: list[str] = []
@@ -122,7 +123,8 @@ def shape_of(filters: Sequence[Rename | RemoveColumns]) -> tuple[Shape, bool]:
             for name in wanted
             if name in (kept or wanted) and name not in (filter.remove or ())
         ]
-    # A removed column may have left its name to another, so it is moved out of the way first.
+    # Another column may have been renamed to a removed column's name, so the removed one is renamed
+    # out of the way.
     aside = {column: f"{column} (removed)" for column in removed if column in origin}
     rename = {column: path_of_name(name) for name, column in origin.items()} | {
         c: path_of_name(n) for c, n in aside.items()

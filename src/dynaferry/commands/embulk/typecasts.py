@@ -1,4 +1,4 @@
-"""From one of Embulk's types to another, as embulk-filter-typecast does it."""
+"""Casting between Embulk's types, as embulk-filter-typecast does."""
 
 import re
 from collections.abc import Callable
@@ -12,13 +12,13 @@ from dynaferry.model.values import Value
 
 _TIMESTAMP = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:]{8})(?:\.([0-9]{3,9}))? UTC")
 _DIRECTIVE = re.compile(r"%([-:]?)([0-9]?)(.)")
-# Each directive that stands for others, in terms that every platform's `strftime` has.
+# These shorthands are spelled out in directives that every platform's `strftime` has.
 _SPELLED_OUT = {"F": "%Y-%m-%d", "T": "%H:%M:%S", "R": "%H:%M", "D": "%m/%d/%y", "h": "%b"}
 _BILLION = 10**9
 
 
 def type_of(value: Value) -> str | None:
-    """For a column whose type is not declared. A timestamp is known by its spelling."""
+    """Infer Embulk's type from a value. A timestamp is recognised by the form of its text."""
     ((tag, content),) = value.items()
     if tag == "S":
         return "timestamp" if _TIMESTAMP.fullmatch(content) else "string"
@@ -28,7 +28,7 @@ def type_of(value: Value) -> str | None:
 def caster(
     column: Column, before: str | None, default_format: str, default_zone: str
 ) -> Callable[[Value], Value]:
-    """`before` is the type that the column has, if that is known."""
+    """Return a function that casts to the column's type. `before` is its present type, if known."""
     convert, kind = converter(column, default_format, default_zone), column.type
     if kind == "string":
         zone = column_zone(column, default_zone)
@@ -68,7 +68,7 @@ def _from_epoch(text: str) -> str:
 
 
 def timestamp_formatter(format: str, zone: tzinfo) -> Callable[[datetime, int], str]:
-    """Writes a moment and its nanoseconds in a format of Ruby's `strftime`."""
+    """Return a function that formats a moment and its nanoseconds as Ruby's `strftime` does."""
 
     def spelled(moment: datetime, nanoseconds: int) -> str:
         def field(directive: re.Match[str]) -> str:

@@ -38,7 +38,7 @@ _DIRECTIVES = {
     **dict.fromkeys("sQ", r"-?[0-9]{1,15}"),
     **dict.fromkeys("zZ", r"Z|[+-][0-9]{2}(?::?[0-9]{2})?|[A-Za-z_/]+"),
 }
-# Hours east of UTC, as Ruby and so Embulk read them.
+# These are hours east of UTC, as Ruby reads them, and therefore Embulk too.
 _ABBREVIATIONS = {
     **{"UT": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2},
     **{"MET": 1, "MEST": 2, "MEZ": 1, "MESZ": 2, "EET": 2, "EEST": 3, "MSK": 3, "MSD": 4},
@@ -87,7 +87,7 @@ def column_zone(column: Column, default: str) -> tzinfo:
 
 
 def timestamp_text(moment: datetime, nanoseconds: int = 0) -> str:
-    """`1970-01-01 00:00:01 UTC`, with 3, 6 or 9 digits of fraction if it has one."""
+    """Format a moment as `1970-01-01 00:00:01 UTC`, with 3, 6 or 9 digits of any fraction."""
     utc = moment.astimezone(UTC)
     fraction = re.sub(r"(?:000)+$", "", f"{nanoseconds or utc.microsecond * 1000:09}")
     return (
@@ -98,8 +98,9 @@ def timestamp_text(moment: datetime, nanoseconds: int = 0) -> str:
 
 
 def timestamp_parser(format: str, default_zone: tzinfo) -> Callable[[str], str]:
-    """Reads Ruby's `strptime` formats, which have nanoseconds and epoch times where Python's do
-    not.
+    """Return a function that parses a timestamp in one of Ruby's `strptime` formats.
+
+    Unlike Python's formats, those have nanoseconds and epoch times.
     """
     for short, long in _SHORTHANDS.items():
         format = format.replace(short, long)
@@ -143,7 +144,7 @@ def timestamp_parser(format: str, default_zone: tzinfo) -> Callable[[str], str]:
             moment = datetime.strptime(
                 "|".join(map(str.strip, parts.values())), "|".join(f"%{letter}" for letter in parts)
             )
-            # Beside a time, CET is an offset, and not the region that keeps summer time.
+            # After a time, CET means a fixed offset, and not the region that keeps summer time.
             where = (_abbreviated_zone(named) or zone(named)) if named else default_zone
             return timestamp_text(moment.replace(tzinfo=where), nanoseconds)
         except (ValueError, OverflowError):
@@ -155,7 +156,10 @@ def timestamp_parser(format: str, default_zone: tzinfo) -> Callable[[str], str]:
 def converter(
     column: Column, default_format: str, default_zone: str, or_iso: bool = False
 ) -> Callable[[Value], Value]:
-    """With `or_iso`, a timestamp that is not in its format may be ISO 8601."""
+    """Return a function that converts a value to the column's type.
+
+    With `or_iso`, a timestamp that does not fit the column's format may be ISO 8601.
+    """
     kind = choice(column.type, TYPES, "The column type")
     if kind == "timestamp":
         where = column_zone(column, default_zone)
@@ -202,7 +206,7 @@ def _long(value: Value) -> Value:
 
 
 def sql_value(default_zone: tzinfo, cell: Any) -> Value:
-    """Embulk has one type for dates and times."""
+    """Convert a SQL cell. A date becomes a timestamp, as Embulk has one type for both."""
     if isinstance(cell, UtcTime):
         return {"S": timestamp_text(cell.replace(tzinfo=UTC))}
     if isinstance(cell, date):
