@@ -1,1 +1,1 @@
-"""A job of many tables: an ordinary job for each, under one plan, summary and resume."""
+"""Jobs on many tables. Each table gets an ordinary job, and they share one plan and summary."""

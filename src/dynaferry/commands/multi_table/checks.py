@@ -22,22 +22,22 @@ _FAULTS_SHOWN = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Checked:
-    """What checking one table's job showed. The job plans again when its turn comes."""
+class TableCheck:
+    """The result of checking one table's job. That job is planned again when its turn comes."""
 
     source_id: str | None
     target_id: str | None
     creates: bool
     items: float | None
-    # The sample held every record.
+    # This is set if the sample held every record.
     tiny: bool
     surveyed: bool
     parts: int
-    # As `lacking_paths` gives them.
+    # This is what `lacking_paths` returned.
     lacking: dict[str, bool]
 
 
-async def check(spec: JobSpec, runtime: Runtime) -> Checked:
+async def check(spec: JobSpec, runtime: Runtime) -> TableCheck:
     async with AsyncExitStack() as resources:
         steps = steps_of(spec)(spec, runtime, SilentReporter(), resources)
         await steps.plan()
@@ -45,7 +45,7 @@ async def check(spec: JobSpec, runtime: Runtime) -> Checked:
         await steps.check()
         info, target = steps.source.info, steps.target_table
         tiny = info.evidence.fully_sampled
-        return Checked(
+        return TableCheck(
             source_id=info.table.id if info.table else None,
             target_id=target.id if target else None,
             creates=target is None and spec.target_address.is_table,
@@ -64,7 +64,7 @@ def refuse_faults(lines: list[str], faulty: int, total: int) -> None:
         raise DynaferryError(f"{faulty:,} of {total:,} tables cannot be done. {shown}{more}")
 
 
-def refuse_targets_that_are_sources(checked: dict[str, Checked]) -> None:
+def refuse_targets_that_are_sources(checked: dict[str, TableCheck]) -> None:
     sources = {one.source_id: name for name, one in checked.items() if one.source_id}
     for name, one in checked.items():
         if one.target_id in sources:
@@ -75,7 +75,7 @@ def refuse_targets_that_are_sources(checked: dict[str, Checked]) -> None:
             )
 
 
-def paths_found(paths: list[str], checked: list[Checked]) -> list[str]:
+def paths_found(paths: list[str], checked: list[TableCheck]) -> list[str]:
     """Return those of the shape's paths that any table has."""
     found = [path for path in paths if any(path not in one.lacking for one in checked)]
     for path in paths:
@@ -90,7 +90,7 @@ def paths_found(paths: list[str], checked: list[Checked]) -> list[str]:
 
 
 def refuse_shared_files(target: Address, members: list[Member]) -> None:
-    """Most laptops take two names that differ only in case for one file."""
+    """Refuse file names that differ only in case, which most laptops take for one file."""
     if target.kind != "local" or not target.has_wildcard:
         return
     spellings: dict[str, str] = {}

@@ -11,17 +11,17 @@ from dynaferry.spec.job import JobSpec
 
 
 async def extra_tables(spec: JobSpec, sources: Sources, runtime: Runtime) -> list[str]:
-    """Those that the job's patterns would have paired, had the source held them."""
+    """List the target's tables that match the job's patterns but have no source."""
     target, members = spec.target_address, sources.members
     pattern = spec.source_address.reference if sources.kind == "tables" else spec.read.table
     if target.is_table and not target.reference.startswith("arn:"):
-        # With some of a folder's tables chosen by name, the target's others are not in question.
+        # If some of a folder's tables are chosen by name, the target's other tables do not matter.
         if sources.kind == "backups" and pattern and pattern.count("*") != 1:
             return []
         address = target.table_pattern()
         names = await table_names(await runtime.client(address), address.reference)
         paired = {target.reference.replace("*", member.stem) for member in members}
-        # One pattern may take in the other's tables, as 'users*' does those of 'users*-copy'.
+        # The target's pattern may also match source tables, as 'users*' matches 'users-copy'.
         paired |= {member.name for member in members if sources.kind == "tables"}
         return [name for name in names if name not in paired]
     if target.has_wildcard or target.is_table:

@@ -1,4 +1,4 @@
-"""From the patterns of a job to each table's source and target."""
+"""Expanding a job's patterns into a source and a target for each table."""
 
 import asyncio
 import re
@@ -26,35 +26,35 @@ from dynaferry.spec.job import JobSpec
 
 
 class Member(msgspec.Struct, kw_only=True):
-    """One table of a job of many."""
+    """One table of a multi-table job."""
 
     name: str
-    # `None` if it is missing.
+    # This is `None` if the source is missing.
     source: str | None
-    # What a `*` in the target stands for.
+    # This is the text that replaces a `*` in the target.
     stem: str
-    # Its table's, or that of the table that it is a backup of.
+    # This is the ARN of the table, or of the table that the backup was made from.
     arn: str | None = None
-    # Of a file: changes when its content does.
+    # This is set for a file, and changes when its content does.
     version: str | None = None
-    # As in `ParentJob`.
+    # This has the same meaning as in `ParentJob`.
     chain: tuple[str, str] | None = None
-    # As in `TableResult`.
+    # These have the same meanings as in `TableResult`.
     as_of: str | None = None
     problem: str | None = None
 
 
 @dataclass(kw_only=True)
 class Sources:
-    """What a job's source stands for."""
+    """The tables, backups or files that a job's source matches."""
 
     kind: Literal["tables", "backups", "files"]
     members: list[Member]
-    # Where they are, whatever path, profile or endpoint led there.
+    # This identifies where they are, whatever path, profile or endpoint led there.
     location: str
     notes: list[str] = field(default_factory=list)
-    files_passed_over: int = 0
-    tables_passed_over: list[str] = field(default_factory=list)
+    files_ignored: int = 0
+    tables_ignored: list[str] = field(default_factory=list)
 
 
 async def find_sources(spec: JobSpec, runtime: Runtime) -> Sources:
@@ -82,7 +82,7 @@ def target_of(member: Member, target: str) -> str:
 
 
 def checked_target(spec: JobSpec) -> str:
-    """The job's target, in the form in which its tables' jobs take it."""
+    """Check the job's target, and return it in the form that each table's job takes."""
     target = spec.target
     if spec.command == "verify" and spec.target_address.is_table and "*" in target:
         target = f"ddb://{spec.target_address.reference}"
@@ -136,7 +136,7 @@ async def _tables(spec: JobSpec, runtime: Runtime) -> Sources:
 
 
 def stem_of(name: str, pattern: str | None) -> str:
-    """What the pattern's one `*` matched, or else the whole name."""
+    """Return what the pattern's single `*` matched, or else the whole name."""
     if pattern is None or pattern.count("*") != 1:
         return name
     before, _, after = pattern.partition("*")
@@ -151,7 +151,7 @@ def _in_files(store: Store, spec: JobSpec) -> Sources | None:
 
 
 def backups_under(store: Store, listing: Listing, read: Read) -> Sources | None:
-    """The backup or the chain of exports to read for each table. `None` for plain files."""
+    """Find the backup or chain of exports to read for each table, or `None` for plain files."""
     folders, where = ExportFolders(store, listing.files), store.absolute(listing.path)
     found = Sources(kind="backups", members=[], location=where)
     exports, damaged = finished_exports(folders, found.notes)
@@ -182,9 +182,11 @@ def backups_under(store: Store, listing: Listing, read: Read) -> Sources | None:
     found.members = [members[name] for name in sorted(members)]
     later = {export.table for export in exports if export.is_of(read.table or "*")} - {*members}
     if later:
-        found.tables_passed_over = sorted(later)
-        found.notes.append(f"Passed over, with no backup by --at {read.at}: {some_paths(later)}.")
-    found.files_passed_over = files_passed_over(folders, list(damaged), found.notes)
+        found.tables_ignored = sorted(later)
+        found.notes.append(
+            f"These tables have no backup by --at {read.at}, and were ignored: {some_paths(later)}."
+        )
+    found.files_ignored = files_passed_over(folders, list(damaged), found.notes)
     return found
 
 
@@ -218,7 +220,7 @@ def _each_file(store: Store, listing: Listing) -> Sources:
             f"{listing.path} has more than one wildcard, so it is unclear what the * in the target "
             "stands for. Use one *."
         )
-    # Counted from the end, as a listed path may start in another way than the pattern.
+    # The name is taken from the end, as a listed path may start differently from the pattern.
     depth, pattern = after[0].count("/"), before.rpartition("/")[2] + "*" + after[0]
     members = []
     for file in listing.files:

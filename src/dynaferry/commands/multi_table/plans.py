@@ -1,4 +1,4 @@
-"""The plan of a job of many tables: which there are, and that each one's job can be done."""
+"""The plan of a multi-table job, which lists the tables and checks each one's job."""
 
 import secrets
 import time
@@ -10,11 +10,11 @@ from dynaferry.base.errors import AbandonedError, ChangedError, DynaferryError, 
 from dynaferry.base.reporting import Progress, Reporter
 from dynaferry.base.wording import counted
 from dynaferry.commands.multi_table import checks
-from dynaferry.commands.multi_table.checks import Checked
+from dynaferry.commands.multi_table.checks import TableCheck
 from dynaferry.commands.multi_table.pairs import Member, Sources, target_of
-from dynaferry.commands.multi_table.reports import Alike, Reports
+from dynaferry.commands.multi_table.reports import Reports, SharedMessages
+from dynaferry.commands.multi_table.scheduling import run_weighted
 from dynaferry.commands.multi_table.table_jobs import TableJob
-from dynaferry.commands.multi_table.turns import in_turn
 from dynaferry.engine.runner.copy_names import dated
 from dynaferry.engine.runner.masks import with_kept_key
 from dynaferry.runtime.runtime import Runtime
@@ -25,17 +25,21 @@ _DOCUMENT = "tables"
 
 
 class _Record(msgspec.Struct, kw_only=True):
-    # As in `ParentJob`.
+    # These have the same meanings as in `ParentJob`.
     run: str
     paths_found: list[str] = []
     began: float
-    # Absolute, with its date filled in.
+    # The target is stored as an absolute path, with its date filled in.
     target: str = ""
     members: list[Member] = []
 
 
 class TablesPlan:
-    """`spec` has the checked target. With the `state` of an earlier run, it continues that."""
+    """The tables of a job, and the result of checking each.
+
+    The target in `spec` must come from `checked_target`. Given the `state` of an earlier run, the
+    plan continues that run.
+    """
 
     def __init__(
         self,
@@ -57,8 +61,8 @@ class TablesPlan:
             member.name: TableJob(member, self.target, state) for member in self._record.members
         }
         self.reports = Reports(reporter, spec.source, self.target)
-        # For each table that has work to do.
-        self.checked: dict[str, Checked] = {}
+        # This has an entry for each table that still has work to do.
+        self.checked: dict[str, TableCheck] = {}
         self._paths = [*spec.shape.mask, *spec.shape.select, *spec.shape.drop]
 
     @property
@@ -85,7 +89,10 @@ class TablesPlan:
         return table.spec(whole, self._sources.kind == "backups")
 
     async def check(self) -> None:
-        """Refuses the job, or on a resume fails the tables that cannot go on."""
+        """Check every table's job.
+
+        A fault refuses a new job, and fails only its table on resume.
+        """
         checks.refuse_shared_files(self._spec.target_address, self._record.members)
         if self._resumes:
             await self._review_earlier_work()
@@ -102,19 +109,19 @@ class TablesPlan:
             fraction = (len(self.checked) + len(faults)) / len(due)
             self._reporter.progress(Progress("Checking each table", 0, fraction))
 
-        await in_turn(dict.fromkeys(due, 2), check)
+        await run_weighted(dict.fromkeys(due, 2), check)
         checks.refuse_targets_that_are_sources(self.checked)
-        alike = Alike(self._spec.source, self.target)
+        shared = SharedMessages(self._spec.source, self.target)
         for name in sorted(faults):
             self.tables[name].outcome.error = faults[name]
-            alike.add(self.tables[name].outcome, faults[name])
+            shared.add(self.tables[name].outcome, faults[name])
         if not self._resumes:
-            checks.refuse_faults(alike.lines(), len(faults), len(self.tables))
+            checks.refuse_faults(shared.lines(), len(faults), len(self.tables))
             checked = list(self.checked.values())
             self._record.paths_found = checks.paths_found(self._paths, checked)
 
     def save(self, state: JobState) -> None:
-        """From here on the tables record their progress in the state."""
+        """Save the plan. From now on, the tables record their progress in the state."""
         self._spec = replace(self._spec, shape=with_kept_key(self._spec.shape, state))
         state.save_document(_DOCUMENT, self._record)
         for table in self.tables.values():
@@ -140,7 +147,7 @@ class TablesPlan:
             note(f"  {source} -> {outcome.target}{about}")
 
     def _settled_target(self) -> str:
-        """That of the first run, as this one has spelled it if that leads to the same place."""
+        """Return the first run's target, in this run's spelling if that names the same place."""
         spec, record = self._spec, self._record
         target = place = (
             dated(spec.target_address, record.began) if spec.command == "copy" else spec.target
@@ -152,7 +159,7 @@ class TablesPlan:
         return target if place == record.target else record.target
 
     def _members(self) -> list[Member]:
-        """Those of earlier runs, and then those that have come since."""
+        """List the tables of earlier runs, and then those that have appeared since."""
         found = {member.name: member for member in self._sources.members}
         members = []
         for earlier in self._record.members:
@@ -160,7 +167,7 @@ class TablesPlan:
             gone = Member(name=earlier.name, source=None, stem=earlier.stem, problem="It is gone.")
             # A newer backup must not finish what an older one began.
             members.append(earlier if earlier.as_of else now or gone)
-        # What this job has created may match the source's pattern by now.
+        # The tables that this job has created may match the source's pattern by now.
         made = {target_of(member, self.target).removeprefix("ddb://") for member in members}
         return members + [member for member in found.values() if member.name not in made]
 
@@ -168,18 +175,18 @@ class TablesPlan:
         replaced: dict[str, str] = {}
 
         async def review(name: str) -> None:
-            if end := await self.tables[name].replaced_end(self._spec, self._runtime):
-                replaced[name] = end
+            if side := await self.tables[name].replaced_side(self._spec, self._runtime):
+                replaced[name] = side
 
-        await in_turn(dict.fromkeys(self.tables, 2), review)
-        for name, end in sorted(replaced.items()):
+        await run_weighted(dict.fromkeys(self.tables, 2), review)
+        for name, side in sorted(replaced.items()):
             if self._spec.write.update_expression is not None:
                 raise ChangedError(
-                    f"The {end} for {name} is not the one that the job began with. Check --profile "
-                    "and --region."
+                    f"The {side} for {name} is not the one that the job began with. Check "
+                    "--profile and --region."
                 )
             table = self.tables[name]
             table.start_over()
             self.reports.of(table.outcome).note(
-                f"Its {end} has been replaced, so it is done again."
+                f"Its {side} has been replaced, so it is done again."
             )

@@ -1,4 +1,4 @@
-"""The notes and the progress of many tables, as those of one job."""
+"""Reporting the notes and the progress of many tables as those of one job."""
 
 import threading
 from typing import Any
@@ -8,26 +8,26 @@ from dynaferry.connectors.files.listing import some_paths
 from dynaferry.model.results import TableResult
 
 
-class Alike:
-    """Gathers messages about tables, so that what many say alike is said once."""
+class SharedMessages:
+    """Gathers messages about tables, so that a message which many share is shown once."""
 
     def __init__(self, source: str, target: str) -> None:
-        """These are the job's patterns, which stand for each table's ends in such a message."""
+        """Take the job's patterns, which replace each table's names in a shared message."""
         self._patterns = source, target
         self._lock = threading.Lock()
         self._messages: dict[str, dict[str, str]] = {}
 
     def add(self, table: TableResult[Any], message: str) -> None:
         general = message
-        ends = zip((table.source, table.target), self._patterns, strict=True)
-        # The longer first, as one name may start the other.
-        for own, pattern in sorted(ends, key=lambda pair: -len(pair[0])):
+        names = zip((table.source, table.target), self._patterns, strict=True)
+        # The longer name is replaced first, because one name may start with the other.
+        for own, pattern in sorted(names, key=lambda pair: -len(pair[0])):
             general = general.replace(own, pattern) if own else general
         with self._lock:
             self._messages.setdefault(general, {})[table.name] = message
 
     def lines(self) -> list[str]:
-        """Those gathered since the last call, each with its tables' names."""
+        """Return the messages gathered since the last call, each with its tables' names."""
         with self._lock:
             messages, self._messages = self._messages, {}
         return [
@@ -41,7 +41,7 @@ class Reports:
 
     def __init__(self, reporter: Reporter, source: str, target: str) -> None:
         self._reporter = reporter
-        self.notes = Alike(source, target)
+        self.notes = SharedMessages(source, target)
         self.running: dict[str, Progress] = {}
 
     def of(self, table: TableResult[Any]) -> Reporter:
@@ -57,7 +57,7 @@ class _TableReporter(Reporter):
         self._reports, self._table, self._reporter = reports, table, reporter
 
     def note(self, message: str) -> None:
-        # The job says that once, for all.
+        # The parent job reports an interruption once, for all the tables.
         if not message.startswith("Interrupted. "):
             self._table.notes.append(message)
             self._reports.notes.add(self._table, message)

@@ -14,8 +14,8 @@ from dynaferry.commands.multi_table.checks import refuse_writing_among_sources
 from dynaferry.commands.multi_table.extra_tables import extra_tables
 from dynaferry.commands.multi_table.pairs import Member, checked_target, find_sources
 from dynaferry.commands.multi_table.plans import TablesPlan
+from dynaferry.commands.multi_table.scheduling import PART_SLOTS, run_weighted, weight_of
 from dynaferry.commands.multi_table.totals import take_unmatched, total_comparison, total_summary
-from dynaferry.commands.multi_table.turns import ROOM, in_turn, weight_of
 from dynaferry.connectors.exports.runs import write_run
 from dynaferry.connectors.files.content import file_digest
 from dynaferry.connectors.files.listing import MissingFilesError, some_paths
@@ -37,16 +37,19 @@ from dynaferry.spec.job import JobSpec
 from dynaferry.state.jobs import JobState, temporary_id
 from dynaferry.state.records import Checkpoint
 
-_TICKS_A_NOTE_WAITS = 4
+_TICKS_BETWEEN_NOTES = 4
 
 
 async def run_many(spec: JobSpec, runtime: Runtime) -> Any:
-    """As `run_job`. If a table fails, the error's `result` has those of all the tables."""
+    """Run a multi-table job, as `run_job` runs a single one.
+
+    If a table fails, the error's `result` holds the results of all the tables.
+    """
     return await run_steps(MultiTableJob, spec, runtime, runtime.reporter)
 
 
 class MultiTableJob(Steps[Summary | Comparison]):
-    """Runs a copy or a comparison for each table. One that fails does not stop the others."""
+    """Runs a copy or a comparison for each table. A failed table does not stop the others."""
 
     _plan: TablesPlan | None = None
 
@@ -74,7 +77,7 @@ class MultiTableJob(Steps[Summary | Comparison]):
         if sources.kind == "files":
             refuse_writing_among_sources(spec, sources.location, self.runtime)
         self._identity = with_id_of_earlier_run(await self._make_identity(), spec.run_name)
-        # Before the claim, at which --restart forgets what is done.
+        # The tables are checked before the claim, at which --restart forgets what is done.
         if not continues(self._identity, spec.job):
             await self._make_plan(None)
         self._extra: list[str] = []
@@ -110,7 +113,8 @@ class MultiTableJob(Steps[Summary | Comparison]):
         return await self._conclude()
 
     def finish(self) -> bool:
-        # Those of tables that were done again, or killed between their end and their removal.
+        # This removes the state left by tables that were done again, or that were killed before
+        # they could remove it.
         self.state.forget_parts()
         return True
 
@@ -156,7 +160,7 @@ class MultiTableJob(Steps[Summary | Comparison]):
         else:
             destination = [self.runtime.store(target, spec.target_connection).absolute(target)]
         both = digest_of("many", self._sources.location, destination)
-        # Nothing else tells which account the target is in, as that may have no table yet.
+        # Only these settings show which account the target is in, as it may have no table yet.
         reach = [
             [one.profile or os.environ.get("AWS_PROFILE"), one.role_arn, one.endpoint_url]
             for one in (spec.source_connection, spec.target_connection)
@@ -190,17 +194,19 @@ class MultiTableJob(Steps[Summary | Comparison]):
 
         async def keep_reporting() -> None:
             while True:
-                for _ in range(_TICKS_A_NOTE_WAITS):
+                for _ in range(_TICKS_BETWEEN_NOTES):
                     self._publish(state)
                     await asyncio.sleep(TICK_SECONDS)
                 plan.reports.release()
 
         plan.show()
-        # Workers take every core for one table.
+        # Worker processes use every core for one table, so tables then run one at a time.
         alone = self.spec.pace.has_workers
-        weights = {name: ROOM if alone else weight_of(one) for name, one in plan.checked.items()}
+        weights = {
+            name: PART_SLOTS if alone else weight_of(one) for name, one in plan.checked.items()
+        }
         try:
-            await alongside(in_turn(weights, run), keep_reporting())
+            await alongside(run_weighted(weights, run), keep_reporting())
         finally:
             plan.reports.release()
             self._publish(state)
@@ -208,11 +214,11 @@ class MultiTableJob(Steps[Summary | Comparison]):
             await self._conclude()
 
     async def _conclude(self) -> Summary | Comparison:
-        """Raises if a table has failed."""
+        """Return the totals. If a table has failed, raise an error that holds them."""
         outcomes = [table.outcome for table in self._planned.tables.values()]
         total = self._total(outcomes)
-        total.files_passed_over += self._sources.files_passed_over
-        total.tables_passed_over += self._sources.tables_passed_over
+        total.files_passed_over += self._sources.files_ignored
+        total.tables_passed_over += self._sources.tables_ignored
         total.unmatched = take_unmatched(outcomes, self._planned.unseen_paths)
         try:
             if isinstance(total, Summary) and not total.unmatched:
@@ -232,7 +238,7 @@ class MultiTableJob(Steps[Summary | Comparison]):
         # A folder keeps the backups of tables that are long gone.
         in_folder = self._sources.kind == "tables" and not self._whole.target_address.is_table
         if self._extra and (self.spec.check.one_way or in_folder):
-            self.reporter.note(f"Passed over, as only the target has: {some_paths(self._extra)}.")
+            self.reporter.note(f"Ignored what only the target has: {some_paths(self._extra)}.")
             return replace(total_comparison(outcomes), tables_passed_over=list(self._extra))
         problem = "Only the target has it."
         extra = [

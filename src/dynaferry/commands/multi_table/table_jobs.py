@@ -1,4 +1,4 @@
-"""One table's part in a job of many, and what that job remembers of it."""
+"""One table's job within a multi-table job, and the record that the parent keeps of it."""
 
 import asyncio
 from dataclasses import replace
@@ -28,7 +28,8 @@ from dynaferry.state.jobs import JobFiles, JobState
 
 
 class _Record(msgspec.Struct, kw_only=True):
-    # From when its job was claimed: what tells its two ends from any that take their places.
+    # These identify the source and the target as they were when the job was claimed, so that a
+    # replacement is noticed.
     ends: tuple[str | None, str | None] | None = None
     summary: Summary | None = None
 
@@ -49,7 +50,7 @@ class TableJob:
             problem=None if done and member.source is None else member.problem,
         )
         self.touched = self._record.ends is not None
-        # Set while it runs.
+        # This is set while the table's job runs.
         self.files: JobFiles | None = None
 
     @property
@@ -57,11 +58,11 @@ class TableJob:
         return self.member.source is not None and not (self.outcome.result or self.outcome.error)
 
     def spec(self, whole: JobSpec, of_backups: bool) -> JobSpec:
-        """Its own, from that of the whole job."""
+        """Derive this table's spec from that of the whole job."""
         member, read, job = self.member, whole.read, whole.job
         assert whole.parent is not None
         if whole.command == "verify" and "*" not in whole.target:
-            # For the target, which is a folder of backups.
+            # The target is a folder of backups, so the table must be named.
             read = replace(read, table=member.name)
         elif of_backups:
             read = replace(read, table=None, at=None)
@@ -69,7 +70,7 @@ class TableJob:
         return replace(
             whole,
             source=member.source,
-            # Its date has been filled in.
+            # The date has been filled in already, so any % that remains is literal.
             target=target.replace("%", "%%") if whole.command == "copy" else target,
             read=read,
             job=replace(job, rejects=self._own(job.rejects), undo_log=self._own(job.undo_log)),
@@ -77,8 +78,8 @@ class TableJob:
             parent=replace(whole.parent, chain=member.chain),
         )
 
-    async def replaced_end(self, spec: JobSpec, runtime: Runtime) -> str | None:
-        """Which end is no longer the one that an earlier run worked on, if either."""
+    async def replaced_side(self, spec: JobSpec, runtime: Runtime) -> str | None:
+        """Return "source" or "target" if that has been replaced since an earlier run."""
         if self._record.ends is None:
             return None
         (source, target), member = self._record.ends, self.member
@@ -86,7 +87,8 @@ class TableJob:
         if member.source and spec.source_address.is_table:
             now = await _table_id(member.source, spec.source_connection, runtime)
         elif self.state and self.state.record.run and self.state.record.run.content:
-            # A run with a name has been found to have the same content, whatever the files' times.
+            # A named run has already been checked for the same content, so file times do not
+            # matter.
             now = source
         if member.source and now != source:
             return "source"
@@ -145,20 +147,20 @@ class TableJob:
         if summary is None:
             return True
         if summary.backup:
-            # As it is reached from this run's working folder.
+            # The path is rebuilt, because this run may have another working folder.
             summary.backup = f"{path}{manifests.ROOT}/{PurePosixPath(summary.backup).name}/"
             path = summary.backup + manifests.SUMMARY
         try:
             return await asyncio.to_thread(runtime.store(path, connection).find, path) is not None
         except AwsError as error:
-            # Permission to write is enough for a backup.
+            # A backup needs only permission to write, so a denied read is not an error.
             if error.denied and summary.backup:
                 return True
             raise
 
 
-async def _table_id(end: str, connection: Connection, runtime: Runtime) -> str | None:
-    address = table_address(end, connection)
+async def _table_id(url: str, connection: Connection, runtime: Runtime) -> str | None:
+    address = table_address(url, connection)
     try:
         return (await describe_briefly(await runtime.client(address), address.reference)).id
     except MissingTableError:

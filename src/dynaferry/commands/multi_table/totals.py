@@ -1,4 +1,4 @@
-"""One result from those of many tables."""
+"""Adding up the results of many tables into one result."""
 
 from dataclasses import fields, replace
 from typing import Any
@@ -31,7 +31,10 @@ def total_comparison(tables: list[TableResult[Any]]) -> Comparison:
 
 
 def take_unmatched(tables: list[TableResult[Any]], paths: list[str]) -> list[str]:
-    """Those of the paths that no table matched. A table that lacks one is not at fault."""
+    """Return the paths that no table matched, and clear each table's own list of them.
+
+    It is not an error for a single table to lack a path.
+    """
     results = [table.result for table in tables if table.result]
     with_records = [result for result in results if _has_records(result)]
     unmatched = [path for path in paths if all(path in one.unmatched for one in with_records)]
