@@ -17,7 +17,7 @@ async def run_job(spec: JobSpec, runtime: Runtime) -> Any:
 
 
 def steps_of(spec: JobSpec) -> type[Steps[Any]]:
-    """Imported only now, so that a job starts without loading the others."""
+    """Return the command's steps. They are imported here so that a job loads only its own."""
     match spec.command:
         case "verify":
             from dynaferry.commands.verify.steps import Verify

@@ -1,1 +1,1 @@
-"""`update` and `delete`: changing a table's own items."""
+"""The `update` and `delete` commands, which change a table's own items."""

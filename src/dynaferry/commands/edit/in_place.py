@@ -1,4 +1,4 @@
-"""What a job with the same table at both ends may be asked to do."""
+"""The rules for a job whose source and target are the same table."""
 
 import asyncio
 import re
@@ -23,12 +23,12 @@ from dynaferry.spec.job import JobSpec
 from dynaferry.state.quotas import Quota
 
 _EDITS = {"types", "mask", "set", "rename", "select", "drop", "transform"}
-# An attribute that is written out on the left of <>, and not given as a #name.
+# This matches an attribute name that is written out on the left of <>, and not given as a #name.
 _UNEQUAL_NAME = re.compile(r"(?<![#:.\w])([A-Za-z]\w*)\s*<>")
 
 
 def is_in_place(source: SourceInfo, target: Table) -> bool:
-    """Say whether they are one table, whatever names and endpoints led to it."""
+    """Return whether source and target are one table, whatever names and endpoints led to it."""
     table = source.table
     return table is not None and (table.id, table.arn) == (target.id, target.arn)
 
@@ -41,18 +41,18 @@ def check_in_place(spec: JobSpec, table: Table) -> None:
             f"{table} is both source and target. To change its items, use `dynaferry update "
             f"{table.name}`. If the target is elsewhere, give --to-profile or --to-region."
         )
-    unfit = {
+    conflicts = {
         "--mode insert would write nothing": write.mode == "insert",
         "--newer-by would compare each item with itself": write.newer_by,
         "--verify would compare the table with itself": spec.verify,
         "--index could miss items or give old ones; choose them with --where": read.index,
         "--via-export would give old items": read.via_export,
-        "--eventually-consistent could pass over an item that matches": read.eventually_consistent,
+        "--eventually-consistent could miss an item that matches": read.eventually_consistent,
         "a dry run counts all of it, and not what is left for --resume": (
             spec.job.dry_run and spec.job.resume
         ),
     }
-    for reason, given in unfit.items():
+    for reason, given in conflicts.items():
         if given:
             raise DynaferryError(f"{table} is both source and target, so {reason}. Leave it out.")
     chooses = (
@@ -101,7 +101,7 @@ async def check_filter_names(spec: JobSpec, table: Table, reporter: Reporter) ->
 
 
 async def refuse_read_of_target(source: object, target: Table, runtime: Runtime) -> None:
-    """For a source that `dynaferry.read` has made."""
+    """Refuse a source from `dynaferry.read` that would scan the job's own target."""
     live_table = getattr(type(source), "live_table", None)
     address = live_table(source) if live_table else None
     if address and (await runtime.table(address)).id == target.id:
@@ -136,8 +136,12 @@ async def confirm_delete(spec: JobSpec, table: Table, reporter: Reporter) -> Non
         raise DynaferryError("The delete was not confirmed.")
 
 
-def within(quota: Quota, feed: Feed) -> Feed:
-    """`--limit` for an edit. The items that a killed run changed last are not there to count."""
+def with_edit_limit(quota: Quota, feed: Feed) -> Feed:
+    """Apply `--limit` to an edit, by a quota of keys that is saved with the job.
+
+    Counting alone would not do, because a resumed job no longer finds the items that a killed run
+    changed last.
+    """
 
     async def limited(part: str, position: Position) -> AsyncGenerator[WriteBatch, None]:
         async with aclosing(feed(part, position)) as pieces:

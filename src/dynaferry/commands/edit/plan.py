@@ -57,14 +57,14 @@ def make_edit_plan(
 
 
 def check_items(info: SourceInfo, reporter: Reporter, plan: Plan) -> None:
-    """This is for a job that starts anew: on a resume, some items are edited already."""
+    """Check the shape against the items. A resumed job skips this, as some are edited already."""
     _check_names(info, Shaper(plan.shape, plan.keys), reporter)
     deletes = plan.edit is not None and plan.edit.deletes
     check_conditions(info, Shaper(Shape(where=plan.shape.where), None), reporter, deletes)
 
 
 def _refuse_paths(info: SourceInfo, shaper: Shaper, edit: Edit) -> None:
-    """Those that would be taken for the name of a top-level attribute, or would cut a map."""
+    """Refuse nested paths that would be taken for a top-level name, or that would cut a map."""
     shape, names = shaper.shape, source_names(info)
     placed = [*shape.set, *shape.rename.values(), *shape.drop, *shape.select, *shape.mask]
     moved = [*shape.rename, *shape.types.keys() - shape.set.keys()]
@@ -79,9 +79,9 @@ def _refuse_paths(info: SourceInfo, shaper: Shaper, edit: Edit) -> None:
     if edit.merges and not edit.update:
         refuse_part_of_a_map(info, Shaper(replace(shape, drop=()), shaper.keys))
     tests = list(shaper.where.tests()) if shaper.where else []
-    told_apart = {str(test.operands[0]) for test in tests if test.name == "attribute_type"}
+    type_tested = {str(test.operands[0]) for test in tests if test.name == "attribute_type"}
     for name in (one.name for test in tests if test.name != "is missing" for one in test.paths()):
-        if name in moved and name in shape.types and name not in told_apart:
+        if name in moved and name in shape.types and name not in type_tested:
             raise DynaferryError(
                 f"--where sees {quoted(name)} as it is stored, and not as --type makes it. "
                 f"Convert it in a job of its own, or test attribute_type({name}, 'S')."
@@ -118,7 +118,11 @@ def _refuse_key_change(
 
 
 def _check_names(info: SourceInfo, shaper: Shaper, reporter: Reporter) -> None:
-    """What is to be renamed or dropped may be gone already, as when a finished job is run again."""
+    """Check the names in the shape.
+
+    An attribute that is to be renamed or dropped may be gone already, as when a finished job is run
+    again.
+    """
     shape, names = shaper.shape, source_names(info)
     for old, (new, *_) in shaper.renames.items():
         near = [name for name in names if is_misspelling(old, name) and name != new]

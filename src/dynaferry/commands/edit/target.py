@@ -1,4 +1,4 @@
-"""A table that is its job's source too, and so is edited in place."""
+"""A table that is both source and target, and is therefore edited in place."""
 
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,7 @@ from dynaferry.commands.edit.in_place import (
     check_filter_names,
     check_in_place,
     confirm_delete,
-    within,
+    with_edit_limit,
 )
 from dynaferry.commands.edit.plan import check_items, make_edit_plan
 from dynaferry.connectors.dynamodb.attempts import Sender
@@ -68,7 +68,7 @@ class EditedTable(TableTarget):
 
     def open_scan(self) -> TableSource:
         scan = super().open_scan()
-        # The scan and the reads of single items share one limit, as they are of one table.
+        # The scan and the reads of single items share one limit, because they read one table.
         scan.limiter = self._reads or scan.limiter
         return scan
 
@@ -84,7 +84,7 @@ class EditedTable(TableTarget):
         if (limit := transfer.plan.shape.limit) is not None:
             room = limit - (transfer.checkpointer.shaped or 0)
             feed = feed_from(transfer.source, Encoder(transfer.plan), room)
-            transfer.feed = within(Quota(self.state, "edits", limit), feed)
+            transfer.feed = with_edit_limit(Quota(self.state, "edits", limit), feed)
 
     async def report(self, summary: Summary) -> None:
         await super().report(summary)

@@ -1,4 +1,4 @@
-"""Marking a filtered export as such, which DynamoDB's own manifests do not."""
+"""Recording that an export was filtered, which DynamoDB's own manifests do not say."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ def export_scope(request: dict[str, Any]) -> Scope:
 
 
 def folder_of(request: dict[str, Any], arn: str) -> str:
-    """Where the export will be. The service says so only once it has ended."""
+    """Work out the export's folder, which the service reports only once the export has ended."""
     parts = request["S3Bucket"], request.get("S3Prefix"), manifests.ROOT, arn.rpartition("/")[2]
     return "s3://" + "/".join(filter(None, parts))
 
@@ -36,7 +36,7 @@ def mark_export(store: S3Store, request: dict[str, Any], folder: str) -> None:
     if scope.whole:
         return
     url = f"{folder}/{manifests.DEFINITION}"
-    # A bucket's policy may ask of every object what it asks of the export's.
+    # A bucket's policy may require the export's own settings of every object.
     settings = {
         "ExpectedBucketOwner": request.get("S3BucketOwner"),
         "ServerSideEncryption": request.get("S3SseKmsKeyId") and "aws:kms",

@@ -1,4 +1,4 @@
-"""The requests for an export, after checking now what would otherwise fail minutes later."""
+"""Building the requests for an export, with checks for what would otherwise fail minutes later."""
 
 import asyncio
 import math
@@ -31,7 +31,7 @@ def from_epoch(seconds: float) -> datetime:
 
 
 def windows(since: datetime, until: datetime) -> list[tuple[datetime, datetime]]:
-    """Equal windows, so that none is left too short."""
+    """Split the period into windows of equal length, so that the last one is not too short."""
     count, milliseconds = math.ceil((until - since) / _LONGEST), (until - since) // _MILLISECOND
     return list(
         pairwise(
@@ -166,10 +166,10 @@ async def _recovery_window(
 
 
 def _end_of_last(store: S3Store, url: str, table: Table, scope: Scope) -> datetime:
-    """Where the unbroken chain ends, so that a window that failed is made up for."""
+    """Return where the unbroken chain of exports ends, so that a failed window is redone."""
     summaries = store.matching(f"{url.rstrip('/')}/{manifests.ROOT}/*/{manifests.SUMMARY}")
     exports = [read_summary(store, posixpath.dirname(file.path), []) for file in summaries]
-    # Our own backups are scans, which show no single moment.
+    # dynaferry's own backups do not count, because a scan shows no single point in time.
     ours = [e for e in exports if e.summary.table_id == table.id and e.summary.export_arn]
     if alike := [e for e in ours if e.details.scope == scope]:
         return max(unbroken_chains(alike))

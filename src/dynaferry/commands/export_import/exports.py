@@ -60,7 +60,7 @@ async def run_export(
     except DynaferryError as error:
         exports.abandon()
         raise StoppedError(
-            f"{error} The table is unchanged. Mend the cause, and export again."
+            f"{error} The table is unchanged. Fix the cause, and export again."
         ) from error
     return list(map(export_status, descriptions))
 

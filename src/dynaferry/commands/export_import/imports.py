@@ -41,7 +41,7 @@ _HEAD_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Objects:
-    """What the service is to read. It matches `url` as a plain prefix."""
+    """The S3 objects that the service is to read. The service matches `url` as a plain prefix."""
 
     url: str
     format: str
@@ -99,7 +99,7 @@ def find_objects(store: S3Store, url: str, format: Format, notes: list[str]) -> 
 
 
 def _check_item_lines(store: S3Store, files: list[File]) -> None:
-    """Look at the start of a few objects. DynamoDB makes the table before it reads any."""
+    """Check the start of a few objects, because DynamoDB creates the table before it reads any."""
     for file in files[:: math.ceil(len(files) / _MOST_SAMPLED)]:
         with store.open(file) as stream, decompressed(stream, file.path) as content:
             head = content.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8).lstrip()
@@ -196,7 +196,7 @@ def import_summary(description: Description, status: str, arn: str, where: str) 
     if status != "COMPLETED" and not only_items:
         raise StoppedError(
             f"{arn} ended as {status}: {failure_of(description) or 'no cause is given'}. "
-            f"{where} may be partly filled. Mend the cause, and load again."
+            f"{where} may be partly filled. Fix the cause, and load again."
         )
     summary = ImportSummary(
         arn=arn,

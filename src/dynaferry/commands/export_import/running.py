@@ -1,4 +1,4 @@
-"""Starting a job that the service runs, once only, and waiting for it."""
+"""Starting a job that DynamoDB runs, exactly once, and waiting for it."""
 
 import asyncio
 import re
@@ -22,7 +22,7 @@ _RUNNING_JOBS = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class Kind:
-    """How the API spells one kind of job."""
+    """The names that the API uses for one kind of job."""
 
     start: str
     describe: str
@@ -31,9 +31,9 @@ class Kind:
     status: str
     count: str
     phase: str
-    # Whether every quota that it can meet is one on running jobs. A load can also meet those on
-    # tables, capacity and size, which no wait frees.
-    quotas_pass: bool = False
+    # This is set if every quota that the job can hit is a limit on running jobs, which waiting
+    # clears. A load can also hit quotas on tables, capacity and size, which waiting does not.
+    only_concurrency_quotas: bool = False
 
 
 EXPORT = Kind(
@@ -44,7 +44,7 @@ EXPORT = Kind(
     status="ExportStatus",
     count="ItemCount",
     phase="Exporting",
-    quotas_pass=True,
+    only_concurrency_quotas=True,
 )
 IMPORT = Kind(
     start="ImportTable",
@@ -68,7 +68,9 @@ BULK_PUT = Kind(
 
 @dataclass(kw_only=True)
 class ServerJobs:
-    """The requests and their tokens are saved before they are sent, so a resume finds the same
+    """Starts and watches the jobs that DynamoDB runs.
+
+    The requests and their tokens are saved before they are sent, so a resumed run finds the same
     jobs.
     """
 
@@ -88,12 +90,12 @@ class ServerJobs:
         self.job.save()
 
     def abandon(self) -> None:
-        """Nothing of these jobs is running, so a later run plans afresh."""
+        """Forget these jobs, none of which is running, so that a later run plans new ones."""
         self.job.record.server = ServerRecord()
         self.job.save()
 
     async def start(self) -> AsyncIterator[tuple[dict[str, Any], str]]:
-        """Each request and its job's ARN, as soon as that job is known to have started."""
+        """Yield each request and its job's ARN, as soon as that job is known to have started."""
         record = self.job.record.server
         for number, request in enumerate(record.requests or []):
             if number == len(record.arns):
@@ -117,7 +119,7 @@ class ServerJobs:
             except AwsError as error:
                 if error.code != "LimitExceededException":
                     raise
-                if self.kind.quotas_pass or _RUNNING_JOBS.search(error.message):
+                if self.kind.only_concurrency_quotas or _RUNNING_JOBS.search(error.message):
                     deadline, waiting = None, "Waiting for other jobs to end"
                 else:
                     deadline = deadline or time.monotonic() + self.client.retry_timeout

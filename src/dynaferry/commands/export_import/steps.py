@@ -19,7 +19,7 @@ _FIND_AGAIN = "Give --resume to find it again."
 
 
 class ExportToS3(Steps[list[ExportStatus]]):
-    """Has DynamoDB export a table."""
+    """Asks DynamoDB to export a table to S3."""
 
     _statuses: list[ExportStatus] | None = None
 
@@ -40,7 +40,7 @@ class ExportToS3(Steps[list[ExportStatus]]):
         options = self.spec.job
         if not earlier.record.started or options.resume or options.restart:
             return options
-        # An export that was left to itself on purpose is not in the way of the next one.
+        # An export that was started with --no-wait does not block the next one.
         if earlier.record.server.detached:
             return replace(options, restart=True)
         raise DynaferryError(
@@ -87,7 +87,7 @@ class ExportToS3(Steps[list[ExportStatus]]):
 
 
 class ImportFromS3(Steps[ImportSummary]):
-    """Has DynamoDB load objects into a new table, or with bulk put into one that exists."""
+    """Asks DynamoDB to load S3 objects into a new table, or with bulk put into an existing one."""
 
     _summary: ImportSummary | None = None
 
@@ -115,7 +115,7 @@ class ImportFromS3(Steps[ImportSummary]):
             job=self.state,
             reporter=self.reporter,
         )
-        # Not in `plan`, because on a resume the table is there, and would be refused.
+        # This is not done in `plan`, because a resumed job would be refused for its own table.
         if not loads.planned:
             store = self.runtime.s3(spec.connection)
             notes: list[str] = []

@@ -1,1 +1,1 @@
-"""What a source holds: counting its items in bounded memory, and finding traps."""
+"""The `inspect` command, which counts what a source holds and warns of surprises."""

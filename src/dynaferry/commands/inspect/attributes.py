@@ -13,29 +13,30 @@ MOST_NAMES = 1000
 MOST_MEMBERS = 100
 _MOST_MEMBERS_IN_ALL = 5000
 _MOST_LEVELS = 4
-# A float keeps any number of so many digits.
+# A float keeps any number of this many digits exactly.
 _FLOAT_DIGITS = 15
 
-# The values that some items have under each name.
+# This maps each name to the values that some items have under it.
 Columns = dict[str, list[Value]]
 
 
 @dataclass(slots=True)
 class _Node:
     types: Counter[str] = field(default_factory=Counter)
-    # `None` once there are too many to list.
+    # This becomes `None` once there are too many members to list.
     members: "dict[str, _Node] | None" = field(default_factory=dict)
 
 
 class Attributes:
-    """The first `MOST_NAMES` names, with exact counts. The values of later names are one count."""
+    """Counts the types under the first `MOST_NAMES` names. Later names share a single count."""
 
     def __init__(self, always: Iterable[str]) -> None:
         """The names in `always` are counted however late they come."""
         self._nodes = {name: _Node() for name in always}
         self._members = 0
         self.other_values = 0
-        # By top-level attribute: how many numbers a float would change, and the first of them.
+        # This maps a top-level attribute to how many of its numbers a float would change, and to
+        # the first such number.
         self.long_numbers: dict[str, tuple[int, str]] = {}
 
     def add(self, columns: Columns) -> None:
@@ -51,7 +52,7 @@ class Attributes:
                 self._find_long_numbers(name, values)
 
     def found(self) -> list[Attribute]:
-        """The most common first, and each map before its members."""
+        """List the attributes, with the most common first and each map before its members."""
         return list(_listed(self._nodes, ()))
 
     def _count(self, node: _Node, values: list[Value], level: int) -> None:
@@ -91,7 +92,7 @@ def columns_of(items: Iterable[Item]) -> Columns:
 
 
 def _numbers_in(values: list[Value]) -> list[str]:
-    """At any depth."""
+    """List the numbers in the values, at any depth."""
     numbers: list[str] = []
     while values:
         inner: list[Value] = []

@@ -1,6 +1,6 @@
-"""Counting items by the pattern of their keys.
+"""Counting items by the pattern of their keys, such as `USER#…`.
 
-A word in a key is a constant if few words take its place, and otherwise it is a value.
+A word in a key is a constant if few other words appear in its place. Otherwise it is a value.
 """
 
 from collections import Counter, defaultdict
@@ -23,10 +23,11 @@ from dynaferry.commands.inspect.key_parts import (
 MOST_ENTITIES = 200
 _MOST_PATTERNS = 4000
 _MOST_SETTLED = 1000
-# With more words than this at a place, no later item can make constants of them.
+# Once a place has more words than this, no later item can make them constants.
 _SURELY_VALUES = 100
 
-# How many words may share a place and be constants: if they recur, and if they mostly do not.
+# These are the most words that may share a place and still be constants. The first number applies
+# if the words recur, and the second if most do not.
 _MOST_CAPITALS = {
     Role.LABEL: (_SURELY_VALUES, 16),
     Role.JOINED_LABEL: (24, 3),
@@ -42,37 +43,37 @@ _MOST_OTHERS = {
     Role.WHOLE: (6, 1),
 }
 
-# The parts of the partition key, and those of the sort key if there is one.
+# A pattern has the parts of the partition key, and those of the sort key if there is one.
 Pattern = tuple[Parts, ...]
 
 
 class _Place(NamedTuple):
-    """Where words are alternatives to each other."""
+    """A position in a key, at which words are alternatives to each other."""
 
-    # For a place in the sort key: the partition key's pattern.
+    # For a place in the sort key, this is the partition key's pattern.
     under: str | None
     before: Parts
     role: Role
     capitals: bool
 
 
-# Gives the constants among the words at a place, or `None` to leave that open.
+# A judge returns the constants among the words at a place, or `None` to decide later.
 _Judge = Callable[[_Place, dict[_Place, Counter[str]]], set[str] | None]
 
 
 class Entities:
-    """The count and size of the items of each key pattern. What does not fit is one count."""
+    """Counts the items and bytes of each key pattern. Patterns past the limit share one count."""
 
     def __init__(self) -> None:
         self._items: Counter[Pattern] = Counter()
         self._bytes: Counter[Pattern] = Counter()
-        # The places at which all words are values, but for these.
+        # At each of these places, every word is a value except the listed constants.
         self._settled: dict[_Place, set[str]] = {}
         self._full = False
         self._others = 0
 
     def add(self, keys: Iterable[Iterable[str]], sizes: list[int]) -> None:
-        """`keys` has a column for each key attribute, with "" for a number or a binary value."""
+        """Count some items. `keys` has a column for each key, with "" for a number or binary."""
         alike: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
         texts = zip(*(map(masked, column) for column in keys), strict=True)
         for key, size in zip(texts, sizes, strict=True):
@@ -94,7 +95,7 @@ class Entities:
             self._full = len(self._items) > _MOST_PATTERNS / 2 or len(self._settled) > _MOST_SETTLED
 
     def finish(self) -> tuple[list[Entity], int]:
-        """The entities, largest first, and how many items are in none of them."""
+        """Return the entities, largest first, and the count of items that are in none of them."""
         self._settle(_constants)
         items: Counter[tuple[str, ...]] = Counter()
         sizes: Counter[tuple[str, ...]] = Counter()
@@ -114,7 +115,11 @@ class Entities:
         return entities, self._others + items.total() - sum(one.items for one in entities)
 
     def _settle(self, judge: _Judge) -> None:
-        """From left to right, because a word that becomes a value joins the places after it."""
+        """Decide which words are constants.
+
+        The work goes from left to right, because a word that becomes a value merges the places
+        after it.
+        """
         places = {
             (s, d) for one in self._items for s, parts in enumerate(one) for d in range(len(parts))
         }
@@ -176,7 +181,10 @@ def _constants(place: _Place, words: dict[_Place, Counter[str]]) -> set[str]:
 
 
 def _outstanding(place: _Place, counts: Counter[str]) -> set[str]:
-    """A sort key such as `profile` among names. In a partition key, it would be a busy name."""
+    """Return the sort keys, such as `profile`, that are far more common than the others.
+
+    A common word in a partition key is just a name with many items, so it does not count.
+    """
     if place.under is None or place.role is not Role.WHOLE:
         return set()
     least = max(counts.total() / 10, 5 * median(counts.values()))

@@ -1,4 +1,4 @@
-"""What DynamoDB's TTL makes of an attribute's values, and the traps in that."""
+"""Sorting an attribute's values by how DynamoDB's TTL treats them, and warning of mistakes."""
 
 import re
 from collections import Counter
@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from dynaferry.base.errors import quoted
 from dynaferry.base.wording import counted
 from dynaferry.commands.inspect.attributes import Columns
-from dynaferry.commands.inspect.findings import Trap
+from dynaferry.commands.inspect.findings import DataWarning
 from dynaferry.model.numbers import PLAIN
 from dynaferry.model.values import Value
 
 _FIVE_YEARS = 5 * 365.25 * 86400
-# In seconds this is the year 2001. Less is more likely a duration than a time.
+# In seconds this is the year 2001. A smaller number is more likely a duration than a time.
 _EARLIEST = 1e9
 # In seconds this is the year 5138, and in milliseconds 1973.
 _MILLISECONDS = 1e11
@@ -23,8 +23,8 @@ _NAMED_EXPIRY = re.compile(r"(?i)expir(e|es|y|ation)[_-]?(at|on|time|date|timest
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 _NEVER = "so TTL never deletes them"
-# By kind of value: the trap, and what is said of it.
-_TRAPS = {
+# This maps each kind of value to the kind of its warning and the end of its message.
+_WARNINGS = {
     "text": ("ttl_text", f"is text in {{}}, {_NEVER}. It must be a number of seconds."),
     "type": ("ttl_type", f"is not a number in {{}}, {_NEVER}. It must be a number of seconds."),
     "milliseconds": ("ttl_milliseconds", f"is in milliseconds in {{}}, {_NEVER}. Use seconds."),
@@ -42,26 +42,26 @@ _TRAPS = {
 
 @dataclass(frozen=True)
 class TimeToLive:
-    """A source's TTL setting. With no `attribute` it is off, or else not `known`."""
+    """A source's TTL setting. With no `attribute`, TTL is off if `known`, and otherwise unknown."""
 
     attribute: str | None = None
     known: bool = False
 
 
 class Expiry:
-    """Sorts the values of the TTL attribute or, if there is none, of those named like one."""
+    """Classifies the values of the TTL attribute, or if there is none, of those named like one."""
 
     def __init__(self, setting: TimeToLive, now: float) -> None:
         self._setting, self._now = setting, now
         self._kinds: dict[str, Counter[str]] = {}
 
     def add(self, columns: Columns, tabular: bool) -> None:
-        """A load makes a number of `tabular` text in a TTL column, so such text counts as one."""
+        """Count the values. `tabular` text counts as a number, because a load converts it."""
         for name in filter(self._is_candidate, columns):
             kinds = self._kinds.setdefault(name, Counter())
             kinds.update(self._kind(name, value, tabular) for value in columns[name])
 
-    def traps(self) -> Iterator[Trap]:
+    def warnings(self) -> Iterator[DataWarning]:
         for name, kinds in self._kinds.items():
             if self._setting.attribute:
                 start = f"The TTL attribute {quoted(name)}"
@@ -70,14 +70,16 @@ class Expiry:
                 start = f"{quoted(name)} is named like a TTL attribute, but"
                 wrong = Counter({k: kinds[k] for k in ("text", "milliseconds", "microseconds")})
                 yield from self._if_off(name, kinds)
-            for kind, (trap, words) in _TRAPS.items():
+            for kind, (warning_kind, words) in _WARNINGS.items():
                 if count := wrong[kind]:
-                    yield Trap(trap, name, count, f"{start} {words.format(counted(count))}")
+                    yield DataWarning(
+                        warning_kind, name, count, f"{start} {words.format(counted(count))}"
+                    )
 
-    def _if_off(self, name: str, kinds: Counter[str]) -> Iterator[Trap]:
+    def _if_off(self, name: str, kinds: Counter[str]) -> Iterator[DataWarning]:
         times, past = kinds["future"] + kinds["expired"], kinds["expired"]
         if self._setting.known and times:
-            yield Trap(
+            yield DataWarning(
                 "ttl_off",
                 name,
                 times,

@@ -1,4 +1,4 @@
-"""What `inspect` returns. Every library call imports this, so it imports nothing heavy."""
+"""The result of `inspect`. Every library call imports this, so it imports nothing heavy."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,13 +21,13 @@ class Attribute:
     path: tuple[str, ...]
     items: int
     types: dict[str, int]
-    # It is a map whose members have too many names to list.
+    # This is set for a map whose members have too many names to list.
     members_omitted: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class SizeRange:
-    """The items that are larger than those of the range before, and have `up_to` bytes at most."""
+    """A bar of the size histogram: the items above the previous range, up to `up_to` bytes."""
 
     up_to: int
     items: int
@@ -61,65 +61,71 @@ class IndexCoverage:
     local: bool
     keys: tuple[str, ...]
     items: int
-    # Items with one of its keys empty or of another type, which DynamoDB refuses to write.
+    # This counts the items in which an index key is empty or of another type. DynamoDB refuses to
+    # write those.
     invalid: int
 
 
 @dataclass(frozen=True)
-class Trap:
-    """Something that may surprise whoever moves the data. `kind` is for programs."""
+class DataWarning:
+    """A warning about something that may surprise whoever moves the data.
+
+    `kind` is a fixed name for programs to test, and `message` is for people.
+    """
 
     kind: str
-    # The attribute, index or key that it is about.
+    # This is the attribute, index or key that the warning is about.
     subject: str | None
-    # How many items it is in, or for `long_numbers` how many numbers.
+    # This counts the affected items, or for `long_numbers`, the affected numbers.
     count: int
     message: str
 
 
 @dataclass(kw_only=True)
 class Inspection:
-    """What a source holds. Each count is of the `items` that were inspected, and is never scaled.
+    """The result of `inspect`: the key patterns, attributes, sizes and warnings of a source.
 
-    Only if it is `complete` are those all of the source's.
+    Each count covers the `items` that were inspected, and is never scaled up. The counts cover the
+    whole source only if the result is `complete`. The warnings are in `traps`.
     """
 
     source: str
-    # How the sample was taken, in words. `None` if the source was read to its end.
+    # This says in words how the sample was taken. It is `None` if the whole source was read.
     sample: str | None = None
-    # The options that chose among the records.
+    # These are the options that filtered the records.
     filters: list[str] = field(default_factory=list)
     # The source itself holds only some of a table's items, or only some of their attributes.
     partial: bool = False
     projected: bool = False
-    # The records that were read, before any filter.
+    # This counts the records that were read, before any filter.
     read: int = 0
     items: int = 0
     bytes: int = 0
-    # About how many records the whole source has, if a sample was read and that is known.
+    # This estimates the records in the whole source, if a sample was read and an estimate exists.
     estimated_total: int | None = None
-    # The partition key and any sort key, by which entities and hot keys are told apart.
+    # These are the partition key and any sort key, by which entities and hot keys are told apart.
     key: tuple[str, ...] = ()
-    # The TTL attribute, if TTL is known to be on.
+    # This is the TTL attribute, if TTL is known to be on.
     time_to_live: str | None = None
 
     entities: list[Entity] = field(default_factory=list)
-    # Items that are in no entity: there were too many patterns, or they have no valid key.
+    # These count the items that are in no entity, because there were too many patterns or because
+    # they have no valid key.
     items_of_other_patterns: int = 0
     items_without_key: int = 0
     attributes: list[Attribute] = field(default_factory=list)
-    # Values of top-level attributes that are not listed, because there were too many names.
+    # This counts the values of top-level attributes that were too many to list.
     values_of_other_attributes: int = 0
     sizes: list[SizeRange] = field(default_factory=list)
     largest: list[LargeItem] = field(default_factory=list)
     hottest_keys: list[HotKey] = field(default_factory=list)
     # No partition key that is not listed has more items than this.
     other_keys_at_most: int = 0
-    # `None` if the indexes are not known, or if the items lack attributes that decide it.
+    # This is `None` if the indexes are not known, or if the items may lack their keys.
     indexes: list[IndexCoverage] | None = None
-    traps: list[Trap] = field(default_factory=list)
+    traps: list[DataWarning] = field(default_factory=list)
 
-    # Records that could not be read as items.
+    # This counts the records that could not be read as items.
     rejected: int = 0
     first_rejects: list[dict[str, Any]] = field(default_factory=list)
     files_passed_over: int = 0
@@ -128,10 +134,10 @@ class Inspection:
 
     @property
     def complete(self) -> bool:
-        """Whether the counts are of all that the source holds."""
+        """Whether the counts cover everything that the source holds."""
         return not (self.sample or self.filters or self.rejected or self.files_passed_over)
 
     @property
     def ok(self) -> bool:
-        """Whether every record that was read is an item. Traps do not count."""
+        """Whether every record that was read is a valid item. Warnings do not affect this."""
         return not self.rejected

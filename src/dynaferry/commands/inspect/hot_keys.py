@@ -9,12 +9,16 @@ MOST_KEYS = 20_000
 
 
 class HotKeys:
-    """Exact for up to `MOST_KEYS` keys. After that rare keys make room, and counts are bounds."""
+    """Counts the items of each partition key.
+
+    The counts are exact for up to `MOST_KEYS` keys. After that, rare keys are dropped to make room,
+    and the counts become bounds.
+    """
 
     def __init__(self) -> None:
-        # For each key: the most items that it may have, and the items and bytes that were counted.
+        # Each key has the most items that it may have, and the items and bytes that were counted.
         self._keys: dict[str, list[int]] = {}
-        # The most items that a key may have had when it was dropped.
+        # This is the most items that a key may have had when it was dropped.
         self._dropped = 0
 
     def add(self, keys: Iterable[str], sizes: list[int]) -> None:
@@ -31,7 +35,7 @@ class HotKeys:
             self._keys = {key: one for key, one in tracked.items() if one[0] > self._dropped}
 
     def hottest(self, most: int) -> tuple[list[HotKey], int]:
-        """Those with more than one item, and the most items that any other may have."""
+        """Return the top keys with more than one item, and the most items any other may have."""
         keys = self._keys
         first = heapq.nsmallest(most, keys, key=lambda key: (-keys[key][1], key))
         listed = [key for key in first if keys[key][1] > 1]
@@ -39,7 +43,7 @@ class HotKeys:
         return list(map(self._hot_key, listed)), max(others, self._dropped)
 
     def over(self, size: float) -> list[HotKey]:
-        """Those whose items are known to have so many bytes."""
+        """Return the keys whose items are known to total at least `size` bytes."""
         return [self._hot_key(key) for key, one in self._keys.items() if one[2] >= size]
 
     def _hot_key(self, key: str) -> HotKey:

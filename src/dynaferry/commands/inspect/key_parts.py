@@ -9,18 +9,19 @@ VALUE = "…"
 _MOST_CHARACTERS = 300
 _MOST_PARTS = 10
 
-# A UUID, a run of letters and digits with a digit in it, or hexadecimal that happens to have none.
+# This matches a UUID, a run of letters and digits with a digit in it, or hexadecimal that happens
+# to have no digit.
 _ID = re.compile(
     r"(?<![A-Za-z0-9])(?:[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
     r"|[A-Za-z]*+[0-9][A-Za-z0-9]*|[a-fA-F]{8,}+(?![A-Za-z]))"
 )
 _WORD = re.compile(r"[$_!~@]{0,2}[^\W\d_]{1,40}(?:[_-][^\W\d_]{1,40}){0,4}_{0,2}")
-# In order of preference: `ORDER#2024-01-02` is split only at the `#`.
+# These are in order of preference, so `ORDER#2024-01-02` is split only at the `#`.
 _SEPARATORS = [re.compile(f"({one}+)") for one in ("[#|]", ":", "/", "_", "-")]
 
 
 class Role(Enum):
-    """Where a part stands. The examples show it in capitals."""
+    """The position of a part in its key. Each example shows the part in capitals."""
 
     VALUE = auto()
     LABEL = auto()  # ORDER#1
@@ -30,7 +31,7 @@ class Role(Enum):
     AFTER_VALUE = auto()  # user#1#PROFILE
     WHOLE = auto()  # PROFILE
 
-    # Enum's own is written in Python, and parts are hashed for each item.
+    # Enum's own hash is written in Python, which is too slow for a hash of every item's parts.
     __hash__ = object.__hash__
 
 
@@ -47,13 +48,13 @@ ONE_VALUE: Parts = (Part(Role.VALUE),)
 
 
 def masked(key: str) -> str:
-    """With 0 for each id, so that most keys of an entity are one text, which is split once."""
+    """Replace each id with 0, so that most keys of an entity are equal and are split only once."""
     return _ID.sub("0", key[:_MOST_CHARACTERS])
 
 
 @lru_cache(maxsize=4096)
 def parts_of(key: str) -> Parts:
-    """Of a key that has been masked."""
+    """Split a key that `masked` has returned into its parts."""
     if key.isupper() and _WORD.fullmatch(key):
         return (Part(Role.WHOLE, key),)
     for separator in _SEPARATORS:
@@ -95,7 +96,7 @@ def _with_roles(texts: list[str], separators: list[str], label: Role) -> Parts:
 
 
 def spelled(parts: Parts) -> str:
-    """Values that follow each other are shown as one."""
+    """Join the parts into the pattern that users see. Consecutive values are shown as one."""
     following = [*(part.role for part in parts[1:]), None]
     return "".join(
         part.text + part.separator

@@ -10,7 +10,7 @@ from dynaferry.commands.inspect import warnings
 from dynaferry.commands.inspect.attributes import Attributes, columns_of
 from dynaferry.commands.inspect.entities import Entities
 from dynaferry.commands.inspect.expiry import Expiry, TimeToLive
-from dynaferry.commands.inspect.findings import Inspection, LargeItem, Trap
+from dynaferry.commands.inspect.findings import DataWarning, Inspection, LargeItem
 from dynaferry.commands.inspect.hot_keys import HotKeys
 from dynaferry.commands.inspect.indexes import indexes_of
 from dynaferry.commands.inspect.sizes import Sizes
@@ -78,7 +78,7 @@ class Profiler(ImmediateSink):
             found.other_keys_at_most = min(1, found.items)
         if self._has_indexes:
             found.indexes = [index.coverage() for index in self._indexes]
-        found.traps = list(self._traps(found))
+        found.traps = list(self._warnings(found))
 
     def _add_keys(self, items: list[Item], sizes: list[int]) -> None:
         keyed = items
@@ -91,8 +91,8 @@ class Profiler(ImmediateSink):
             name = self._key[0]
             self._hot_keys.add((_key_text(item[name])[:_KEY_CHARACTERS] for item in keyed), sizes)
 
-    def _traps(self, found: Inspection) -> Iterator[Trap]:
-        yield from self._expiry.traps()
+    def _warnings(self, found: Inspection) -> Iterator[DataWarning]:
+        yield from self._expiry.warnings()
         yield from warnings.missing_keys(found)
         yield from warnings.large_items(found)
         if self._key[:1] == self._own_key[:1]:
@@ -101,12 +101,12 @@ class Profiler(ImmediateSink):
         if not (found.filters or found.partial or (found.sample and not self._info.table)):
             yield from warnings.hot_key(found)
         if self._has_indexes:
-            yield from warnings.index_traps(found, self._indexes)
+            yield from warnings.index_warnings(found, self._indexes)
         yield from warnings.mixed_types(found.attributes)
         yield from warnings.names_alike(found.attributes)
         yield from warnings.long_numbers(self._attributes.long_numbers)
 
 
 def _key_text(value: Value) -> str:
-    """Empty if it cannot be a key."""
+    """Return the value's text, or an empty string if the value cannot be a key."""
     return canonical(value["N"]) if "N" in value else value.get("S") or value.get("B") or ""

@@ -1,4 +1,4 @@
-"""A sample of a source as a source: a few records from each of its parts in turn."""
+"""A source that gives a sample of another, with a few records from each of its parts in turn."""
 
 import math
 import random
@@ -22,7 +22,7 @@ class _Cursor(Protocol):
     finished: bool
 
     async def take(self, most: int) -> Batch | None:
-        """The next records. The batch's `progress` is how many were read, before any filter."""
+        """Return the next records. The batch's `progress` counts those read before any filter."""
 
 
 class _Pages:
@@ -59,9 +59,10 @@ class _Records:
 
 
 class Sample:
-    """Reads `size` records at most, whether or not a filter then drops them.
+    """Reads at most `size` records, including those that a filter then drops.
 
-    A part that ends leaves its share to the others, so a source that is no larger is read whole.
+    A part that ends leaves its share to the others, so a source with no more than `size` records is
+    read whole.
     """
 
     def __init__(self, source: Source, size: int, segments: int | None) -> None:
@@ -81,14 +82,15 @@ class Sample:
         else:
             self._parts = [part for stage in source.info.parts.stages for part in stage]
             random.Random(0).shuffle(self._parts)
-            # Each holds a file open, and one on S3 is downloaded whole.
+            # Few parts are read at once, as each holds a file open and S3 files are downloaded
+            # whole.
             self._width = min(_AT_ONCE, len(self._parts))
         self._begun: set[_Cursor] = set()
         self._everything = False
 
     @property
     def method(self) -> str | None:
-        """What has been read, in words. `None` if that turned out to be everything."""
+        """A description of the sample in words, or `None` if the whole source was read."""
         if self._everything:
             return None
         if self.info.table and len(self._parts) > 1:

@@ -23,7 +23,7 @@ class Sizes:
         self._ranges: Counter[int] = Counter()
 
     def add(self, sizes: list[int], describe: Callable[[int], LargeItem]) -> None:
-        """`describe` takes an index into `sizes`."""
+        """Count some sizes. `describe` takes an index into `sizes`, and describes that item."""
         self.total += sum(sizes)
         self._ranges.update(map(partial(bisect_left, _BOUNDS), sizes))
         if len(self.largest) < _LARGEST or max(sizes, default=0) > self.largest[-1].bytes:

@@ -1,4 +1,4 @@
-"""`inspect`: the same pipeline into a sink that describes what it is given."""
+"""The steps of `inspect`, which runs the pipeline into a sink that counts the items."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -26,7 +26,7 @@ from dynaferry.state.jobs import temporary_id
 
 
 class InspectSource(Steps[Inspection]):
-    """Describes any source. It is never resumed: running it again is the same."""
+    """Describes any source. The job is never resumed, because it can simply be run again."""
 
     async def plan(self) -> None:
         spec, options = self.spec, self.spec.inspect
@@ -129,12 +129,12 @@ async def _time_to_live(info: SourceInfo, reporter: Reporter) -> TimeToLive:
         except AwsError as error:
             reporter.note(
                 f"Whether {info.name} has TTL is not known ({error.action} failed: {error.code}), "
-                "so TTL attributes are told by their names."
+                "so TTL attributes are recognised by their names."
             )
             return TimeToLive()
         return TimeToLive(attribute, known=True)
     if info.origin.definition is None:
         return TimeToLive()
-    # Of the definitions beside files, only a backup's says when TTL is off.
+    # Among the table definitions that come with files, only a backup's says when TTL is off.
     unread = any(what.startswith("TTL") for what in info.origin.definition.unread)
     return TimeToLive(info.origin.definition.time_to_live, known=not (info.parts.ordered or unread))

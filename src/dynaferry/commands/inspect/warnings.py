@@ -1,25 +1,25 @@
-"""The traps that the counts show. Those of TTL are in `expiry`."""
+"""The warnings that follow from the counts. The warnings about TTL are in `expiry`."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from dynaferry.base.errors import quoted
 from dynaferry.base.wording import counted, share, size
-from dynaferry.commands.inspect.findings import Attribute, Inspection, Trap
+from dynaferry.commands.inspect.findings import Attribute, DataWarning, Inspection
 from dynaferry.commands.inspect.hot_keys import HotKeys
 from dynaferry.commands.inspect.indexes import Index
 from dynaferry.commands.inspect.sizes import NEAR_THE_LIMIT
 
 _NEAR_10_GB = 8 << 30
-# One key holds much of a table if it has this share of the items, and so many of them.
+# A key is hot if it has at least this share of the items, and at least this many.
 _HOT_SHARE = 0.2
 _HOT_ITEMS = 1000
 
 
-def missing_keys(found: Inspection) -> Iterator[Trap]:
+def missing_keys(found: Inspection) -> Iterator[DataWarning]:
     if count := found.items_without_key:
         names = " or ".join(map(quoted, found.key))
-        yield Trap(
+        yield DataWarning(
             "missing_key",
             None,
             count,
@@ -28,13 +28,13 @@ def missing_keys(found: Inspection) -> Iterator[Trap]:
         )
 
 
-def mixed_types(attributes: list[Attribute]) -> Iterator[Trap]:
+def mixed_types(attributes: list[Attribute]) -> Iterator[DataWarning]:
     for attribute in attributes:
         types = {tag: count for tag, count in attribute.types.items() if tag != "NULL"}
         if len(types) > 1:
             name = ".".join(attribute.path)
             counts = ", ".join(f"{tag} in {counted(count)}" for tag, count in types.items())
-            yield Trap(
+            yield DataWarning(
                 "mixed_types",
                 name,
                 sum(types.values()) - max(types.values()),
@@ -42,7 +42,7 @@ def mixed_types(attributes: list[Attribute]) -> Iterator[Trap]:
             )
 
 
-def names_alike(attributes: list[Attribute]) -> Iterator[Trap]:
+def names_alike(attributes: list[Attribute]) -> Iterator[DataWarning]:
     alike = defaultdict(list)
     for attribute in attributes:
         alike[attribute.path[:-1], attribute.path[-1].casefold()].append(attribute)
@@ -52,7 +52,7 @@ def names_alike(attributes: list[Attribute]) -> Iterator[Trap]:
                 f"{quoted('.'.join(one.path))} ({counted(one.items)})"
                 for one in (first, *others[:3])
             )
-            yield Trap(
+            yield DataWarning(
                 "names_differ_by_case",
                 ".".join(first.path),
                 sum(one.items for one in others),
@@ -60,9 +60,9 @@ def names_alike(attributes: list[Attribute]) -> Iterator[Trap]:
             )
 
 
-def long_numbers(by_name: dict[str, tuple[int, str]]) -> Iterator[Trap]:
+def long_numbers(by_name: dict[str, tuple[int, str]]) -> Iterator[DataWarning]:
     for name, (count, first) in by_name.items():
-        yield Trap(
+        yield DataWarning(
             "long_numbers",
             name,
             count,
@@ -71,9 +71,9 @@ def long_numbers(by_name: dict[str, tuple[int, str]]) -> Iterator[Trap]:
         )
 
 
-def large_items(found: Inspection) -> Iterator[Trap]:
+def large_items(found: Inspection) -> Iterator[DataWarning]:
     if count := found.sizes[-1].items:
-        yield Trap(
+        yield DataWarning(
             "large_items",
             None,
             count,
@@ -82,12 +82,12 @@ def large_items(found: Inspection) -> Iterator[Trap]:
         )
 
 
-def hot_key(found: Inspection) -> Iterator[Trap]:
+def hot_key(found: Inspection) -> Iterator[DataWarning]:
     for hot in found.hottest_keys[:1]:
         count = hot.items_at_least
         if count >= max(_HOT_ITEMS, _HOT_SHARE * found.items):
             part = share(count, found.items) + (" or more" if count < hot.items_at_most else "")
-            yield Trap(
+            yield DataWarning(
                 "hot_key",
                 hot.key,
                 count,
@@ -97,11 +97,11 @@ def hot_key(found: Inspection) -> Iterator[Trap]:
             )
 
 
-def large_collections(keys: HotKeys, indexes: list[Index]) -> Iterator[Trap]:
+def large_collections(keys: HotKeys, indexes: list[Index]) -> Iterator[DataWarning]:
     local = [index.description.get("Projection", {}) for index in indexes if index.local]
     copies = 1 + sum(projection.get("ProjectionType") == "ALL" for projection in local)
     for hot in keys.over(_NEAR_10_GB / copies) if local else ():
-        yield Trap(
+        yield DataWarning(
             "large_collection",
             hot.key,
             hot.items_at_least,
@@ -110,12 +110,12 @@ def large_collections(keys: HotKeys, indexes: list[Index]) -> Iterator[Trap]:
         )
 
 
-def index_traps(found: Inspection, indexes: list[Index]) -> Iterator[Trap]:
+def index_warnings(found: Inspection, indexes: list[Index]) -> Iterator[DataWarning]:
     for index in indexes:
         coverage = index.coverage()
         name = coverage.name
         if coverage.invalid:
-            yield Trap(
+            yield DataWarning(
                 "invalid_index_key",
                 name,
                 coverage.invalid,
@@ -125,7 +125,7 @@ def index_traps(found: Inspection, indexes: list[Index]) -> Iterator[Trap]:
         # A sparse index may well have nothing in a part of the table.
         certain = (found.complete and not found.partial) or index.description.get("ItemCount") == 0
         if certain and found.items and not coverage.items and not (found.filters or found.partial):
-            yield Trap(
+            yield DataWarning(
                 "empty_index",
                 name,
                 0,

@@ -1,1 +1,1 @@
-"""`read`: handing the items of any source to Python."""
+"""The job behind `read`, which hands the items of any source to Python."""

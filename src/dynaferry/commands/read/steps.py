@@ -1,4 +1,4 @@
-"""`read`: the same pipeline into a sink that hands the items to the caller."""
+"""The steps of `read`, which runs the pipeline into a sink that hands items to the caller."""
 
 import json
 from bisect import bisect_left
@@ -33,7 +33,7 @@ from dynaferry.state.jobs import temporary_id
 
 
 class CallerSink(ImmediateSink):
-    """Hands each batch to the caller's thread, and waits until that takes it."""
+    """Hands each batch to the caller's thread, and waits until that thread takes it."""
 
     def __init__(self, receiver: Receiver, info: SourceInfo) -> None:
         self._receiver, self._info = receiver, info
@@ -48,8 +48,8 @@ class CallerSink(ImmediateSink):
             await on_callers_thread(partial(self._give, items))
         if bad is not None:
             raise DynaferryError(
-                f"{self._place(writes, bad)}: {writes.rejected[bad]}. Mend it, or give "
-                "strict=False to pass over bad records and count them in `summary`."
+                f"{self._place(writes, bad)}: {writes.rejected[bad]}. Fix it, or give "
+                "strict=False to ignore bad records and count them in `summary`."
             )
         return Outcome()
 
@@ -118,7 +118,7 @@ class ReadSource(Steps[Summary]):
 
     async def result(self, limits: JobLimits) -> Summary:
         if rejected := self._summary.rejected:
-            self.reporter.note(f"Passed over {counted(rejected, 'bad record')}: see `summary`.")
+            self.reporter.note(f"Ignored {counted(rejected, 'bad record')}: see `summary`.")
         return self._summary
 
     @property
@@ -129,7 +129,7 @@ class ReadSource(Steps[Summary]):
         return f"The read stopped after {counted(self._sink.given, 'item')}."
 
     def how_to_go_on(self) -> str:
-        return "Another would begin at the start."
+        return "Another read would begin at the start."
 
 
 def _key_types(info: SourceInfo, shape: Shape) -> dict[str, str]:

@@ -1,1 +1,1 @@
-"""Recording what a job changes, and putting it back."""
+"""The `undo` command, which puts back what a job changed, from its undo log."""

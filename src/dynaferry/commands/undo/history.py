@@ -1,4 +1,4 @@
-"""An undo log's changes by key, and what to do about each item as it is now."""
+"""The changes in an undo log, by key, and the write that puts each item back."""
 
 from pathlib import Path
 
@@ -13,8 +13,9 @@ from dynaferry.model.keys import Key, KeySchema
 from dynaferry.model.values import Item
 
 _SCHEMA = """
-PRAGMA journal_mode = OFF;
-CREATE TABLE changes (id INTEGER PRIMARY KEY, key BLOB, before BLOB, after BLOB, sure INTEGER);
+CREATE TABLE changes (
+    id INTEGER PRIMARY KEY, key BLOB, before BLOB, after BLOB, acknowledged INTEGER
+);
 """
 _INDEXES = """
 CREATE INDEX by_key ON changes (key, id);
@@ -32,7 +33,7 @@ class History:
 
     def __init__(self, keys: KeySchema) -> None:
         self._keys = keys
-        # How many keys the log has.
+        # This is how many keys the log has.
         self.count = 0
         self.finished = False
         self._database = scratch_database(_SCHEMA)
@@ -47,25 +48,31 @@ class History:
         (self.count,) = self._database.execute("SELECT count(*) FROM keys").fetchone()
 
     @property
-    def has_unsure(self) -> bool:
-        return bool(self._database.execute("SELECT 1 FROM changes WHERE NOT sure").fetchone())
+    def has_unacknowledged(self) -> bool:
+        return bool(
+            self._database.execute("SELECT 1 FROM changes WHERE NOT acknowledged").fetchone()
+        )
 
     def keys(self, start: int, end: int) -> list[Key]:
-        """A slice of all keys, which are always in the same order."""
+        """Return a slice of all the keys, which are always in the same order."""
         query = "SELECT key FROM keys WHERE rowid > ? AND rowid <= ? ORDER BY rowid"
         return [tuple(_decode(key)) for (key,) in self._database.execute(query, (start, end))]
 
-    def undoing(self, key: Key, stored: Item | None) -> Change | None:
-        """The change that puts the item back. Raises `BadRecordError` if none is safe."""
+    def reversal(self, key: Key, stored: Item | None) -> Change | None:
+        """Return the change that puts the item back.
+
+        Raise `BadRecordError` if no change is safe.
+        """
         item, conflict = stored, None
-        query = "SELECT id, before, after, sure FROM changes WHERE key = ? ORDER BY id DESC"
-        for id, before, after, sure in self._database.execute(query, (_encode(key),)):
-            expected = [_decode(after)] if sure else [_decode(after), _decode(before)]
+        query = "SELECT id, before, after, acknowledged FROM changes WHERE key = ? ORDER BY id DESC"
+        for id, before, after, acknowledged in self._database.execute(query, (_encode(key),)):
+            expected = [_decode(after)] if acknowledged else [_decode(after), _decode(before)]
             if not (_is_among(item, expected) or self._landed_late(key, id, expected, item)):
                 conflict = _PARTLY
                 break
             item = _decode(before)
-        # As when an undo that is resumed or repeated meets its own work.
+        # Being back at the first image is no conflict. A resumed or repeated undo meets its own
+        # work in this way.
         if conflict and same_item(item, self._first_image(key)):
             conflict = None
         if not same_item(item, stored):
@@ -80,13 +87,13 @@ class History:
     def _landed_late(
         self, key: Key, id: int, expected: list[Item | None], item: Item | None
     ) -> bool:
-        """Whether unsure changes from before this one lead from an expected item to `item`."""
-        query = "SELECT before, after FROM changes WHERE key = ? AND id < ? AND NOT sure"
+        """Return whether earlier unacknowledged writes could turn an expected item into `item`."""
+        query = "SELECT before, after FROM changes WHERE key = ? AND id < ? AND NOT acknowledged"
         rows = self._database.execute(query, (_encode(key), id))
-        unsure = [(_decode(before), _decode(after)) for before, after in rows]
+        unacknowledged = [(_decode(before), _decode(after)) for before, after in rows]
         reached = list(expected)
         for start in reached:
-            for before, after in unsure:
+            for before, after in unacknowledged:
                 if same_item(start, before) and not _is_among(after, reached):
                     reached.append(after)
         return _is_among(item, reached)
@@ -106,10 +113,10 @@ class History:
         elif entry.fate == "refused":
             execute("DELETE FROM changes WHERE id = ?", (entry.id,))
         elif entry.fate == "made":
-            execute("UPDATE changes SET sure = 1 WHERE id = ?", (entry.id,))
+            execute("UPDATE changes SET acknowledged = 1 WHERE id = ?", (entry.id,))
         elif entry.fate == "corrected":
             corrected = _encode(entry.before), entry.id
-            execute("UPDATE changes SET sure = 1, before = ? WHERE id = ?", corrected)
+            execute("UPDATE changes SET acknowledged = 1, before = ? WHERE id = ?", corrected)
 
 
 def _is_among(item: Item | None, items: list[Item | None]) -> bool:

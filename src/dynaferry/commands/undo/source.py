@@ -17,13 +17,16 @@ from dynaferry.model.changes import Change
 from dynaferry.model.keys import Key
 from dynaferry.model.writes import WriteBatch
 
-# What one request reads.
+# This is the most keys that one request reads.
 _KEYS_AT_ONCE = 100
 _PARTS = 16
 
 
 class UndoSource:
-    """Gives an item of only its key for each key in the log. A position is a count of keys."""
+    """A source that gives one key-only item for each key in the log.
+
+    A position is a count of keys.
+    """
 
     def __init__(self, file: File, history: History, reads: PacedReads) -> None:
         self._file = file
@@ -50,7 +53,7 @@ class UndoSource:
             )
 
     async def feed(self, part: str, after: Position) -> AsyncGenerator[WriteBatch, None]:
-        """Reads each item as it is now, and works out what to do about it."""
+        """Read each item as it is now, and yield the writes that put the items back."""
         async for batch in self.read(part, after):
             keys = [self._reads.table.keys.key(msgspec.json.decode(one)) for one in batch.records]
             stored = await self._reads.get(keys)
@@ -58,12 +61,12 @@ class UndoSource:
             conflicts = {}
             for index, key in enumerate(keys):
                 try:
-                    if change := self._history.undoing(key, stored.get(key)):
+                    if change := self._history.reversal(key, stored.get(key)):
                         changes[index] = key, change
                 except BadRecordError as error:
                     conflicts[index] = str(error)
             writes = writes_of_changes(batch, changes, conflicts)
-            # Their size is what limits how many are held at once.
+            # The images are attached because their size limits how many writes are held at once.
             writes.items = [
                 msgspec.json.encode(one and (one.before, one.after)) for _, one in changes.values()
             ]

@@ -1,4 +1,4 @@
-"""Putting back what an undo log says that a job changed."""
+"""The steps of `undo`, which puts back the changes that an undo log records."""
 
 import asyncio
 from contextlib import closing
@@ -73,7 +73,7 @@ class Undo(TransferSteps[Summary]):
 
     @property
     def max_rejects(self) -> None:
-        """Conflicts are no reason to leave the other items as they are."""
+        """There is no limit, because conflicts are no reason to leave other items unrestored."""
         return None
 
     def read_limits(self) -> list[TableLimit]:
@@ -100,7 +100,7 @@ class Undo(TransferSteps[Summary]):
         sender = GuardedSender(
             self._reads,
             Guard(keys=self._table.keys, whole=True, lenient=True),
-            lambda write, stored: self._history.undoing(write.key, stored),
+            lambda write, stored: self._history.reversal(write.key, stored),
             undoing=True,
         )
         self._writes = RateLimiter()
@@ -118,8 +118,8 @@ class Undo(TransferSteps[Summary]):
         return [writes, *self.read_limits()]
 
     async def run_transfer(self, transfer: Transfer) -> None:
-        if self._history.has_unsure:
-            # The log's age does not tell when the last was sent, as a retry adds nothing to it.
+        if self._history.has_unacknowledged:
+            # The log's age does not show when the last write was sent, as a retry adds no line.
             self.reporter.note(
                 f"Some of the job's writes got no answer. Waiting {LAST_LANDING_SECONDS:.0f} "
                 "seconds, in case one has yet to land."
@@ -130,7 +130,7 @@ class Undo(TransferSteps[Summary]):
             await set_delete_limit(self.deletes, most, self._scan, transfer)
             await refuse_passing_limit(self.deletes, most, self._scan, transfer)
         for job, record in recorded_jobs():
-            # Resumed, it would report as done what this has put back.
+            # If that job were resumed, it would report as done the changes that this undoes.
             if record.undo_log == self._header.id and job.forget():
                 self.reporter.note(f"Forgot the unfinished job {job.id}, which wrote this log.")
         await transfer.run()
