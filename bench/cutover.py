@@ -30,7 +30,8 @@ def time_cutover(folder, items):
         url = f"http://127.0.0.1:{port}"
         env = os.environ | {"AWS_ENDPOINT_URL": url, "DYNAFERRY_STATE_DIR": f"{work}/state"}
         command, began = ours("sync", "source", "target", "--quiet"), time.monotonic()
-        job = subprocess.Popen([*command, "--verify"], env=env, cwd=work)
+        # The server gives every table the same items, so the target has them from the start.
+        job = subprocess.Popen([*command, "--verify", "--overwrite"], env=env, cwd=work)
         try:
             while not any(
                 _is_verified(path) for path in Path(work).glob("state/jobs/*/status.json")

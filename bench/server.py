@@ -72,7 +72,7 @@ class Service:
     def BatchGetItem(self, body):
         (table,) = json.loads(body)["RequestItems"]
         numbers = map(int, re.findall(rb'"user-(\d+)"', body))
-        items = b",".join(ITEM % (n, n) for n in numbers)
+        items = b",".join(ITEM % (n, n) for n in numbers if n < self.items)
         return b'{"Responses":{"%b":[%b]}}' % (table.encode(), items)
 
     def ListTables(self, body):
