@@ -15,6 +15,8 @@ from dynaferry.connectors.parquet_folders import chunks, publishing
 from support.command import json_lines, read_items, write
 from support.db import bag, item, numbered
 from support.generators import ALL_TYPES
+from contextlib import contextmanager
+from dynaferry.aws.storage.local import LocalStore
 
 PARQUET = "--to-format", "parquet"
 
@@ -277,3 +279,17 @@ def test_many_rare_maps_do_not_each_cost_every_row():
     dynaferry.copy(json_lines("in.jsonl", items), "out.parquet")
     assert pq.read_metadata("out.parquet").num_columns < 1300
     assert loaded("out.parquet") == bag(items)
+
+
+def test_files_that_are_staged_at_the_same_time_both_stay():
+    class Overlapping(LocalStore):
+        @contextmanager
+        def create(self, path, writer):
+            with super().create(path, writer) as file:
+                yield file
+                if path.endswith("0.staged"):
+                    folder.stage(1, b"second")
+
+    folder = publishing.folder_at(Overlapping(), "lake/", None, overwrite=False)
+    folder.stage(0, b"first")
+    assert [path.read_bytes() for path in sorted(Path().rglob("*.staged"))] == [b"first", b"second"]

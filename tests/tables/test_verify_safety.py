@@ -14,6 +14,7 @@ from dynaferry.connectors.files.source import FileSource
 from dynaferry.engine.encoding.plan import Plan
 from support.command import json_lines, read_lines, rows_csv, write
 from support.db import item, numbered
+from dynaferry.connectors.source import Coverage
 
 REPAIR = Check(repair=True)
 DELETE = Check(repair=True, delete_extra=True)
@@ -53,7 +54,7 @@ def after_the_source_scan(proxy, target, action):
     ("flag", "check", "reason"),
     [
         ({"partial": True}, DELETE, "only part"),
-        ({"files_passed_over": 1, "may_miss_records": True}, DELETE, "passed over"),
+        ({"files_ignored": 1, "may_miss_records": True}, DELETE, "passed over"),
         ({"projected": True}, REPAIR, "erase the others"),
     ],
 )
@@ -62,7 +63,7 @@ def test_a_source_that_is_not_whole_is_refused(db, monkeypatch, flag, check, rea
 
     async def flagged(source, end):
         await inspect(source, end)
-        source.info = replace(source.info, **flag)
+        source.info = replace(source.info, coverage=Coverage(**flag))
 
     monkeypatch.setattr(FileSource, "inspect", flagged)
     target = db.create(items=numbered(4))

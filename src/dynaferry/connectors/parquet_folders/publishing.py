@@ -44,7 +44,8 @@ class Folder(ABC):
         """Remove what the job has left unfinished."""
 
     def stage(self, number: int, content: bytes) -> None:
-        with self.store.create(self._staged(number), self.writer) as file:
+        # Several are staged at once, and each clears away what its own writer has left.
+        with self.store.create(self._staged(number), f"{self.writer}-{number}") as file:
             file.write(content)
 
     @abstractmethod

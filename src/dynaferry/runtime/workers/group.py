@@ -83,7 +83,7 @@ class WorkerGroup:
                 self._losses[number] += 1
                 if self._losses[number] > _MOST_LOSSES:
                     raise DynaferryError(
-                        f"A worker was lost {_MOST_LOSSES} times. Check its memory and the "
+                        f"A worker was lost {self._losses[number]} times. Check its memory and the "
                         "transform; a Python script that uses workers needs an `if __name__ == "
                         "'__main__':` guard."
                     )
