@@ -107,3 +107,16 @@ def test_a_source_is_not_advised_where_it_would_not_help():
 in: {type: file, path_prefix: a, parser: {type: csv, colour: red, columns: [{name: a, type: long}]}}
 out: {type: dynamodb, table: users}
 """)
+
+
+def test_a_pattern_of_paths_is_read_in_javas_syntax(db):
+    write("in/a.csv", "id\na\n")
+    write("in/b.txt", "id\nb\n")
+    table = db.create()
+    job = """
+        in: {type: file, path_prefix: in/, path_match_pattern: '%s',
+          parser: {type: csv, skip_header_lines: 1, columns: [{name: id, type: string}]}}
+        out: {type: dynamodb, table: %s}
+    """
+    assert "In `in`, the pattern '(csv' is not supported" in refusal(job % ("(csv", table.name))
+    assert dynaferry.run(write("job.yml", job % ("(?<ending>csv)$", table.name))).written == 1

@@ -1,6 +1,7 @@
 """`--to-format parquet` into a folder."""
 
 import json
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
@@ -11,12 +12,11 @@ import pytest
 
 import dynaferry
 from dynaferry import Format, Job
+from dynaferry.aws.storage.local import LocalStore
 from dynaferry.connectors.parquet_folders import chunks, publishing
 from support.command import json_lines, read_items, write
 from support.db import bag, item, numbered
 from support.generators import ALL_TYPES
-from contextlib import contextmanager
-from dynaferry.aws.storage.local import LocalStore
 
 PARQUET = "--to-format", "parquet"
 

@@ -11,10 +11,10 @@ import pytest
 import dynaferry
 from dynaferry import Check, Connection, Format, Job, Read, RefusedError, Shape
 from dynaferry.connectors.files.source import FileSource
+from dynaferry.connectors.source import Coverage
 from dynaferry.engine.encoding.plan import Plan
 from support.command import json_lines, read_lines, rows_csv, write
 from support.db import item, numbered
-from dynaferry.connectors.source import Coverage
 
 REPAIR = Check(repair=True)
 DELETE = Check(repair=True, delete_extra=True)

@@ -2,7 +2,6 @@
 
 import asyncio
 import glob
-import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from dynaferry.base.reporting import Reporter
 from dynaferry.commands.embulk.auth import Auth, credentials_for
 from dynaferry.commands.embulk.job_file import plugin_type, section
 from dynaferry.commands.embulk.last_path import open_new_files
+from dynaferry.commands.embulk.lines import compiled_pattern
 from dynaferry.commands.embulk.parsers import Parser
 from dynaferry.commands.embulk.problems import reporting_errors
 from dynaferry.commands.embulk.sql_input import SqlOptions, open_sql_input
@@ -130,10 +130,11 @@ def _files_under(store: Store, prefix: str, options: _Files) -> list[File]:
             file for start in starts for file in (store.find(start), *store.under(start)) if file
         ]
     root = f"s3://{options.bucket}/"
+    pattern = compiled_pattern(options.path_match_pattern, "in")
     files = [
         file
         for file in files
-        if re.search(options.path_match_pattern, key := file.path.removeprefix(root))
+        if pattern.search(key := file.path.removeprefix(root))
         and (key == options.path or not options.path)
         and not key.endswith(".rejects.jsonl")
     ]

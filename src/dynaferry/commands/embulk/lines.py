@@ -12,7 +12,7 @@ LineSplitter = Callable[[str], Mapping[str, str | None] | None]
 
 def regex_splitter(regex: str, groups: Mapping[str, str]) -> LineSplitter:
     """Make a splitter from a pattern. `groups` maps each column to the name of its group."""
-    pattern = _compiled(regex)
+    pattern = compiled_pattern(regex, "parser")
     for group in groups.values():
         if group not in pattern.groupindex:
             raise DynaferryError(
@@ -32,7 +32,7 @@ def ltsv_splitter(
 ) -> LineSplitter:
     if not (delimiter and label_delimiter):
         raise DynaferryError("In `parser`, `delimiter` and `label_delimiter` must not be empty.")
-    null = _compiled(null_pattern) if null_pattern else None
+    null = compiled_pattern(null_pattern, "parser") if null_pattern else None
 
     def split(line: str) -> Mapping[str, str | None] | None:
         cells: dict[str, str | None] = {}
@@ -47,7 +47,7 @@ def ltsv_splitter(
     return split
 
 
-def _compiled(regex: str) -> re.Pattern[str]:
+def compiled_pattern(regex: str, section: str) -> re.Pattern[str]:
     """Compile a regular expression that is written in Java's or Ruby's syntax."""
     translated = re.sub(r"(\\.)|\(\?<(?=\w)", lambda match: match[1] or "(?P<", regex)
     try:
@@ -57,6 +57,6 @@ def _compiled(regex: str) -> re.Pattern[str]:
             return re.compile(translated, re.ASCII)
     except (re.error, FutureWarning) as error:
         raise DynaferryError(
-            f"In `parser`, the pattern {quoted(regex)} is not supported: {error}. Write it as "
+            f"In `{section}`, the pattern {quoted(regex)} is not supported: {error}. Write it as "
             "Python's `re` takes it."
         ) from None
