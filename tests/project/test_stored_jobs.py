@@ -7,14 +7,16 @@ Never rewrite an archive in `version_*/stopped`. `scripts/write_job_fixtures.py`
 import gzip
 import json
 import os
+import re
 import shutil
+import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import dynaferry
-from support.command import job_status, read_items, read_lines
+from support.command import job_status, json_lines, read_items, read_lines
 from support.db import Db, bag, item
 from support.exports import ExportService
 from support.proxy import reply
@@ -112,6 +114,42 @@ def test_a_parquet_job_keeps_its_spool(job):
     assert job.resume(status=1).counts("read", "written", "rejected") == (25, 23, 2)
     job.run("copy", job.command[2], "back.jsonl")
     assert read_items("back.jsonl") == [row(n, n=1) for n in range(25) if n not in (3, 22)]
+
+
+@stored("parquet_file")
+def test_a_parquet_file_that_an_earlier_release_published_is_known_as_the_jobs_own(job):
+    """The kill came just after the file was published, with other bytes than today's."""
+    good = [row(n, n=1) for n in range(25) if n not in (3, 22)]
+    (state,) = job.state.glob("jobs/*/state.db")
+    begun = "json_set(CAST(json AS TEXT), '$.output.file_begun', json('true'))"
+    with closing(sqlite3.connect(state)) as database, database:
+        database.execute(f"UPDATE documents SET json = {begun} WHERE name = 'record'")
+
+    def publish(items):
+        dynaferry.copy(json_lines("items.jsonl", items), name := f"{len(items)}.parquet")
+        job.s3.put_object(Bucket=BUCKET, Key="out.parquet", Body=Path(name).read_bytes())
+
+    publish(good[:-1])
+    job.resume(status=3).says("exists")
+    publish(good)
+    assert job.resume(status=1).counts("read", "written") == (25, 23)
+
+
+def test_a_restore_that_began_without_at_resumes_with_it(cli, db, proxy):
+    """0.2.0 took the last whole backup in silence, where today's release asks for --at."""
+    source, target = db.create(items=[item("a", n=1), item("b", n=2)]), db.create()
+    cli("copy", source, "backups/")
+    command = ("copy", "backups/", target, "--update-expression", "ADD total :n")
+    gate = proxy.gate("TransactWriteItems")
+    running = cli.start(*command, via=proxy)
+    gate.wait()
+    running.kill()
+    gate.open(drop=True)
+    cli("copy", source, "backups/", "--limit", 1)
+    (at,) = re.findall(r"give --at (\S+Z)", cli(*command, "--resume", via=proxy, status=2).err)
+    cli(*command, "--resume", "--at", at, via=proxy).says("Resuming")
+    assert target.column("total") == {"a": "1", "b": "2"}
+    assert cli("jobs", "--json").json["jobs"] == []
 
 
 @stored("export", "unanswered_export")
@@ -247,11 +285,12 @@ def test_a_mark_goes_on_with_the_same_value(job, proxy):
 
 
 @stored("sql")
-def test_a_sql_load_goes_on_after_its_last_key(job, proxy):
+def test_a_sql_load_goes_on_after_its_last_key_unless_it_had_the_old_types(job, proxy, request):
+    start = job.notes["read"] if "released" in request.node.name else 0
     job.target.put(*job.items()[: job.notes["read"]])
     assert job.resume().counts("read", "written") == (200, 200)
     job.target.holds(*job.items())
-    assert written(proxy) == ids(*range(job.notes["read"], 200))
+    assert written(proxy) == ids(*range(start, 200))
 
 
 @stored("incremental")

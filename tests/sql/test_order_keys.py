@@ -8,14 +8,14 @@ import pytest
 
 import dynaferry
 from dynaferry import Job, Read, RefusedError, Shape, StoppedError
-from dynaferry.base.errors import ChangedError, DynaferryError
+from dynaferry.base.errors import DynaferryError
 from dynaferry.connectors.source import SourceRequest
 from dynaferry.connectors.sql import source as sql_source
 from dynaferry.spec.addresses import (
     Address,
 )
 from support.db import fresh_name
-from support.source_reader import read_after_each, read_part, with_source
+from support.source_reader import read_part, with_source
 from support.sql import execute
 
 PREPARATIONS = {
@@ -162,38 +162,6 @@ def test_a_key_with_no_usable_order_is_refused(url_of, database, key, reason):
     read = Read(query=f"SELECT 1 AS id, {key} AS k", order_key=["k"])
     with pytest.raises(RefusedError, match=reason):
         dynaferry.copy(url_of(database), "out.jsonl", read=read)
-
-
-@pytest.mark.parametrize(
-    ("database", "kind", "values", "stored"),
-    [
-        ("sqlite", "boolean", ["false", "true"], ["text", "False"]),
-        ("sqlite", "real", ["0.1", "0.2"], ["number", "0.1"]),
-        ("mariadb", "boolean", ["true", "2"], ["text", "True"]),
-        ("mariadb", "float", ["0.1", "0.2"], ["number", "0.1"]),
-        ("mariadb", "enum('z', 'a')", ["'z'", "'a'"], ["text", "z"]),
-        ("mariadb", "time", ["'24:00'", "'25:00'"], ["text", "1 day, 0:00:00"]),
-        ("mariadb", "date", ["'2024-01-02'", "'2024-01-03'"], ["text", "2024-01-02"]),
-        ("postgresql", "boolean", ["false", "true"], ["text", "False"]),
-        ("postgresql", "int[]", ["'{1}'", "'{2}'"], ["text", "[1]"]),
-        ("postgresql", "bytea", [r"'\x00'", r"'\x01'"], ["bytes", "AA=="]),
-    ],
-)
-def test_a_position_of_version_1_gives_exactly_the_rest(url_of, database, kind, values, stored):
-    url = url_of(database)
-    read = Read(table=table_of(url, kind, values), order_key=["k"])
-    request = SourceRequest(address=Address.parse(url), read=read)
-    assert read_after_each(request, [("all", [1, [stored]])]) == [batches_of(request)[1][1]]
-
-
-def test_a_position_of_version_1_that_is_not_found_again_is_refused():
-    url = "sqlite:///a.db"
-    read = Read(table=table_of(url, "boolean", ["true", "true"]), order_key=["k"])
-    with pytest.raises(ChangedError):
-        read_after_each(
-            SourceRequest(address=Address.parse(url), read=read),
-            [("all", [1, [["text", "False"]]])],
-        )
 
 
 def stop_part_way(url, table, read):

@@ -59,19 +59,6 @@ def test_a_query_runs_in_utc_and_can_ask_for_the_servers_zone(tokyo_url):
 
 
 @pytest.mark.parametrize(
-    "position",
-    [[1, [["text", "2024-01-02 12:00:00"]]], [1, [["number", "1704164400"]], 2]],
-)
-def test_a_job_that_began_in_the_servers_zone_stays_in_it_at_each_resume(tokyo_url, position):
-    name = table_of(tokyo_url, "timestamp", *(f"'2024-01-02 {h}:00:00'" for h in (12, 13, 14)))
-    read = {"query": f"SELECT * FROM {name} WHERE k >= '2024-01-02 12:00'", "order_key": ["k"]}
-    with reading(tokyo_url, position, **read) as batches:
-        batch = next(batches)
-    assert [row["k"] for row in batch.records] == [{"S": "2024-01-02T13:00:00"}]
-    assert column_of(tokyo_url, batch.position, **read) == [{"S": "2024-01-02T14:00:00"}]
-
-
-@pytest.mark.parametrize(
     "read",
     [
         {"query": "SELECT * FROM {} ORDER BY id DESC -- all"},
@@ -164,15 +151,6 @@ def texts(*members):
 def test_an_array_of_any_type_is_a_list(own_types, array, expected, order_key):
     query = f"SELECT 1 AS id, {array} AS k"
     assert column_of(own_types, query=query, order_key=order_key) == [expected]
-
-
-def test_a_position_of_version_1_is_found_in_values_that_it_read_otherwise(own_types, mariadb_url):
-    for url, name, stored in [
-        (own_types, table_of(own_types, "own.citext[]", "'{a}'", "'{b}'"), ["text", "{a}"]),
-        (mariadb_url, table_of(mariadb_url, "float", 1234567, 2e7), ["number", "1234570.0"]),
-    ]:
-        rest = rows_of(url, [1, [stored]], table=name, order_key=["k"])
-        assert [row["id"] for row in rest] == [{"N": "1"}]
 
 
 def count_with_a_pause(url, query, seconds):

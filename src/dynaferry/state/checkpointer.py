@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dynaferry.base.errors import DynaferryError
+from dynaferry.base.wording import counted
 from dynaferry.model.results import Summary
 from dynaferry.model.writes import Ack
 from dynaferry.state.append_file import AppendFile
@@ -81,8 +82,7 @@ class Checkpointer:
         for reject in ack.rejects[: _REJECTS_SHOWN - len(self.first_rejects)]:
             self.first_rejects.append(outline(reject.text))
         self.counts.add(ack.counts)
-        if self.shaped is not None:
-            self.shaped += ack.shaped
+        self.shaped += ack.shaped
         self.dropped |= ack.dropped
         self.partial |= ack.partial
         if ack.omissions:
@@ -94,11 +94,11 @@ class Checkpointer:
 
     def check_rejects(self) -> None:
         if self.max_rejects is not None and self.counts.rejected > self.max_rejects:
-            where = f"They are in {self.rejects_file}. " if self.rejects_file else ""
+            where = f"The rejects are in {self.rejects_file}. " if self.rejects_file else ""
             raise DynaferryError(
-                f"{self.counts.rejected:,} records were rejected, which is over --max-rejects "
-                f"({self.max_rejects:,}). {where}Raise that limit to go on: the rejects can be "
-                "mended and loaded afterwards."
+                f"The job has rejected {counted(self.counts.rejected, 'record')}, which is over "
+                f"--max-rejects ({self.max_rejects:,}). {where}Raise that limit to go on: the "
+                "rejects can be fixed and loaded afterwards."
             )
 
     def save(self, sink_state: Any = None) -> None:

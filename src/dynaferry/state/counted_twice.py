@@ -6,6 +6,7 @@ from dynaferry.base.durable_files import whole_file
 from dynaferry.model.keys import KeySchema
 from dynaferry.state.folder import state_folder
 from dynaferry.state.jobs import JobState
+from dynaferry.state.upgrades.questions import journalled_key
 
 
 def keep_counted_twice(job: JobState, schema: KeySchema, keys: list[str]) -> None:
@@ -13,7 +14,6 @@ def keep_counted_twice(job: JobState, schema: KeySchema, keys: list[str]) -> Non
     path = state_folder("counted-twice") / f"{job.id}-{int(job.record.began or 0)}.jsonl"
     with whole_file(path, path.with_suffix(".partial")) as file:
         for text in keys:
-            # Version 2 of the journal has the key only as a message shows it.
-            key = schema.key_item(msgspec.json.decode(text)) if text.startswith('["') else text
+            key = journalled_key(text, schema)
             file.write(msgspec.json.encode({"dynaferry_counted_twice": 1, "key": key}) + b"\n")
     job.record.counted_twice, job.record.counted_twice_file = len(keys), str(path)

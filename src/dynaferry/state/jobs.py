@@ -19,7 +19,7 @@ from dynaferry.state.databases import open_database, read_database
 from dynaferry.state.folder import read_json, state_folder, write_json
 from dynaferry.state.locks import is_locked, try_lock
 from dynaferry.state.records import Checkpoint, Controls, JobRecord, PartState, Status
-from dynaferry.state.upgrades import VERSION, upgraded_record, upgrades
+from dynaferry.state.upgrades.database import VERSION, upgraded_record, upgrades
 
 T = TypeVar("T")
 

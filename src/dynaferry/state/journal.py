@@ -15,6 +15,7 @@ import msgspec
 from xxhash import xxh3_128_digest
 
 from dynaferry.state.jobs import JobState
+from dynaferry.state.upgrades.questions import older_journal_identity
 
 IN_DOUBT = (
     "in doubt: it was sent, no answer came, and it is too late to ask again. Check the item "
@@ -70,8 +71,8 @@ class Journal:
         self._updated = frozenset(+self._unclaimed)
 
     def claim(self, found_by: bytes, item: bytes) -> Entry | None:
-        """What became of this update in an earlier run. Version 1 found it by its whole `item`."""
-        entries = self._earlier.get(found_by) or self._earlier.get(xxh3_128_digest(item))
+        """Return what became of this update in an earlier run, if one dealt with it."""
+        entries = self._earlier.get(found_by) or self._earlier.get(older_journal_identity(item))
         if not entries:
             return None
         self._unclaimed[found_by[:_DIGEST_BYTES]] -= entries[0].may_be_applied

@@ -66,7 +66,7 @@ class JobRecord(msgspec.Struct, kw_only=True):
     # The target is whole, and only the clean-up is left.
     committed: bool = False
     began: float | None = None
-    # These say which job it is, as in `JobIdentity`. Version 1 recorded only the title.
+    # These say which job it is, as in `JobIdentity`.
     title: str = ""
     ends: str | None = None
     source_path: str | None = None
@@ -75,7 +75,7 @@ class JobRecord(msgspec.Struct, kw_only=True):
     parent: str | None = None
     content: str | None = None
     portable_id: str | None = None
-    # This is `None` in a job that version 1 or 2 began.
+    # This is `None` until the signatures are recorded.
     signatures: list[str] | None = None
     resumable: bool = True
     run: NamedRun | None = None
@@ -94,7 +94,7 @@ class JobRecord(msgspec.Struct, kw_only=True):
     earlier_rejects_file: str | None = None
     # The id in the header of its undo log.
     undo_log: str | None = None
-    # It edits its table with guarded writes. Version 1 did not, and kept no journal by key.
+    # The job edits its table in place, with guarded writes.
     edits: bool = False
     # What a percentage in `--max-deletes` is taken of.
     items_at_start: int | None = None
@@ -121,14 +121,13 @@ class Checkpoint(msgspec.Struct, kw_only=True):
     """A job's totals up to the saved positions of its parts."""
 
     counts: Counts = msgspec.field(default_factory=Counts)
-    # As in `Ack`. `shaped` is `None` in a job that version 1 began.
-    shaped: int | None = 0
+    # These four are the sums of the fields of the same names in `Ack`.
+    shaped: int = 0
     dropped: frozenset[str] = frozenset()
     partial: bool = False
     omissions: Omissions = msgspec.field(default_factory=Omissions)
     progress: float = 0
     seconds: float = 0
-    rejects_length: int = 0
     keys_length: int = 0
     # What `Sink.checkpoint` gave.
     sink: Any = None

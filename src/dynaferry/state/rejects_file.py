@@ -5,7 +5,7 @@ import re
 import time
 import uuid
 from collections.abc import Callable
-from itertools import count, islice
+from itertools import count
 from pathlib import Path
 
 import msgspec
@@ -13,7 +13,7 @@ import msgspec
 from dynaferry.base.durable_files import open_private, publish, sync_file, sync_folder
 from dynaferry.base.errors import DynaferryError
 from dynaferry.state.jobs import JobState
-from dynaferry.state.reject_log import RejectLog, outline
+from dynaferry.state.reject_log import RejectLog
 
 _DOCUMENT = "rejects file"
 # Each new version of the file is written whole. This keeps that to a twentieth of a job's time.
@@ -51,8 +51,6 @@ class RejectsFile:
         self._ended = False
         # Whether the log may hold more than the file.
         self.stale = True
-        if self._record == _Record() and job.checkpoint().rejects_length:
-            self._adopt_version_1()
         if isinstance(wanted, Path):
             job.record.rejects_file = str(wanted)
             job.save()
@@ -143,24 +141,6 @@ class RejectsFile:
         record.path, record.after_row = None, record.content.last_row
         self._save()
 
-    def _adopt_version_1(self) -> None:
-        """Version 1 kept the rejects only in the file, and knew only its length."""
-        saved, record = self._job.checkpoint(), self._record
-        record.path = self._job.record.rejects_file
-        assert record.path is not None
-        try:
-            with self._job.database, Path(record.path).open("rb") as file:
-                for line in islice(file, saved.counts.rejected):
-                    outline(line)
-                    self._log.add(line.rstrip(), None, None)
-                if file.tell() != saved.rejects_length:
-                    raise ValueError("it has been mended")
-                record.content = _Content(_digest_of(Path(record.path)), self._log.last_row())
-                self._save()
-        except (OSError, ValueError):
-            record.earlier_paths.append(record.path)
-            record.content = _Content("unknown", 0)
-
     def _save(self) -> None:
         self._job.save_document(_DOCUMENT, self._record)
 
@@ -175,6 +155,15 @@ def remove_if_unchanged(job: JobState, path: Path) -> None:
     record = _recovered(job)
     if record.path == str(path) and _is_unchanged(record):
         path.unlink()
+
+
+def discard_rejects(job: JobState) -> None:
+    """Forget the job's rejects, and remove their file unless the user has changed it."""
+    if path := saved_rejects_path(job):
+        remove_if_unchanged(job, Path(path))
+    with job.database:
+        job.database.execute("DELETE FROM rejects")
+        job.database.execute("DELETE FROM documents WHERE name = ?", (_DOCUMENT,))
 
 
 def _recovered(job: JobState) -> _Record:

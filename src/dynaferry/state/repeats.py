@@ -1,5 +1,6 @@
 """Counting repeated keys in flat memory, from 64-bit digests on disk."""
 
+import shutil
 from array import array
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -32,9 +33,22 @@ def count_repeats(path: Path) -> int:
     return path.stat().st_size // 8 - _count_distinct(path, 0)
 
 
+def count_missing(wanted: Path, found: Path) -> int:
+    """Count the different digests in the file `wanted` that the file `found` lacks."""
+    both = wanted.with_name(f"{wanted.name}.both")
+    with open_private(both, "wb") as output:
+        for path in (wanted, found):
+            with path.open("rb") as file:
+                shutil.copyfileobj(file, output)
+    missing = _count_distinct(both, 0) - _count_distinct(found, 0)
+    both.unlink()
+    return missing
+
+
 def _count_distinct(path: Path, byte: int) -> int:
-    """A large file is split on one byte of the digests after another, until each piece has few
-    different ones.
+    """Count the different digests in a file.
+
+    A large file is split on one byte of the digests after another, until each piece fits in memory.
     """
     with path.open("rb") as file:
         blocks = iter(partial(file.read, 8 * _IN_MEMORY), b"")

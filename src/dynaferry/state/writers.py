@@ -8,6 +8,7 @@ from dynaferry.spec.identity import digest_of
 from dynaferry.state.folder import read_json, state_folder, write_json
 from dynaferry.state.jobs import JobFiles
 from dynaferry.state.locks import holding_lock
+from dynaferry.state.upgrades.questions import older_writers
 
 
 def note_writer(table: Table, job: str) -> None:
@@ -24,9 +25,7 @@ def last_writers(table: Table, but: str) -> list[str]:
 
     Each is a job's id, and a random text that tells this run from the job's others.
     """
-    # Version 2 of job state noted only repairs, and by the table's endpoint and name.
-    repairs = state_folder("repairs") / f"{digest_of(*table.location)}.json"
-    runs = (read_json(_path(table)) or read_json(repairs)).get("jobs", ())
+    runs = (read_json(_path(table)) or older_writers(table.location)).get("jobs", ())
     return [run for run in runs if _job_of(run) != but]
 
 

@@ -198,7 +198,7 @@ class IncrementalLoad:
             )
 
     def _refuse_future_start(self, start: Watermark) -> None:
-        """An earlier release, or Embulk, may have saved such a position."""
+        """Refuse a position in the future, as from Embulk's diff file or a clock that was wrong."""
         if not is_future_time(start.values[0]):
             return
         if self._diff_file:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Check, Job
 from dynaferry.commands.copy.identity import identity_of_copy
 from dynaferry.commands.copy.via_export import exported_source
@@ -12,7 +11,7 @@ from dynaferry.engine.checks.first_rejects import check_first_records
 from dynaferry.engine.checks.survey import Survey, continues_between
 from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.engine.pipeline.transfer import Transfer
-from dynaferry.engine.runner.claims import continues
+from dynaferry.engine.runner.claims import continues, is_stopped_with_same_input
 from dynaferry.engine.runner.copy_names import target_name
 from dynaferry.engine.runner.planned_limits import planned_limits
 from dynaferry.engine.runner.rejects import rejects_target
@@ -24,7 +23,13 @@ from dynaferry.engine.targets.registry import find_target
 from dynaferry.model.results import Summary
 from dynaferry.runtime.ratelimit.job_limits import JobLimits, TableLimit
 from dynaferry.spec.identity import JobIdentity, digest_of
-from dynaferry.state.jobs import JobState
+from dynaferry.spec.job import JobSpec
+from dynaferry.state.jobs import JobFiles, JobState
+from dynaferry.state.upgrades.resuming import (
+    prepare_to_resume,
+    refuse_unless_resumable,
+    stop_if_keys_changed,
+)
 
 if TYPE_CHECKING:
     from dynaferry.commands.copy.increments import IncrementalLoad
@@ -95,7 +100,16 @@ class Copy(TransferSteps[Summary]):
         self._checked_first_records = self._target.missing
         await self._target.create()
         self.target_table = self._target.table
-        return await self._identity()
+        identity = await self._identity()
+        if not (self.spec.job.restart or identity.unresumable):
+            refuse_unless_resumable(
+                JobFiles(identity.id),
+                self.source.info.name,
+                self.encoding.mode,
+                repeatable=self._repeatable,
+                edits=identity.edits,
+            )
+        return identity
 
     def review(self, earlier: JobState) -> Job:
         options, record = self.spec.job, earlier.record
@@ -104,13 +118,6 @@ class Copy(TransferSteps[Summary]):
             options = replace(options, restart=True)
         if (options.restart or not record.started) and not self._checked_first_records:
             self._check_first_records()
-        unguarded = self.encoding.edit and record.started and not record.edits
-        if unguarded and not self._repeatable and not options.restart:
-            raise DynaferryError(
-                "An earlier version stopped this job, and did not record which of the last items "
-                "it had changed, so a resume would change those twice. Choose the items that are "
-                f"left with --where, after `dynaferry jobs forget {earlier.id}`."
-            )
         self._target.review(record)
         return options
 
@@ -118,6 +125,7 @@ class Copy(TransferSteps[Summary]):
         self.keep_mask_key()
         self.state.record.pattern, self.state.record.target = self._pattern, self._name
         self.state.save()
+        prepare_to_resume(self.state, self.source.info.name, self.encoding.mode, self.reporter)
         target = self._target
         if self._increment and target.table:
             self._increment.claim(target.table)
@@ -151,6 +159,8 @@ class Copy(TransferSteps[Summary]):
     async def commit(self) -> None:
         await self.source.confirm()
         await self._target.commit(self.sink, self.checkpointer)
+        if self._target.table:
+            stop_if_keys_changed(self.state, str(self._target))
         counts = self.checkpointer.counts
         if not (self.state.rerun or self.sink.touched or counts.written or counts.deleted):
             # It has applied nothing, so it may run again.
@@ -164,7 +174,7 @@ class Copy(TransferSteps[Summary]):
             summary.comparison = await self._comparer.run_apart(self.state, limits)
         if increment and self._target.table:
             limit = self.encoding.shape.limit
-            cut = limit is not None and (self.checkpointer.shaped or 0) >= limit
+            cut = limit is not None and self.checkpointer.shaped >= limit
             increment.finish(summary, self._target.table, cut)
         return summary
 
@@ -192,8 +202,18 @@ class Copy(TransferSteps[Summary]):
         self._increment = increment if increment and increment.used else None
 
     async def _identity(self) -> JobIdentity:
+        spec = self.spec
+        identity = await self._identity_with(spec)
+        if spec.read.at and spec.job.resume and not is_stopped_with_same_input(identity):
+            # A restore that began without --at needs it once the folder has a newer backup.
+            begun = await self._identity_with(replace(spec, read=replace(spec.read, at=None)))
+            if is_stopped_with_same_input(begun):
+                return begun
+        return identity
+
+    async def _identity_with(self, spec: JobSpec) -> JobIdentity:
         return await identity_of_copy(
-            self.spec,
+            spec,
             self.source,
             self._target,
             repeatable=self._repeatable,

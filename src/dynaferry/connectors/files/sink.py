@@ -5,18 +5,24 @@ import hashlib
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import count
-from typing import Any
+from itertools import count, zip_longest
+from typing import Any, BinaryIO
 
-from dynaferry.aws.storage.base import ExistsError, Store
+from dynaferry.aws.storage.base import ExistsError, File, Store
 from dynaferry.aws.storage.compression import compressed, split_compression
 from dynaferry.aws.storage.streams import StandardOutput, writing_to
 from dynaferry.base.catalog import FORMATS, load
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.scratch import scratch_file
 from dynaferry.connectors.files.spool import ItemSpool
 from dynaferry.connectors.sink import ItemSink
-from dynaferry.formats.registry import writer_for
+from dynaferry.formats.reading import Input
+from dynaferry.formats.registry import read_file, writer_for
 from dynaferry.formats.writing import Blocks, Output
+from dynaferry.model.shaper import without_empty
+from dynaferry.model.values import normalised_item
 from dynaferry.state.jobs import JobState
+from dynaferry.state.upgrades.questions import began_with_plain_spool
 
 
 async def render(write: Callable[[Blocks], Any], spool: ItemSpool) -> Any:
@@ -48,8 +54,7 @@ class FileSink(ItemSink):
         self._count: int
         length, self._count = job.checkpoint().sink or (0, 0)
         own_spool, plain = FORMATS[format].spool, job.folder / "items"
-        # Version 1 of a job's state has a plain spool for every format.
-        if own_spool and not plain.exists():
+        if own_spool and not began_with_plain_spool(plain):
             self._spool: ItemSpool = load(own_spool)(job.folder / "parsed", length)
         else:
             self._spool = ItemSpool(plain, length)
@@ -95,15 +100,33 @@ class FileSink(ItemSink):
             self._write(file.write, blocks)
 
     def _is_written(self, blocks: Blocks) -> bool:
-        """Whether the file holds just what this job would write."""
+        """Return whether the file holds exactly what this job would write."""
         file = self._store.find(self._output.name)
         if file is None:
             return False
+        if self._format == "parquet":
+            # Its bytes differ between releases of dynaferry and of pyarrow, and its items do not.
+            return self._has_same_items(file, blocks)
         ours = hashlib.sha256()
         self._write(ours.update, blocks)
         with self._store.open(file) as stream:
             theirs = hashlib.file_digest(stream, "sha256")  # type: ignore[call-overload]
         return bool(ours.digest() == theirs.digest())
+
+    def _has_same_items(self, file: File, blocks: Blocks) -> bool:
+        with scratch_file() as ours, self._store.open(file) as theirs:
+            self._write(ours.write, blocks)
+            ours.seek(0)
+            pairs = zip_longest(self._items_in(ours), self._items_in(theirs))
+            try:
+                return all(our_item == their_item for our_item, their_item in pairs)
+            except DynaferryError:
+                return False
+
+    def _items_in(self, stream: BinaryIO) -> Iterator[object]:
+        for batch in read_file(Input(name=self._output.name, stream=stream)):
+            yield from batch.unreadable
+            yield from (normalised_item(without_empty(cells)) for cells in batch.cells())
 
     def _write(self, receive: Callable[[Any], object], blocks: Blocks) -> None:
         compression = split_compression(self._output.name)[1]

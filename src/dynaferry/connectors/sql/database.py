@@ -65,8 +65,6 @@ class KeyColumn:
     tie: str | None = None
     # The database sorts only by the start of a longer value.
     longest: int | None = None
-    # Version 1 saved the column's value as Python prints it. Whether `literal` can take that.
-    reads_version_1: bool = True
     # A condition on the bare column that holds from a saved value on, so that its index is used.
     not_before: Callable[[Saved], str] | None = None
     # From a value of Embulk's `last_record` to the text that would be saved.
@@ -78,10 +76,6 @@ class TypeMapping:
     """Which values a database gives, where it has a choice."""
 
     arrays_as_text: bool = False
-    # MySQL in the server's time zone and with rounded floats, and PostgreSQL's arrays as lists only
-    # if they are of a built-in type. A job that began so must end so, or its query would select
-    # other rows, and its items would hold times of two zones that look alike.
-    legacy: bool = False
 
 
 @dataclass(frozen=True)

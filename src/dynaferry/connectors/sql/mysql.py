@@ -72,7 +72,6 @@ class Mysql:
     """The `Database` for MySQL and MariaDB."""
 
     def __init__(self, location: str, mapping: TypeMapping) -> None:
-        self._legacy = mapping.legacy
         self._connect_again = partial(Mysql, location, mapping)
         parts = urlsplit(f"mysql://{location}")
         given: dict[str, Any] = dict(parse_qsl(parts.query))
@@ -99,8 +98,7 @@ class Mysql:
         with self._connection.cursor() as cursor:
             for name, value in _SESSION.items():
                 _set_if_known(cursor, name, value)
-            if not self._legacy:
-                cursor.execute("SET SESSION time_zone = '+00:00'")
+            cursor.execute("SET SESSION time_zone = '+00:00'")
             cursor.execute("START TRANSACTION READ ONLY")
             self._json_columns = _json_columns(cursor)
         socket = given.get("unix_socket")
@@ -140,21 +138,13 @@ class Mysql:
         if kind in (FIELD_TYPE.JSON, FIELD_TYPE.GEOMETRY, VECTOR):
             return None
         if kind in _WHOLE_OR_DECIMAL:
-            boolean = kind == FIELD_TYPE.TINY and column_type.length == 1
-            return KeyColumn(
-                saved=f"{name} + 0", compared=name, literal=_exact, reads_version_1=not boolean
-            )
+            return KeyColumn(saved=f"{name} + 0", compared=name, literal=_exact)
         if kind in (FIELD_TYPE.FLOAT, FIELD_TYPE.DOUBLE):
             # A FLOAT is sent rounded to six digits.
             double = f"{name} + 0e0"
-            return KeyColumn(
-                saved=double,
-                compared=double,
-                literal=self._double,
-                reads_version_1=kind == FIELD_TYPE.DOUBLE,
-            )
+            return KeyColumn(saved=double, compared=double, literal=self._double)
         if number := _as_number(name, column_type):
-            column = KeyColumn(saved=number, compared=number, literal=_exact, reads_version_1=False)
+            column = KeyColumn(saved=number, compared=number, literal=_exact)
             if kind == FIELD_TYPE.TIMESTAMP:
                 return replace(column, not_before=partial(_from_moment, name), from_text=_seconds)
             return column
@@ -175,8 +165,6 @@ class Mysql:
         return str(self._connection.escape(value.text))
 
     def stream(self, select: Select) -> tuple[tuple[str, ...], Fetch]:
-        if self._legacy:
-            return self._stream(select.statement)
         select = replace(select, query=keeping_its_offset(select.query))
         floats = self._rounded_columns(select.query)
         is_subquery = bool(floats or select.added or select.clauses)
@@ -268,7 +256,7 @@ class Mysql:
             return lambda span: (
                 (datetime.min + span).time() if timedelta(0) <= span < timedelta(1) else span
             )
-        if field.type_code == FIELD_TYPE.TIMESTAMP and not self._legacy:
+        if field.type_code == FIELD_TYPE.TIMESTAMP:
             return _utc_time
         if field.type_code in _DATES:
             return lambda moment: Unfit(moment) if isinstance(moment, str) else moment

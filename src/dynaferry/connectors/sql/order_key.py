@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
-from dynaferry.base.errors import ChangedError, DynaferryError, quoted
+from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.connectors.sql.database import Database, Fetch, KeyColumn, Saved, Select
 from dynaferry.model.batches import BATCH_RECORDS
 from dynaferry.model.values import to_base64
@@ -54,10 +54,6 @@ class OrderKey:
         self._added = list(dict.fromkeys([column.saved for column in self._columns] + ties))
         self._saved_at = [self.width + self._added.index(column.saved) for column in self._columns]
         self._ties_at = [self.width + self._added.index(tie) for tie in ties]
-
-    @property
-    def reads_version_1(self) -> bool:
-        return all(column.reads_version_1 for column in self._columns)
 
     def select(self, after: Sequence[Saved] | None) -> Select:
         if not after:
@@ -117,22 +113,6 @@ class OrderKey:
                 yield carried[:cut]
                 del carried[:cut]
         yield carried
-
-    def after_counting(
-        self, fetched: Iterator[Rows], count: int, key: Sequence[Saved]
-    ) -> Iterator[Rows]:
-        """The rows after a position of version 1 whose key cannot be compared with the column."""
-        for rows in fetched:
-            if count > len(rows):
-                count -= len(rows)
-                continue
-            if list(map(_saved, self.cells(rows[count - 1]))) != list(key):
-                break
-            if count < len(rows):
-                yield rows[count:]
-            yield from fetched
-            return
-        raise ChangedError("The rows have changed since the job stopped, and its place is lost.")
 
     def tie(self, row: Sequence[Any]) -> list[Any]:
         return [row[index] for index in self._ties_at]

@@ -131,7 +131,6 @@ class Postgresql:
             compared=f"CAST({name} AS {type_name})",
             literal=literal,
             tie=None if type_name in _ONE_TEXT_EACH else rank,
-            reads_version_1=category != "A",
         )
 
     def _row(self, statement: str) -> Any:
@@ -145,14 +144,12 @@ class Postgresql:
 
     def stream(self, select: Select) -> tuple[tuple[str, ...], Fetch]:
         statement = select.statement.encode()
-        if not self._mapping.legacy:
-            # A cursor keeps the loaders that it began with. Declaring one runs nothing.
-            with self._connection.cursor(name="dynaferry_types") as declared:
-                types = {
-                    column.type_code for column in declared.execute(statement).description or ()
-                }
-            for oid in types:
-                self._register_type(oid)
+        # A cursor keeps the loaders that it began with, so the types are found with another
+        # cursor, which is only declared and runs nothing.
+        with self._connection.cursor(name="dynaferry_types") as declared:
+            types = {column.type_code for column in declared.execute(statement).description or ()}
+        for oid in types:
+            self._register_type(oid)
         cursor = self._cursor = self._connection.cursor(name="dynaferry")
         cursor.execute(statement)
         return tuple(column.name for column in cursor.description or ()), cursor.fetchmany

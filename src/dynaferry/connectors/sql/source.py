@@ -14,7 +14,7 @@ from dynaferry.base.redaction import without_password
 from dynaferry.connectors.source import BlockingSource, SourceIdentity, SourceInfo
 from dynaferry.connectors.sql.database import Database, Saved, Select, TypeMapping, to_value
 from dynaferry.connectors.sql.new_rows import Doubtful, NewRows, Piece, watermark_in
-from dynaferry.connectors.sql.order_key import OrderKey, Rows, fetched_from
+from dynaferry.connectors.sql.order_key import OrderKey, fetched_from
 from dynaferry.connectors.sql.session import session
 from dynaferry.model.batches import Batch, Items, Position, Unreadable
 from dynaferry.model.numbers import number
@@ -23,9 +23,7 @@ from dynaferry.model.values import Value, in_attribute
 from dynaferry.model.watermarks import Start, Watermark
 from dynaferry.spec.identity import digest_of
 
-# A position of version 1 ends after its key. Versions 1 and 2 are of jobs with the legacy mapping.
 _POSITION_VERSION = 3
-_LEGACY_POSITION_VERSION = 2
 _DOUBTFUL = (
     "it is tied with a row that has changed or gone since the last run, so its update may have "
     "been applied; remove this line if it was"
@@ -92,11 +90,7 @@ class SqlSource(BlockingSource):
         if watermark_in(after):
             return
         position = after or [0, None, _POSITION_VERSION]
-        if position[2:] == [_POSITION_VERSION]:
-            mapping, version = self._mapping, _POSITION_VERSION
-        else:
-            mapping, version = TypeMapping(legacy=True), _LEGACY_POSITION_VERSION
-        with session(self._url, mapping) as database:
+        with session(self._url, self._mapping) as database:
             self._pin_to(database)
             columns, pieces = self._pieces(database, position)
             if repeated := {name for name in columns if columns.count(name) > 1}:
@@ -107,9 +101,10 @@ class SqlSource(BlockingSource):
             for rows, last_key, end in pieces:
                 count = position[0]
                 if rows or last_key:
-                    position = [count + len(rows), last_key and list(map(list, last_key)), version]
+                    key = [list(value) for value in last_key] if last_key else None
+                    position = [count + len(rows), key, _POSITION_VERSION]
                 yield Items.of(
-                    [_record(converters, row, mapping.legacy) for row in rows],
+                    [_record(converters, row) for row in rows],
                     position=[*position, msgspec.to_builtins(end)] if end else position,
                     origin=self.info.name,
                     lines=range(count + 1, count + len(rows) + 1),
@@ -121,6 +116,7 @@ class SqlSource(BlockingSource):
         self, database: Database, position: list[Any]
     ) -> tuple[tuple[str, ...], Iterator[Piece]]:
         read, query = self._read, self._query(database)
+        after = [Saved(*value) for value in position[1] or ()]
         if read.incremental:
             source = [database.pin, digest_of(query), list(read.incremental)]
             start = self._increment.start(source) if self._increment else None
@@ -131,12 +127,13 @@ class SqlSource(BlockingSource):
                     self.info.identity, fingerprint=digest_of(msgspec.to_builtins(place))
                 ),
             )
-            after = [Saved(*value) for value in position[1] or ()]
             return NewRows(database, query, read.incremental, start).read(after or None, self.until)
         if read.order_key:
             key = OrderKey(database, query, read.order_key)
-            columns, fetched = _in_order(database, key, position)
-            return columns, (Piece(rows, key.of(rows[-1]) if rows else None) for rows in fetched)
+            columns, fetch = database.stream(key.select(after))
+            groups = key.whole_groups(fetched_from(fetch))
+            pieces = (Piece(rows, key.of(rows[-1]) if rows else None) for rows in groups)
+            return columns[: key.width], pieces
         columns, fetch = database.stream(Select(query))
         # The last batch is empty, so that a query with no rows still shows its columns.
         return columns, (Piece(rows, None) for rows in chain(fetched_from(fetch), [[]]))
@@ -158,11 +155,9 @@ class SqlSource(BlockingSource):
         return (self._read.query or "").strip().rstrip("; \t\r\n")
 
 
-def _record(
-    converters: dict[str, Convert], row: Sequence[Any] | Doubtful, legacy: bool
-) -> Cells | Unreadable:
-    """The row may go on past its columns, with what `OrderKey` has added."""
-    cells: dict[str, Value | None] = {} if legacy else SqlRow()
+def _record(converters: dict[str, Convert], row: Sequence[Any] | Doubtful) -> Cells | Unreadable:
+    """Convert a row's cells, without the columns that `OrderKey` has added after them."""
+    cells = SqlRow()
     reason = None
     if isinstance(row, Doubtful):
         row, reason = row.row, _DOUBTFUL
@@ -172,7 +167,7 @@ def _record(
         except BadRecordError as error:
             reason = reason or str(in_attribute(name, error))
             cells[name] = _bad_number(str(cell))
-    return Unreadable(reason, "typed-row" if legacy else "sql-row", cells) if reason else cells
+    return Unreadable(reason, "sql-row", cells) if reason else cells
 
 
 def _bad_number(text: str) -> Value:
@@ -182,16 +177,3 @@ def _bad_number(text: str) -> Value:
     except BadRecordError:
         return {"N": text}
     return {"N": f"{text}?"}
-
-
-def _in_order(
-    database: Database, key: OrderKey, position: list[Any]
-) -> tuple[tuple[str, ...], Iterator[Rows]]:
-    count, values, *version = position
-    last_key = [Saved(*value) for value in values or ()]
-    by_counting = last_key and not version and not key.reads_version_1
-    columns, fetch = database.stream(key.select(None if by_counting else last_key))
-    fetched = fetched_from(fetch)
-    if by_counting:
-        fetched = key.after_counting(fetched, count, last_key)
-    return columns[: key.width], key.whole_groups(fetched)

@@ -14,7 +14,7 @@ from dynaferry.model.values import from_base64
 
 
 class _StoredTime(datetime):
-    """Prints as it is stored, which is how version 1 saved it in a position."""
+    """A time that prints as it is stored, so that a reject shows the database's own text."""
 
     stored = ""
 
@@ -88,7 +88,6 @@ class Sqlite:
             literal=self._literal,
             # NOCASE and RTRIM are the only collations that tie unequal texts.
             tie=f"CASE typeof({name}) WHEN 'text' THEN lower(rtrim({name})) ELSE {name} END",
-            reads_version_1=not column_type.startswith("BOOL"),
         )
 
     def _literal(self, value: Saved) -> str:

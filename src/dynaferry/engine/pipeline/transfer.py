@@ -77,19 +77,10 @@ class Transfer:
         if self.pace.has_workers and limit is None:
             await self._move_with_workers(stages)
             return
-        room = None if limit is None else limit - self._shaped_so_far()
+        room = None if limit is None else limit - self.checkpointer.shaped
         feed = self.feed or feed_from(self.source, Encoder(self.plan), room)
         for stage, parts in enumerate(stages):
             await self._move(parts, stage, feed)
-
-    def _shaped_so_far(self) -> int:
-        if self.checkpointer.shaped is not None:
-            return self.checkpointer.shaped
-        # Version 1 did not count them. Without a transform, only a condition skips a record.
-        counts = self.checkpointer.counts
-        return (
-            counts.written + counts.deleted + (0 if self.plan.shape.transform else counts.skipped)
-        )
 
     async def _move_with_workers(self, stages: list[list[str]]) -> None:
         from dynaferry.engine.pipeline.worker_pool import WorkerPool, check_picklable
@@ -182,7 +173,6 @@ def summary_of(checkpointer: Checkpointer, info: SourceInfo, plan: Plan) -> Summ
     summary.collided = plan.collides(summary.repeated_keys)
     summary.in_place = plan.edit is not None
     summary.files_passed_over = info.coverage.files_ignored
-    # Version 1 did not record what matched.
-    if summary.read > summary.rejected and checkpointer.shaped is not None:
+    if summary.read > summary.rejected:
         summary.unmatched = plan.unmatched(checkpointer.dropped)
     return summary

@@ -15,7 +15,7 @@ from dataclasses import replace
 from itertools import cycle
 from typing import Any
 
-from dynaferry.base.concurrency import all_of
+from dynaferry.base.concurrency import all_of, until
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.reporting import Reporter, UniqueNotes
 from dynaferry.connectors.sink import Sink
@@ -130,8 +130,7 @@ class WorkerPool:
         mid_batch = False
         try:
             while True:
-                while self._limits.paused:
-                    await asyncio.sleep(_EXCHANGE_SECONDS)
+                await until(lambda: not self._limits.paused)
                 reads = replace(self._reads(), paused=False)
                 writes = await self._call(number, "next", part, position, reads, mid_batch)
                 if writes is None:

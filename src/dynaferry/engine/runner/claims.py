@@ -7,11 +7,13 @@ from pathlib import Path
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Job
 from dynaferry.base.reporting import Reporter, duration
+from dynaferry.base.wording import counted
 from dynaferry.spec.identity import JobIdentity, digest_of
 from dynaferry.spec.paths import overlap
 from dynaferry.state.jobs import JobFiles, JobState, recorded_jobs
 from dynaferry.state.records import JobRecord, NamedRun
 from dynaferry.state.rejects_file import remove_if_unchanged
+from dynaferry.state.upgrades import questions as upgrades
 
 
 def with_id_of_earlier_run(identity: JobIdentity, name: str | None) -> JobIdentity:
@@ -31,6 +33,12 @@ def with_id_of_earlier_run(identity: JobIdentity, name: str | None) -> JobIdenti
         if (record.portable_id, record.parent) == (identity.portable_id, identity.parent):
             return replace(identity, id=job.id)
     return identity
+
+
+def is_stopped_with_same_input(identity: JobIdentity) -> bool:
+    """Return whether the job is unfinished, and its input is the one that it began with."""
+    record = JobFiles(identity.id).saved_record()
+    return record is not None and record.started and _has_same_input(record, identity)
 
 
 def is_new_job(record: JobRecord, identity: JobIdentity, name: str | None) -> bool:
@@ -158,7 +166,7 @@ def _refuse_early_rejects(identity: JobIdentity) -> None:
 def _resume(state: JobState, identity: JobIdentity, options: Job, reporter: Reporter) -> None:
     record, checkpoint = state.record, state.checkpoint()
     age = max(0.0, time.time() - (record.began or state.last_seen - checkpoint.seconds))
-    done = f"An earlier run of this job stopped after {checkpoint.counts.read:,} records"
+    done = f"An earlier run of this job stopped after {counted(checkpoint.counts.read, 'record')}"
     restart = how_to_restart(identity.repeats_updates)
     reason = identity.unresumable
     if reason is None and not _has_same_input(record, identity):
@@ -176,18 +184,12 @@ def _resume(state: JobState, identity: JobIdentity, options: Job, reporter: Repo
 
 def _others_between_the_same_ends(identity: JobIdentity) -> list[tuple[JobFiles, JobRecord]]:
     def same_ends(other: JobRecord) -> bool:
-        if identity.signatures and other.repeats_updates:
-            # Versions 1 and 2 did not record what a job's files held, so they may be these.
-            unknown = other.signatures is None and other.source_path and identity.source_path
-            if set(identity.signatures) & set(other.signatures or ()) or (
-                unknown and other.destination == identity.destination
-            ):
-                return True
+        if other.repeats_updates and set(identity.signatures) & set(other.signatures or ()):
+            return True
+        if upgrades.may_be_same_work(other, identity):
+            return True
         if identity.parent and other.parent == identity.parent:
             return False
-        # Version 1 recorded only the title of a copy.
-        if other.ends is None:
-            return other.title == identity.title
         ours, theirs = identity.source_path, other.source_path
         if ours and theirs and other.destination == identity.destination:
             return overlap(ours, theirs)
@@ -203,8 +205,7 @@ def _deal_with(
 ) -> None:
     """A changed option makes another job, which would do again what this one has done."""
     status = other.status()
-    known = record.repeats_updates
-    repeats_updates = identity.repeats_updates if known is None else known
+    repeats_updates = upgrades.repeats_updates(record, identity)
     if other.running:
         reporter.note(f"The job {other.id} is running between the same ends, with other options.")
     elif parent := other.parent():
@@ -217,9 +218,9 @@ def _deal_with(
     elif not options.restart:
         raise DynaferryError(
             f"The unfinished job {other.id} ({record.title}) stopped after "
-            f"{status.get('read', 0):,} records. It had other options or another path to these "
-            "ends, or a table has been re-created since. To continue it, give its source, its "
-            "options and --resume. "
+            f"{counted(status.get('read', 0), 'record')}. It had other options or another path to "
+            "this source or target, or a table has been re-created since. To continue it, give "
+            "its source, its options and --resume. "
             f"{how_to_restart(repeats_updates)} If this is meant as a separate job, finish that "
             f"one first, or run `dynaferry jobs forget {other.id}`."
         )

@@ -22,6 +22,7 @@ from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.job import SOURCE_OPTIONS, JobSpec
 from dynaferry.spec.masking import KEY_VARIABLE, has_random_key
 from dynaferry.state.jobs import recorded_jobs
+from dynaferry.state.upgrades.questions import may_have_unused_options
 
 
 def source_request(
@@ -62,9 +63,8 @@ async def open_checked_source(
     # A rejects file is loaded with the options of its job, whatever that job's source was.
     source_options = SOURCE_OPTIONS if info.of_rejects else info.options
     if refusal := spec.unused_option(info.name, source_options, target_options):
-        # Version 1 took such options, and a job that it stopped is found only with them.
         title = f"copy {info.name} {target}"
-        stopped = (one.title for _, one in recorded_jobs() if one.signatures is None)
+        stopped = (one.title for _, one in recorded_jobs() if may_have_unused_options(one))
         if spec.job.dry_run or not (spec.job.resume and title in stopped):
             raise DynaferryError(refusal)
     return source

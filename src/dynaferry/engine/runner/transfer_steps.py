@@ -16,6 +16,7 @@ from dynaferry.model.results import Summary
 from dynaferry.runtime.ratelimit.job_limits import JobLimits, TableLimit
 from dynaferry.state.checkpointer import Checkpointer
 from dynaferry.state.quotas import Quota
+from dynaferry.state.upgrades.resuming import complete_checkpoint
 
 Result = TypeVar("Result")
 
@@ -50,6 +51,10 @@ class TransferSteps(Steps[Result]):
         self.resources.push_async_callback(sink.close)
         rejects = self.resources.enter_context(
             claimed_rejects(self.spec, rejects_name, self.state.record)
+        )
+        has_transform = self.encoding.shape.transform is not None
+        complete_checkpoint(
+            self.state, has_transform=has_transform, drops=self.encoding.unseen_drops
         )
         self.checkpointer = Checkpointer(self.state, rejects, self.max_rejects, self.reporter.note)
         self.resources.callback(self.checkpointer.close)
@@ -98,6 +103,10 @@ class TransferSteps(Steps[Result]):
 
     def how_far(self) -> str:
         read = (self.checkpointer if self.has_sink else self.state.checkpoint()).counts.read
+        if read == 1:
+            done = "The one record is" if self.state.record.committed else "The first record is"
+        else:
+            done = f"{'All' if self.state.record.committed else 'The first'} {read:,} records are"
         if self.state.record.committed:
-            return f"All {read:,} records are dealt with."
-        return f"The first {read:,} records are dealt with, and some later ones may be."
+            return f"{done} dealt with."
+        return f"{done} dealt with, and some later ones may be."

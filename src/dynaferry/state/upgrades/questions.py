@@ -1,0 +1,58 @@
+"""Questions about older state that can be answered only while a job runs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from xxhash import xxh3_128_digest
+
+from dynaferry.model.keys import KeySchema
+from dynaferry.spec.identity import JobIdentity, digest_of
+from dynaferry.state.folder import read_json, state_folder
+from dynaferry.state.records import JobRecord
+
+
+def may_be_same_work(old: JobRecord, new: JobIdentity) -> bool:
+    """Return whether an older record lacks the facts that would tell its job from the new one."""
+    # Version 1 recorded only the title of a copy.
+    if old.ends is None and old.title == new.title:
+        return True
+    # Versions 1 and 2 did not record what a job's files held, so the new job's may be a copy.
+    both_add = bool(old.repeats_updates and new.signatures)
+    both_read_files = bool(old.source_path and new.source_path)
+    same_target = old.destination == new.destination
+    return old.signatures is None and both_add and both_read_files and same_target
+
+
+def repeats_updates(old: JobRecord, new: JobIdentity) -> bool:
+    """Return whether the recorded job is unsafe to repeat. Version 1 did not record that."""
+    return new.repeats_updates if old.repeats_updates is None else old.repeats_updates
+
+
+def may_have_unused_options(record: JobRecord) -> bool:
+    """Return whether the job may have been begun with options that have no effect on it.
+
+    Version 1 accepted such options and made them part of the job's id, so a resume needs them.
+    """
+    return record.signatures is None
+
+
+def older_journal_identity(item: bytes) -> bytes:
+    """Return the identity under which version 1 journalled an update: that of its whole item."""
+    return xxh3_128_digest(item)
+
+
+def journalled_key(text: str, schema: KeySchema) -> Any:
+    """Return the attributes of a journalled key, or its text if version 2 stored only that."""
+    return schema.key_item(msgspec.json.decode(text)) if text.startswith('["') else text
+
+
+def older_writers(location: Sequence[Any]) -> dict[str, Any]:
+    """Return the list of a table's writers as version 2 kept it: by location, and only repairs."""
+    return read_json(state_folder("repairs") / f"{digest_of(*location)}.json")
+
+
+def began_with_plain_spool(spool: Path) -> bool:
+    """Return whether the job has a plain spool, which version 1 used for every file format."""
+    return spool.exists()
