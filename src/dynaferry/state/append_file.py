@@ -19,7 +19,7 @@ class AppendFile:
         self._file.truncate(length)
 
     def append(self, data: bytes) -> None:
-        """`length` moves only if all of it is written."""
+        """Append the data. `length` grows only once all of it is written."""
         try:
             rest = memoryview(data)
             while rest:
@@ -32,7 +32,7 @@ class AppendFile:
 
     def sync(self) -> int:
         if self._synced != self.length:
-            # By its name, so that a checkpoint can follow `close`.
+            # The file is opened again by its name, so that a checkpoint can follow `close`.
             with self.path.open("r+b") as file:
                 os.fsync(file.fileno())
             if not self._synced:

@@ -33,7 +33,10 @@ class Checkpointer:
         max_rejects: int | None = None,
         note: Callable[[str], None] = lambda _: None,
     ) -> None:
-        """`rejects` is the file for bad records, a name to make one from, or `None` for no file."""
+        """Load the last checkpoint.
+
+        `rejects` is the file for bad records, a name to make one from, or `None` for no file.
+        """
         saved = job.checkpoint()
         self.counts = saved.counts
         self.shaped = saved.shaped
@@ -49,8 +52,8 @@ class Checkpointer:
         self._rejects = None if rejects is None else RejectsFile(job, self._log, rejects, note)
         self.first_rejects = self._log.first(_REJECTS_SHOWN)
         self._keys = AppendFile(job.folder / KEYS_FILE, saved.keys_length)
-        # After an ack that could not be written down, the sink is ahead, and the last checkpoint
-        # must stand.
+        # If an ack could not be recorded, the sink is ahead of the totals, so the last checkpoint
+        # must not be replaced.
         self._half_recorded = False
         self._unsaved: dict[str, PartState] = {}
         self._journal_rows: list[int] = []
@@ -67,7 +70,10 @@ class Checkpointer:
         return self._unsaved.get(name) or self._job.part(name)
 
     def record_all(self, acks: Iterable[Ack]) -> None:
-        """No position lies between these acks, so all are recorded before the job may stop."""
+        """Record the acks of one batch.
+
+        No position lies between them, so the job cannot stop there.
+        """
         for ack in acks:
             self.record(ack)
         self.check_rejects()
@@ -127,7 +133,7 @@ class Checkpointer:
         self._unsaved, self._journal_rows, self.sink_state = {}, [], sink_state
 
     def summary(self) -> Summary:
-        """Call once the last record is saved: the rejects file then says that none follows."""
+        """Return the job's result, and finish the rejects file. Call it after the last `save`."""
         if self._rejects:
             self._rejects.finish()
         return Summary(
@@ -148,6 +154,6 @@ class Checkpointer:
     def close(self) -> None:
         self._keys.close()
         if self._rejects:
-            # The job is already failing for a reason that says more, and a resume writes the file.
+            # The job is already failing with a more useful error, and a resume writes the file.
             with suppress(DynaferryError, sqlite3.Error):
                 self._rejects.update()

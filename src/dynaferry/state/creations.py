@@ -7,7 +7,8 @@ from typing import Any
 from dynaferry.spec.identity import digest_of
 from dynaferry.state.folder import read_json, state_folder, write_json
 
-# How far a table's creation time can be from the request's: retries, and clocks that differ.
+# A table's creation time can be this far from the request's, because of retries and of clocks that
+# differ.
 _SLACK_SECONDS = 1200
 
 
@@ -18,11 +19,11 @@ class Creation:
     began: float
     keys: list[str]
     time_to_live: str | None
-    # Known once the table has been seen.
+    # This is known once the table has been seen.
     table_id: str | None = None
 
     def made(self, table_id: str, keys: list[str], created: Any) -> bool:
-        """Whether this is that table, and not one that someone else made under its name."""
+        """Return whether this creation made the table, and not someone else under the same name."""
         if self.table_id is not None:
             return table_id == self.table_id
         return keys == self.keys and abs(float(created) - self.began) < _SLACK_SECONDS

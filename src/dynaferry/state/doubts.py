@@ -1,4 +1,4 @@
-"""The writes that got no answer and may land late, and the writes that followed them."""
+"""Unacknowledged writes, which may land late, and the writes that followed them."""
 
 import time
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from dynaferry.model.keys import Key
 from dynaferry.model.writes import Operation
 from dynaferry.state.jobs import JobState
 
-_DOUBT_AGAIN = """
+_UNANSWERED_AGAIN = """
 UPDATE doubts SET doubted = ?4
 WHERE row = (SELECT max(row) FROM doubts WHERE key = ?1) AND operation = ?2 AND item = ?3
 """
@@ -29,7 +29,7 @@ DELETE FROM doubts WHERE key = ?1 AND row < (
 
 
 class Sent(NamedTuple):
-    """A write to a key. `doubted` is when a try at it went unanswered, if one did."""
+    """A write to a key. `doubted` is when an attempt at it last went unanswered, if one did."""
 
     operation: Operation
     item: bytes
@@ -38,7 +38,7 @@ class Sent(NamedTuple):
 
 
 class Doubts:
-    """For each key with an unanswered write, that write and all that were sent to it since."""
+    """Stores each unacknowledged write, and all that were sent to its key afterwards."""
 
     def __init__(self, job: JobState) -> None:
         self._database = job.database
@@ -51,12 +51,12 @@ class Doubts:
             for key, operation, item in writes:
                 self.keys.add(key)
                 row = msgspec.json.encode(key), operation.value, item, when
-                # A long outage brings many tries at one write, and the last one stands for them.
-                if not (doubted and self._database.execute(_DOUBT_AGAIN, row).rowcount):
+                # A long outage brings many attempts at one write, so only the last one is kept.
+                if not (doubted and self._database.execute(_UNANSWERED_AGAIN, row).rowcount):
                     self._database.execute("INSERT INTO doubts VALUES (?, ?, ?, ?, NULL)", row)
 
     def withdraw(self, key: Key, operation: Operation, item: bytes) -> None:
-        """The table refuses this write, so it refuses the unanswered tries at it too."""
+        """Forget the unacknowledged attempts at a write that the table has refused."""
         with self._database:
             self._database.execute(_WITHDRAW, (msgspec.json.encode(key), operation.value, item))
         self._forget_if_clear(key)
@@ -73,14 +73,14 @@ class Doubts:
         return [tuple(msgspec.json.decode(key)) for (key,) in rows]
 
     def history(self, key: Key) -> list[Sent]:
-        """The writes to a key, from its first unanswered one."""
+        """List the writes to a key, starting with its first unacknowledged one."""
         query = "SELECT operation, item, doubted, row FROM doubts WHERE key = ? ORDER BY row"
         rows = self._database.execute(query, (msgspec.json.encode(key),)).fetchall()
         sent = (Sent(Operation(operation), *rest) for operation, *rest in rows)
         return list(dropwhile(lambda write: write.doubted is None, sent))
 
     def settle(self, keys: Iterable[Key], moment: float) -> None:
-        """What went unanswered up to this moment can do no more harm at these keys."""
+        """Forget the writes to these keys that went unanswered by this moment."""
         with self._database:
             for key in keys:
                 self._database.execute(_SETTLE, (msgspec.json.encode(key), moment))

@@ -33,14 +33,14 @@ class FinishedJob(msgspec.Struct, kw_only=True):
     title: str
     ended: float
     run: NamedRun | None = None
-    # As in `JobIdentity`.
+    # These are the signatures of its `JobIdentity`.
     signatures: list[str] = []
     edits: bool = False
     read: int = 0
     rejected: int = 0
     rejects_file: str | None = None
     undo_log: str | None = None
-    # What the library call returned, for a job with a name.
+    # This is what the library call returned, for a job with a name.
     result: msgspec.Raw = msgspec.Raw(b"null")
 
     @property

@@ -27,7 +27,7 @@ def write_json(path: Path, content: dict[str, Any], durable: bool = False) -> No
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """Empty if the file is not there."""
+    """Return the file's content, which is empty if the file is missing or damaged."""
     try:
         content: dict[str, Any] = json.loads(when_free(path.read_bytes))
     except (FileNotFoundError, ValueError):

@@ -24,7 +24,7 @@ from dynaferry.state.upgrades.database import VERSION, upgraded_record, upgrades
 T = TypeVar("T")
 
 KEPT = "kept-"
-# No digest starts with this.
+# The id of a temporary job starts with this, as no digest does.
 _TEMPORARY = "t"
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS documents (name TEXT PRIMARY KEY, json BLOB);
@@ -53,7 +53,7 @@ class DamagedStateError(DynaferryError):
 
 
 class JobFiles:
-    """What any process may do with a job: read its record and status, and send it commands."""
+    """A job as any process sees it, with its record, its status and a way to send it controls."""
 
     def __init__(self, id: str) -> None:
         self.id = id
@@ -66,11 +66,11 @@ class JobFiles:
 
     @property
     def temporary(self) -> bool:
-        """Whether its state is of no use once its process has ended."""
+        """Whether the job's state is of no use once its process has ended."""
         return self.id.startswith(_TEMPORARY)
 
     def forget(self) -> bool:
-        """Remove its state, and that of its tables if it has many. False if it is running."""
+        """Remove the job's state and that of its tables. Return false if the job is running."""
         lock = try_lock(self.id)
         if lock is None:
             return False
@@ -82,20 +82,20 @@ class JobFiles:
         return True
 
     def parent(self) -> "JobFiles | None":
-        """The unfinished job of many tables that it is a part of."""
-        id = self._record_if_whole().parent
+        """Return the unfinished job of many tables that this job is a part of."""
+        id = self._record_unless_damaged().parent
         return JobFiles(id) if id and JobFiles(id).saved_record() else None
 
     def forget_parts(self) -> None:
         for job in all_jobs():
-            if job._record_if_whole().parent == self.id:
+            if job._record_unless_damaged().parent == self.id:
                 remove_folder(job.folder)
 
     def name(self) -> str | None:
-        """Return its `--job-id`, if it is unfinished."""
-        return self._record_if_whole().unfinished_name
+        """Return the job's `--job-id`, if it is unfinished."""
+        return self._record_unless_damaged().unfinished_name
 
-    def _record_if_whole(self) -> JobRecord:
+    def _record_unless_damaged(self) -> JobRecord:
         # It must be possible to find and forget a job while some job's state is damaged.
         with suppress(DamagedStateError):
             return self.saved_record() or JobRecord()
@@ -146,9 +146,9 @@ class JobState(JobFiles):
     def __init__(self, id: str, title: str, parent: "JobState | None" = None) -> None:
         super().__init__(id)
         self.title = title
-        # An earlier run sent no write after this time. Without its status, that can only be now.
+        # An earlier run sent no write after this time. If its status is lost, that time is now.
         self.last_seen = self.status().get("updated", time.time())
-        # If this run resumes the job: how many seconds before it the first run began.
+        # If this run resumes the job, the first run began this many seconds ago.
         self.age: float | None = None
         # Nothing is left of an earlier run.
         self.is_new = not self.folder.exists()
@@ -159,7 +159,7 @@ class JobState(JobFiles):
             when_free(partial(self._controls_file.unlink, missing_ok=True))
 
     def child(self, name: str) -> "JobState":
-        """The state of a transfer that runs beside the job's own, under the same controls."""
+        """Return the state of a transfer that runs beside the job's, under the same controls."""
         return JobState(f"{self.id}/{name}", self.title, self)
 
     def save(self) -> None:
@@ -181,7 +181,7 @@ class JobState(JobFiles):
     def save_checkpoint(
         self, checkpoint: Checkpoint, parts: Mapping[str, PartState], journal_rows: Iterable[int]
     ) -> None:
-        """Store the totals and positions, and drop the journal rows that they pass: all or none."""
+        """Store the totals and positions, and drop the journal rows that they cover, atomically."""
         with self.database:
             self._store("documents", "checkpoint", checkpoint)
             for name, part in parts.items():
@@ -189,7 +189,7 @@ class JobState(JobFiles):
             self.database.executemany("DELETE FROM updates WHERE row = ?", zip(journal_rows))
 
     def first_stages(self, stages: list[list[str]]) -> list[list[str]]:
-        """The stages of the job's first run. These become those, if there are none."""
+        """Return the stages of the job's first run. If this is that run, save the given ones."""
         first = self._load("documents", "stages", list[list[str]])
         if first is None:
             with self.database:
@@ -202,7 +202,7 @@ class JobState(JobFiles):
         write_json(self.folder / "status.json", dict(self._status))
 
     def clear(self) -> None:
-        """Start over, but for the files whose names start with `KEPT`."""
+        """Remove the job's state, except for the files whose names start with `KEPT`."""
         self.database.close()
         for path in sorted(self.folder.iterdir(), key=lambda path: path.name != "state.db"):
             if path.is_dir():
@@ -212,7 +212,7 @@ class JobState(JobFiles):
         self._open()
 
     def close(self) -> None:
-        """The state stays only if the job has started, and may yet be resumed."""
+        """Close the state, and remove it unless the job has started and may yet be resumed."""
         self.database.close()
         if self.temporary or not self.record.started:
             remove_folder(self.folder)
@@ -220,7 +220,7 @@ class JobState(JobFiles):
     def _open(self) -> None:
         self.folder.mkdir(mode=0o700, exist_ok=True)
         self._status = self.status()
-        # This says what to do about a damaged database.
+        # Reading the record first gives a useful error if the database is damaged.
         self.saved_record()
         self.database = open_database(self.folder / "state.db", _SCHEMA, upgrades(self._status))
         self.record = self._load("documents", "record", JobRecord) or JobRecord()
@@ -235,21 +235,21 @@ class JobState(JobFiles):
 
 
 def remove_folder(folder: Path) -> None:
-    # The database first: a kill in the middle must not leave positions without the files that they
+    # The database goes first, so that a kill here leaves no positions without the files that they
     # describe.
     (folder / "state.db").unlink(missing_ok=True)
     shutil.rmtree(folder, ignore_errors=True)
 
 
 def temporary_id() -> str:
-    """For a job that is never resumed."""
+    """Return an id for a job that is never resumed."""
     return _TEMPORARY + uuid.uuid4().hex[:11]
 
 
 @contextmanager
 def locked_job(id: str, title: str) -> Iterator[JobState]:
-    """The job's state, for this process alone."""
-    # A moment's wait, because `dynaferry jobs` takes the lock to see whether it is free.
+    """Open the job's state, and keep other processes from running the job."""
+    # This waits a moment, because `dynaferry jobs` takes the lock to see whether it is free.
     lock = try_lock(id, wait=0.3)
     if lock is None:
         pid = JobFiles(id).status().get("pid", "unknown")
@@ -264,7 +264,7 @@ def locked_job(id: str, title: str) -> Iterator[JobState]:
 
 
 def all_jobs() -> list[JobFiles]:
-    """Also removes what a killed temporary job left."""
+    """List the jobs that have state, and remove what killed temporary jobs have left."""
     jobs = []
     for folder in sorted(state_folder("jobs").iterdir()):
         job = JobFiles(folder.name)

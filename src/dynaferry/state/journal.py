@@ -25,7 +25,10 @@ _DIGEST_BYTES = 16
 
 
 def identity(subject: object, values: object = None) -> bytes:
-    """For an update of `subject`. With no `values`, any update of it is the same one."""
+    """Return the digest by which a later run finds an update of `subject`.
+
+    Without `values`, all updates of that subject have the same one.
+    """
     parts = [subject] if values is None else [subject, values]
     return b"".join(xxh3_128_digest(msgspec.json.encode(one, order="sorted")) for one in parts)
 
@@ -34,9 +37,9 @@ class Entry(NamedTuple):
     """What became of one update in an earlier run."""
 
     row: int
-    # "applied", "condition failed" or "refused".
+    # This is "applied", "condition failed" or "refused".
     outcome: str
-    # For one that was sent and applied, its key.
+    # This is why the update was refused, or its key if it was applied.
     reason: str
 
     @property
@@ -50,19 +53,23 @@ class Journal:
     def __init__(self, job: JobState) -> None:
         self._database = job.database
         self._earlier: dict[bytes, deque[Entry]] = defaultdict(deque)
-        # For each subject, how many updates that may have been applied no record has claimed.
+        # This counts, for each subject, the updates that may have been applied and that no record
+        # has claimed yet.
         self._unclaimed: Counter[bytes] = Counter()
         self._updated: frozenset[bytes] = frozenset()
 
     def unanswered(self) -> list[tuple[str, float, bytes]]:
-        """The token, time and request of each transaction that may or may not have been applied."""
+        """List the token, time and request of each transaction whose outcome is unknown."""
         return self._database.execute("SELECT token, sent, body FROM transactions").fetchall()
 
     def is_empty(self) -> bool:
         return not self._database.execute("SELECT 1 FROM updates LIMIT 1").fetchall()
 
     def load(self) -> None:
-        """Call once the unanswered transactions have been settled."""
+        """Load the entries of earlier runs.
+
+        Call it once the unanswered transactions are settled.
+        """
         for found_by, *columns in self._database.execute(
             "SELECT item, row, outcome, reason FROM updates ORDER BY row"
         ):
@@ -79,7 +86,7 @@ class Journal:
         return entries.popleft()
 
     def claim_changed(self, found_by: bytes) -> bool:
-        """Whether an earlier run updated the same subject with values that have not come again.
+        """Claim an earlier update of the same subject whose values have not come again, if any.
 
         A subject's updates are sent in order, so those of an unchanged source come again first.
         """
@@ -90,7 +97,7 @@ class Journal:
         return True
 
     def may_have_updated(self, subject: object) -> bool:
-        """Whether an earlier run may have, past the saved position."""
+        """Return whether an earlier run may have updated the subject after the saved position."""
         return identity(subject) in self._updated
 
     def unclaimed_keys(self) -> list[str]:
@@ -104,15 +111,18 @@ class Journal:
         ]
 
     def identities(self) -> frozenset[bytes]:
-        """Of the updates that earlier runs dealt with."""
+        """Return the identities of the updates that earlier runs dealt with."""
         return frozenset(self._earlier)
 
     def together(self) -> AbstractContextManager[object]:
-        """What the methods below record is saved at the end of this block: all of it, or none."""
+        """Return a block at whose end all that the methods below record is saved atomically."""
         return self._database
 
     def begin(self, token: str, body: bytes, updates: Sequence[tuple[bytes, str]]) -> list[int]:
-        """Each update is given by its identity, and its key as JSON."""
+        """Record a transaction before it is sent.
+
+        Each update is its identity and its key as JSON.
+        """
         row = token, time.time(), body
         self._database.execute("INSERT INTO transactions VALUES (?, ?, ?)", row)
         return [self._add(token, found_by, "applied", key) for found_by, key in updates]

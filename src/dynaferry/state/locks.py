@@ -28,7 +28,7 @@ class Lock:
         )
 
     def acquire(self, wait: float) -> bool:
-        """Return false if another holder keeps the lock for `wait` seconds."""
+        """Take the lock. Return false if another holder keeps it for `wait` seconds."""
         with suppress(Timeout):
             self._lock.acquire(timeout=wait)
             # The last holder may have removed the file after this process opened it.
@@ -38,15 +38,15 @@ class Lock:
         return self._lock.is_locked
 
     def release(self) -> None:
-        # The file goes while it is still locked, as afterwards it may be the next holder's. Windows
-        # cannot remove a file that anyone has open, so there filelock safely does it afterwards.
+        # The file is removed while it is still locked, as afterwards it may be the next holder's.
+        # Windows cannot remove an open file, so there filelock removes it safely afterwards.
         if sys.platform != "win32" and self._is_held():
             with suppress(OSError):
                 self._path.unlink()
         self._lock.release()
 
     def _is_held(self) -> bool:
-        """Whether this process, and not one that it was forked from, has the file at the path."""
+        """Return whether the file at the path is locked by this process, and not by its parent."""
         try:
             return self._lock.is_locked and os.path.samestat(
                 self._locked_files[-1], self._path.stat()

@@ -1,4 +1,4 @@
-"""With which key each table was last masked from this machine. Only a digest of it is kept."""
+"""The digest of the key with which this machine last masked each table."""
 
 from pathlib import Path
 

@@ -10,7 +10,7 @@ from dynaferry.spec.identity import digest_of
 from dynaferry.state.folder import read_json, state_folder
 from dynaferry.state.locks import is_locked
 
-# Units by resource ("table" or "index:NAME"), and then by kind.
+# This holds units by resource ("table" or "index:NAME"), and then by kind.
 Capacity = dict[str, dict[str, int]]
 
 
@@ -20,7 +20,7 @@ class PendingRestore:
 
     table: str
     table_id: str
-    # Region, profile, endpoint and role: no secrets.
+    # This holds the region, profile, endpoint and role, and no secrets.
     connection: dict[str, str | None]
     restore: Capacity
     raised: Capacity
@@ -38,12 +38,12 @@ class PendingRestore:
         return replace(Connection(), **self.connection).overlaid(given)  # type: ignore[arg-type]
 
     def __str__(self) -> str:
-        owed = filter(None, [in_words(self.restore), *map(_scaling_in_words, self.scaling)])
-        return f"{self.table} is owed a return to {', '.join(owed)}"
+        values = filter(None, [in_words(self.restore), *map(_scaling_in_words, self.scaling)])
+        return f"{self.table} is still raised, and must go back to {', '.join(values)}"
 
 
 def scaled_by(target: dict[str, Any]) -> tuple[str, str]:
-    """The resource and the kind of capacity that a scalable target governs."""
+    """Return the resource and the kind of capacity that a scalable target governs."""
     _, _, index = target["ResourceId"].partition("/index/")
     kind = target["ScalableDimension"].rpartition(":")[2].removesuffix("CapacityUnits")
     return f"index:{index}" if index else "table", kind

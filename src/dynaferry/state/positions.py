@@ -1,4 +1,4 @@
-"""Where each incremental load has got to. Unlike a job's state, this outlasts the job."""
+"""The position of each incremental load. Unlike a job's state, it outlasts the job."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -17,16 +17,17 @@ class SavedPosition(msgspec.Struct, kw_only=True):
 
     title: str
     table_id: str
-    # A digest of the source's name and the table, whatever the query and the options.
+    # This is a digest of the source's location and the table, without the query and the options.
     ends: str
     saved: float
-    # `None` until a run has lost nothing.
+    # This is `None` until a run has ended without rejects.
     watermark: Watermark | None = None
-    # The end of a later run that had rejects.
+    # This is where a later run ended, if it had rejects.
     held: Watermark | None = None
-    # For an Embulk job: what its diff file said then. If it says otherwise, that counts.
+    # This is what an Embulk job's diff file said when the position was saved. If the file says
+    # something else later, the file counts.
     in_diff_file: list[str] | None = None
-    # That file's path, and the name of its one option.
+    # These are the diff file's path and the name of its one option.
     diff_file: tuple[str, str] | None = None
 
 

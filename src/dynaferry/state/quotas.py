@@ -9,7 +9,7 @@ from dynaferry.state.jobs import JobState
 
 
 class Quota:
-    """Keys are saved before they are written. One that a resume meets again costs nothing more."""
+    """A limit on keys. They are saved before they are written, so a resume counts none twice."""
 
     def __init__(self, job: JobState, name: str, most: int = 0) -> None:
         self._database, self._name = job.database, name
@@ -18,7 +18,10 @@ class Quota:
         self.used: int = self._database.execute(query, (name,)).fetchone()[0]
 
     def take(self, keys: Iterable[Key], in_part: bool = False) -> set[Key]:
-        """Returns the keys that do not fit. If there are any, none is taken, unless `in_part`."""
+        """Count the keys against the limit, and return those that do not fit.
+
+        If any does not fit, none is counted, unless `in_part` is set.
+        """
         query = "SELECT 1 FROM quotas WHERE name = ? AND key = ?"
         rows = {key: (self._name, msgspec.json.encode(key)) for key in keys}
         new = [key for key in rows if not self._database.execute(query, rows[key]).fetchone()]

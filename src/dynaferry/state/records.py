@@ -13,25 +13,25 @@ class OutputRecord(msgspec.Struct, kw_only=True):
     """What a job with a file or a backup as its target has put there."""
 
     backup_id: str | None = None
-    # What its writer had to say, once it is whole.
+    # The writer reports these four once the output is complete.
     notes: list[str] = []
     formulas_guarded: int | None = None
     athena_ddl: str | None = None
     differing_columns: list[str] = []
     # The target file may exist because this job wrote it. Its content tells.
     file_begun: bool = False
-    # How many a folder of Parquet gets, once they are all staged.
+    # This is the number of files in a folder of Parquet, once they are all staged.
     files: int | None = None
 
 
 class ServerRecord(msgspec.Struct, kw_only=True):
     """The exports or imports that the job asks DynamoDB to run."""
 
-    # With their tokens, saved before they are sent. `None` until they are planned.
+    # The requests are saved with their tokens before they are sent. This is `None` until then.
     requests: list[dict[str, Any]] | None = None
-    # For each request that is known to have started.
+    # There is an ARN for each request that is known to have started.
     arns: list[str] = []
-    # They were left to run, with `--no-wait`.
+    # The requests were left to run, with `--no-wait`.
     detached: bool = False
 
 
@@ -39,7 +39,7 @@ class UsedTable(msgspec.Struct, frozen=True, kw_only=True):
     """A table that a named run reads or writes."""
 
     is_target: bool
-    # Its name or its ARN.
+    # This is the table's name or its ARN.
     reference: str
     region: str
     id: str
@@ -61,7 +61,7 @@ class NamedRun(msgspec.Struct, kw_only=True):
 class JobRecord(msgspec.Struct, kw_only=True):
     """What a job must remember between runs, besides its checkpoint."""
 
-    # It may have changed its target, so its state is kept until it is finished.
+    # The job may have changed its target, so its state is kept until it is finished.
     started: bool = False
     # The target is whole, and only the clean-up is left.
     committed: bool = False
@@ -79,7 +79,7 @@ class JobRecord(msgspec.Struct, kw_only=True):
     signatures: list[str] | None = None
     resumable: bool = True
     run: NamedRun | None = None
-    # For a target whose name is a `strftime` pattern: a digest of the command, and the name.
+    # If the target's name is a `strftime` pattern, these are a digest of the command and the name.
     pattern: str | None = None
     target: str | None = None
     # The id of an incremental load's position, and where its run will end, if that is known.
@@ -90,19 +90,20 @@ class JobRecord(msgspec.Struct, kw_only=True):
     created_target: bool = False
     found_target_empty: bool = False
     rejects_file: str | None = None
-    # That of the run before a restart, which the job may replace.
+    # This is the rejects file of the run before a restart, which the job may replace.
     earlier_rejects_file: str | None = None
     # The id in the header of its undo log.
     undo_log: str | None = None
     # The job edits its table in place, with guarded writes.
     edits: bool = False
-    # What a percentage in `--max-deletes` is taken of.
+    # A percentage in `--max-deletes` is taken of this number.
     items_at_start: int | None = None
     deletes_counted: bool = False
-    # How many items it updated from records that later had another key, and the file of their keys.
+    # These are the number of items that were updated from records which later had another key, and
+    # the file that lists their keys.
     counted_twice: int = 0
     counted_twice_file: str | None = None
-    # The key of its `--mask` if that is random, or else a digest of it.
+    # A random key of `--mask` is stored itself, and a given one only as a digest.
     mask_key: str | None = None
     mask_key_digest: str | None = None
     # The value that `mark` sets.
@@ -113,7 +114,10 @@ class JobRecord(msgspec.Struct, kw_only=True):
 
     @property
     def unfinished_name(self) -> str | None:
-        """Its `--job-id`. A migration keeps its state when it is over, but is then finished."""
+        """The `--job-id` of an unfinished job.
+
+        A migration that is over keeps its state, but is finished.
+        """
         return self.run.name if self.run and not self.migration.is_over else None
 
 
@@ -129,7 +133,7 @@ class Checkpoint(msgspec.Struct, kw_only=True):
     progress: float = 0
     seconds: float = 0
     keys_length: int = 0
-    # What `Sink.checkpoint` gave.
+    # This is what `Sink.checkpoint` returned.
     sink: Any = None
 
 
@@ -146,14 +150,14 @@ class Status(TypedDict, total=False):
     title: str
     pid: int
     updated: float
-    # The job of many tables that it is a part of.
+    # This is the job of many tables that the job is a part of.
     parent: str | None
-    # Its `--job-id`.
+    # This is the job's `--job-id`.
     name: str | None
     phase: str
     progress: float | None
     paused: bool
-    # Why requests keep failing, while they do.
+    # This says why requests keep failing, while they do.
     trouble: str | None
     read: int
     written: int
@@ -163,12 +167,12 @@ class Status(TypedDict, total=False):
     lag: float | None
     spool_records: int
     spool_bytes: int
-    # A cut-over would be short now; and how near that is, in words.
+    # These say whether a cut-over would be short now, and in words how near that is.
     verified: bool
     verification: str | None
     dirty_keys: int
     differences: int
-    # How long a cut-over is likely to take, if it would compare the tables in full.
+    # A cut-over that compares the tables in full is likely to take this long.
     cutover_seconds: int | None
 
 
@@ -176,7 +180,7 @@ class Controls(TypedDict, total=False):
     """What other processes ask of a running job."""
 
     paused: bool
-    # New limits.
+    # These are new limits on reads and writes.
     Read: str | float
     Write: str | float
     # A request for a cut-over.

@@ -25,9 +25,11 @@ class RejectLog:
         rows = self._database.execute(
             "SELECT key FROM rejects WHERE key IS NOT NULL AND replaced != ?", (_encode(True),)
         )
-        # The digests of the keys that a later write would matter to: at most --max-rejects.
+        # These are the digests of the rejects' keys that a later write could still replace. There
+        # are at most --max-rejects of them.
         self._watched = {array("Q", key)[0] for (key,) in rows}
-        # In order: a new reject's text, or `None` for a write; the key's digest; what is replaced.
+        # Each entry has a new reject's text (`None` for a write), the key's digest, and what is
+        # replaced. The entries are in input order.
         self._unsaved: list[tuple[bytes | None, bytes | None, Replaced]] = []
 
     def record(self, ack: Ack) -> None:
@@ -43,7 +45,10 @@ class RejectLog:
                 self._watched.update(array("Q", key))
 
     def store(self) -> bool:
-        """Call inside the checkpoint's transaction, and `saved` after it. Whether any is new."""
+        """Store the unsaved entries, and return whether there were any.
+
+        Call it inside the checkpoint's transaction, and call `saved` after that.
+        """
         for text, key, replaced in self._unsaved:
             if text is not None:
                 self.add(text, key, replaced)
@@ -72,7 +77,10 @@ class RejectLog:
         return [outline(text) for (text,) in rows]
 
     def lines(self, after: int, ended: bool) -> Iterator[bytes]:
-        """Until the job has `ended`, a record that is still to come may replace any of them."""
+        """Yield the file's lines for the rejects after this row.
+
+        Until the job has `ended`, a record that is still to come may replace any of them.
+        """
         rows = self._database.execute(
             "SELECT text, replaced FROM rejects WHERE row > ? ORDER BY row", (after,)
         )
@@ -89,5 +97,5 @@ class _Outline(msgspec.Struct):
 
 
 def outline(text: bytes) -> dict[str, Any]:
-    """A reject without its record."""
+    """Return a reject's file, line and reason, without its record."""
     return msgspec.structs.asdict(msgspec.json.decode(text, type=_Outline))

@@ -28,10 +28,11 @@ class _Content(msgspec.Struct):
 class _Record(msgspec.Struct, kw_only=True):
     path: str | None = None
     content: _Content = msgspec.field(default_factory=lambda: _Content("", 0))
-    # The rows up to this one are in files that the job has let go of.
+    # The rows up to this one are in earlier files, which the user has changed or removed.
     after_row: int = 0
     earlier_paths: list[str] = []
-    # A new version, and its temporary file. Once that file is gone, it has taken the path.
+    # These are a new version of the file and its temporary name. If nothing has that name, the
+    # version has been published.
     coming: tuple[_Content, str] | None = None
 
 
@@ -44,17 +45,17 @@ class RejectsFile:
     def __init__(
         self, job: JobState, log: RejectLog, wanted: Path | str, note: Callable[[str], None]
     ) -> None:
-        """`wanted` is the file's path, or a name to make one from."""
+        """Take up the job's file, if it has one. `wanted` is a path, or a name to make one from."""
         self._job, self._log, self._wanted, self._note = job, log, wanted, note
         self._record = _recovered(job)
         self._not_before = 0.0
         self._ended = False
-        # Whether the log may hold more than the file.
+        # The log may hold rejects that the file lacks.
         self.stale = True
         if isinstance(wanted, Path):
             job.record.rejects_file = str(wanted)
             job.save()
-        self._let_go_if_changed()
+        self._leave_if_changed()
 
     @property
     def path(self) -> str | None:
@@ -79,7 +80,7 @@ class RejectsFile:
             self.update()
 
     def finish(self) -> None:
-        """No record is still to come."""
+        """Write the final version of the file, now that no record is still to come."""
         self._ended = self.stale = True
         self.update()
 
@@ -87,7 +88,7 @@ class RejectsFile:
         if not self.stale:
             return
         started = time.monotonic()
-        self._let_go_if_changed()
+        self._leave_if_changed()
         if self._log.last_row() > self._record.after_row:
             self.claim()
             try:
@@ -118,17 +119,18 @@ class RejectsFile:
             record.coming = None
             partial.unlink(missing_ok=True)
             raise
-        # Again, because writing a large file takes long enough for someone to save theirs.
+        # This is checked again, because the user may have saved an edit while a large file was
+        # written.
         if not _is_unchanged(record):
             self._record = _recovered(self._job)
-            self._let_go_if_changed()
+            self._leave_if_changed()
             self.update()
             return
         publish(partial, path)
         record.content, record.coming = content, None
         self._save()
 
-    def _let_go_if_changed(self) -> None:
+    def _leave_if_changed(self) -> None:
         record = self._record
         if record.path is None or _is_unchanged(record):
             return
@@ -183,7 +185,7 @@ def _is_unchanged(record: _Record) -> bool:
 
 
 def _digest_of(path: Path) -> str:
-    """Empty if the file cannot be read."""
+    """Return a digest of the file's content, or empty text if it cannot be read."""
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -192,7 +194,7 @@ def _digest_of(path: Path) -> str:
 
 
 def _new_file(wanted: Path | str) -> Path:
-    """Makes an empty file under a name that nothing has, whichever state folder others use."""
+    """Create an empty file under an unused name, so that no other job can take that name."""
     if isinstance(wanted, Path):
         first, stem = wanted, wanted.stem.removesuffix(".rejects")
     else:

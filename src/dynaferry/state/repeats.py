@@ -22,14 +22,14 @@ _PIECE_OF_BYTE = bytes(byte % _PIECES for byte in range(256))
 def key_digests(keys: Sequence[Key], salt: int = 0) -> bytes:
     encoded = msgspec.json.Encoder().encode_lines(keys).split(b"\n")[:-1]
     if salt:
-        # Not as xxh3's seed, which for a short key only flips a few bits of the input.
+        # The salt is a prefix, because xxh3's seed only flips a few bits of a short input.
         prefix = b"%d:" % salt
         encoded = [prefix + key for key in encoded]
     return array("Q", map(xxh3_64_intdigest, encoded)).tobytes()
 
 
 def count_repeats(path: Path) -> int:
-    """How many digests equal an earlier one."""
+    """Count the digests in a file that equal an earlier one."""
     return path.stat().st_size // 8 - _count_distinct(path, 0)
 
 

@@ -1,4 +1,4 @@
-"""Which of our jobs have written to a table. A migration's comparison cannot see their writes."""
+"""The jobs that have written to each table, as a migration's comparison cannot see their writes."""
 
 import secrets
 from pathlib import Path
@@ -12,7 +12,7 @@ from dynaferry.state.upgrades.questions import older_writers
 
 
 def note_writer(table: Table, job: str) -> None:
-    """Call before each run's first write to the table."""
+    """Record that a job writes the table. Call it before each run's first write."""
     with holding_lock("writers"):
         others = last_writers(table, but=job)
         # The last one stays, so that this job still sees that another has written before it.

@@ -27,9 +27,9 @@ _END = "watermark"
 
 
 class IncrementalLoad:
-    """The `Increment` of a copy. `table` is the target, if it exists yet.
+    """Keeps the position of a copy with `--incremental`. `table` is the target, if it exists yet.
 
-    The end of a run is kept in the job's state until the job is committed, and is the position
+    The end of a run is kept in the job's state until the job is committed, and becomes the position
     before the job is forgotten. So a kill at any step leaves one of the two to go on from.
     """
 
@@ -46,7 +46,10 @@ class IncrementalLoad:
 
     @property
     def used(self) -> bool:
-        """Not by every source: a rejects file is loaded with the options of its job."""
+        """Whether the source uses the position.
+
+        A rejects file has its job's options, but does not.
+        """
         return self._source is not None
 
     def start(self, source: Any) -> Watermark | None:
@@ -96,7 +99,8 @@ class IncrementalLoad:
     def narrow(self, source: Source) -> bool:
         """Have the source give only the rows that this job read, to verify them.
 
-        False if an earlier run of the job has done that, and moved the position past them.
+        Return false if an earlier run of the job has verified them, and moved the position past
+        them.
         """
         if isinstance(source, SqlSource):
             source.close()
@@ -105,7 +109,7 @@ class IncrementalLoad:
 
     @property
     def _reached(self) -> Watermark | None:
-        """Once the job is committed: the end of what it read. `None` if there was nothing."""
+        """The end of what a committed job has read, or `None` if it read nothing."""
         end = self._steps.state.document(_END, Watermark)
         return end and replace(end, once=self._once)
 
@@ -170,7 +174,11 @@ class IncrementalLoad:
         return self._file
 
     def _start_in_diff_file(self) -> Watermark | None:
-        """The job that wrote the file, before it was edited, knows which tied rows it read."""
+        """Return the position that an Embulk job's diff file gives.
+
+        If a job wrote the file before its options were edited, its saved position is used, because
+        that also says which tied rows were read.
+        """
         if not (self._diff_file and self._in_diff_file):
             return None
         file = (self._diff_file.location, self._diff_file.name)
@@ -242,7 +250,7 @@ class IncrementalLoad:
                 raise self._held(id)
 
     def _refuse_copy_of_another_load(self, table: Table) -> None:
-        """A position belongs to a path, so the same files in another folder would have none."""
+        """Refuse a load of what may be another load's files, copied to a path with no position."""
         others = [
             (job.id, record.title)
             for job, record in recorded_jobs()
@@ -270,10 +278,10 @@ class IncrementalLoad:
         )
 
     def _how_to_go_on(self, id: str) -> str:
-        advance = f"load the mended rejects file and run `dynaferry jobs advance {id}`"
+        advance = f"load the fixed rejects file and run `dynaferry jobs advance {id}`"
         if self._once:
             return f"A run from there would apply the other updates twice, so first {advance}."
-        return f"The next run reads these records again. Mend them in the source, or {advance}."
+        return f"The next run reads these records again. Fix them in the source, or {advance}."
 
 
 def shown(watermark: Watermark) -> str:

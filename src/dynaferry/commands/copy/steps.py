@@ -113,7 +113,7 @@ class Copy(TransferSteps[Summary]):
 
     def review(self, earlier: JobState) -> Job:
         options, record = self.spec.job, earlier.record
-        # What went down a pipe is gone with its reader, so nothing is in the way of a new run.
+        # Output to a pipe cannot be continued, so an unfinished run does not block a new one.
         if self._target.identity.location is None and not options.resume:
             options = replace(options, restart=True)
         if (options.restart or not record.started) and not self._checked_first_records:
@@ -163,7 +163,7 @@ class Copy(TransferSteps[Summary]):
             stop_if_keys_changed(self.state, str(self._target))
         counts = self.checkpointer.counts
         if not (self.state.rerun or self.sink.touched or counts.written or counts.deleted):
-            # It has applied nothing, so it may run again.
+            # The job has applied nothing, so it may run again.
             self.state.record.signatures = []
 
     async def result(self, limits: JobLimits) -> Summary:

@@ -48,7 +48,7 @@ async def exported_source(steps: Steps[Any], source: Source, request: SourceRequ
     )
     # The table gave no sample, as that would take read capacity.
     note_paths_elsewhere(export, spec)
-    # After a resume, the checks are made again only if they may not have been passed.
+    # A resumed job that has read some records has already passed the checks.
     resumes = steps.state.checkpoint().counts.read > 0
     survey = Survey(export, spec.pace, steps.reporter, resumes)
     await survey.check(spec.shape, partial(_check, spec))

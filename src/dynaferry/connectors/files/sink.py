@@ -92,7 +92,7 @@ class FileSink(ItemSink):
     def _create(self, again: bool, blocks: Blocks) -> None:
         path, replace = self._output.name, self._output.format.overwrite
         if not replace and self._store.find(path):
-            # After a kill at the last moment, the file is our own.
+            # The job may have been killed just after it published this file.
             if not (again and self._is_written(blocks)):
                 raise ExistsError(path)
             replace = True

@@ -46,28 +46,29 @@ class Unfit:
 class Saved(NamedTuple):
     """One value of a position."""
 
-    # `bytes` (in base64), `number` or `text`.
+    # This is `bytes` (with the text in base64), `number` or `text`.
     kind: str
     text: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class KeyColumn:
-    """How a place in the order of one column is saved and found again. The texts are SQL."""
+    """The SQL with which a place in one column's order is saved and found again."""
 
-    # Gives the value for a position, with nothing lost.
+    # This expression gives the exact value for a position.
     saved: str
-    # Sorts as the column does, and is compared with a `literal`.
+    # This expression sorts as the column does, and is compared with a `literal`.
     compared: str
-    # Quotes a saved value, so that it is only a value.
+    # This quotes a saved value, so that it cannot be taken for SQL.
     literal: Callable[[Saved], str]
-    # Gives equal values in rows that the database takes as tied, if `saved` does not.
+    # This expression is equal in rows that the database takes as tied, if `saved` is not.
     tie: str | None = None
     # The database sorts only by the start of a longer value.
     longest: int | None = None
-    # A condition on the bare column that holds from a saved value on, so that its index is used.
+    # This gives a condition on the bare column that holds from a saved value on, so that the
+    # column's index is used.
     not_before: Callable[[Saved], str] | None = None
-    # From a value of Embulk's `last_record` to the text that would be saved.
+    # This converts a value of Embulk's `last_record` to the text that would be saved.
     from_text: Callable[[str], str] = str
 
 
@@ -97,31 +98,32 @@ class Select:
 class Database(Protocol):
     """A read-only connection. Its class is listed in `catalog.DATABASES`."""
 
-    # JSON values: what the URL has turned out to name, and all that decides which data it gives.
+    # Both are JSON values. `location` is what the URL names, and `pin` is all that decides which
+    # data it gives.
     location: Any
     pin: Any
 
     @property
     def connected(self) -> bool:
-        """False once the server or the network has ended the connection."""
+        """Whether the connection is open, which it is until the server or the network ends it."""
 
     def identifier(self, name: str) -> str:
-        """The name, quoted so that it is only a name."""
+        """Quote a name, so that it cannot be taken for SQL."""
 
     def column_types(self, statement: str) -> list[tuple[str, Any]]:
-        """Each column's name, and what `key_column` needs to know of it."""
+        """List each column's name, and what `key_column` needs to know of its type."""
 
     def has_rows(self, select: Select) -> bool:
-        """Reads at most one."""
+        """Return whether the statement gives any rows, and read at most one."""
 
     def key_column(self, name: str, order: str, column_type: Any) -> KeyColumn | None:
-        """For the column with this quoted name, which is one of those in `ORDER BY order`.
+        """Describe the column with this quoted name, which is one of those in `ORDER BY order`.
 
-        `None` if no place in its order can be saved.
+        Return `None` if no place in its order can be saved.
         """
 
     def stream(self, select: Select) -> tuple[tuple[str, ...], Fetch]:
-        """The columns, and a function that gives up to so many further rows."""
+        """Run the statement. Return its columns, and a function that fetches a number of rows."""
 
     def close(self) -> None:
         """Disconnect, without reading the rows that are left."""
@@ -150,7 +152,7 @@ def to_value(cell: Any) -> Value:
     if kind is list:
         return {"L": [to_value(inner) for inner in cell]}
     if kind is datetime and cell.tzinfo:
-        # In one zone, the text sorts as the times do.
+        # All times are converted to one zone, so that their texts sort as the times do.
         return {"S": cell.astimezone(UTC).isoformat()}
     if kind is timedelta:
         return {"S": iso_duration(cell)}

@@ -16,9 +16,9 @@ _CLOCKS_DIFFER = timedelta(minutes=1)
 # A time with no zone may be local time, and no zone is further ahead of UTC than this.
 _ZONES_DIFFER = timedelta(hours=14)
 _DATE = re.compile(r"([0-9]{4,5})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})(?![0-9])")
-# How PostgreSQL prints the dates that are too late for Python.
+# PostgreSQL prints the dates that are too late for Python in these forms.
 _AFTER_9999 = re.compile(r"infinity|[0-9]{5,}-")
-# September 2001, from when the seconds since 1970 have ten digits.
+# The seconds since 1970 have had ten digits since September 2001.
 _EARLIEST_EPOCH = 10**9
 _NUMBER = (int, float, Decimal)
 
@@ -47,7 +47,7 @@ def _latest_day() -> tuple[int, ...]:
 
 
 def _is_a_stray(before: Any, value: Any) -> bool:
-    """Return whether the value is of another kind, which sorts after every value of the usual one.
+    """Return whether the value is of another kind than the earlier ones, and so sorts after them.
 
     SQLite lets a column of numbers hold text, and a text column of dates may hold 'N/A'.
     """
@@ -91,12 +91,15 @@ class FutureRows:
     """Sets aside the rows at the end of an ordered read whose first column is in the future."""
 
     def __init__(self, key: OrderKey, name: str, before: Any) -> None:
-        """`before` is the value of that column at which the read starts, if it is known."""
+        """Watch the column `name`.
+
+        `before` is its value where the read starts, if that is known.
+        """
         self._key, self._name, self._before = key, name, before
         self.rows: list[Sequence[Any]] = []
 
     def others(self, fetched: Iterator[Rows]) -> Iterator[Rows]:
-        """Yield the rows before those. Once it ends, `rows` is complete."""
+        """Yield the rows that are not in the future. Afterwards, `rows` holds the others."""
         for rows in fetched:
             count = 0 if self.rows else self._count_past(rows)
             yield rows[:count]

@@ -52,7 +52,7 @@ _WHOLE_OR_DECIMAL = (
 # ORDER BY looks at only `max_sort_length` bytes, of which a character may take several.
 _LONGEST_KEY = 1000
 _SORT_BYTES = 8192
-# In seconds: the most that a server on Windows takes.
+# A server on Windows accepts no more seconds than this.
 _LONGEST_WAIT = 2_147_483
 # The statement runs on while a table is created, and while a job is paused or throttled. MySQL and
 # MariaDB each lack some of these.
@@ -91,7 +91,7 @@ class Mysql:
             connect_timeout=8,
             **settings,
         )
-        # PyMySQL 1.1 goes on in the clear.
+        # PyMySQL 1.1 continues without encryption if the server has no TLS.
         if tls and not self._connection.server_capabilities & CLIENT.SSL:  # type: ignore[attr-defined]
             self._connection.close()
             raise pymysql.OperationalError("SSL is required but the server doesn't support it")
@@ -195,7 +195,8 @@ class Mysql:
         except pymysql.MySQLError:
             if not self.connected:
                 raise
-            # Not every statement can be a subquery. A faulty one fails again, in its own words.
+            # Not every statement can be a subquery. A faulty one fails again when it is run, with
+            # the server's own error.
             return {}
         return {index: name for index, (name, field) in enumerate(types) if is_rounded(field)}
 
@@ -208,7 +209,10 @@ class Mysql:
             )
 
     def _json_indexes(self, query: str) -> set[int]:
-        """A subquery hides a column's table, so the query itself is begun on a spare connection."""
+        """Find the JSON columns by starting the query itself on a spare connection.
+
+        A subquery would hide each column's table.
+        """
         with closing(self._connect_again()) as spare:
             with spare._connection.cursor() as cursor:
                 cursor.execute("SET SESSION sql_select_limit = 0")
@@ -263,7 +267,7 @@ class Mysql:
         return None
 
     def close(self) -> None:
-        # Otherwise PyMySQL reads the rest of the result first, however long that is.
+        # Without this, PyMySQL would first read the rest of the result, however long that is.
         if result := getattr(getattr(self, "_cursor", None), "_result", None):
             result.unbuffered_active = False
         self._connection.close()
@@ -303,7 +307,7 @@ def _utc_time(moment: datetime | str) -> UtcTime | Unfit:
 
 
 def _exact(value: Saved) -> str:
-    """With an exponent, it would be a float."""
+    """Write a number without an exponent, with which MySQL would take it for a float."""
     return format(Decimal(value.text), "f")
 
 
@@ -318,20 +322,22 @@ def _seconds(text: str) -> str:
 
 
 def _as_number(name: str, field: Any) -> str | None:
-    """For the types that sort as a number does, and not as the text that they give."""
+    """Return SQL for a column's number, if its type sorts by that and not by its text."""
     if field.flags & (FLAG.ENUM | FLAG.SET) or field.type_code == FIELD_TYPE.BIT:
         return f"CAST({name} AS UNSIGNED)"
     if field.type_code in (FIELD_TYPE.TIME, FIELD_TYPE.YEAR):
         return f"{name} + 0"
     if field.type_code == FIELD_TYPE.TIMESTAMP:
-        # The same in any zone, even in the hour that comes twice when the clocks go back.
+        # This number is the same in any zone, even in the hour that comes twice when the clocks go
+        # back.
         return f"COALESCE(UNIX_TIMESTAMP({name}), 0)"
     return None
 
 
 def _json_columns(cursor: Any) -> set[tuple[str, str]]:
-    """MariaDB's JSON is text with a check on it. MySQL has a real type, and no such column in this
-    view.
+    """Find the table and name of MariaDB's JSON columns, which are text with a check.
+
+    MySQL has a real JSON type, and its view of checks has no `table_name`.
     """
     with suppress(pymysql.MySQLError):
         cursor.execute(

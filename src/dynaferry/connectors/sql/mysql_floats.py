@@ -11,7 +11,8 @@ from typing import Any
 
 from pymysql.constants import FIELD_TYPE
 
-# The `scale` of a column that was declared without one. FLOAT(9, 2) is sent with its two decimals.
+# A column that was declared without a scale has this one. FLOAT(9, 2) is sent with its two
+# decimals.
 _NO_SCALE = 31
 ALL_ROWS = 2**64 - 1
 # PyMySQL has no name for this type code.
@@ -31,7 +32,7 @@ def is_rounded(field: Any) -> bool:
 
 
 def shortest(double: float) -> float:
-    """The number of fewest digits that is the same FLOAT: 0.1, and not 0.10000000149011612."""
+    """Return the shortest number that is the same FLOAT: 0.1, and not 0.10000000149011612."""
     for digits in range(6, 10):
         rounded = float(f"{double:.{digits}g}")
         if array("f", [rounded])[0] == double:
@@ -44,7 +45,7 @@ def vector_numbers(packed: bytes) -> list[float]:
 
 
 def keeping_its_order(query: str) -> str:
-    """The server may drop the ORDER BY of a subquery that has no LIMIT."""
+    """Add a LIMIT to an ordered query, as the server may drop a subquery's order without one."""
     outline = _outline(query)
     if whole := re.fullmatch(r"\s*\((\s*)\)\s*", outline):
         return keeping_its_order(query[whole.start(1) : whole.end(1)])
@@ -54,7 +55,7 @@ def keeping_its_order(query: str) -> str:
 
 
 def keeping_its_offset(query: str) -> str:
-    """MariaDB drops the OFFSET of a subquery that fetches all the rest."""
+    """Add a FETCH to a query with an OFFSET, as MariaDB drops a subquery's OFFSET without one."""
     outline = _outline(query)
     if _OFFSETS.search(outline) and not _LIMITS.search(outline):
         return _ending_with(query, f"FETCH FIRST {ALL_ROWS} ROWS ONLY")
@@ -68,7 +69,7 @@ def _ending_with(query: str, clause: str) -> str:
 
 
 def _outline(query: str) -> str:
-    """With spaces in place of comments, quoted text and all that is in parentheses."""
+    """Replace a query's comments, quoted text and all that is in parentheses with spaces."""
     depth, kept = 0, []
     for character in _NOT_SQL.sub(lambda found: " " * len(found[0]), query):
         depth -= character == ")"

@@ -24,14 +24,15 @@ from dynaferry.spec.identity import digest_of
 
 Row = Sequence[Any]
 
-# What the statement adds after the columns of `OrderKey`: a value that is equal in the rows that
-# are tied in the first column, and whether that column is as where the reading started.
+# The statement adds two columns after those of `OrderKey`. One is equal in the rows that are tied
+# in the first column. The other says whether the first column has the value at which the read
+# started.
 _FIRST, _AT_START = -2, -1
 
 
 @dataclass(frozen=True)
-class Doubtful:
-    """In place of a row that may or may not have been applied."""
+class MaybeApplied:
+    """A row that an earlier run may or may not have applied."""
 
     row: Row
 
@@ -39,13 +40,13 @@ class Doubtful:
 class Piece(NamedTuple):
     """Some new rows, and the key after which the rest come. The last has the next watermark."""
 
-    rows: Sequence[Row | Doubtful]
+    rows: Sequence[Row | MaybeApplied]
     last_key: list[Saved] | None
     end: Watermark | None = None
 
 
 def watermark_in(position: Position) -> Watermark | None:
-    """The position of a run's last batch ends with it."""
+    """Return the watermark in a position, which only that of a run's last batch has."""
     return msgspec.convert(position[3], Watermark) if position and position[3:] else None
 
 
@@ -64,7 +65,7 @@ class NewRows:
     def read(
         self, after: list[Saved] | None, until: Watermark | None
     ) -> tuple[tuple[str, ...], Iterator[Piece]]:
-        """`after` is the last key of a run that stopped."""
+        """Return the columns and the new rows. `after` is the last key of a run that stopped."""
         self._refuse_nulls()
         key, start = self._key, self._start
         lower = after or (self._place(start) if start else None)
@@ -77,12 +78,12 @@ class NewRows:
         at_start = f"CASE WHEN {key.later_than(lower[:1])} THEN 0 ELSE 1 END" if lower else "0"
         select = key.select_where(" AND ".join(conditions), (key.first_tie, at_start))
         columns, fetch = self._database.stream(select)
-        # Unless it starts with all the rows that are tied in the first column, it lacks some.
+        # The read has all the rows that tie in the first column only if it starts with them.
         whole = inclusive and lower is not None and len(lower) == 1
         return columns[: key.width], self._pieces(fetched_from(fetch), whole, after)
 
     def _refuse_nulls(self) -> None:
-        """A comparison would leave those rows out for ever."""
+        """Refuse rows with NULL in the columns, which a comparison would never select."""
         for name in self._names:
             column = f"ferried.{self._database.identifier(name)}"
             if self._database.has_rows(Select(self._query, clauses=f"WHERE {column} IS NULL")):
@@ -104,9 +105,9 @@ class NewRows:
     def _pieces(
         self, fetched: Iterator[Rows], whole: bool, after: list[Saved] | None
     ) -> Iterator[Piece]:
-        """A piece ends between two values of the first column, unless too many rows have one."""
+        """Cut the rows into pieces between values of the first column, unless too many tie."""
         carried: list[Row] = []
-        # The last row that has been given, if others with its first value were yet to come.
+        # This is the last row that was yielded, if others with its first value were yet to come.
         split: Row | None = None
         future = FutureRows(self._key, self._names[0], self._start and self._start.values[0])
         for rows in future.others(self._key.whole_groups(fetched)):
@@ -124,7 +125,8 @@ class NewRows:
                 carried = []
             carried += rows[cut:]
         if not carried:
-            # With no row to stand at, a new watermark could not record these as read.
+            # Without an ordinary row for its position, a new watermark could not record these as
+            # read.
             if future.rows and (after or self._new(future.rows)):
                 raise future.error("All the new rows")
             yield Piece([], after, self._end_of_stopped_run(after))
@@ -143,19 +145,19 @@ class NewRows:
         yield Piece(self._new([*carried, *future.rows]), self._key.of(last), end)
 
     def _end_of_stopped_run(self, after: list[Saved] | None) -> Watermark | None:
-        """The rows that it had yet to write have gone."""
+        """Return the watermark of a stopped run whose remaining rows have all been deleted."""
         return Watermark(values=[one.text for one in after], key=list(after)) if after else None
 
     def _piece(self, rows: Rows) -> Piece:
         return Piece(self._new(rows), self._key.of(rows[-1]))
 
-    def _new(self, rows: Rows) -> Sequence[Row | Doubtful]:
+    def _new(self, rows: Rows) -> Sequence[Row | MaybeApplied]:
         if not self._seen:
             return rows
         return [row for _, tied in groupby(rows, self._key.tie) for row in self._unseen(list(tied))]
 
-    def _unseen(self, tied: list[Row]) -> Sequence[Row | Doubtful]:
-        """Of rows that are tied in all the columns."""
+    def _unseen(self, tied: list[Row]) -> Sequence[Row | MaybeApplied]:
+        """Return the rows that no earlier run has read, among some that tie in all the columns."""
         places = [place for place in set(map(self._place_of, tied)) if place in self._seen]
         if not places:
             return tied
@@ -168,7 +170,7 @@ class NewRows:
                 unseen.append(row)
         # A row that was here has changed or gone, so an unseen one may be that row.
         if earlier.total() and self._start and self._start.once:
-            return list(map(Doubtful, unseen))
+            return list(map(MaybeApplied, unseen))
         return unseen
 
     def _digest(self, row: Row) -> str:
@@ -176,7 +178,7 @@ class NewRows:
         return f"{self._place_of(row)}:{digest_of(cells)}"
 
     def _place_of(self, row: Row) -> str:
-        # Not of the saved key, whose text can depend on the session's time zone.
+        # The saved key is not used, because its text can depend on the session's time zone.
         return digest_of(list(map(_plain, self._key.cells(row))))
 
 

@@ -48,7 +48,7 @@ class OrderKey:
             self._columns.append(column)
         first = database.key_column(self._names[0], self._names[0], types[self._indexes[0]][1])
         assert first is not None
-        # Gives equal values in the rows that are tied in the first column.
+        # This expression is equal in the rows that are tied in the first column.
         self.first_tie = first.tie or first.saved
         ties = [column.tie or column.saved for column in self._columns]
         self._added = list(dict.fromkeys([column.saved for column in self._columns] + ties))
@@ -58,7 +58,7 @@ class OrderKey:
     def select(self, after: Sequence[Saved] | None) -> Select:
         if not after:
             return self.select_where("")
-        # NULLs compare as nothing, and must still be seen to be refused.
+        # No comparison selects a NULL, but such rows must be read so that they can be refused.
         nulls = [f"{name} IS NULL" for name in self._names]
         return self.select_where(" OR ".join([self.later_than(after), *nulls]))
 
@@ -67,7 +67,7 @@ class OrderKey:
         return Select(self._query, (*self._added, *added), f"{where}ORDER BY {self._order}")
 
     def later_than(self, key: Sequence[Saved], or_equal: bool = False) -> str:
-        """The key may have only the first columns."""
+        """Return a condition for the rows after the key, which may have only the first columns."""
         equal: list[str] = []
         cases = []
         for column, value in zip(self._columns, key, strict=False):
@@ -79,7 +79,7 @@ class OrderKey:
         return f"({' OR '.join(cases)})"
 
     def not_before(self, first: Saved) -> str:
-        """A bound on the first column, in the form for which a database uses an index."""
+        """Return a bound on the first column, in the form for which a database uses an index."""
         column = self._columns[0]
         if column.not_before:
             return column.not_before(first)
@@ -96,7 +96,7 @@ class OrderKey:
         return [_saved(row[index]) for index in self._saved_at]
 
     def whole_groups(self, fetched: Iterator[Rows]) -> Iterator[Rows]:
-        """Never ends a batch between tied rows: a resume starts at the next key."""
+        """Regroup the rows so that no batch ends within a tie. A resume starts at the next key."""
         carried: list[Sequence[Any]] = []
         for rows in fetched:
             self._check(rows)
@@ -139,7 +139,7 @@ def _saved(value: Any) -> Saved:
 
 
 def fetched_from(fetch: Fetch) -> Iterator[Rows]:
-    """Fewer rows at a time when they are large."""
+    """Fetch all the rows in batches, which are smaller when the rows are large."""
     count = 50
     while rows := fetch(count):
         yield rows

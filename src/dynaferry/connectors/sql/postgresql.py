@@ -46,7 +46,7 @@ class _JsonLoader(Loader):
 
 
 class _TimeLoader(Loader):
-    """psycopg's own fails the whole fetch on one `infinity`."""
+    """Loads dates and times. psycopg's own loader fails the whole fetch on one `infinity`."""
 
     def load(self, data: Any) -> date | Unfit:
         text = bytes(data).decode()
@@ -58,7 +58,7 @@ class _TimeLoader(Loader):
 
 def _array_text_loader(as_list: Any) -> type[Loader]:
     class ArrayTextLoader(Loader):
-        """Gives the text, with the elements that `as_list` finds in it."""
+        """Loads an array as its text, with the elements that `as_list` finds in it."""
 
         def __init__(self, oid: int, context: Any = None) -> None:
             super().__init__(oid, context)
@@ -137,7 +137,7 @@ class Postgresql:
         return self._connection.execute(statement.encode()).fetchone()
 
     def _cluster_id(self) -> int | None:
-        """Tells apart the servers behind one tunnel or name, if this user may ask."""
+        """Return an id that tells apart the servers behind one address, if this user may ask."""
         with suppress(psycopg.Error), self._connection.transaction():
             return int(self._row("SELECT system_identifier FROM pg_control_system()")[0])
         return None
@@ -155,7 +155,7 @@ class Postgresql:
         return tuple(column.name for column in cursor.description or ()), cursor.fetchmany
 
     def _register_type(self, oid: int) -> None:
-        """psycopg knows only the built-in types, and gives an array of any other as text."""
+        """Register a loader for a type. psycopg gives an array of a custom type as text."""
         if oid in self._registered:
             return
         self._registered.add(oid)

@@ -26,7 +26,7 @@ def session(url: str, mapping: TypeMapping) -> Iterator[Database]:
 
 @contextmanager
 def _explained(url: str, advice: Callable[[str], str]) -> Iterator[None]:
-    """Each driver has errors of its own, and some quote the URL."""
+    """Turn a driver's error into one with advice, and without the password that it may quote."""
     try:
         yield
     except DynaferryError:

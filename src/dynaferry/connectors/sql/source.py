@@ -13,7 +13,7 @@ from dynaferry.base.options import Read
 from dynaferry.base.redaction import without_password
 from dynaferry.connectors.source import BlockingSource, SourceIdentity, SourceInfo
 from dynaferry.connectors.sql.database import Database, Saved, Select, TypeMapping, to_value
-from dynaferry.connectors.sql.new_rows import Doubtful, NewRows, Piece, watermark_in
+from dynaferry.connectors.sql.new_rows import MaybeApplied, NewRows, Piece, watermark_in
 from dynaferry.connectors.sql.order_key import OrderKey, fetched_from
 from dynaferry.connectors.sql.session import session
 from dynaferry.model.batches import Batch, Items, Position, Unreadable
@@ -24,12 +24,12 @@ from dynaferry.model.watermarks import Start, Watermark
 from dynaferry.spec.identity import digest_of
 
 _POSITION_VERSION = 3
-_DOUBTFUL = (
+_MAYBE_APPLIED = (
     "it is tied with a row that has changed or gone since the last run, so its update may have "
     "been applied; remove this line if it was"
 )
 
-# Gives a cell's value, or `None` for NULL.
+# A converter gives a cell's value, or `None` for NULL.
 Convert = Callable[[Any], Value | None]
 
 
@@ -57,7 +57,7 @@ class SqlSource(BlockingSource):
     The last position of an incremental read also has the watermark.
     """
 
-    # Set to leave out the rows that have come since a run ended here.
+    # If this is set, the rows that come after it are left out.
     until: Watermark | None = None
 
     def __init__(
@@ -74,7 +74,7 @@ class SqlSource(BlockingSource):
         self.info = SourceInfo(
             name=name,
             identity=SourceIdentity(
-                # A digest, because a query can hold a secret of its own.
+                # The query is stored as a digest, because it can hold a secret of its own.
                 records=[name, digest_of(read.query, read.table, list(read.order_key))],
                 unresumable=None
                 if read.order_key or read.incremental
@@ -84,7 +84,7 @@ class SqlSource(BlockingSource):
         )
 
     async def confirm(self) -> None:
-        """One statement gave all the rows, so they are those of one moment."""
+        """Do nothing: one statement gave all the rows, so they are those of one moment."""
 
     def batches(self, after: Position) -> Generator[Batch, None, None]:
         if watermark_in(after):
@@ -139,7 +139,10 @@ class SqlSource(BlockingSource):
         return columns, (Piece(rows, None) for rows in chain(fetched_from(fetch), [[]]))
 
     def _pin_to(self, database: Database) -> None:
-        """What a URL names depends on the working folder and on the environment."""
+        """Remember which database the URL named, or refuse if it names another by now.
+
+        That depends on the working folder and on the environment.
+        """
         if self.info.identity.pin is None:
             self.info = replace(
                 self.info,
@@ -155,12 +158,14 @@ class SqlSource(BlockingSource):
         return (self._read.query or "").strip().rstrip("; \t\r\n")
 
 
-def _record(converters: dict[str, Convert], row: Sequence[Any] | Doubtful) -> Cells | Unreadable:
+def _record(
+    converters: dict[str, Convert], row: Sequence[Any] | MaybeApplied
+) -> Cells | Unreadable:
     """Convert a row's cells, without the columns that `OrderKey` has added after them."""
     cells = SqlRow()
     reason = None
-    if isinstance(row, Doubtful):
-        row, reason = row.row, _DOUBTFUL
+    if isinstance(row, MaybeApplied):
+        row, reason = row.row, _MAYBE_APPLIED
     for (name, convert), cell in zip(converters.items(), row, strict=False):
         try:
             cells[name] = None if cell is None else convert(cell)
@@ -171,7 +176,7 @@ def _record(converters: dict[str, Convert], row: Sequence[Any] | Doubtful) -> Ce
 
 
 def _bad_number(text: str) -> Value:
-    """Stands for a cell in a reject, so that it is refused again unless someone mends it."""
+    """Return an invalid number for a reject's cell, so that it is refused until it is fixed."""
     try:
         number(text)
     except BadRecordError:

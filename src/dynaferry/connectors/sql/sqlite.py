@@ -54,7 +54,10 @@ class Sqlite:
     connected = True
 
     def __init__(self, location: str, mapping: TypeMapping) -> None:
-        """`sqlite:///a.db` is relative and `sqlite:////tmp/a.db` absolute, as in SQLAlchemy."""
+        """Open the file.
+
+        `sqlite:///a.db` is relative and `sqlite:////a.db` absolute, as in SQLAlchemy.
+        """
         path = Path(unquote(location.removeprefix("/")))
         if not path.is_file():
             raise DynaferryError(
@@ -80,7 +83,8 @@ class Sqlite:
         return self._connection.execute(f"{select.statement} LIMIT 1").fetchone() is not None
 
     def key_column(self, name: str, order: str, column_type: Any) -> KeyColumn | None:
-        # With a plus it keeps its collation, and neither side of a comparison is converted.
+        # A unary plus keeps the column's collation, and stops SQLite from converting either side of
+        # a comparison.
         stored = f"+{name}"
         return KeyColumn(
             saved=stored,
@@ -91,7 +95,10 @@ class Sqlite:
         )
 
     def _literal(self, value: Saved) -> str:
-        """A literal can hold no NUL and may round a float, and a view can hold no parameter."""
+        """Return a call that gives the value.
+
+        A literal can hold no NUL and may round a float, and a view can hold no parameter.
+        """
         self._bound.append(_restored(value))
         return f"dynaferry_value({len(self._bound) - 1})"
 

@@ -21,14 +21,14 @@ from dynaferry.model.keys import Key
 from dynaferry.model.writes import Ack, Operation, Outcome, WriteBatch
 from dynaferry.state.repeats import key_digests
 
-# Gives a part's writes after a position.
+# A feed gives a part's writes after a position.
 Feed = Callable[[str, Position], AsyncGenerator[WriteBatch, None]]
-# Is given keys before they are written, and stops that by raising.
+# This is called with keys before they are written, and can raise to prevent that.
 Announce = Callable[[list[Key]], Awaitable[None]]
 
 _WINDOW_BYTES = 40 << 20
 _DECODED_PER_ENCODED = 40
-# How far reading may run ahead of one write that is stuck.
+# Reading may run this many batches ahead of a write that is stuck.
 _MOST_ACKS_WAITING = 1000
 
 
@@ -78,12 +78,12 @@ class _Slot:
 
 
 class _Run:
-    """One part on its way."""
+    """The state of one part while it is being moved."""
 
     def __init__(self, part: str, stage: int) -> None:
         self.part, self.stage = part, stage
         self.slots: deque[_Slot] = deque()
-        # The acks of the first pieces of a batch, which are recorded with that of its last.
+        # The acks of a batch's first pieces wait here, to be recorded with that of its last.
         self.pieces: list[Ack] = []
         self.records = self.size = 0
         self.moved = asyncio.Event()
@@ -103,13 +103,13 @@ class Pipeline:
         after_writing: Callable[[WriteBatch], None] | None = None,
         jobs: Callable[[], int] = lambda: 1,
     ) -> None:
-        """`jobs` says how many share the process's memory."""
+        """Set up the pipeline. `jobs` says how many jobs share the process's memory."""
         self._jobs = jobs
         self._after_writing = after_writing
         self._feed, self._plan, self._sink, self._record = feed, plan, sink, record
         self._order = RejectOrder(plan)
         self._running = 0
-        # The parts of which the sink holds more than has been recorded.
+        # The sink holds more of these parts than has been recorded.
         self.mid_batch: set[str] = set()
 
     async def move(self, part: str, position: Position, stage: int = 0) -> None:
@@ -119,7 +119,7 @@ class Pipeline:
             async with aclosing(self._feed(source_part(part), position)) as feed:
                 async for writes in feed:
                     await self._hand_over(run, writes)
-                    # Not to be held while the next batch is read.
+                    # This frees the batch's memory before the next one is read.
                     del writes
                     await self._wait(run, lambda: self._has_room(run))
             await self._wait(run, lambda: not run.slots)
@@ -134,7 +134,7 @@ class Pipeline:
 
     async def _hand_over(self, run: _Run, writes: WriteBatch) -> None:
         if writes.batch.histories:
-            writes = self._order.mended(writes)
+            writes = self._order.without_replaced(writes)
         writes.partition = None if self._plan.ordered else run.part
         if writes.unfinished:
             self.mid_batch.add(run.part)
@@ -149,7 +149,8 @@ class Pipeline:
         run.records += writes.batch.count
         run.size += size
         acknowledged = partial(self._acknowledged, run, slot, writes, size)
-        # At once if it is done, so that no checkpoint sees the sink ahead of the acks.
+        # A finished write is acknowledged at once, so that no checkpoint sees the sink ahead of the
+        # acks.
         if stored.done():
             acknowledged(stored)
         else:
@@ -184,8 +185,7 @@ class Pipeline:
                     self._record_pieces(run)
             run.moved.set()
         except Exception as error:
-            # The part may be waiting on a source that has nothing to say, so it is woken by a
-            # cancel.
+            # The part may be waiting for an idle source, so only cancelling it wakes it.
             if run.failure is None and run.task:
                 run.task.cancel()
             run.failure = run.failure or error
@@ -199,7 +199,7 @@ class Pipeline:
         if operation_of(run.part) is Operation.DELETE:
             for reason in outcome.refused.values():
                 raise DynaferryError(f"A delete from {writes.batch.origin} was refused: {reason}.")
-            # Its records are counted with their puts.
+            # The records of this part are counted with their puts.
             return Ack(
                 part=run.part, position=writes.batch.position, journal_rows=outcome.journal_rows
             )
@@ -219,7 +219,7 @@ class Pipeline:
         counted = None
         if self._plan.count_repeats:
             counted = self._counted_keys(writes, rejects)
-            # Salted, because a later export in a chain is meant to repeat keys.
+            # The digests are salted, because a later export in a chain is meant to repeat keys.
             ack.key_digests = key_digests(counted, run.stage)
         # In the first stage of a source with no order, no record is later than another.
         if self._plan.ordered or run.stage:
@@ -243,7 +243,7 @@ class Pipeline:
 
 
 def _sent_in(part: str, writes: WriteBatch) -> list[int] | None:
-    """The indexes of the writes that this part sends, if it does not send all."""
+    """Return the indexes of the writes that this part sends, or `None` if it sends all."""
     wanted = operation_of(part)
     if wanted is None:
         return None
@@ -259,7 +259,7 @@ def _only_those_sent(part: str, writes: WriteBatch) -> WriteBatch:
 
 
 def _outcome_of_all(outcome: Outcome, part: str, writes: WriteBatch) -> Outcome:
-    """The outcome of the writes that were sent, by their indexes among all."""
+    """Convert the outcome of the writes that were sent to their indexes among all writes."""
     sent = _sent_in(part, writes)
     if sent is None:
         return outcome

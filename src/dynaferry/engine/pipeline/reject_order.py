@@ -27,7 +27,10 @@ _SUMS = re.compile(
 
 
 def _replaced_by_a_record(mode: Mode) -> Replaced:
-    """What a record does to an earlier one with its key. `False` if their order does not matter."""
+    """Return what a record replaces of an earlier one with its key.
+
+    `False` means that their order does not matter.
+    """
     if mode.name == "delete":
         return False
     if mode.update and _SUMS.fullmatch(mode.update.text):
@@ -40,7 +43,7 @@ def _replaced_by_a_record(mode: Mode) -> Replaced:
 
 
 class RejectOrder:
-    """Notes what replaces a reject, and holds a mended one to that."""
+    """Notes what later records replace of a reject, and omits that when the reject is loaded."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -49,8 +52,8 @@ class RejectOrder:
         self._by_a_record = _replaced_by_a_record(mode)
         self._merges = mode.name == "merge" and not mode.newer_by and not mode.update
 
-    def mended(self, writes: WriteBatch) -> WriteBatch:
-        """The writes of a rejects file's batch, without what later records have replaced."""
+    def without_replaced(self, writes: WriteBatch) -> WriteBatch:
+        """Return the writes of a rejects file's batch, without what later records have replaced."""
         if self._plan.keys is None:
             return writes
         kept = []
@@ -73,7 +76,7 @@ class RejectOrder:
     def rejects(
         self, writes: WriteBatch, outcome: Outcome, reasons: dict[int, str]
     ) -> list[Reject]:
-        """The batch's records with these indexes."""
+        """Make a reject of each record whose index is in `reasons`."""
         if not reasons:
             return []
         if self._plan.edit and self._plan.keys:
@@ -99,7 +102,7 @@ class RejectOrder:
         return rejects
 
     def replacing(self, writes: WriteBatch, outcome: Outcome) -> dict[Replaced, Sequence[Key]]:
-        """The keys that were written, by what that replaces of an earlier reject."""
+        """Group the keys that were written by what their writes replace of an earlier reject."""
         if self._plan.keys is None:
             return {}
         if not (self._merges or outcome.refused or Operation.DELETE in writes.operations):

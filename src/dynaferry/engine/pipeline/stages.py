@@ -8,7 +8,7 @@ _PREFIXES = {Operation.DELETE: "deletes of ", Operation.PUT: "puts of "}
 
 
 def stages_of(info: SourceInfo, plan: Plan) -> list[list[str]]:
-    """The source's stages, of which some are read twice: for their deletes, and then their puts.
+    """List the source's stages, of which some are read twice: for deletes, and then for puts.
 
     The changes of one export have no order, and nor have a table's soft-deleted items. Under a new
     key, one item can give up a key that another takes, and then the put must come last.
@@ -26,11 +26,11 @@ def stages_of(info: SourceInfo, plan: Plan) -> list[list[str]]:
 
 
 def operation_of(part: str) -> Operation | None:
-    """The one kind of write that the part sends, if it does not send all."""
+    """Return the one kind of write that the part sends, or `None` if it sends all."""
     return next((kind for kind, prefix in _PREFIXES.items() if part.startswith(prefix)), None)
 
 
 def source_part(part: str) -> str:
-    """What the source calls it."""
+    """Return the source's own name for a part."""
     operation = operation_of(part)
     return part.removeprefix(_PREFIXES[operation]) if operation else part

@@ -41,28 +41,31 @@ class Transfer:
     runtime: Runtime
     reporter: Reporter
     phase: str = "Copying"
-    # Says how many workers there are, and where.
+    # This says how many workers there are, and where they run.
     pace: Pace = Pace()
-    # Those workers, if they are shared with others and so have been started.
+    # These are the workers, if they are shared with other transfers and so have been started.
     workers: WorkerGroup | None = None
-    # In place of the source's batches, encoded by the plan.
+    # If this is given, it replaces the source's batches and their encoding.
     feed: Feed | None = None
-    # Called after each checkpoint. Returns words to show with the progress.
+    # This is called after each checkpoint, and returns words to show with the progress.
     on_checkpoint: Callable[[], str] = str
-    # Called with each batch's keys, before any of it is sent.
+    # This is called with each batch's keys, before any of it is sent.
     before_writing: Announce | None = None
-    # Called with each batch once the sink has stored it, and before its position can be saved.
+    # This is called with each batch once it is stored, and before its position can be saved.
     after_writing: Callable[[WriteBatch], None] | None = None
     _pipeline: Pipeline | None = None
 
     async def run(self) -> None:
-        """Return once all is acknowledged. However it ends, what was acknowledged is saved."""
+        """Move everything, and return once it is acknowledged.
+
+        A failure saves what was acknowledged.
+        """
         self.checkpointer.check_rejects()
         try:
             await alongside(self._move_all(), self._keep_ticking())
         except BaseException:
             await uninterrupted(self.sink.close())
-            # On a full disk this fails too, and the first failure says more.
+            # On a full disk this fails too, and the first failure is the more useful one.
             with suppress(OSError, sqlite3.Error, DynaferryError):
                 self._tick()
             raise
@@ -168,7 +171,7 @@ class Transfer:
 
 
 def summary_of(checkpointer: Checkpointer, info: SourceInfo, plan: Plan) -> Summary:
-    """The result of a transfer that has run to its end."""
+    """Return the result of a transfer that has run to its end."""
     summary = checkpointer.summary()
     summary.collided = plan.collides(summary.repeated_keys)
     summary.in_place = plan.edit is not None

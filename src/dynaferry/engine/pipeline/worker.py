@@ -33,14 +33,14 @@ class Report:
     acks: list[Ack] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     failure: BaseException | None = None
-    # Whether a request went unanswered.
-    doubted: bool = False
-    # The keys that it will write after the next exchange.
+    # Some write was not acknowledged, and so may land late.
+    unacknowledged: bool = False
+    # The worker will write these keys after the next exchange.
     announced: list[Key] = field(default_factory=list)
 
 
 class _ReadAhead:
-    """A part's next writes, on their way. Calls come one at a time, and would not overlap."""
+    """Reads a part's next writes in the background, as the coordinator's calls do not overlap."""
 
     def __init__(self, feed: AsyncIterator[WriteBatch], after: Position) -> None:
         self.feed, self.after = feed, after
@@ -89,7 +89,7 @@ class Worker(Reporter):
                 writes=self._writes,
                 runtime=self._runtime,
                 reporter=self,
-                on_doubt=self._note_doubt,
+                on_doubt=self._note_unacknowledged,
             )
             sink = await open_sink(setup)
             feed = announcing(self._feed, self._announce) if announces else self._feed
@@ -97,8 +97,9 @@ class Worker(Reporter):
             self._start(self._watch_lease())
 
     async def encode(self, batch: Batch) -> WriteBatch:
-        """Shape one batch of an ordered source. The coordinator has the batch, so it does not
-        travel back.
+        """Shape one batch of an ordered source.
+
+        The coordinator has the batch's records, so they are not sent back.
         """
         writes = self._encoder.encode(batch)
         return writes if writes.unfinished else replace(writes, batch=Items(records=[]))
@@ -106,9 +107,10 @@ class Worker(Reporter):
     async def next(
         self, part: str, position: Any, reads: Allowance, mid_batch: bool
     ) -> WriteBatch | Literal["not yet"] | None:
-        """The part's writes after the position, for a sink that only the coordinator has.
+        """Return the part's writes after the position, for a sink that only the coordinator has.
 
-        It soon gives up, so that a slow part does not hold up the calls for the others.
+        The call soon returns "not yet", so that a slow part does not hold up the calls for the
+        others.
         """
         self._reads.allow(reads)
         ahead = self._ahead.pop(part, None)
@@ -140,8 +142,8 @@ class Worker(Reporter):
         report, self._report = self._report, Report()
         return report
 
-    def _note_doubt(self) -> None:
-        self._report.doubted = True
+    def _note_unacknowledged(self) -> None:
+        self._report.unacknowledged = True
 
     async def _announce(self, keys: list[Key]) -> None:
         self._report.announced += keys

@@ -35,7 +35,7 @@ _EXCHANGE_SECONDS = 0.05
 
 
 class WorkerPool:
-    """One transfer's use of a group of workers. `open` comes first."""
+    """One transfer's use of a group of workers. Call `open` first."""
 
     def __init__(
         self,
@@ -75,7 +75,8 @@ class WorkerPool:
         return self._shaped(part, after)
 
     async def move(self, parts: list[str], stage: int, checkpointer: Checkpointer) -> None:
-        # A later stage may write the same keys, on a worker that knows nothing of the doubt.
+        # A later stage may write the same keys, on a worker that does not know that an
+        # unacknowledged write may still land.
         await asyncio.sleep(self._last_landing - time.monotonic())
         waiting = deque(parts)
         at_once = min(self._source.info.parts.at_once, math.ceil(len(parts) / self._workers.size))
@@ -95,7 +96,7 @@ class WorkerPool:
     async def _exchange(
         self, number: int, starts: list[tuple[str, Position, int]], checkpointer: Checkpointer
     ) -> bool:
-        """Give a worker more parts, and record what it has stored. False if it was lost."""
+        """Give a worker more parts, and record what it has stored. Return false if it was lost."""
         assert self._target is not None
         writes = self._share(self._target.limiter)
         self._sink.touched = True
@@ -105,10 +106,11 @@ class WorkerPool:
             )
         except WorkerLostError:
             self._target.on_doubt()
-            # It may have been cut off rather than killed, and its last writes may still land.
+            # The worker may have been cut off rather than killed, so its last writes may still
+            # land.
             await asyncio.sleep(LEASE_SECONDS + self._target.late_write_seconds)
             return False
-        if report.doubted:
+        if report.unacknowledged:
             self._target.on_doubt()
             self._last_landing = time.monotonic() + self._target.last_landing_seconds
         checkpointer.record_all(report.acks)
@@ -144,7 +146,7 @@ class WorkerPool:
 
     async def _shaped(self, part: str, position: Position) -> AsyncGenerator[WriteBatch, None]:
         async def shape(batch: Batch) -> tuple[WriteBatch, Batch | None]:
-            """Also gives the records that are left."""
+            """Return the writes for the start of a batch, and the records that are left."""
             writes: WriteBatch = await self._call(next(numbers), "encode", batch)
             if writes.unfinished:
                 return writes, batch.slice(writes.batch.count)

@@ -1,1 +1,1 @@
-"""The one job runner, and the steps of each kind of job."""
+"""The runner that takes every job through its steps."""

@@ -15,7 +15,10 @@ from dynaferry.state.pending_capacity import restore_file, restore_name
 async def raised_capacity(
     uses: list[tuple[Table, Kind]], limits: list[TableLimit], pace: Pace, reporter: Reporter
 ) -> AsyncIterator[None]:
-    """Also puts back what killed jobs left raised, and tells the `limits` of the new capacity."""
+    """Raise the tables' capacity for the block, and tell the `limits` of it.
+
+    Capacity that killed jobs left raised is put back too.
+    """
     changes = {
         "Read": Change(pace.raise_rcu, pace.after_rcu),
         "Write": Change(pace.raise_wcu, pace.after_wcu),

@@ -1,4 +1,4 @@
-"""Whether a run starts a job, continues it, or must leave it alone."""
+"""Starting or resuming a job, and keeping it apart from other unfinished jobs."""
 
 import time
 from dataclasses import replace
@@ -57,7 +57,7 @@ def is_new_job(record: JobRecord, identity: JobIdentity, name: str | None) -> bo
 def start_or_resume(
     state: JobState, identity: JobIdentity, options: Job, run: NamedRun | None, reporter: Reporter
 ) -> bool:
-    """Afterwards the job counts as started. Returns whether this run continues an earlier one."""
+    """Mark the job as started, and return whether this run continues an earlier one."""
     if state.record.started and not options.restart:
         _refuse_another_name(state.record, identity, run)
         _resume(state, identity, options, reporter)
@@ -86,12 +86,15 @@ def start_or_resume(
 
 def deal_with_other_jobs(identity: JobIdentity, options: Job, reporter: Reporter) -> None:
     """Refuse to start beside an unfinished job that has done part of this one's work."""
-    for other, record in _others_between_the_same_ends(identity):
+    for other, record in _overlapping_jobs(identity):
         _deal_with(other, record, identity, options, reporter)
 
 
 def continues(identity: JobIdentity, options: Job) -> bool:
-    """Whether a run would continue an earlier one. Raises if one is in its way. Changes nothing."""
+    """Return whether a run would continue an earlier one, and change nothing.
+
+    Raise if an earlier run is in its way.
+    """
     if options.restart or options.dry_run:
         return False
     own = JobFiles(identity.id)
@@ -132,7 +135,10 @@ def _save_identity(state: JobState, identity: JobIdentity) -> None:
 
 
 def _refuse_another_name(record: JobRecord, identity: JobIdentity, run: NamedRun | None) -> None:
-    """A migration keeps its first name, whatever the commands that end it are called."""
+    """Refuse to continue a named run under another name.
+
+    A migration is exempt: it keeps its first name, whatever the commands that end it are called.
+    """
     if run and record.run and run.name != record.run.name and not record.migration.lineage:
         name = quoted(record.run.name)
         raise DynaferryError(
@@ -150,10 +156,13 @@ def _has_same_input(record: JobRecord, identity: JobIdentity) -> bool:
 
 
 def _refuse_early_rejects(identity: JobIdentity) -> None:
-    """A job lists all its rejects when it ends, and cannot know that some were loaded."""
+    """Refuse to load rejects while the job that may have written them is unfinished.
+
+    A job lists all its rejects when it ends, and cannot know that some were loaded.
+    """
     for other, record in recorded_jobs():
         same_target = record.destination == identity.destination
-        # A load of this very file is named with the jobs between the same ends.
+        # An unfinished load of this same file is reported by `deal_with_other_jobs`.
         if same_target and record.repeats_updates and record.ends != identity.ends:
             raise DynaferryError(
                 f"The job {other.id} ({record.title}) is unfinished. It lists its rejects "
@@ -173,7 +182,7 @@ def _resume(state: JobState, identity: JobIdentity, options: Job, reporter: Repo
         reason = "its input or its transform has changed since"
     if identity.mask_key != record.mask_key_digest:
         reason = "it was masked with another key, which you may still set again"
-    # What is left of a committed job is its clean-up, which reads nothing.
+    # A committed job has only its clean-up left, which reads nothing.
     if reason and not record.committed:
         raise DynaferryError(f"{done}, and --resume is not possible: {reason}. {restart}")
     if not options.resume:
@@ -182,8 +191,8 @@ def _resume(state: JobState, identity: JobIdentity, options: Job, reporter: Repo
     reporter.note(f"{done}, and the job began {duration(age)} ago. Resuming.")
 
 
-def _others_between_the_same_ends(identity: JobIdentity) -> list[tuple[JobFiles, JobRecord]]:
-    def same_ends(other: JobRecord) -> bool:
+def _overlapping_jobs(identity: JobIdentity) -> list[tuple[JobFiles, JobRecord]]:
+    def overlaps(other: JobRecord) -> bool:
         if other.repeats_updates and set(identity.signatures) & set(other.signatures or ()):
             return True
         if upgrades.may_be_same_work(other, identity):
@@ -197,23 +206,28 @@ def _others_between_the_same_ends(identity: JobIdentity) -> list[tuple[JobFiles,
 
     if identity.ends is None:
         return []
-    return [(job, one) for job, one in recorded_jobs() if job.id != identity.id and same_ends(one)]
+    return [(job, one) for job, one in recorded_jobs() if job.id != identity.id and overlaps(one)]
 
 
 def _deal_with(
     other: JobFiles, record: JobRecord, identity: JobIdentity, options: Job, reporter: Reporter
 ) -> None:
-    """A changed option makes another job, which would do again what this one has done."""
+    """Refuse, report or forget another job that has done part of this one's work.
+
+    A changed option gives a job another id, so its run would repeat what the other job has done.
+    """
     status = other.status()
     repeats_updates = upgrades.repeats_updates(record, identity)
     if other.running:
-        reporter.note(f"The job {other.id} is running between the same ends, with other options.")
+        reporter.note(
+            f"The job {other.id} is running with the same source and target, and other options."
+        )
     elif parent := other.parent():
         if not options.restart:
             raise DynaferryError(
                 f"The unfinished job {parent.id} ({parent.status().get('title')}) has stopped "
-                "part-way between these ends. Finish it with its own command and --resume, or run "
-                f"`dynaferry jobs forget {parent.id}`."
+                "part-way with this source and target. Finish it with its own command and "
+                f"--resume, or run `dynaferry jobs forget {parent.id}`."
             )
     elif not options.restart:
         raise DynaferryError(
@@ -225,10 +239,13 @@ def _deal_with(
             f"one first, or run `dynaferry jobs forget {other.id}`."
         )
     elif repeats_updates or record.source_path not in (None, identity.source_path):
-        # Forgotten, it would start from nothing at its next --resume, and do its work twice.
+        # If that job were forgotten, its next --resume would start from nothing and do its work
+        # twice.
         reporter.note(
-            f"The unfinished job {other.id} between the same ends stays, until you resume it or "
-            f"run `dynaferry jobs forget {other.id}`."
+            f"The unfinished job {other.id} with the same source and target stays, until you "
+            f"resume it or run `dynaferry jobs forget {other.id}`."
         )
     elif other.forget():
-        reporter.note(f"Forgot the unfinished job {other.id} between the same ends.")
+        reporter.note(
+            f"Forgot the unfinished job {other.id}, which had the same source and target."
+        )

@@ -12,12 +12,13 @@ from dynaferry.spec.identity import digest_of, shape_identity
 from dynaferry.spec.job import JobSpec
 from dynaferry.state.jobs import recorded_jobs
 
-# Not all of strftime's, so that a name such as a%20b.csv or %C3%A9.csv stays as it is.
+# Only some of strftime's directives count, so that a name such as a%20b.csv or %C3%A9.csv stays as
+# it is.
 _DIRECTIVE = re.compile("%[YymdHMSjFGVUWuwbsz%]")
 
 
 def deciding_options(spec: JobSpec) -> list[object]:
-    """The options that are part of the job's id, in the order in which stored jobs have them."""
+    """List the options that are part of the job's id, in the order that stored jobs have."""
     write, format, read = spec.write, spec.format, spec.read
     reading: list[object] = [
         format.from_format,
@@ -26,7 +27,7 @@ def deciding_options(spec: JobSpec) -> list[object]:
         format.skip_rows,
         format.sheet,
     ]
-    # Only if they are given, so that a job without them keeps its id.
+    # These count only if they are given, so that a job without them keeps its id.
     later = {name: getattr(format, name) for name in ("quote", "escape", "null", "array")}
     later |= {
         "columns": list(format.columns) or None,
@@ -53,7 +54,7 @@ def check_keep(spec: JobSpec) -> None:
 
 
 def dated(target: Address, when: float) -> str:
-    """The target with its `strftime` pattern filled in."""
+    """Return the target with its `strftime` pattern filled in."""
     local = time.localtime(when)
     if target.is_table:
         return time.strftime(target.given, local)
@@ -61,7 +62,7 @@ def dated(target: Address, when: float) -> str:
 
 
 def target_name(spec: JobSpec) -> tuple[str, str | None]:
-    """The target's name, and if that is a `strftime` pattern, a digest of the command.
+    """Return the target's name, and a digest of the command if that name is from a pattern.
 
     An unfinished job keeps the name that it began with.
     """

@@ -98,7 +98,7 @@ def _explaining_a_denial() -> Iterator[None]:
 
 
 class _DeletedKeys(Tally):
-    """Also keeps the key of each delete, on disk."""
+    """A tally that also keeps the key of each delete, on disk."""
 
     def __init__(self) -> None:
         super().__init__(None)

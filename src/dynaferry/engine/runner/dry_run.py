@@ -34,7 +34,7 @@ _KEYS_TRACKED = 20_000
 
 
 class Tally(ImmediateSink):
-    """Counts what would be written, and with a `load`, weighs it."""
+    """A sink that counts what would be written, and adds up its cost if it has a `load`."""
 
     def __init__(self, load: Load | None) -> None:
         self.load = load
@@ -83,7 +83,10 @@ class _Sample:
 
 
 async def dry_run(steps: TransferSteps[Summary], target: Table | None, new: bool) -> Summary:
-    """`target` is the table that the job would write to, which is `new` if it would create it."""
+    """Run the job without writing, and estimate what it would take.
+
+    `target` is the table that the job would write to, which is `new` if the job would create it.
+    """
     source, plan, reporter = steps.source, steps.encoding, steps.reporter
     info, pace, limits = source.info, steps.spec.pace, JobLimits()
     table_limits = planned_limits(steps, target, new)

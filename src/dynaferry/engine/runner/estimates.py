@@ -18,27 +18,30 @@ from dynaferry.model.write_mode import Mode
 from dynaferry.model.writes import Operation
 from dynaferry.runtime.ratelimit.job_limits import TableLimit
 
-# US dollars in us-east-1, Standard table class.
+# The prices are in US dollars, for us-east-1 and the Standard table class.
 PRICES_OF = "December 2026"
 _PER_UNIT = {"Write": 0.625e-6, "Read": 0.125e-6}
 _PER_UNIT_HOUR = {"Write": 0.00065, "Read": 0.00013}
 _EXPORT_PER_GB, _IMPORT_PER_GB, _BULK_PUT_PER_GB = 0.10, 0.15, 0.10
 
-# What one partition takes each second.
+# One partition takes this many write units each second.
 _PARTITION_WRITES = 1000
 _WORTH_SAYING_DOLLARS = 1.0
-# What one process compares each second, by `make bench`.
+# One process compares this much each second, as measured by `make bench`.
 _COMPARED_ITEMS, _COMPARED_BYTES = 25_000, 8 << 20
 _DRAIN_SECONDS = 2
 
 
 class Load:
-    """Write units by resource. An item that has not been read is taken to be new to the table."""
+    """Adds up write units by resource.
+
+    An item that has not been read counts as new to the table.
+    """
 
     def __init__(self, table: Table | None, mode: Mode, reads_first: bool = False) -> None:
         self.table, self.mode, self.reads_first = table, mode, reads_first
         self.items = self.bytes = 0
-        # Known if all of a source table has been read.
+        # This is known if all of a source table has been read.
         self.scanned_bytes: float | None = None
         self.units: Counter[str] = Counter()
         self._indexes = [
@@ -72,7 +75,7 @@ class Load:
             self.units["table"] += math.ceil(size / 1024) * (2 if self.mode.exactly_once else 1)
 
     def _entry(self, item: Item, index: dict[str, Any], keys: list[str]) -> Item:
-        """What the index holds of the item."""
+        """Return the attributes of the item that the index holds."""
         projection = index["Projection"]
         if not all(name in item for name in keys):
             return {}
@@ -91,7 +94,7 @@ def estimate(
     new: bool,
     raised: int | None,
 ) -> Estimate:
-    """`scale` is how many items each one in the load stands for."""
+    """Estimate a job's units, time and cost. Each item in the load stands for `scale` items."""
     writes = {resource: units * scale for resource, units in load.units.items()}
     stored = (
         max(info.table.description.get("TableSizeBytes", 0), load.bytes * scale)
@@ -204,7 +207,7 @@ def _seconds(table_limit: TableLimit, needed: dict[str, float], raised: int | No
 def comparison_seconds(
     info: SourceInfo, items: int, reads: list[TableLimit], workers: int
 ) -> float:
-    """How long a table and its copy of so many items take to compare, both at once."""
+    """Estimate how long it takes to compare a table with its copy, reading both at once."""
     assert info.table is not None
     sizes = [
         item_size(without_empty(cells))

@@ -14,7 +14,7 @@ from dynaferry.state.masked_tables import last_mask_key, note_mask_key
 
 
 def with_kept_key(shape: Shape, job: JobState) -> Shape:
-    """The shape with the random key of the job's first run."""
+    """Return the shape with the random key of the job's first run."""
     if shape.mask_key is None or not shape.mask_key.random:
         return shape
     if job.record.mask_key is None:
@@ -24,9 +24,9 @@ def with_kept_key(shape: Shape, job: JobState) -> Shape:
 
 
 def clash_of_keys(info: SourceInfo, plan: Plan, table: Table, adds: bool) -> str | None:
-    """Why these masks must not go into the table, if it has items.
+    """Return why these masks must not go into the table if it has items, or else `None`.
 
-    `adds` is for a job that writes only some items, which must match the others.
+    `adds` is true for a job that writes only some items, which must match the others.
     """
     shape = plan.shape
     if shape.mask_key is None or plan.edit:

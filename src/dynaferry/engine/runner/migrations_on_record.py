@@ -1,4 +1,4 @@
-"""What every job that writes a table owes to the migrations in its state folder."""
+"""Keeping a job that writes a table from harming the migrations in its state folder."""
 
 from typing import Any
 
@@ -37,11 +37,11 @@ def refuse_against_migrations(steps: Steps[Any]) -> None:
     # A second sync between the same tables has rules of its own.
     if between and copies:
         # Tables can be migrated there and back again, and the last switch says which one is live.
-        _honour(steps, target, *max(between, key=lambda one: _last_change(one[1])))
+        _check_copy_between(steps, target, *max(between, key=lambda one: _last_change(one[1])))
 
 
 def refuse_undo_from_before_a_switch(table: Table, log: str, written_at: float) -> None:
-    """The application has relied on what the table held when it was made the live one."""
+    """Refuse an undo log from before the table went live, since the application uses its items."""
     for job, record in _migrations_of(table):
         is_live = record.migration.has_moved and record.migration.table_ids[1] == table.id
         if is_live and written_at < _last_change(record):
@@ -53,14 +53,14 @@ def refuse_undo_from_before_a_switch(table: Table, log: str, written_at: float) 
 
 
 def note_writes(steps: Steps[Any], limits: list[TableLimit]) -> None:
-    """Void what a migration has proved about each table that this job is about to write."""
+    """Invalidate a migration's comparison of each table that this job is about to write."""
     # A repair does this itself, once it has found something to write.
     for limit in () if steps.spec.command == "verify" else limits:
         if limit.kind == "Write":
             note_writer(limit.table, steps.state.id)
 
 
-def _honour(steps: Steps[Any], target: Table, job: JobFiles, record: JobRecord) -> None:
+def _check_copy_between(steps: Steps[Any], target: Table, job: JobFiles, record: JobRecord) -> None:
     """Check a copy or a repair from one of the migration's tables to the other."""
     migration = record.migration
     target_is_new = migration.table_ids[1] == target.id
@@ -120,7 +120,7 @@ def _refuse_from_elsewhere(
 
 
 def _migrations_of(table: Table) -> list[tuple[JobFiles, JobRecord]]:
-    """Tables are known by their ids here, as one table can be reached through several endpoints."""
+    """List the table's migrations. They are found by its id, as it may have several endpoints."""
     return [(job, one) for job, one in recorded_jobs() if table.id in one.migration.table_ids]
 
 

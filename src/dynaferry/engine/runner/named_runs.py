@@ -39,7 +39,7 @@ async def recorded_result(
 ) -> Any:
     """Return the result of the run with this name, or `None` if there is still work to do.
 
-    It comes before the plan, which may refuse a job just because that job has been done.
+    Call it before the plan, which may refuse a job just because that job has been done.
     """
     name = str(spec.run_name)
     unfinished = next((r.run for _, r in recorded_jobs() if r.unfinished_name == name), None)
@@ -87,7 +87,7 @@ def continuing(spec: JobSpec) -> JobSpec:
         own = earlier.name == run.name
         if not own and (earlier.options, earlier.source) != (run.options, run.source):
             continue
-        # A new name is a new run, so it takes nothing over from last night's.
+        # A new name is a new run, so it takes nothing over from the run before.
         starts_over = not record.repeats_updates and not (own and record.resumable)
         if own or starts_over:
             return replace(spec, job=replace(spec.job, resume=not starts_over, restart=starts_over))
@@ -207,7 +207,10 @@ async def _replaced_table(spec: JobSpec, earlier: NamedRun, runtime: Runtime) ->
 
 
 def _answers(spec: JobSpec, result: Any) -> bool:
-    """A migration that ended in a rollback is no answer to --cutover, nor the other way round."""
+    """Return whether the result answers the command.
+
+    A rollback does not answer --cutover, nor a cut-over --rollback.
+    """
     if not isinstance(result, Cutover):
         return True
     return not (spec.follow.cutover if result.kind == "rollback" else spec.follow.rollback)

@@ -17,7 +17,7 @@ from dynaferry.state.records import JobRecord
 
 
 def rejects_target(spec: JobSpec, name: str, record: JobRecord | None = None) -> Path | str:
-    """The file that was asked for, or else the `name` from which one is made. Changes nothing.
+    """Return the file of `--rejects`, or else the `name` to make one from. Change nothing.
 
     If that file is there and is not to be replaced, the rejects go to a new one beside it.
     """
@@ -26,22 +26,22 @@ def rejects_target(spec: JobSpec, name: str, record: JobRecord | None = None) ->
         return name
     path, source = Path(given).absolute(), source_path(spec)
     # A rejects file is loaded with its job's options, which name that very file.
-    mending = source is not None and is_rejects_path(source)
+    loads_rejects = source is not None and is_rejects_path(source)
     others = {
-        "the source": None if mending else source,
+        "the source": None if loads_rejects else source,
         "the target": spec.target if spec.target_address.is_path else None,
         "the --diff file": spec.check.diff,
     }
     for role, other in others.items():
         if other and _is_same_file(path, Path(other)):
             raise DynaferryError(f"--rejects {given} is {role} itself. Choose another name.")
-    if source and not mending and would_be_read(path, source):
+    if source and not loads_rejects and would_be_read(path, source):
         raise DynaferryError(
             f"--rejects {given} would be read as part of {source}. Choose a file outside it, or a "
             "name that ends in .rejects.jsonl."
         )
     ours = record is not None and str(path) in (record.rejects_file, record.earlier_rejects_file)
-    if path.exists() and not (spec.format.overwrite or ours or mending):
+    if path.exists() and not (spec.format.overwrite or ours or loads_rejects):
         raise DynaferryError(
             f"{given} exists. Give --overwrite to replace it, or another --rejects."
         )
@@ -51,7 +51,7 @@ def rejects_target(spec: JobSpec, name: str, record: JobRecord | None = None) ->
 
 @contextmanager
 def claimed_rejects(spec: JobSpec, name: str, record: JobRecord) -> Iterator[Path | str]:
-    """The `rejects_target`, kept from other jobs, and without the file that --overwrite is for."""
+    """Lock the `rejects_target` against other jobs, and remove a file that --overwrite replaces."""
     target = rejects_target(spec, name, record)
     if isinstance(target, str):
         yield target

@@ -38,7 +38,7 @@ def with_signatures(
     ]
 
     def signatures(*sources: Any) -> tuple[str, ...]:
-        # By its name, a transform is known after a fix, and by its code after a renaming.
+        # A transform is recognised by its name after an edit, and by its code after a renaming.
         return tuple({digest_of(work, one, of): None for one in sources for of in (name, code)})
 
     whole = signatures(content.whole if content else info.identity.records)

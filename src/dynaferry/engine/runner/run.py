@@ -35,10 +35,10 @@ class Watcher(Protocol):
     """Follows one table's part in a job of many."""
 
     def claimed(self, steps: Steps[Any]) -> None:
-        """It has its state, and has written nothing in this run."""
+        """Note that the table's job has its state, and has written nothing in this run."""
 
     def finished(self, steps: Steps[Any], result: Any) -> None:
-        """It is done, and about to be forgotten."""
+        """Note that the table's job is done, and is about to be forgotten."""
 
 
 async def run_steps(
@@ -104,7 +104,8 @@ async def _run(steps: Steps[Any], notes: BufferedNotes, watcher: Watcher | None)
 
     if watcher:
         watcher.finished(steps, result)
-    # Only now: a job that was forgotten before its clean-up would run twice after a kill in it.
+    # This comes last, because a job that was forgotten before its clean-up would run twice after a
+    # kill during that.
     if steps.finish():
         state.record.started = False
     return result
@@ -112,7 +113,7 @@ async def _run(steps: Steps[Any], notes: BufferedNotes, watcher: Watcher | None)
 
 @contextmanager
 def _naming_the_state_folder() -> Iterator[None]:
-    """Other SQLite databases than the job's state raise errors of their own."""
+    """Explain a disk failure in the job's state. Other SQLite databases raise their own errors."""
     try:
         yield
     except sqlite3.Error as error:
@@ -126,18 +127,19 @@ def _naming_the_state_folder() -> Iterator[None]:
 
 @contextmanager
 def _accounting_for_failure(steps: Steps[Any], identity: JobIdentity) -> Iterator[None]:
-    """Says what state a failure leaves things in. A job that changed nothing is forgotten."""
+    """Add to a failure what state it leaves things in. Forget a job that changed nothing."""
     try:
         yield
     except (Exception, asyncio.CancelledError) as error:
         changed = steps.touched
         steps.state.record.started = changed
-        # Kept, it would pass its old result off as that of the next scheduled run. Capacity that is
-        # still raised has a record of its own. A job that will not run again needs its state to
-        # finish its clean-up.
+        # If a committed job were kept, it would pass its old result off as that of the next
+        # scheduled run. Capacity that is still raised has a record of its own. A job that will not
+        # run again needs its state to finish its clean-up.
         runs_again = not (identity.repeats_updates or steps.state.record.run)
         interrupted = isinstance(error, asyncio.CancelledError | AbandonedError)
-        # Any other failure to put capacity back says how to. After this one, a resume does it.
+        # Any other failure to put capacity back says how to do that. After an interruption, a
+        # resume does it.
         still_raised = interrupted and is_still_raised(steps.capacity())
         is_done = steps.state.record.committed and not still_raised
         complete = is_done and runs_again and steps.finish()

@@ -28,7 +28,7 @@ from dynaferry.state.upgrades.questions import may_have_unused_options
 def source_request(
     spec: JobSpec, key_names: Iterable[str] = (), keys: KeySchema | None = None
 ) -> SourceRequest:
-    """`key_names` and `keys` are the target's."""
+    """Say what the job needs of its source. `key_names` and `keys` are the target's."""
     shaper = Shaper(spec.shape, None)
     columns = {*spec.shape.types.keys() - shaper.set_types, *spec.shape.rename}
     columns |= {column for template in shaper.sets.values() for column in template.columns}
@@ -98,7 +98,7 @@ def note_paths_elsewhere(source: Source, spec: JobSpec) -> SourceInfo:
 async def inferred_shape(
     source: Source, shape: Shape, keys: KeySchema | None, reporter: Reporter
 ) -> Shape:
-    """The shape with `--infer` turned into types."""
+    """Return the shape with `--infer` turned into types."""
     if source.info.of_rejects:
         shape = _for_rejects(source.info, shape, reporter)
     if not shape.infer:
@@ -110,7 +110,7 @@ async def inferred_shape(
 
 
 def _for_rejects(info: SourceInfo, shape: Shape, reporter: Reporter) -> Shape:
-    """`--limit` and `--infer` are about the input that the rejects came from."""
+    """Adapt a shape to a rejects file, as its `--limit` and `--infer` were meant for the input."""
     histories = info.evidence.samples[0].histories
     if unmasked := [path for one in histories for path in one.masked if path not in shape.mask]:
         raise DynaferryError(
@@ -120,7 +120,7 @@ def _for_rejects(info: SourceInfo, shape: Shape, reporter: Reporter) -> Shape:
     if has_random_key(shape):
         raise DynaferryError(
             f"With --mask, the rejects need the {KEY_VARIABLE} that their job had, or their masks "
-            "would match no others. If it had none, mend the source and run that job again."
+            "would match no others. If it had none, fix the source and run that job again."
         )
     if shape.limit is not None:
         reporter.note(f"All of {info.name} is read: --limit does not apply to a rejects file.")
@@ -131,7 +131,7 @@ def _for_rejects(info: SourceInfo, shape: Shape, reporter: Reporter) -> Shape:
 
 
 def read_limits(source: Source, pace: Pace, endless: bool = False) -> list[TableLimit]:
-    """The limit on the source's reads, if it is a table."""
+    """List the limit on the source's reads, if it is a table."""
     info = source.info
     if info.table is None or source.limiter is None:
         return []
@@ -160,7 +160,7 @@ def write_limit(table: Table, source: SourceInfo, pace: Pace, ours: bool = False
 
 
 def estimated_write_units(info: SourceInfo) -> float | None:
-    """Rough, and only to tell a small job from a large one."""
+    """Estimate the write units roughly, which is enough to tell a small job from a large one."""
     records = info.evidence.samples[0].records if info.evidence.samples else []
     items = len(records) if info.evidence.fully_sampled else info.estimated_items
     if not records or not items:

@@ -16,7 +16,7 @@ from dynaferry.state.locks import exclusively
 
 
 async def start(steps: Steps[Any], state: JobState, identity: JobIdentity) -> None:
-    """Give the steps their state, as that of a job that has started or resumed."""
+    """Start or resume the job, and give the steps its state."""
     spec, name, run = steps.spec, steps.spec.run_name, None
     # The same job with its files in another folder has another id, and so another lock.
     for lock in [*identity.whole_signatures, *([digest_of(name)] if name else [])]:

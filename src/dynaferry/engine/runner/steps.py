@@ -44,39 +44,39 @@ class Steps(JobContext, ABC, Generic[Result]):
 
     @abstractmethod
     async def plan(self) -> None:
-        """Open both ends, and check all that can be checked. Changes nothing."""
+        """Open the source and the target, and check all that can be checked. Change nothing."""
 
     async def check(self) -> None:
-        """In place of all later steps: refuse now what they would. Changes nothing."""
+        """Run the later steps' checks without writing anything."""
 
     async def dry_run(self) -> Result:
-        """In place of all later steps: what the job would do. Changes nothing."""
+        """Report what the job would do, in place of the later steps. Change nothing."""
         raise NotImplementedError
 
     @abstractmethod
     async def identify(self) -> JobIdentity:
-        """Which job this is. A missing target table is created here, as its id is part of that."""
+        """Return the job's identity. Create a missing target table, whose id is part of that."""
 
     async def join(self, running: JobFiles) -> Result | None:
-        """Another process runs this job. Get the result from that one, or `None` to refuse."""
+        """Get the result from the process that runs this job, or return `None` to refuse."""
         return None
 
     def review(self, earlier: JobState) -> Job:
-        """Look at what earlier runs left. Returns whether to resume or to restart."""
+        """Check what earlier runs left, and return options that say to resume or to restart."""
         return self.spec.job
 
     async def claim(self) -> None:
-        """Make ready what the job writes to."""
+        """Prepare what the job writes to."""
 
     def capacity(self) -> list[tuple[Table, Kind]]:
-        """The capacity that `--raise-rcu` and `--raise-wcu` stand for."""
+        """List the capacity that `--raise-rcu` and `--raise-wcu` apply to."""
         source = self.source.info.table if hasattr(self, "source") else None
         read, written = source or self.target_table, self.target_table
         uses: list[tuple[Table | None, Kind]] = [(read, "Read"), (written, "Write")]
         return [(table, kind) for table, kind in uses if table]
 
     def limits(self) -> list[TableLimit]:
-        """The reads and writes of tables that are to be paced."""
+        """List the reads and writes of tables that are to be paced."""
         return []
 
     @abstractmethod
@@ -84,14 +84,14 @@ class Steps(JobContext, ABC, Generic[Result]):
         """Move the data."""
 
     async def commit(self) -> None:
-        """Confirm that both ends are those that the job began with, and make the result appear."""
+        """Confirm that the source and the target were not replaced, and publish the output."""
 
     @abstractmethod
     async def result(self, limits: JobLimits) -> Result:
-        """The result, with any check of it that was asked for."""
+        """Return the result, after any check of it that was asked for."""
 
     def finish(self) -> bool:
-        """Capacity is back as it was. Returns whether the job's state can go."""
+        """Return whether the job's state can be removed, now that capacity is back as it was."""
         return True
 
     @property
@@ -101,10 +101,10 @@ class Steps(JobContext, ABC, Generic[Result]):
 
     @abstractmethod
     def how_far(self) -> str:
-        """What state things are in after a failure, in a sentence."""
+        """Say in a sentence what state things are in after a failure."""
 
     def how_to_go_on(self) -> str:
-        """What to do after a failure, if the job can be resumed."""
+        """Say what to do after a failure, if the job can be resumed."""
         return "Run the same command with --resume to continue."
 
 
@@ -116,6 +116,7 @@ def completed_identity(identity: JobIdentity, spec: JobSpec) -> JobIdentity:
         return identity
     if parent is None:
         return with_id_of_earlier_run(identity, spec.run_name)
-    # Only that run of the whole job may continue it, as only that one knows what else is done.
+    # Only the same run of the parent job may continue this part, as only that run knows which other
+    # parts are done.
     identity = replace(identity, id=digest_of(identity.id, parent.run), parent=parent.job)
     return with_id_of_earlier_run(identity, None) if parent.resumed else identity

@@ -22,13 +22,16 @@ Result = TypeVar("Result")
 
 
 class TransferSteps(Steps[Result]):
-    """`plan` sets the source and its encoding, and `claim` calls `use_sink`."""
+    """The base of such jobs.
+
+    `plan` sets the source and its encoding, and `claim` calls `use_sink`.
+    """
 
     phase = "Copying"
     encoding: Plan
     sink: Sink
     checkpointer: Checkpointer
-    # In place of the source's batches, encoded by the plan.
+    # If this is set, it replaces the source's batches and their encoding.
     feed: Feed | None = None
     has_sink = False
 
@@ -38,7 +41,7 @@ class TransferSteps(Steps[Result]):
 
     @cached_property
     def deletes(self) -> Quota | None:
-        """What counts against `--max-deletes`, from `claim` on."""
+        """The quota of `--max-deletes`, which is available from `claim` on."""
         return None if self.spec.job.max_deletes is None else Quota(self.state, "deletes")
 
     def read_limits(self) -> list[TableLimit]:

@@ -1,4 +1,4 @@
-"""Which file a job's undo log is, and that no other job's log is ever replaced or mixed in."""
+"""Checking and opening a job's undo log, without replacing or adding to another job's."""
 
 import uuid
 from pathlib import Path
@@ -19,7 +19,7 @@ from dynaferry.state.records import JobRecord
 
 
 def check_undo_log(spec: JobSpec, earlier: JobRecord | None = None) -> None:
-    """`earlier` is what the job's earlier runs left, once that is known. Changes nothing."""
+    """Check `--undo-log`, and change nothing. `earlier` is the job's record, once that is known."""
     given, job = spec.job.undo_log, spec.job
     ours = earlier.undo_log if earlier and earlier.started else None
     continued = ours is not None and not job.restart
@@ -57,7 +57,7 @@ def check_undo_log(spec: JobSpec, earlier: JobRecord | None = None) -> None:
 
 
 async def open_undo_log(job: JobContext, state: JobState, table: Table) -> UndoLog | None:
-    """Call after `check_undo_log`."""
+    """Open or create the job's undo log, if it has one. Call `check_undo_log` first."""
     if job.spec.job.undo_log is None:
         return None
     path, record = Path(job.spec.job.undo_log).resolve(), state.record
