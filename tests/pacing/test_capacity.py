@@ -50,7 +50,10 @@ def test_it_is_put_back_after_a_failure_and_after_ctrl_c(cli, proxy, table):
 def test_after_a_kill_the_debt_is_shown_and_paid(cli, proxy, table, payer):
     raised_and_stuck(cli, proxy, table).kill()
     proxy.heal()
-    assert "is owed a return to 3 write units, 3 write units on index by_g" in cli("jobs").out
+    assert (
+        "is still raised, and must go back to 3 write units, 3 write units on index by_g"
+        in cli("jobs").out
+    )
     commands = {
         "jobs restore": ["jobs", "restore"],
         "the next job": ["copy", table, "out.jsonl"],

@@ -245,9 +245,10 @@ def test_a_job_that_has_turned_round_carries_its_dirty_keys_back(job, proxy):
 
 
 @stored("raised_capacity")
-def test_owed_capacity_and_its_job_are_listed(job):
+def test_raised_capacity_and_its_job_are_listed(job):
     shown = job.run("jobs").out
-    assert "stored-target is owed a return to 3 write units, 3 write units on index by_g" in shown
+    assert "stored-target is still raised" in shown
+    assert "must go back to 3 write units, 3 write units on index by_g" in shown
     listed = job.run("jobs", "--json").json
     (owed,), (stopped,) = listed["owed"], listed["jobs"]
     assert (owed["table"], owed["running"]) == ("stored-target", False)
@@ -258,7 +259,7 @@ def test_owed_capacity_and_its_job_are_listed(job):
 
 @stored("raised_capacity")
 @pytest.mark.parametrize("payer", ["jobs restore", "the next job", "the resumed job"])
-def test_owed_capacity_is_put_back(job, db, proxy, payer):
+def test_raised_capacity_is_put_back(job, db, proxy, payer):
     db.call("UpdateTable", **job.notes["raise"])
     job.scaling = job.notes["scaling"]
     assert (job.target.capacity(), job.scaling["MinCapacity"]) == ([(2, 50), (2, 50)], 50)

@@ -49,7 +49,7 @@ def test_a_dry_run_shows_no_removed_attribute_and_undo_puts_it_back(db):
     table.holds(STORED)
 
 
-def test_a_mended_reject_removes_it_too(db):
+def test_a_fixed_reject_removes_it_too(db):
     table, shape = db.create(items=[STORED]), Shape(types={"n": "N"})
     rejects = Path(merge(table, "NULL AS note, 'x' AS n", shape=shape).rejects_file)
     rejects.write_text(rejects.read_text().replace('"x"', '"1"'))
