@@ -1,6 +1,6 @@
 """Questions about older state that can be answered only while a job runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +30,13 @@ def repeats_updates(old: JobRecord, new: JobIdentity) -> bool:
     return new.repeats_updates if old.repeats_updates is None else old.repeats_updates
 
 
-def may_have_unused_options(record: JobRecord) -> bool:
-    """Return whether the job may have been begun with options that have no effect on it.
+def may_need_unused_options(stopped: Iterable[JobRecord], title: str) -> bool:
+    """Return whether a stopped job with this title may have options that have no effect on it.
 
-    Version 1 accepted such options and made them part of the job's id, so a resume needs them.
+    Earlier releases accepted some such options and made them part of the job's id, so every resume
+    needs them. After the first resume, the record no longer shows which release began the job.
     """
-    return record.signatures is None
+    return any(record.title == title for record in stopped)
 
 
 def older_journal_identity(item: bytes) -> bytes:
