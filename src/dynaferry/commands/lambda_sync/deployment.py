@@ -12,7 +12,6 @@ from dynaferry.commands.lambda_sync.stack import Stack
 from dynaferry.commands.lambda_sync.template import template
 from dynaferry.spec.identity import digest_of
 
-_SETTLED_TRIGGER = ("Enabled", "Disabled")
 _MESSAGE_COUNTS = ["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"]
 
 
@@ -36,8 +35,8 @@ class FunctionSpec:
 class Deployment:
     """The stack and the code bucket for one pair of tables.
 
-    The function, its role and its failure queue share one name. It is the name that dynaferry 0.1.0
-    gave them without a stack, so there can never be one follower of each kind.
+    The function, its role and its failure queue share one name. That name depends only on the
+    tables, so a pair of tables can never have two functions.
     """
 
     def __init__(self, session: Session, source: str, target: str, target_region: str) -> None:
@@ -47,7 +46,6 @@ class Deployment:
         self.name = f"dynaferry-{source[:18]}-{target[:18]}-{self._digest}".replace(".", "_")
         self._stack = Stack(session, self.name.replace("_", "-"))
         self._lambda = Service(session, "lambda", self.name)
-        self._iam = Service(session, "iam", self.name)
         self._sqs = Service(session, "sqs", self.name)
 
     def deploy(self, spec: FunctionSpec, reporter: Reporter) -> str:
@@ -65,13 +63,13 @@ class Deployment:
             "ReadSource": "true" if spec.reads_source else "false",
             "NotBefore": str(spec.not_before),
             "TargetTableArn": spec.target_arn,
-            "PlannedTable": spec.target_table,
+            "TargetTable": spec.target_table,
             "TargetRegion": spec.target_region,
             "TargetRoleArn": spec.target_role_arn or "",
             "TargetEndpointUrl": spec.target_endpoint_url or "",
         }
         if current is None:
-            self._create(body, parameters, reporter)
+            self._create(body, parameters)
         else:
             parameters["FailureQueueArn"] = current.get("FailureQueueArn", "")
             # The function may be behind, and must not pass over what it has yet to apply.
@@ -85,7 +83,7 @@ class Deployment:
         kept.
         """
         found = self._stack.delete()
-        found |= self._remove_stackless()
+        self._refuse_function_without_stack()
         found |= self._bucket().delete()
         # Last, when nothing can add to it any more.
         queue = self._queue_url()
@@ -97,15 +95,10 @@ class Deployment:
             self._sqs.call("delete_queue", QueueUrl=queue)
         return True, failures
 
-    def _create(self, body: dict[str, Any], parameters: dict[str, str], reporter: Reporter) -> None:
+    def _create(self, body: dict[str, Any], parameters: dict[str, str]) -> None:
         # What a failed first attempt left has to go before its name can be used again.
         self._stack.delete()
-        if self._remove_stackless():
-            parameters["NotBefore"] = "0"
-            reporter.note(
-                f"Removed {self.name}, which dynaferry 0.1.0 set up without a stack. No changes "
-                "are applied until the stack is complete; it then replays the last day's.",
-            )
+        self._refuse_function_without_stack()
         # A queue outlives its stack, and its failures must still count.
         queue = self._queue_url()
         if queue:
@@ -129,25 +122,12 @@ class Deployment:
                     "the deployment before you deploy again.",
                 )
 
-    def _remove_stackless(self) -> bool:
-        """Delete the trigger, function and role of 0.1.0. Returns whether there were any."""
-        function = self._lambda.call_if_exists("get_function_configuration", FunctionName=self.name)
-        if function:
-            self._delete_triggers()
-            self._lambda.call("delete_function", FunctionName=self.name)
-        self._iam.call_if_exists("delete_role_policy", RoleName=self.name, PolicyName="dynaferry")
-        role = self._iam.call_if_exists("delete_role", RoleName=self.name)
-        return bool(function or role)
-
-    def _delete_triggers(self) -> None:
-        """Returns once they are gone: until then, one would feed a new function of this name."""
-        for _ in polls(f"The trigger of {self.name}"):
-            triggers = self._triggers()
-            if not triggers:
-                return
-            for trigger in triggers:
-                if trigger["State"] in _SETTLED_TRIGGER:
-                    self._lambda.call_if_exists("delete_event_source_mapping", UUID=trigger["UUID"])
+    def _refuse_function_without_stack(self) -> None:
+        if self._lambda.call_if_exists("get_function_configuration", FunctionName=self.name):
+            raise DynaferryError(
+                f"The function {self.name} belongs to no stack, and may still be applying changes. "
+                "Delete its trigger, the function and the role of the same name in the AWS console."
+            )
 
     def _triggers(self) -> list[dict[str, Any]]:
         reply = self._lambda.call("list_event_source_mappings", FunctionName=self.name)

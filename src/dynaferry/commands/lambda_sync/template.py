@@ -4,6 +4,7 @@ from typing import Any
 
 Json = dict[str, Any]
 
+HANDLER = "dynaferry.aws_lambda.handler"
 _NO_VALUE = {"Ref": "AWS::NoValue"}
 _QUEUE_RETENTION_SECONDS = 14 * 86400
 # The function waits out a fault of the target until its time is up. So many tries of this length
@@ -20,7 +21,7 @@ def template(bundle_name: str, shape: str) -> Json:
         "Parameters": _parameters(bundle_name),
         "Conditions": {
             "NoName": _is_empty("Name"),
-            "NoTargetTable": _is_empty("PlannedTable"),
+            "NoTargetTable": _is_empty("TargetTable"),
             "NoTargetRegion": _is_empty("TargetRegion"),
             "NoTargetRole": _is_empty("TargetRoleArn"),
             "NoFailureQueue": _is_empty("FailureQueueArn"),
@@ -57,7 +58,7 @@ def _parameters(bundle_name: str) -> Json:
         "CodeKey": text("Key of the bundle", Default=bundle_name),
         "NotBefore": text("Pass over changes before this time, in seconds since 1970", Default="0"),
         "Name": optional("Name of the function, its role and its queue, if not generated"),
-        "PlannedTable": optional("What the function calls the target, if not its ARN"),
+        "TargetTable": optional("What the function calls the target, if not its ARN"),
         "TargetRegion": optional("Region of the target, if not that of its ARN"),
         "TargetRoleArn": optional("Role to assume for writing to the target"),
         "TargetEndpointUrl": optional("Endpoint of the target, if not AWS's own"),
@@ -143,7 +144,7 @@ def _role() -> Json:
 def _function(shape: str) -> Json:
     target = _ref("TargetTableArn")
     variables = {
-        "TARGET_TABLE": _if("NoTargetTable", target, _ref("PlannedTable")),
+        "TARGET_TABLE": _if("NoTargetTable", target, _ref("TargetTable")),
         "TARGET_REGION": _if("NoTargetRegion", _split(target, ":", 3), _ref("TargetRegion")),
         "TARGET_ROLE_ARN": _ref("TargetRoleArn"),
         "TARGET_ENDPOINT_URL": _ref("TargetEndpointUrl"),
@@ -155,7 +156,7 @@ def _function(shape: str) -> Json:
         "Properties": {
             "FunctionName": _if("NoName", _NO_VALUE, _ref("Name")),
             "Runtime": "python3.13",
-            "Handler": "dynaferry.aws_lambda.handler",
+            "Handler": HANDLER,
             "Timeout": _TIMEOUT_SECONDS,
             "MemorySize": 256,
             "Role": _arn("Role"),
