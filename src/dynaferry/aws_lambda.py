@@ -19,6 +19,7 @@ from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 
 from dynaferry.base.errors import BadRecordError
 from dynaferry.base.options import Shape
+from dynaferry.model.changes import same_item
 from dynaferry.model.descriptions import usable
 from dynaferry.model.endpoints import endpoint_for
 from dynaferry.model.expiry import TTL_UNAVAILABLE, time_to_live_in
@@ -171,6 +172,9 @@ class _Applier:
         if change.get("ApproximateCreationDateTime", self._not_before) < self._not_before:
             return {}
         new, old = change.get("NewImage"), change.get("OldImage")
+        # The item was copied when it was marked, and the application may have changed the copy.
+        if new and old and self._only_removes_marks(old, new):
+            return {}
         if record["eventName"] == "REMOVE":
             new = None
         elif new is None:
@@ -188,6 +192,12 @@ class _Applier:
             check_size(item)
             writes[key] = {"PutRequest": {"Item": _binary(item, from_base64)}}
         return writes
+
+    def _only_removes_marks(self, old: Item, new: Item) -> bool:
+        removed = old.keys() - new.keys()
+        if not removed or removed & without_marks(old, self._mark).keys():
+            return False
+        return same_item({name: old[name] for name in old.keys() - removed}, new)
 
     def _read_again(self, record: Record) -> Item | None:
         self._source = self._source or boto3.client("dynamodb")

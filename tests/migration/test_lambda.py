@@ -20,6 +20,7 @@ from support.command import eventually, job_status, write
 from support.db import Db, bag, item, numbered
 from support.generators import ALL_TYPES
 from support.proxy import DROP, Reply, error
+from support.servers import ROOT
 
 BOTH = "NEW_AND_OLD_IMAGES"
 
@@ -63,7 +64,7 @@ def test_binary_is_intact_in_keys_and_at_any_depth(target):
     table.holds()
 
 
-def test_a_delete_from_before_the_deployment_is_passed_over(target, monkeypatch):
+def test_a_delete_from_before_the_deployment_is_ignored(target, monkeypatch):
     monkeypatch.setenv("NOT_BEFORE", "1000")
     table = target(items=[item("a"), item("b")])
     removals = event(*[("REMOVE", item(key), None) for key in "ab"])
@@ -204,7 +205,10 @@ def test_the_bundle_needs_only_boto3_and_its_template_is_clean(cli):
         check=True,
     )
     subprocess.run([Path(sys.executable).with_name("cfn-lint"), "out.template.json"], check=True)
-    resources = json.loads(Path("out.template.json").read_text())["Resources"]
+    template = json.loads(Path("out.template.json").read_text())
+    manual = (ROOT / "docs/reference/lambda.md").read_text()
+    assert [name for name in template["Parameters"] if f"`{name}`" not in manual] == []
+    resources = template["Resources"]
     mapping, (policy,) = (
         resources["Mapping"]["Properties"],
         resources["Role"]["Properties"]["Policies"],
@@ -269,7 +273,7 @@ def test_a_packaged_template_runs_with_only_its_required_parameters(cli, db):
 
 
 class Deployed:
-    """What exists in AWS for a pair of tables, found by the name that 0.1.0 gave it."""
+    """What exists in AWS for a pair of tables, found by its documented name."""
 
     def __init__(self, source, new):
         self.source, self.client = source, source.db.client
@@ -311,30 +315,6 @@ class Deployed:
 
     def add_failure(self):
         self.client("sqs").send_message(QueueUrl=self.queue(), MessageBody="a batch")
-
-    def create_without_a_stack(self):
-        """As `lambda deploy` of 0.1.0 did."""
-        self.client("sqs").create_queue(QueueName=self.name)
-        iam, lambdas = self.client("iam"), self.client("lambda")
-        grant = {"Effect": "Allow", "Action": "sts:AssumeRole"}
-        trust = {"Statement": [grant | {"Principal": {"Service": "lambda.amazonaws.com"}}]}
-        role = iam.create_role(RoleName=self.name, AssumeRolePolicyDocument=json.dumps(trust))
-        policy = json.dumps({"Statement": [grant | {"Resource": "*"}]})
-        iam.put_role_policy(RoleName=self.name, PolicyName="dynaferry", PolicyDocument=policy)
-        with zipfile.ZipFile("old.zip", "w") as archive:
-            archive.writestr("old.py", "def handler(event, context): pass")
-        lambdas.create_function(
-            FunctionName=self.name,
-            Runtime="python3.13",
-            Handler="old.handler",
-            Role=role["Role"]["Arn"],
-            Code={"ZipFile": Path("old.zip").read_bytes()},
-        )
-        lambdas.create_event_source_mapping(
-            FunctionName=self.name,
-            EventSourceArn=self.source.describe()["LatestStreamArn"],
-            StartingPosition="TRIM_HORIZON",
-        )
 
 
 EVERY_PART = {"stack", "function", "trigger", "role", "queue", "bucket"}
@@ -487,29 +467,48 @@ def test_a_queue_with_failures_outlives_the_stack_and_serves_the_next(cli, db, p
     assert deployed.parts() == set()
 
 
-def test_remove_takes_down_a_deployment_without_a_stack(cli, pair):
+def test_a_function_that_no_stack_owns_stops_deploy_and_remove(cli, db, pair):
     source, new, deployed = pair
-    deployed.create_without_a_stack()
-    assert deployed.parts() == {"function", "trigger", "role", "queue"}
-    cli("lambda", "remove", source, new).says("Removed")
+    db.client("lambda").create_function(
+        FunctionName=deployed.name,
+        Runtime="python3.13",
+        Handler="dynaferry.aws_lambda.handler",
+        Role="arn:aws:iam::000000000000:role/other",
+        Code={"ZipFile": dynaferry.package_lambda("out.zip")[0].read_bytes()},
+    )
+    for action in ("deploy", "remove"):
+        cli("lambda", action, source, new, status=3).says("belongs to no stack")
+    assert not deployed.triggers()
+    db.client("lambda").delete_function(FunctionName=deployed.name)
+    cli("lambda", "remove", source, new)
     assert deployed.parts() == set()
 
 
-def test_deploy_replaces_a_deployment_without_a_stack_and_keeps_its_failures(cli, proxy, pair):
-    source, new, deployed = pair
-    deployed.create_without_a_stack()
-    deployed.add_failure()
-    gate = proxy.gate("POST", lambda call: call.body.startswith(b"Action=CreateStack"))
-    running = cli.start("lambda", "deploy", source, new)
-    gate.wait()
-    assert deployed.parts() == {"queue", "bucket"}
-    source.put(item("meanwhile"))
-    gate.open()
-    running.wait().says("without a stack")
-    assert len(deployed.triggers()) == 1
-    eventually(lambda: new.items() == [item("meanwhile")])
-    cli("lambda", "remove", source, new, status=1)
-    assert deployed.parts() == {"queue"}
+def test_clearing_a_mark_leaves_the_target_as_the_application_wrote_it(target):
+    table, mark = target(items=[item(id, v="newer") for id in "abcd"]), "dynaferry-mark:1"
+    changes = [
+        (item("a", v=1, migrate=mark), item("a", v=1)),
+        # Each of these does more than remove a mark.
+        (item("b", v=1, migrate=mark), item("b", v=2)),
+        (item("c", v=1, migrate=mark), item("c", v=1, migrate="dynaferry-mark:2")),
+        (item("d", v=1, migrate="yes"), item("d", v=1)),
+    ]
+    records = event(*(("MODIFY", {"id": new["id"]}, new) for _, new in changes))
+    for record, (old, _) in zip(records["Records"], changes, strict=True):
+        record["dynamodb"]["OldImage"] = old
+    assert handler(records) == {"batchItemFailures": []}
+    table.holds(item("a", v="newer"), item("b", v=2), item("c", v=1), item("d", v=1))
+
+
+def test_clearing_is_refused_while_the_function_could_not_recognise_it(cli, db):
+    source = db.create(items=[item("a", migrate="dynaferry-mark:1")], stream="NEW_IMAGE")
+    new = db.create()
+    cli("lambda", "deploy", source, new)
+    cli("mark", source, "--clear", status=2).says(Deployed(source, new).name, "lambda remove")
+    assert source.column("migrate")
+    cli("lambda", "remove", source, new)
+    cli("mark", source, "--clear")
+    source.holds(item("a"))
 
 
 def test_marking_overwrites_nothing_and_revives_nothing(cli, db, proxy):

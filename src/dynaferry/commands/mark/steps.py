@@ -1,5 +1,6 @@
 """Pushing a table's items through its stream by changing one attribute of each."""
 
+import asyncio
 import uuid
 from dataclasses import replace
 from functools import partial
@@ -7,10 +8,12 @@ from typing import Any
 
 import msgspec
 
+from dynaferry.aws.tables import Table
 from dynaferry.base.concurrency import all_of
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Read, Shape
 from dynaferry.base.reporting import Progress, Reporter
+from dynaferry.commands.lambda_sync.triggers import function_following
 from dynaferry.connectors.dynamodb.actions import Action
 from dynaferry.connectors.dynamodb.attempts import Write
 from dynaferry.connectors.dynamodb.single_sender import SingleSender
@@ -19,7 +22,7 @@ from dynaferry.connectors.dynamodb.source import (
     TableSource,
     expression_parameters,
 )
-from dynaferry.connectors.dynamodb.streams.settings import view_type
+from dynaferry.connectors.dynamodb.streams.settings import BOTH_IMAGES, stream_arn, view_type
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.sources import read_limits, write_limit
@@ -54,6 +57,8 @@ class MarkItems(TransferSteps[Summary]):
                 f"The stream of {table} is off, so marks would go nowhere. "
                 "Run `dynaferry lambda deploy` first."
             )
+        if clear:
+            await _refuse_if_clearing_would_copy(table)
         read = _also(spec.read, _OURS, attribute) if clear else spec.read
         self.source = self._scan = TableSource(table, read, self.reporter)
         await self._scan.take_sample()
@@ -100,6 +105,21 @@ def _also(read: Read, condition: str, attribute: str) -> Read:
         expression_attribute_names=msgspec.json.encode(names).decode(),
         expression_attribute_values=msgspec.json.encode(values).decode(),
     )
+
+
+async def _refuse_if_clearing_would_copy(table: Table) -> None:
+    """Refuse to clear marks while the Lambda function would take that for a change to each item."""
+    arn = stream_arn(table)
+    # With both images, the function sees that only a mark was removed, and writes nothing.
+    if arn is None or view_type(table) == BOTH_IMAGES:
+        return
+    if function := await asyncio.to_thread(function_following, table.client.session, arn):
+        raise DynaferryError(
+            f"The function {function} follows the stream of {table}, which does not carry both old "
+            "and new images. It cannot tell a cleared mark from a change, and would copy every "
+            "item over its target again. First run `dynaferry lambda remove`, or delete the "
+            "function's stack."
+        )
 
 
 async def _refuse_if_used(source: TableSource, attribute: str, reporter: Reporter) -> None:
