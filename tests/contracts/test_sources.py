@@ -20,11 +20,14 @@ import pytest
 import dynaferry
 from dynaferry import DynaferryError, Format, Read
 from dynaferry.base.catalog import DATABASES, FORMATS
+from dynaferry.base.concurrency import alongside
 from dynaferry.commands.embulk.job import read_embulk_job
+from dynaferry.connectors.dynamodb.streams.follower import GapError
 from dynaferry.connectors.rewinding import reading_ahead
 from dynaferry.connectors.source import SourceRequest
 from dynaferry.formats.undo_log import Header, create_log
 from dynaferry.model.batches import BATCH_RECORDS
+from dynaferry.runtime.runtime import with_runtime
 from dynaferry.spec.addresses import (
     Address,
 )
@@ -34,6 +37,7 @@ from support.exports import change, write_export
 from support.servers import ROOT
 from support.source_reader import UndoLogOpener, contents, read_after_each, read_part, with_source
 from support.sql import execute
+from support.stream_source import stream_of
 
 COUNT = 2 * BATCH_RECORDS + 100
 
@@ -208,6 +212,8 @@ TRANSIENT = {
     "IterableSource": lambda: iter(rows(COUNT)),
     "FrameSource": lambda: pa.Table.from_pylist(rows(COUNT)).to_reader(BATCH_RECORDS),
 }
+# A stream has no end, and changes to its table are its records, so it has a test of its own.
+ENDLESS = {"StreamSource"}
 # `inspect` reads a sample once and keeps no position.
 OTHERS = {"RewindingSource", "Sample"}
 CASES = {name: (kind, make) for kind, cases in RESUMABLE.items() for name, make in cases.items()}
@@ -221,7 +227,12 @@ def test_every_class_of_source_is_enrolled():
         if isinstance(node, ast.ClassDef) and node.name not in ("Source", "Table")
         if any(isinstance(one, ast.AsyncFunctionDef) and one.name == "confirm" for one in node.body)
     }
-    assert {name for name in classes if name[0] != "_"} == {*RESUMABLE, *TRANSIENT, *OTHERS}
+    assert {name for name in classes if name[0] != "_"} == {
+        *RESUMABLE,
+        *TRANSIENT,
+        *ENDLESS,
+        *OTHERS,
+    }
 
 
 @pytest.mark.parametrize("kind", TRANSIENT)
@@ -239,6 +250,42 @@ def test_a_source_that_is_read_once_loses_nothing_to_reading_ahead(kind):
     ahead, records = with_source(request, read_ahead_and_then_all)
     assert len(set(records)) == len(records) == COUNT
     assert records[: len(ahead)] == ahead
+
+
+def test_a_stream_gives_exactly_the_rest_after_each_position_and_notices_its_loss(db):
+    table = db.create(stream="NEW_AND_OLD_IMAGES")
+
+    def read(after, count):
+        """Open the stream afresh, and return the first `count` changes and their last position."""
+
+        async def take(source):
+            records = []
+            async with aclosing(source.read(source.part, after)) as batches:
+                async for batch in batches:
+                    records += contents(batch)
+                    if len(records) >= count:
+                        await source.confirm()
+                        return records, json.loads(json.dumps(batch.position))
+
+        async def main(runtime):
+            async with stream_of(table, runtime) as source:
+                return await alongside(take(source), source.fill_spool())
+
+        return with_runtime(main)
+
+    positions, changes = [None], []
+    for number in range(3):
+        table.put(item("a", n=number))
+        (record,), position = read(positions[-1], 1)
+        positions.append(position)
+        changes.append(record)
+    assert len(set(changes)) == 3
+    for done in range(3):
+        assert read(positions[done], 3 - done)[0] == changes[done:]
+
+    table.call("UpdateTable", StreamSpecification={"StreamEnabled": False})
+    with pytest.raises(GapError):
+        read(positions[-1], 1)
 
 
 @pytest.fixture(params=CASES)

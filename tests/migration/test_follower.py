@@ -12,7 +12,7 @@ import pytest
 from dynaferry.base.concurrency import alongside
 from dynaferry.connectors.dynamodb.streams import spool as spools
 from dynaferry.connectors.dynamodb.streams.follower import Follower, GapError
-from dynaferry.connectors.dynamodb.streams.replay import PART, Replay
+from dynaferry.connectors.dynamodb.streams.replay import replay
 from support.fake_stream import FakeStream, VirtualTimeLoop
 
 
@@ -40,7 +40,7 @@ def simulate(scenario, seed=0):
 
 async def replayed(spool):
     table, left = {}, spool.records
-    batches = Replay(spool, "t", None).read(PART, None)
+    batches = replay(spool, 0)
     while left:
         for event in (await anext(batches)).records:
             table[json.loads(event.keys)["id"]["N"]] = event.new and json.loads(event.new)
@@ -142,7 +142,7 @@ def test_an_idle_shard_that_went_unread_for_a_day_is_a_gap():
         simulate(scenario)
 
 
-def test_old_records_are_passed_over_and_may_expire_meanwhile():
+def test_old_records_are_ignored_and_may_expire_meanwhile():
     async def scenario(stream, spool, _):
         for _ in range(200):
             stream.change()

@@ -24,9 +24,14 @@ from support.migrations import (
     start_verified,
     until,
     wait_for_a_later_check,
-    with_constant,
 )
 from support.proxy import DROP, error, reply
+
+
+def with_constant(module, name, value):
+    """Return the options of a transform that changes nothing but one of the job's constants."""
+    code = f"import dynaferry.commands.sync.{module} as module\nmodule.{name} = {value}\n"
+    return "--transform", write("constant.py", f"{code}f = lambda item: item\n") + ":f"
 
 
 def segment_scans(proxy):
@@ -151,7 +156,7 @@ def test_a_look_does_not_clear_a_key_that_was_marked_meanwhile(cli, db, proxy):
 
 def test_too_many_dirty_keys_void_the_baseline(cli, db):
     old, new = db.create(stream=BOTH), db.create()
-    job = old, new, *with_constant("verifier", "_MOST_GROWTH", 5)
+    job = old, new, *with_constant("verification.verifier", "_MOST_GROWTH", 5)
     running = start_verified(cli, *job, "--verify")
     wait_until = time.monotonic() + 60
     while "compared in full again" not in running.err:
@@ -263,7 +268,7 @@ def test_a_record_that_comes_within_the_settle_time_is_applied(cli, db, proxy):
 
 def test_the_settle_time_grows_with_how_late_the_stream_has_been(cli, db, proxy):
     old, new = db.create(stream=BOTH), db.create()
-    job = old, new, *with_constant("cutover", "_SETTLE_SECONDS", 0)
+    job = old, new, *with_constant("cutover.attempt", "_SETTLE_SECONDS", 0)
     running = start_verified(cli, *job, "--verify")
     wait_for_a_later_check(proxy, old)
     hiding, polls = hide_records(proxy), len(proxy.made("GetRecords"))

@@ -5,7 +5,7 @@ import json
 import uuid
 from unittest import mock
 
-from dynaferry.commands.sync.cutover import Attempt
+from dynaferry.commands.sync.cutover.attempt import CutoverAttempt
 from dynaferry.commands.sync.ownership import Ownership
 from dynaferry.commands.undo.history import History
 from dynaferry.connectors.dynamodb import senders
@@ -104,7 +104,7 @@ def undo_to_the_first_image():
 
 
 def no_settle_time():
-    return mock.patch.object(Attempt, "_settle", mock.AsyncMock())
+    return mock.patch.object(CutoverAttempt, "_settle", mock.AsyncMock())
 
 
 def finished_job_forgotten():

@@ -7,7 +7,7 @@ from unittest import mock
 
 from dynaferry.base.errors import RefusedError
 from dynaferry.base.options import Follow
-from dynaferry.commands.sync import cutover
+from dynaferry.commands.sync.cutover import attempt
 from dynaferry.spec.job import JobSpec
 from simulation.application import Application
 from simulation.checks import check_items, require
@@ -70,7 +70,7 @@ class _Migration:
         _disturb_stream(world, self.source)
         world.log(f"job: {self.spec}")
         # The simulated service is on loopback, yet its stream can be as late as the real one.
-        with mock.patch.object(cutover, "_LOCAL_SETTLE_SECONDS", cutover._SETTLE_SECONDS):
+        with mock.patch.object(attempt, "_LOCAL_SETTLE_SECONDS", attempt._SETTLE_SECONDS):
             world.repeat(self._command)
         live = self.successor or self.writer
         self._check_tables(live.items, "Exact, Ordered or Resumable")

@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from dynaferry.base.concurrency import alongside
+from dynaferry.base.concurrency import alongside, until
 from dynaferry.base.reporting import Progress, Reporter, duration
-from dynaferry.commands.sync.write_log import OwnWrites
-from dynaferry.connectors.dynamodb.streams.settings import FollowedStream
+from dynaferry.commands.sync.rollback.write_log import OwnWrites
+from dynaferry.connectors.dynamodb.streams.source import StreamSource
 from dynaferry.model.results import Cutover, LateChange
 
 _MOST_LISTED = 1000
@@ -21,7 +21,7 @@ _MOST_LISTED = 1000
 class Audit:
     """Reports changes, and never applies them. The stream's spool starts where the switch was."""
 
-    stream: FollowedStream
+    stream: StreamSource
     switched_at: float
     own_writes: OwnWrites
     # The times between which version 2 wrote to this table, without a log, if it did.
@@ -36,7 +36,7 @@ class Audit:
 
     async def run(self) -> Cutover:
         self.stream.follower.may_end = True
-        still_open = await alongside(self._read(), self.stream.follower.run(), self._keep_taking())
+        still_open = await alongside(self._read(), self.stream.fill_spool(), self._keep_taking())
         self._take()
         return Cutover(
             safe=not self._late,
@@ -48,16 +48,19 @@ class Audit:
 
     async def _read(self) -> int:
         """Returns how many of the shards that could hold a late change are still open."""
-        follower, until = self.stream.follower, time.time() + self.most_seconds
+        follower, deadline = self.stream.follower, time.time() + self.most_seconds
         await self._drain()
         shards = follower.unfinished()
-        if shards and not self._late and time.time() < until:
+
+        def is_done() -> bool:
+            return not shards & follower.unfinished() or self._late > 0 or time.time() >= deadline
+
+        if not is_done():
             self.reporter.note(
                 "No late change so far. Reading on until the shards close, which takes up to "
                 "about four hours; --settle SECONDS ends it sooner."
             )
-            while shards & follower.unfinished() and not self._late and time.time() < until:
-                await asyncio.sleep(0.25)
+            await until(is_done, every=0.25)
             await self._drain()
         return len(shards & follower.unfinished())
 
@@ -66,8 +69,7 @@ class Audit:
         follower, began = self.stream.follower, time.time()
         quiet = asyncio.create_task(follower.quiet())
         try:
-            while not (quiet.done() or (follower.listed and follower.is_past(began))):
-                await asyncio.sleep(0.05)
+            await until(lambda: quiet.done() or (follower.listed and follower.is_past(began)))
         finally:
             quiet.cancel()
         self._take()

@@ -5,9 +5,10 @@ from contextlib import closing
 
 from dynaferry.base.errors import DynaferryError
 from dynaferry.commands.sync.audit import Audit
-from dynaferry.commands.sync.write_log import WRITE_LOG, OwnWrites
-from dynaferry.connectors.dynamodb.streams.follower import Follower, GapError
-from dynaferry.connectors.dynamodb.streams.settings import FollowedStream, stream_arn
+from dynaferry.commands.sync.rollback.write_log import WRITE_LOG, OwnWrites
+from dynaferry.connectors.dynamodb.streams.follower import GapError
+from dynaferry.connectors.dynamodb.streams.settings import stream_arn
+from dynaferry.connectors.dynamodb.streams.source import StreamSource
 from dynaferry.connectors.dynamodb.streams.spool import Shard, StreamSpool
 from dynaferry.engine.runner.steps import Steps
 from dynaferry.model.results import Cutover
@@ -58,11 +59,8 @@ class AuditSwitch(Steps[Cutover]):
             closing(OwnWrites(self._log, table.keys)) as own_writes,
         ):
             spool.save([Shard(*shard) for shard in switch.shards])
-            follower = Follower(client, switch.stream, spool)
             audit = Audit(
-                stream=FollowedStream(
-                    table=table, arn=switch.stream, follower=follower, spool=spool
-                ),
+                stream=StreamSource(table=table, client=client, arn=switch.stream, spool=spool),
                 switched_at=switch.time,
                 own_writes=own_writes,
                 unlogged=self._unlogged,

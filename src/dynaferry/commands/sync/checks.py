@@ -46,6 +46,13 @@ def plan_migration(
     return replace(plan, count_repeats=True, unseen_drops=(), guards=guards)
 
 
+def has_same_keys(shape: Shape, source: KeySchema, target: KeySchema) -> bool:
+    """Return whether each item gets the very key in the target that it has in the source."""
+    shaper = Shaper(shape, target)
+    same_columns = [shaper.columns_behind(name) for name in target.names] == [*zip(source.names)]
+    return same_columns and keeps_keys(shaper, source, target)
+
+
 def check_stream_can_close(table: Table) -> None:
     if table.regions > 1:
         raise DynaferryError(

@@ -1,87 +1,77 @@
-"""A live migration in order: fix a stream position, scan, replay, cut over, and turn round."""
+"""The order of a migration between two tables: follow, cut over, and perhaps follow back."""
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing, suppress
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 from dynaferry.aws.tables import Table
-from dynaferry.base.concurrency import alongside
-from dynaferry.base.errors import StoppedError
-from dynaferry.base.options import Pace
+from dynaferry.base.concurrency import alongside, until
 from dynaferry.base.reporting import Progress
-from dynaferry.commands.sync import verdicts
-from dynaferry.commands.sync.cutover import Attempt
+from dynaferry.commands.sync.cutover import verdicts
+from dynaferry.commands.sync.cutover.handler import CutoverHandler
+from dynaferry.commands.sync.follow import ContinuousCopy, Prepare, replay_of
 from dynaferry.commands.sync.lineage import back_stream_lost, check_lineage_now
 from dynaferry.commands.sync.ownership import Ownership
-from dynaferry.commands.sync.requests import Request, Requests, refusal
-from dynaferry.commands.sync.tracking import Tracker
-from dynaferry.commands.sync.verifier import Verifier
-from dynaferry.commands.sync.write_back import WriteBack, keys_of_changes
+from dynaferry.commands.sync.rollback.write_back import WriteBack, changed_keys
+from dynaferry.commands.sync.verification.tracking import Tracker
+from dynaferry.commands.sync.verification.verifier import Verifier
 from dynaferry.connectors.dynamodb.late_writes import Corrector, keep_correcting
 from dynaferry.connectors.dynamodb.sink import landing_seconds
 from dynaferry.connectors.dynamodb.streams.follower import GapError
-from dynaferry.connectors.dynamodb.streams.replay import BACK_PART, PART, Replay
-from dynaferry.connectors.dynamodb.streams.settings import FollowedStream
+from dynaferry.connectors.dynamodb.streams.source import StreamSource
 from dynaferry.connectors.sink import Sink
 from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.engine.pipeline.pipeline import feed_from
 from dynaferry.engine.pipeline.transfer import Transfer
-from dynaferry.model.batches import Position
-from dynaferry.model.results import Comparison, Cutover
-from dynaferry.model.writes import WriteBatch
+from dynaferry.model.results import Cutover
 from dynaferry.state.migration_records import MigrationRecord
-from dynaferry.state.records import Status
 
-FOLLOWING, FOLLOWING_BACK = "Following", "Following back"
-# Old records that are left after this are replayed instead of dropped, which is slower but as
-# exact.
-_POSITIONING_SECONDS = 60
+FOLLOWING_BACK = "Following back"
 _LINEAGE_CHECK_SECONDS = 30
 
 
 @dataclass(kw_only=True)
 class Forward:
-    """What takes the old table's items and changes to the new one."""
+    """The parts that take the old table's items and changes to the new table."""
 
-    stream: FollowedStream
-    replay: Replay
+    stream: StreamSource
     tracker: Tracker
     corrector: Corrector
-    # Gives the backfill's transfer once its source is ready.
-    prepare_backfill: Callable[[Transfer], Awaitable[Transfer]]
-    # What to say about the cut-over, once the backfill is done.
+    prepare_backfill: Prepare
+    # This returns what to tell the user about the cut-over when the backfill is done.
     forecast: Callable[[], str]
 
 
 @dataclass(kw_only=True)
 class Backward:
-    """What takes the new table's changes to the old one."""
+    """The parts that take the new table's changes to the old table after a cut-over."""
 
-    open_stream: Callable[[], Awaitable[FollowedStream]]
+    open_stream: Callable[[], Awaitable[StreamSource]]
     marks: Sink
     write_back: WriteBack
 
 
 @dataclass(kw_only=True)
 class Migration:
-    """Runs a live migration. `transfer` is the backfill's, and the replay uses its sink and job."""
+    """Runs a `ContinuousCopy` into a table until the `CutoverHandler` ends it.
+
+    A reversible migration then replays the new table's stream, until a rollback.
+    """
 
     old: Table
     new: Table
+    # This is the backfill's transfer, from which the replays' transfers are derived.
     transfer: Transfer
-    # `None` once the job has been cut over.
+    # This is `None` if an earlier run was cut over.
     forward: Forward | None
     backward: Backward | None
     verifier: Verifier | None
     ownership: Ownership
-    compare: Callable[[], Awaitable[Comparison]]
-    # With a request of its own, the job ends after one attempt. Otherwise it goes on until another
-    # process asks for one, and that succeeds.
-    requests: Requests
-    _back_stream: FollowedStream | None = None
+    cutover: CutoverHandler
+    _back_stream: StreamSource | None = None
     _backfilled: asyncio.Event = field(default_factory=asyncio.Event)
     _was_verified: bool = False
 
@@ -93,226 +83,119 @@ class Migration:
         return await alongside(self._migrate(), self._follow_new_table(), self._watch_lineage())
 
     async def _migrate(self) -> Cutover:
-        if forward := self.forward:
-            follower = forward.stream.follower
-            follower.dropping = not (self._record.via_export or self._record.scan_begun)
-            result = await alongside(
-                self._go_forward(forward), follower.run(), keep_correcting(forward.corrector)
-            )
+        if self.forward:
+            result = await self._go_forward(self.forward)
             if not (result.safe and self.backward):
                 return result
-            if self.requests.own:
+            if self.cutover.requests.own:
                 return replace(result, reason=f"{result.reason} {verdicts.NOT_FOLLOWING_BACK}")
         assert self.backward is not None
         return await self._go_back(self.backward)
 
     async def _go_forward(self, forward: Forward) -> Cutover:
-        stream, tracker = forward.stream, forward.tracker
-        self.transfer.on_checkpoint = partial(self._on_checkpoint, stream, PART)
-        if not self._record.scan_begun:
-            await self._fix_position(stream)
-        if not self._record.backfilled:
-            backfill = await forward.prepare_backfill(self.transfer)
-            await replace(backfill, before_writing=self.ownership.claim_for_backfill).run()
-            self._record.backfilled, self._record.backfilled_at = True, time.time()
-            self.transfer.job.save()
-            self.transfer.reporter.note(f"The backfill is done. {forward.forecast()}".strip())
-        await self.ownership.written.index(self._show_indexing)
-        await self.ownership.refuse_shared_keys()
-        self._backfilled.set()
-        plan = replace(self.transfer.plan, ordered=True, count_repeats=False)
-        following = replace(
-            self.transfer,
-            source=forward.replay,
-            plan=plan,
-            phase=FOLLOWING,
-            pace=Pace(),
-            feed=tracker.feed(feed_from(forward.replay, Encoder(plan))),
-            after_writing=tracker.after_writing,
+        stream, was_backfilled = forward.stream, self._record.backfilled
+
+        async def prepare_backfill(backfill: Transfer) -> Transfer:
+            backfill = await forward.prepare_backfill(backfill)
+            return replace(backfill, before_writing=self.ownership.claim_for_backfill)
+
+        async def prepare_replay(replay: Transfer) -> Transfer:
+            if not was_backfilled:
+                replay.reporter.note(f"The backfill is done. {forward.forecast()}".strip())
+            await self.ownership.written.index(self._show_indexing)
+            await self.ownership.refuse_shared_keys()
+            self._backfilled.set()
+            feed = forward.tracker.feed(feed_from(stream, Encoder(replay.plan)))
+            return replace(replay, feed=feed, after_writing=forward.tracker.after_writing)
+
+        async def cut_over(replay: Transfer) -> Cutover:
+            serving = self.cutover.serve(
+                replay,
+                stream,
+                is_settled=partial(self._is_settled, forward),
+                on_switch=self._keep_new_changes,
+            )
+            return await alongside(serving, *self._verifying(stream))
+
+        copy = ContinuousCopy(
+            stream=stream,
+            backfill=replace(self.transfer, on_checkpoint=partial(self._on_checkpoint, stream)),
+            prepare_backfill=prepare_backfill,
+            prepare_replay=prepare_replay,
         )
-
-        def is_settled() -> bool:
-            # Without a position in the new table's stream, a gap in it would go unnoticed.
-            back = self._back_stream
-            has_position = not self.backward or (back is not None and back.follower.listed)
-            # A write that landed after the switch would replace the application's.
-            has_landed = time.time() > tracker.last_doubt + landing_seconds(self.new)
-            return has_position and has_landed and forward.corrector.is_settled()
-
-        return await self._follow(following, stream, self.new, is_settled)
+        return await alongside(copy.run(stop=cut_over), keep_correcting(forward.corrector))
 
     async def _go_back(self, backward: Backward) -> Cutover:
-        assert self.verifier is not None
         self._backfilled.set()
         self.transfer.reporter.note(
             f"Carrying the changes of {self.new} back to {self.old}, until --rollback."
         )
         self.transfer.job.publish(phase=FOLLOWING_BACK)
-        while not self._back_stream:
-            await asyncio.sleep(0.05)
+        await until(lambda: self._back_stream)
+        assert self._back_stream is not None
+        assert self.verifier is not None
         stream, self.verifier.write_back = self._back_stream, backward.write_back
-        replay = Replay(stream.spool, str(self.new), None, part=BACK_PART)
-
-        async def feed(part: str, position: Position) -> AsyncGenerator[WriteBatch, None]:
-            async with aclosing(replay.read(part, position)) as batches:
-                async for batch in batches:
-                    yield keys_of_changes(batch, self.new.keys)
-
-        following = replace(
+        marking = replace(
             self.transfer,
-            source=replay,
-            plan=replace(self.transfer.plan, count_repeats=False),
             sink=backward.marks,
-            phase=FOLLOWING_BACK,
-            pace=Pace(),
-            feed=feed,
-            on_checkpoint=partial(self._on_checkpoint, stream, BACK_PART),
+            feed=changed_keys(stream),
+            on_checkpoint=partial(self._on_checkpoint, stream),
         )
-        return await self._follow(following, stream, self.old, lambda: True)
+        replay = replay_of(stream, marking, FOLLOWING_BACK)
+        serving = self.cutover.serve(replay, stream)
+        return await alongside(serving, replay.run(), *self._verifying(stream))
 
-    async def _follow(
-        self,
-        following: Transfer,
-        stream: FollowedStream,
-        target: Table,
-        is_settled: Callable[[], bool],
-    ) -> Cutover:
-        background = [following.run()]
-        if self.verifier:
-            background.append(self.verifier.run(stream))
-        return await alongside(self._serve(following, stream, target, is_settled), *background)
+    def _verifying(self, stream: StreamSource) -> list[Coroutine[Any, Any, None]]:
+        return [self.verifier.run(stream)] if self.verifier else []
 
-    async def _serve(
-        self,
-        following: Transfer,
-        stream: FollowedStream,
-        target: Table,
-        is_settled: Callable[[], bool],
-    ) -> Cutover:
-        phase, reporter = following.phase, self.transfer.reporter
-        while True:
-            following.phase = phase
-            request = await self.requests.next()
-            if reason := self._refusal(request):
-                self.requests.refuse(reason)
-                continue
-            if request.one_way:
-                self._record.one_way = True
-                self.transfer.job.save()
-            attempt = Attempt(
-                request=request,
-                job=self.transfer.job,
-                stream=stream,
-                target=target,
-                verifier=self.verifier,
-                compare=self.compare,
-                is_settled=is_settled,
-                check_lineage=self._check_lineage,
-                show_phase=partial(setattr, following, "phase"),
-                rejects_file=self.transfer.checkpointer.rejects_file,
-                reporter=self.requests,
-            )
-            result = await self.requests.unless_withdrawn(request, partial(self._try, attempt))
-            if result is None and self._record.stream_closed:
-                off = verdicts.stream_is_off(stream.table, request.rollback)
-                raise StoppedError(f"The request was withdrawn. {off}")
-            if result is None:
-                reporter.note("The request was withdrawn.")
-                continue
-            self.requests.answer(result)
-            if result.safe or self.requests.own or self._record.stream_closed:
-                return result
-            reporter.note(
-                f"Not {'rolled back' if request.rollback else 'cut over'}: {result.reason}"
-            )
+    def _is_settled(self, forward: Forward) -> bool:
+        # Without a position in the new table's stream, a gap in it would go unnoticed.
+        back = self._back_stream
+        has_position = not self.backward or (back is not None and back.follower.listed)
+        # A write that landed after the switch would replace the application's.
+        has_landed = time.time() > forward.tracker.last_unacknowledged + landing_seconds(self.new)
+        return has_position and has_landed and forward.corrector.is_settled()
 
-    async def _try(self, attempt: Attempt) -> Cutover | None:
-        result = await attempt.run()
-        if result and result.safe and self._back_stream and not attempt.request.rollback:
-            # Before anyone hears that it is safe, and so before the application's first write.
+    def _keep_new_changes(self) -> None:
+        """Stop dropping the new table's records, before the application first writes to it."""
+        if self._back_stream:
             self._back_stream.follower.dropping = False
-        return result
-
-    def _refusal(self, request: Request) -> str | None:
-        if request.reversible and not self._record.reversible:
-            return (
-                "The running job is not --reversible, so there would be no way back. Stop it, and "
-                "run it again with that option."
-            )
-        if request.overwrite and not self._record.overwrites:
-            return (
-                "The running job was not given --overwrite. Leave that option out, or stop the "
-                "job and run this again."
-            )
-        return refusal(self._record, request, str(self.old), str(self.new))
 
     async def _follow_new_table(self) -> None:
         if not self.backward:
             return
-        # Its stream may be off until then, and need not hold the whole backfill.
+        # The new table's stream may be off until now, and need not hold the whole backfill.
         await self._backfilled.wait()
         stream = await self.backward.open_stream()
         stream.follower.dropping = not self._record.cut_over
         self._back_stream = stream
         try:
-            await stream.follower.run()
+            await stream.fill_spool()
         except GapError:
             if self._record.cut_over:
                 raise
             raise back_stream_lost(self.new) from None
 
-    async def _fix_position(self, stream: FollowedStream) -> None:
-        follower, began = stream.follower, time.time()
-        self._show_positioning()
-        while not follower.listed:
-            await asyncio.sleep(0.1)
-            self._show_positioning()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_POSITIONING_SECONDS):
-                while follower.dropping and not follower.has_read_up_to(began):
-                    await asyncio.sleep(0.1)
-                    self._show_positioning()
-        # Before the first read of the table, and for good: no record after this point may be
-        # dropped.
-        follower.dropping = False
-        self._record.scan_begun = True
-        self.transfer.job.save()
-
-    def _show_positioning(self) -> None:
-        phase, trouble = "Finding the stream's position", self.transfer.runtime.trouble()
-        self.transfer.job.publish(phase=phase, trouble=trouble)
-        self.transfer.reporter.progress(Progress(phase, 0, None, trouble or ""))
+    async def _watch_lineage(self) -> None:
+        while True:
+            await asyncio.sleep(_LINEAGE_CHECK_SECONDS)
+            await check_lineage_now(self._record, self.old, self.new)
 
     def _show_indexing(self, keys: int) -> None:
         phase = "Indexing the written keys"
         self.transfer.job.publish(phase=phase)
         self.transfer.reporter.progress(Progress(phase, keys))
 
-    def _on_checkpoint(self, stream: FollowedStream, part: str) -> str:
-        spool, job = stream.spool, self.transfer.job
-        # Only now is the position saved, so no resume needs the pages before it.
-        spool.trim(self.transfer.checkpointer.part(part).position or 0)
+    def _on_checkpoint(self, stream: StreamSource) -> str:
+        """Save how late the stream has been, and report how far the verification has come."""
         if stream.follower.slowest > self._record.slowest + 1:
             self._record.slowest = stream.follower.slowest
-            job.save()
-        lag = stream.lag()
-        status = Status(lag=round(lag, 1), spool_records=spool.records, spool_bytes=spool.bytes)
-        words = f"lag {lag:.0f} s, spool {spool.records:,} changes ({spool.bytes / 2**20:,.1f} MB)"
-        if self.verifier and self._record.backfilled:
-            status.update(self.verifier.status(lag - stream.follower.usual_lag))
-            words += f", {status['verification']}"
-            if status["verified"] and not (self._was_verified or self.requests.own):
-                self._was_verified = True
-                self.transfer.reporter.note(
-                    "Verified: the tables match, and a switch would be short."
-                )
-        job.publish(**status)
-        return words
-
-    async def _watch_lineage(self) -> None:
-        while True:
-            await asyncio.sleep(_LINEAGE_CHECK_SECONDS)
-            await self._check_lineage()
-
-    async def _check_lineage(self) -> None:
-        await check_lineage_now(self._record, self.old, self.new)
+            self.transfer.job.save()
+        if not (self.verifier and self._record.backfilled):
+            return ""
+        status = self.verifier.status(stream.lag() - stream.follower.usual_lag)
+        if status["verified"] and not (self._was_verified or self.cutover.requests.own):
+            self._was_verified = True
+            self.transfer.reporter.note("Verified: the tables match, and a switch would be short.")
+        self.transfer.job.publish(**status)
+        return str(status["verification"])

@@ -9,13 +9,12 @@ from dynaferry.base.concurrency import all_of
 from dynaferry.base.errors import DynaferryError
 from dynaferry.commands.sync.lineage import have_one_target
 from dynaferry.commands.sync.written import WrittenKeys
+from dynaferry.commands.verify.pairs import BLOCK_KEYS
 from dynaferry.connectors.dynamodb.reads import PacedReads
 from dynaferry.model.keys import Key
 from dynaferry.state.jobs import JobFiles, JobState, recorded_jobs
 from dynaferry.state.migration_records import MigrationRecord
 
-# As many as one BatchGetItem takes.
-_BLOCK_KEYS = 100
 _LISTING_SECONDS = 1
 
 
@@ -69,9 +68,9 @@ class Ownership:
         keys, found = self.written.unknown(keys), list[Key]()
 
         async def read(start: int) -> None:
-            found.extend(await self.reads.get(list(keys[start : start + _BLOCK_KEYS])))
+            found.extend(await self.reads.get(list(keys[start : start + BLOCK_KEYS])))
 
-        await all_of(*map(read, range(0, len(keys), _BLOCK_KEYS)))
+        await all_of(*map(read, range(0, len(keys), BLOCK_KEYS)))
         if found:
             await self.written.index()
         for key in self.written.unknown(found):

@@ -1,40 +1,40 @@
-"""Putting a live migration together: its files, streams, sinks, limits and checks."""
+"""Building the objects that a `Migration` is made of, and owning their files."""
 
 import math
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, ExitStack, closing, suppress
+from collections.abc import Callable
+from contextlib import AsyncExitStack, ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from dynaferry.aws.tables import Table
-from dynaferry.base.errors import BadRecordError, DynaferryError
 from dynaferry.base.options import Check, Connection, Pace, Read
 from dynaferry.base.reporting import Reporter
-from dynaferry.commands.sync.baseline import Baseline
 from dynaferry.commands.sync.checks import REPLAY_MARGIN_SECONDS
-from dynaferry.commands.sync.dirty_keys import DirtyKey, DirtyKeys
-from dynaferry.commands.sync.inverse import ADVICE, Inverse
-from dynaferry.commands.sync.key_check import KeyCheck
+from dynaferry.commands.sync.cutover.handler import CutoverHandler
+from dynaferry.commands.sync.cutover.requests import Request, Requests
+from dynaferry.commands.sync.first_items import check_first_items
+from dynaferry.commands.sync.follow import Prepare
 from dynaferry.commands.sync.lineage import followed_arn
 from dynaferry.commands.sync.migration import Backward, Forward, Migration
 from dynaferry.commands.sync.ownership import Ownership
-from dynaferry.commands.sync.requests import Request, Requests
-from dynaferry.commands.sync.tracking import Tracker
-from dynaferry.commands.sync.verifier import Verifier
-from dynaferry.commands.sync.write_back import MarkingSink, WriteBack
-from dynaferry.commands.sync.write_log import WRITE_LOG, WriteLog
+from dynaferry.commands.sync.rollback.inverse import Inverse
+from dynaferry.commands.sync.rollback.write_back import MarkingSink, WriteBack
+from dynaferry.commands.sync.rollback.write_log import WRITE_LOG, WriteLog
+from dynaferry.commands.sync.verification.baseline import Baseline
+from dynaferry.commands.sync.verification.dirty_keys import DirtyKeys
+from dynaferry.commands.sync.verification.key_check import KeyCheck
+from dynaferry.commands.sync.verification.tracking import Tracker
+from dynaferry.commands.sync.verification.verifier import Verifier
 from dynaferry.commands.sync.written import WrittenKeys
 from dynaferry.commands.verify.comparer import Comparer
-from dynaferry.commands.verify.matcher import Side
 from dynaferry.commands.verify.scans import Scans
 from dynaferry.connectors.dynamodb.batch_sender import BatchSender
 from dynaferry.connectors.dynamodb.reads import PacedReads
 from dynaferry.connectors.dynamodb.sink import TableSink
 from dynaferry.connectors.dynamodb.source import TableSource
-from dynaferry.connectors.dynamodb.streams.follower import Follower
-from dynaferry.connectors.dynamodb.streams.replay import Replay
-from dynaferry.connectors.dynamodb.streams.settings import FollowedStream, ensure_stream, view_type
+from dynaferry.connectors.dynamodb.streams.settings import ensure_stream, view_type
+from dynaferry.connectors.dynamodb.streams.source import StreamSource
 from dynaferry.connectors.dynamodb.streams.spool import StreamSpool
 from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.engine.encoding.key_mapping import KeyMapping, hides_source_keys, keeps_keys
@@ -42,7 +42,6 @@ from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.sources import read_limits
 from dynaferry.model.keys import Key
-from dynaferry.model.results import Difference
 from dynaferry.runtime.ratelimit.job_limits import TableLimit
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
 from dynaferry.runtime.runtime import Runtime
@@ -52,12 +51,11 @@ from dynaferry.state.migration_records import MigrationRecord
 from dynaferry.state.quotas import Quota
 
 _SPOOL, _BACK_SPOOL, _DIRTY = "spool.db", "spool-back.db", "dirty.db"
-_FIRST_ITEMS = 100
 
 
 @dataclass(kw_only=True)
 class MigrationParts:
-    """`open` makes the sink and the limits, and `migration` the rest."""
+    """Builds a migration. `open` makes the sink and the limits, and `migration` makes the rest."""
 
     state: JobState
     source: TableSource
@@ -93,31 +91,15 @@ class MigrationParts:
         return self.state.record.migration
 
     async def check_first_items(self) -> None:
-        """Refuse what the first items of both tables show. The job finds the rest as it runs."""
-        keys = list(map(self.new.keys.key, await self._new_scan.first_items(_FIRST_ITEMS)))
-        if not keys:
-            return
-        await self.written.index()
-        check = self._key_check()
-        findings = await check.look([DirtyKey(Side.TARGET, key, 0, 0) for key in keys], False)
-        to_write = [found.row.key for found in findings if found.holders]
-        # A backfill from an export is not to scan the source.
-        for item in (
-            await self.source.first_items(_FIRST_ITEMS) if self.source.info.evidence.samples else ()
-        ):
-            with suppress(BadRecordError):
-                to_write += [write.key for write in self._encoder.writes_of_item(item)]
-        await self._ownership.check(to_write)
-        for found in findings if self.inverse else ():
-            extra = isinstance(found.verdict, Difference) and found.verdict.kind == "extra"
-            if extra and not self._ownership.may_be_ours(found.row.key):
-                key = self.new.keys.show(found.row.key)
-                raise DynaferryError(
-                    f"{self.new} has items of its own, such as {key}, "
-                    f"which --reversible would take for the job's and carry back. {ADVICE}"
-                )
+        await check_first_items(
+            source=self.source,
+            target=self._new_scan,
+            key_check=self._key_check(),
+            ownership=self._ownership,
+        )
 
     async def open(self) -> None:
+        # A migration runs for days, so it waits out any outage unless --retry-for says otherwise.
         for table in (self._old, self.new):
             streams = await self.runtime.client(table.address, "dynamodbstreams")
             for client in (table.client, streams):
@@ -157,36 +139,43 @@ class MigrationParts:
         self,
         transfer: Transfer,
         request: Request | None,
-        prepare_backfill: Callable[[Transfer], Awaitable[Transfer]],
+        prepare_backfill: Prepare,
         forecast: Callable[[], str],
     ) -> Migration:
         forward = None
         if not self._record.cut_over:
-            stream = await self._follow(self._old, followed_arn(self._record), _SPOOL)
+            stream = await self._old_stream()
             assert self.sink.corrector is not None
             forward = Forward(
                 stream=stream,
-                replay=self._replay(stream.spool),
                 tracker=self._tracker(stream.spool),
                 corrector=self.sink.corrector,
                 prepare_backfill=prepare_backfill,
                 forecast=forecast,
             )
         forget = forward.tracker.forget if forward else self.written.discard
+        verifier = self._verifier(transfer, forget) if self._record.verifies else None
         return Migration(
             old=self._old,
             new=self.new,
             transfer=transfer,
             forward=forward,
             backward=self._backward(self.inverse) if self.inverse else None,
-            verifier=self._verifier(transfer, forget) if self._record.verifies else None,
+            verifier=verifier,
             ownership=self._ownership,
-            compare=partial(self._comparer.run_apart, self.state, transfer.limits),
-            requests=Requests(self.state, request, self.reporter),
+            cutover=CutoverHandler(
+                job=self.state,
+                old=self._old,
+                new=self.new,
+                requests=Requests(self.state, request, self.reporter),
+                verifier=verifier,
+                compare=partial(self._comparer.run_apart, self.state, transfer.limits),
+                reporter=self.reporter,
+            ),
         )
 
     def remove_files(self) -> None:
-        """Once the migration is over."""
+        """Delete the spools and databases, which a migration that is over no longer needs."""
         self._files.close()
         for name in (_SPOOL, _BACK_SPOOL, _DIRTY, WRITE_LOG):
             self._remove(name)
@@ -199,18 +188,22 @@ class MigrationParts:
         sender = BatchSender(table, self.batch_size)
         return TableSink(table, sender, RateLimiter(), self.reporter, doubts, self.deletes)
 
-    async def _follow(self, table: Table, arn: str, file: str) -> FollowedStream:
-        record, since = self._record, self._record.replays_from
-        if table is self.new:
-            switched = record.switch.time if record.switch else time.time()
-            since = switched - REPLAY_MARGIN_SECONDS
-        client = await self.runtime.client(table.address, "dynamodbstreams")
-        spool = self._files.enter_context(closing(StreamSpool(self.state.folder / file)))
-        follower = Follower(client, arn, spool, since=since)
-        follower.may_end = record.stream_closed and arn == followed_arn(record)
-        return FollowedStream(table=table, arn=arn, follower=follower, spool=spool)
+    async def _old_stream(self) -> StreamSource:
+        old, record, shaper = self._old, self._record, self._encoder.shaper
+        has_new_images = "NEW" in (view_type(old) or "")
+        stream = StreamSource(
+            table=old,
+            client=await self.runtime.client(old.address, "dynamodbstreams"),
+            arn=followed_arn(record),
+            spool=self._spool(_SPOOL),
+            since=record.replays_from,
+            rereads=None if has_new_images else PacedReads(old, self.source.limiter),
+            needs_old_images=bool(shaper.where) or not keeps_keys(shaper, old.keys, self.new.keys),
+        )
+        stream.follower.may_end = record.stream_closed
+        return stream
 
-    async def _follow_new_table(self) -> FollowedStream:
+    async def _new_stream(self) -> StreamSource:
         record = self._record
         if not record.cut_over:
             await self.new.wait_until()
@@ -219,14 +212,20 @@ class MigrationParts:
                 self._remove(_BACK_SPOOL)
                 record.back_stream = arn
                 self.state.save()
-        return await self._follow(self.new, str(record.back_stream), _BACK_SPOOL)
+        switched = record.switch.time if record.switch else time.time()
+        stream = StreamSource(
+            table=self.new,
+            client=await self.runtime.client(self.new.address, "dynamodbstreams"),
+            arn=str(record.back_stream),
+            spool=self._spool(_BACK_SPOOL),
+            since=switched - REPLAY_MARGIN_SECONDS,
+            part="stream back",
+        )
+        stream.follower.may_end = record.stream_closed and record.cut_over
+        return stream
 
-    def _replay(self, spool: StreamSpool) -> Replay:
-        shaper, rereads = self._encoder.shaper, None
-        if "NEW" not in (view_type(self._old) or ""):
-            rereads = PacedReads(self._old, self.source.limiter)
-        needs_old = bool(shaper.where) or not keeps_keys(shaper, self._old.keys, self.new.keys)
-        return Replay(spool, str(self._old), rereads, needs_old)
+    def _spool(self, name: str) -> StreamSpool:
+        return self._files.enter_context(closing(StreamSpool(self.state.folder / name)))
 
     def _tracker(self, spool: StreamSpool) -> Tracker:
         tracker = Tracker(
@@ -252,7 +251,7 @@ class MigrationParts:
         )
         self.resources.push_async_callback(write_back.close)
         return Backward(
-            open_stream=self._follow_new_table,
+            open_stream=self._new_stream,
             marks=MarkingSink(self._dirty, inverse),
             write_back=write_back,
         )

@@ -2,6 +2,7 @@
 
 from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError
+from dynaferry.commands.sync.written import WrittenKeys
 from dynaferry.spec.identity import digest_of
 from dynaferry.spec.job import JobSpec
 from dynaferry.state.jobs import JobFiles, recorded_jobs
@@ -32,7 +33,21 @@ def jobs_to_replace(id: str, spec: JobSpec, old: Table, new: Table) -> list[JobF
     return [other for other, _ in others]
 
 
-def cut_over_the_other_way(
+def inherit_stale_keys(
+    written: WrittenKeys, record: MigrationRecord, old: Table, new: Table
+) -> bool:
+    """Add to `written` the keys that migrations in the other direction left behind in `new`.
+
+    Returns false if one of them changed the keys, so that any item of `new` may be such an item.
+    """
+    others = _cut_over_the_other_way(record, old, new)
+    for other, its in others:
+        if its.keeps_keys and record.lineage is None:
+            written.inherit(other.folder)
+    return all(its.keeps_keys for _, its in others)
+
+
+def _cut_over_the_other_way(
     record: MigrationRecord, old: Table, new: Table
 ) -> list[tuple[JobFiles, MigrationRecord]]:
     """List the migrations that moved the application off `new`, whose items are thus stale."""
@@ -70,6 +85,6 @@ def _syncs(source: Table, target: Table) -> list[tuple[JobFiles, JobRecord]]:
 
 
 def _last_run(record: JobRecord) -> float:
-    # Version 2 recorded only when the job began and when it was cut over.
+    """Return the latest time at which the job is known to have been running."""
     switch = record.migration.switch
     return max(record.migration.last_run, record.began or 0, switch.time if switch else 0)

@@ -1,4 +1,4 @@
-"""Copying a live table, following its stream, and cutting over."""
+"""The steps of `sync` as a job: planning it, claiming it, running it and reporting its end."""
 
 import asyncio
 import math
@@ -8,26 +8,26 @@ from dataclasses import replace
 from functools import partial
 
 from dynaferry.base.errors import DynaferryError, StoppedError
-from dynaferry.base.options import Job, Read, Shape
+from dynaferry.base.options import Job, Read
 from dynaferry.base.reporting import Reporter, duration
 from dynaferry.commands.copy.via_export import exported_source
-from dynaferry.commands.sync import checks, related_syncs
-from dynaferry.commands.sync.inverse import Inverse
-from dynaferry.commands.sync.lineage import check_lineage, followed_arn, lineage_of
+from dynaferry.commands.sync import checks, earlier_runs, related_syncs
+from dynaferry.commands.sync.cutover.requests import Request, refusal, request_cutover
+from dynaferry.commands.sync.cutover.verdicts import stream_is_off
+from dynaferry.commands.sync.follow import FOLLOWING
+from dynaferry.commands.sync.lineage import followed_arn, lineage_of
 from dynaferry.commands.sync.metrics import serving_metrics
-from dynaferry.commands.sync.migration import FOLLOWING, FOLLOWING_BACK
+from dynaferry.commands.sync.migration import FOLLOWING_BACK
 from dynaferry.commands.sync.parts import MigrationParts
-from dynaferry.commands.sync.requests import Request, refusal, request_cutover
-from dynaferry.commands.sync.verdicts import stream_is_off
+from dynaferry.commands.sync.rollback.inverse import Inverse
 from dynaferry.commands.sync.written import WrittenKeys
 from dynaferry.connectors.dynamodb.source import TableSource, open_table_source
 from dynaferry.connectors.dynamodb.streams.follower import GapError
-from dynaferry.connectors.dynamodb.streams.settings import ensure_stream, stream_arn, view_type
+from dynaferry.connectors.dynamodb.streams.settings import ensure_stream, view_type
 from dynaferry.engine.checks.survey import Survey, continues_between
 from dynaferry.engine.encoding.encoder import Encoder
-from dynaferry.engine.encoding.key_mapping import keeps_keys
 from dynaferry.engine.encoding.plan import Plan, check_live_table
-from dynaferry.engine.pipeline.transfer import TICK_SECONDS, Transfer
+from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.delete_limits import set_delete_limit
 from dynaferry.engine.runner.estimates import comparison_seconds
 from dynaferry.engine.runner.repeats import refuse_unless_state_lasts
@@ -36,20 +36,17 @@ from dynaferry.engine.runner.transfer_steps import TransferSteps
 from dynaferry.engine.targets.planned_table import PlannedTable
 from dynaferry.model import transforms
 from dynaferry.model.results import Cutover
-from dynaferry.model.shaper import Shaper
-from dynaferry.model.transforms import Script
 from dynaferry.runtime.ratelimit.job_limits import JobLimits, TableLimit
 from dynaferry.spec.identity import JobIdentity, digest_of, shape_identity
 from dynaferry.state.jobs import JobFiles, JobState
 from dynaferry.state.migration_records import MigrationRecord
-from dynaferry.state.records import JobRecord
 
 # An export's cut can lie a minute before its stated time, and the stream must reach back past that.
 _STREAM_AGE_FOR_EXPORT = 180
 
 
 class Sync(TransferSteps[Cutover]):
-    """Keeps a table equal to another, until a cut-over. Its state outlasts it."""
+    """Keeps a table equal to another until a cut-over. The job's state is kept afterwards."""
 
     phase = "Backfilling"
     source: TableSource
@@ -102,18 +99,14 @@ class Sync(TransferSteps[Cutover]):
             return None
         if saved := running.saved_record():
             self._refuse_if_over(saved.migration)
-            self._refuse_other_code(saved)
+            earlier_runs.refuse_other_transforms(saved, self.spec.follow, self._transform_code)
         return await request_cutover(running, request, self.reporter)
 
     def review(self, earlier: JobState) -> Job:
         restart = self.spec.job.restart
         record = earlier.record.migration
-        if restart and record.cut_over and not record.is_over:
-            raise DynaferryError(
-                f"This migration was cut over, and --restart would overwrite {self._new}, the live "
-                "table. Leave it out to go on carrying changes back. To start over all the same, "
-                f"first give --rollback, or run `dynaferry jobs forget {earlier.id}`."
-            )
+        if restart:
+            earlier_runs.refuse_restart_of_live_target(earlier, self._new)
         record = MigrationRecord() if restart else record
         self._replaced: list[JobFiles] = []
         if not earlier.record.started:
@@ -125,12 +118,9 @@ class Sync(TransferSteps[Cutover]):
             )
         self._refuse_if_over(record)
         if record.lineage:
-            self._review_streams(record)
-        if record.cut_over and earlier.record.fingerprint != digest_of(self._transform_code):
-            raise DynaferryError(
-                "The transform has changed since the cut-over, so the job cannot tell which old "
-                "item belongs to a new one. Put it back as it was."
-            )
+            earlier_runs.review_streams(record, self.spec.follow, self._old, self._new)
+        if not restart:
+            earlier_runs.refuse_new_transform_after_cutover(earlier.record, self._transform_code)
         self.encoding = self._plan_migration(record, self.reporter)
         self._inverse = None
         if record.reversible or self.spec.follow.reversible:
@@ -144,7 +134,13 @@ class Sync(TransferSteps[Cutover]):
                     "--enable-stream to switch it on after the backfill; it then stays on."
                 )
         self._written = self.resources.enter_context(closing(WrittenKeys(earlier.folder)))
-        self._inherit_keys(earlier, record)
+        if earlier.record.migration.begun_by_version_1:
+            self._written.inherit_counted_keys()
+        for other in self._replaced:
+            self._written.inherit(other.folder)
+        self._keys_unknown = not related_syncs.inherit_stale_keys(
+            self._written, record, self._old, self._new
+        )
         if not earlier.record.started:
             related_syncs.refuse_a_target_that_goes_back_whole(earlier.id, self._new)
             checks.check_separators(self.source.info, self.encoding)
@@ -170,7 +166,13 @@ class Sync(TransferSteps[Cutover]):
             reporter=self.reporter,
             resources=self.resources,
         )
-        self._remember_options()
+        earlier_runs.remember_options(
+            self._record,
+            spec,
+            self._written,
+            overwrite=spec.follow.overwrite or self._keys_unknown,
+            reverse_fingerprint=self._reverse_fingerprint if self._inverse else None,
+        )
         if self._record.lineage is None:
             if not self._target.new:
                 await parts.check_first_items()
@@ -179,19 +181,8 @@ class Sync(TransferSteps[Cutover]):
             self._record.via_export = spec.read.via_export
             self._record.replays_from = time.time() - checks.REPLAY_MARGIN_SECONDS
             state.record.created_target = self._target.new
-        if self.state.rerun and not self._record.backfilled:
-            self._record.backfill_doubt = state.last_seen + TICK_SECONDS
-        if self._record.backfilled and self._record.backfilled_at is None:
-            # Version 1 did not record the time.
-            self._record.backfilled_at = state.last_seen
-        if self._record.wrote_back_at and not self._record.wrote_back_until:
-            self._record.wrote_back_until = time.time()
-        self._record.last_run = time.time()
-        shaper = Shaper(self.encoding.shape, new.keys)
-        same_keys = [shaper.columns_behind(name) for name in new.keys.names] == [
-            *zip(old.keys.names)
-        ]
-        self._record.keeps_keys = same_keys and keeps_keys(shaper, old.keys, new.keys)
+        earlier_runs.record_start_of_run(state)
+        self._record.keeps_keys = checks.has_same_keys(self.encoding.shape, old.keys, new.keys)
         self._record.takes_every_key = bool(self._inverse and self._inverse.takes_every_key)
         state.save()
         self._target.settle()
@@ -216,7 +207,9 @@ class Sync(TransferSteps[Cutover]):
         try:
             self._cutover = await migration.run()
         except GapError as error:
-            raise StoppedError(f"{error}, {self._way_out(self._record)}") from error
+            raise StoppedError(
+                f"{error}, {earlier_runs.advice_after_gap(self._record, self._old, self._new)}"
+            ) from error
 
     async def commit(self) -> None:
         """A cut-over confirms both tables and the stream before it calls itself safe."""
@@ -261,72 +254,6 @@ class Sync(TransferSteps[Cutover]):
         if reason := refusal(record, Request.of(self.spec.follow), str(self._old), str(self._new)):
             raise DynaferryError(reason)
 
-    def _refuse_other_code(self, running: JobRecord) -> None:
-        reverse = self.spec.follow.reverse_transform
-        if running.fingerprint != digest_of(self._transform_code):
-            raise DynaferryError(
-                "The transform has changed since the running job began, and the target holds what "
-                "the old one made. Put it back as it was, or stop the job and give --restart."
-            )
-        if reverse and running.migration.reverse_fingerprint not in (
-            None,
-            _fingerprint_of(reverse),
-        ):
-            raise DynaferryError(
-                "The running job has another reverse transform. Stop it, and run this again."
-            )
-
-    def _review_streams(self, record: MigrationRecord) -> None:
-        followed = self._new if record.cut_over else self._old
-        if not record.cut_over and record.back_stream != stream_arn(self._new):
-            record.back_stream = None
-        # The job may have been stopped before it could switch the stream off.
-        record.stream_closed &= stream_arn(followed) != followed_arn(record)
-        try:
-            check_lineage(record, self._old, self._new)
-        except GapError as error:
-            raise StoppedError(
-                f"{error} while the job was stopped, {self._way_out(record)}"
-            ) from error
-        if record.stream_closed:
-            if Request.of(self.spec.follow) is None:
-                raise DynaferryError(stream_is_off(followed, record.cut_over))
-            # Writers may have come and gone unseen.
-            record.baseline = None
-
-    def _way_out(self, record: MigrationRecord) -> str:
-        if record.cut_over:
-            return (
-                f"so changes are lost and {self._old} is stale. {self._new} stays the live table; "
-                "to go back now, sync the other way. Do not give --restart, which overwrites it."
-            )
-        return (
-            "so changes are lost and the target is stale. Start over with --restart; the "
-            "cut-over then names the items that were deleted meanwhile, as extra."
-        )
-
-    def _remember_options(self) -> None:
-        follow, record = self.spec.follow, self._record
-        if self._inverse and self._reverse_fingerprint != record.reverse_fingerprint:
-            # Which items are the target's own was decided otherwise, or not at all.
-            record.baseline, record.reverse_fingerprint = None, self._reverse_fingerprint
-        if (follow.overwrite or self._takes_all_back) and not record.overwrites:
-            self._written.mark_incomplete()
-            # The baseline has passed over the items that only the target has.
-            record.overwrites, record.one_way, record.baseline = True, False, None
-        record.took_over = self._written.incomplete
-        record.masked = list(self.spec.shape.mask)
-        record.one_way |= follow.one_way
-        record.reversible |= follow.reversible
-        record.verifies |= follow.verify or follow.reversible
-        if follow.settle is not None and Request.of(follow) is None:
-            record.settle = follow.settle
-        if isinstance(follow.reverse_transform, Script):
-            script = follow.reverse_transform
-            record.reverse_transform = f"{script.path}:{script.function}"
-        elif follow.reverse_transform:
-            record.reverse_transform = ""
-
     def _plan_migration(self, record: MigrationRecord, reporter: Reporter) -> Plan:
         follow = self.spec.follow
         # The old table's stream has been checked, and is needed no more.
@@ -341,7 +268,7 @@ class Sync(TransferSteps[Cutover]):
                 "This job was given a function as its reverse transform. Give it again."
             )
         transform = transforms.resolve(given or record.reverse_transform)
-        self._reverse_fingerprint = _fingerprint_of(transform)
+        self._reverse_fingerprint = earlier_runs.fingerprint_of(transform)
         inverse = Inverse(Encoder(plan), self._old.keys, transform)
         if not record.cut_over:
             inverse.check_sample(self.source.info)
@@ -362,19 +289,6 @@ class Sync(TransferSteps[Cutover]):
             f"for {duration(seconds)}. A job with --verify compares them beforehand."
         )
 
-    def _inherit_keys(self, earlier: JobState, record: MigrationRecord) -> None:
-        """Put on record the target's items that earlier jobs have written or left behind."""
-        if earlier.record.migration.begun_by_version_1:
-            self._written.inherit_from_version_1(earlier.folder)
-        for other in self._replaced:
-            self._written.inherit(other.folder)
-        # After a change of key, any item of the target may be one that was left behind.
-        self._takes_all_back = False
-        for other, its in related_syncs.cut_over_the_other_way(record, self._old, self._new):
-            self._takes_all_back |= not its.keeps_keys
-            if its.keeps_keys and record.lineage is None:
-                self._written.inherit(other.folder)
-
     async def _prepare_backfill(self, transfer: Transfer) -> Transfer:
         url = self.state.record.migration.via_export
         if not url:
@@ -391,7 +305,3 @@ class Sync(TransferSteps[Cutover]):
             await asyncio.sleep(wait)
         request = replace(self._request, read=Read(via_export=url))
         return replace(transfer, source=await exported_source(self, self.source, request))
-
-
-def _fingerprint_of(transform: str | transforms.Function | None) -> str:
-    return digest_of(shape_identity(Shape(transform=transform)))

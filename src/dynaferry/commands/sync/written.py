@@ -63,7 +63,7 @@ class WrittenKeys:
 
     def inherit(self, folder: Path) -> None:
         """Append all that the job with this folder has on record."""
-        for path in (folder / _APPENDED, *files_from_other_jobs(folder)):
+        for path in (folder / _APPENDED, folder / KEYS_FILE, *files_from_other_jobs(folder)):
             for block in _blocks_in(path):
                 self._appended.append(block.tobytes())
         with closing(_index_in(folder)) as other:
@@ -71,11 +71,11 @@ class WrittenKeys:
                 self._appended.append(block.tobytes())
         if (folder / _INCOMPLETE).exists():
             self.mark_incomplete()
-        self.inherit_from_version_1(folder)
+        self._appended.sync()
 
-    def inherit_from_version_1(self, folder: Path) -> None:
-        """Append the keys that a backfill has counted, which are all that version 1 kept of it."""
-        for block in _blocks_in(folder / KEYS_FILE):
+    def inherit_counted_keys(self) -> None:
+        """Append the keys that this job's checkpoints counted, which are all that 0.1.0 kept."""
+        for block in _blocks_in(self._folder / KEYS_FILE):
             self._appended.append(block.tobytes())
         self._appended.sync()
 

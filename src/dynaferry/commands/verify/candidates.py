@@ -8,11 +8,10 @@ import msgspec
 
 from dynaferry.base.scratch import scratch_database
 from dynaferry.commands.verify.matcher import Matched
+from dynaferry.commands.verify.pairs import BLOCK_KEYS
 from dynaferry.model.batches import BATCH_BYTES
 from dynaferry.model.keys import Key
 
-# As many as one BatchGetItem takes.
-_BLOCK_KEYS = 100
 _SCHEMA = """
 CREATE TABLE doubtful (key BLOB UNIQUE, deleted, size, queue, kind, kept BLOB, actual BLOB);
 """
@@ -73,7 +72,7 @@ class CandidateStore:
 
     def _block(self, queue: Queue, after: bytes) -> list[Candidate]:
         block, room = [], BATCH_BYTES
-        rows = self._database.execute(_BLOCK, (after, queue, _BLOCK_KEYS))
+        rows = self._database.execute(_BLOCK, (after, queue, BLOCK_KEYS))
         for encoded, kept, deleted, kind, actual, size in rows:
             key = tuple(msgspec.json.decode(encoded))
             block.append(Candidate(key, kept, bool(deleted), kind, actual))

@@ -21,6 +21,7 @@ from dynaferry.commands.verify.ignored import NearMisses
 from dynaferry.commands.verify.index_view import IndexView
 from dynaferry.commands.verify.judge import Judge, time_to_live_of
 from dynaferry.commands.verify.matcher import Side
+from dynaferry.commands.verify.pairs import PairReader
 from dynaferry.commands.verify.recheck import Recheck
 from dynaferry.commands.verify.repair import Repairer
 from dynaferry.commands.verify.scans import Scanned, Scans
@@ -30,6 +31,7 @@ from dynaferry.connectors.dynamodb.sink import TableSink
 from dynaferry.connectors.dynamodb.source import TableSource
 from dynaferry.connectors.source import Source
 from dynaferry.engine.encoding.encoder import Encoder
+from dynaferry.engine.encoding.key_mapping import KeyMapping
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.pipeline import Announce
 from dynaferry.formats.undo_log import UndoLog
@@ -239,13 +241,19 @@ class Comparer:
     async def _recheck(self) -> Recheck:
         info = self.source.info
         read = info.parts.reopen.read if info.parts.reopen else Read()
+        judge, mapping = await self._judge(), None
+        if self._live:
+            mapping = KeyMapping.of(self.plan.shape, self._live.table.keys, judge.keys)
         return Recheck(
-            encoder=Encoder(self.plan),
-            target=self._reads,
-            source=self._live,
-            index=IndexView(info.table, info.index) if info.table and info.index else None,
+            reader=PairReader(
+                source=self._live,
+                target=self._reads,
+                encoder=Encoder(self.plan),
+                index=IndexView(info.table, info.index) if info.table and info.index else None,
+            ),
+            mapping=mapping,
             filtered=bool(read.filter_expression or read.key_condition_expression),
-            judge=await self._judge(),
+            judge=judge,
         )
 
     async def _judge(self) -> Judge:

@@ -12,7 +12,8 @@ from dynaferry.base.concurrency import all_of
 from dynaferry.base.reporting import Progress, Reporter
 from dynaferry.commands.verify.candidates import Candidate, CandidateStore, Queue
 from dynaferry.commands.verify.ignored import NearMisses
-from dynaferry.commands.verify.recheck import LOOKS_AT_ONCE, Recheck
+from dynaferry.commands.verify.pairs import BLOCKS_AT_ONCE
+from dynaferry.commands.verify.recheck import Recheck
 from dynaferry.model.batches import BATCH_BYTES
 from dynaferry.model.results import Comparison, Difference
 
@@ -38,7 +39,7 @@ class DiffReport:
     _settled_at: float = 0
 
     async def gather(self) -> None:
-        if self.recheck.source:
+        if self.recheck.source_is_live:
             await self._look(Queue.FIRST_LOOK, then=Queue.SECOND_LOOK)
             await asyncio.sleep(max(0, self._settled_at - time.monotonic()))
             await self._look(Queue.SECOND_LOOK, then=Queue.REPAIR)
@@ -50,7 +51,7 @@ class DiffReport:
 
     async def _look(self, queue: Queue, then: Queue) -> None:
         blocks = self.candidates.waiting_for(queue)
-        await all_of(*(self._keep_looking(blocks, then) for _ in range(LOOKS_AT_ONCE)))
+        await all_of(*(self._keep_looking(blocks, then) for _ in range(BLOCKS_AT_ONCE)))
 
     async def _keep_looking(self, blocks: Iterator[list[Candidate]], then: Queue) -> None:
         for block in blocks:

@@ -10,7 +10,8 @@ from dynaferry.base.reporting import Progress, Reporter
 from dynaferry.commands.verify.candidates import Candidate, CandidateStore, Queue
 from dynaferry.commands.verify.ignored import NoPlaceError, with_ignored_of
 from dynaferry.commands.verify.judge import Verdict
-from dynaferry.commands.verify.recheck import LOOKS_AT_ONCE, Recheck
+from dynaferry.commands.verify.pairs import BLOCKS_AT_ONCE
+from dynaferry.commands.verify.recheck import Recheck
 from dynaferry.connectors.dynamodb.guards import MAX_GUARDED
 from dynaferry.connectors.dynamodb.sink import TableSink
 from dynaferry.engine.encoding.digests import comparable, ignored_selector
@@ -54,7 +55,7 @@ class Repairer:
     async def run(self) -> None:
         blocks = self.candidates.waiting_for(Queue.REPAIR)
         try:
-            await all_of(*(self._keep_repairing(blocks) for _ in range(LOOKS_AT_ONCE)))
+            await all_of(*(self._keep_repairing(blocks) for _ in range(BLOCKS_AT_ONCE)))
         finally:
             await self.sink.close()
 
@@ -88,7 +89,7 @@ class Repairer:
         for index, (repair, _) in enumerate(due):
             if index in outcome.refused:
                 continue
-            if self.recheck.source or index in outcome.condition_failed:
+            if self.recheck.source_is_live or index in outcome.condition_failed:
                 again.append(repair)
             else:
                 self._count_repaired(repair)

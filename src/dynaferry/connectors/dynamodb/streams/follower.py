@@ -11,6 +11,7 @@ import msgspec
 
 from dynaferry.aws.client import DynamoDB
 from dynaferry.aws.errors import AwsError
+from dynaferry.base.concurrency import until
 from dynaferry.base.errors import DynaferryError
 from dynaferry.connectors.dynamodb.streams.spool import Shard, StreamSpool
 
@@ -124,15 +125,17 @@ class Follower:
         self._draining += 1
         self._drain_begun.set()
         self._drain_begun.clear()
+
+        def is_drained() -> bool:
+            if self._listings < listings:
+                self._list_now.set()
+                return False
+            return not self._incomplete() and all(
+                count >= _EMPTY_PAGES_WHEN_DRAINED for count in self._empty_pages.values()
+            )
+
         try:
-            while (
-                self._listings < listings
-                or self._incomplete()
-                or any(n < _EMPTY_PAGES_WHEN_DRAINED for n in self._empty_pages.values())
-            ):
-                if self._listings < listings:
-                    self._list_now.set()
-                await asyncio.sleep(0.02)
+            await until(is_drained, every=0.02)
         finally:
             self._draining -= 1
 

@@ -1,29 +1,10 @@
-"""A table's stream: switching it on and off, and following it into a spool."""
-
-import time
-from dataclasses import dataclass
+"""A table's stream settings: reading them, and switching the stream on and off."""
 
 from dynaferry.aws.errors import AwsError
 from dynaferry.aws.tables import Table
 from dynaferry.base.reporting import Reporter
-from dynaferry.connectors.dynamodb.streams.follower import Follower
-from dynaferry.connectors.dynamodb.streams.spool import StreamSpool
 
 BOTH_IMAGES = "NEW_AND_OLD_IMAGES"
-
-
-@dataclass(frozen=True, kw_only=True)
-class FollowedStream:
-    """The stream of a table, with the follower that reads it and the spool that it goes to."""
-
-    table: Table
-    arn: str
-    follower: Follower
-    spool: StreamSpool
-
-    def lag(self) -> float:
-        now = time.time()
-        return max(0.0, now - min(self.spool.oldest() or now, self.follower.behind_since() or now))
 
 
 def view_type(table: Table) -> str | None:

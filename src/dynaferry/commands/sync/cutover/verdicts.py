@@ -2,7 +2,7 @@
 
 from dynaferry.aws.tables import Table
 from dynaferry.base.reporting import duration
-from dynaferry.commands.sync.requests import Request
+from dynaferry.commands.sync.cutover.requests import Request
 from dynaferry.model.results import Comparison
 from dynaferry.state.migration_records import MigrationRecord
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from dynaferry.base.concurrency import until
 from dynaferry.base.errors import DynaferryError, StoppedError
 from dynaferry.base.options import Follow
 from dynaferry.base.reporting import Progress, Reporter
@@ -134,18 +135,15 @@ class Requests(Reporter):
         self._job, self._reporter = job, reporter
         # By the id of the request. Each stays for as long as its process waits.
         self._answers: dict[str, dict[str, Any]] = {}
-        self._serving: str | None = None
+        self._serving: Request | None = None
 
     async def next(self) -> Request:
-        while not self.own:
-            asked = self._job.controls().get("cutover")
-            if asked and asked["id"] not in self._answers:
-                self._answers = {id: told for id, told in self._answers.items() if _stands(id)}
-                self._serving = asked["id"]
-                self._answers[asked["id"]] = {"notes": []}
-                return msgspec.convert(asked, Request)
-            await asyncio.sleep(0.05)
-        return self.own
+        """Return the job's own request, or else wait for one from another process."""
+        if self.own:
+            return self.own
+        await until(self._accept_new_request)
+        assert self._serving is not None
+        return self._serving
 
     async def unless_withdrawn(
         self, request: Request, attempt: Callable[[], Awaitable[Cutover | None]]
@@ -161,8 +159,8 @@ class Requests(Reporter):
 
     def note(self, message: str) -> None:
         self._reporter.note(message)
-        if self._serving:
-            self._tell(notes=[*self._answers[self._serving]["notes"], message])
+        if self._serving and self._serving.id:
+            self._tell(notes=[*self._answers[self._serving.id]["notes"], message])
 
     def refuse(self, reason: str) -> None:
         self._tell(refusal=reason)
@@ -176,7 +174,16 @@ class Requests(Reporter):
             result = replace(result, comparison=replace(result.comparison, first_differences=keys))
         self._tell(result=msgspec.to_builtins(result))
 
+    def _accept_new_request(self) -> bool:
+        asked = self._job.controls().get("cutover")
+        if not asked or asked["id"] in self._answers:
+            return False
+        self._answers = {id: told for id, told in self._answers.items() if _stands(id)}
+        self._answers[asked["id"]] = {"notes": []}
+        self._serving = msgspec.convert(asked, Request)
+        return True
+
     def _tell(self, **more: Any) -> None:
-        if self._serving:
-            self._answers[self._serving] |= more
+        if self._serving and self._serving.id:
+            self._answers[self._serving.id] |= more
             write_json(self._job.folder / _ANSWERS, self._answers, durable=True)

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from dynaferry.base.concurrency import alongside
-from dynaferry.commands.sync.baseline import Baseline
-from dynaferry.commands.sync.dirty_keys import DirtyKey, DirtyKeys
-from dynaferry.commands.sync.key_check import Finding, KeyCheck
-from dynaferry.commands.sync.write_back import WriteBack
+from dynaferry.commands.sync.rollback.write_back import WriteBack
+from dynaferry.commands.sync.verification.baseline import Baseline
+from dynaferry.commands.sync.verification.dirty_keys import DirtyKey, DirtyKeys
+from dynaferry.commands.sync.verification.key_check import Finding, KeyCheck
 from dynaferry.commands.verify.diff_report import add_difference
 from dynaferry.commands.verify.matcher import Side
 from dynaferry.connectors.dynamodb.attempts import LAST_LANDING_SECONDS
-from dynaferry.connectors.dynamodb.streams.settings import FollowedStream
+from dynaferry.connectors.dynamodb.streams.source import StreamSource
 from dynaferry.model.keys import Key
 from dynaferry.model.results import Comparison, Difference
 from dynaferry.state.migration_records import MigrationRecord
@@ -44,7 +44,7 @@ class Verifier:
     _looking: asyncio.Lock = field(default_factory=asyncio.Lock)
     _most_keys: int | None = None
 
-    async def run(self, stream: FollowedStream) -> None:
+    async def run(self, stream: StreamSource) -> None:
         await alongside(self._keep_looking(), self.baseline.run(stream))
 
     def status(self, lag: float) -> Status:
@@ -112,7 +112,7 @@ class Verifier:
         # Before the reads, so that a key is cleared only by a look that began after its hold.
         self.dirty.release_expired()
         baseline = self.record.baseline
-        findings = await self.check.look(rows, turned=self.write_back is not None)
+        findings = await self.check.look(rows, after_cutover=self.write_back is not None)
         written = await self.write_back.mend(findings) if self.write_back else 0
         # A new baseline has dirty keys of its own.
         if self.write_back or self.record.baseline is baseline:
@@ -133,7 +133,7 @@ class Verifier:
         if row.side is Side.SOURCE:
             self.dirty.clear(row)
             return False
-        if until := self.dirty.held_until(Side.SOURCE, finding.old_items):
+        if until := self.dirty.held_until(Side.SOURCE, finding.source_items):
             self.dirty.look_again(row, min(until, time.time() + LAST_LANDING_SECONDS))
             return False
         if until := self.dirty.held_until(Side.TARGET, [row.key]):

@@ -8,11 +8,13 @@ from dataclasses import astuple, dataclass, field, replace
 
 from dynaferry.aws.errors import AwsError
 from dynaferry.aws.tables import Table
+from dynaferry.base.concurrency import until
 from dynaferry.base.reporting import Reporter, duration
-from dynaferry.commands.sync import verdicts
-from dynaferry.commands.sync.requests import Request
-from dynaferry.commands.sync.verifier import Verifier
-from dynaferry.connectors.dynamodb.streams.settings import FollowedStream, switch_stream_off
+from dynaferry.commands.sync.cutover import verdicts
+from dynaferry.commands.sync.cutover.requests import Request
+from dynaferry.commands.sync.verification.verifier import Verifier
+from dynaferry.connectors.dynamodb.streams.settings import switch_stream_off
+from dynaferry.connectors.dynamodb.streams.source import StreamSource
 from dynaferry.model.results import Comparison, Cutover
 from dynaferry.state.jobs import JobState
 from dynaferry.state.migration_records import MigrationRecord, SwitchRecord
@@ -30,12 +32,12 @@ class _StillArrivingError(Exception):
 
 
 @dataclass(kw_only=True)
-class Attempt:
+class CutoverAttempt:
     """Drains the stream and compares: with a `verifier` its dirty keys, and otherwise all."""
 
     request: Request
     job: JobState
-    stream: FollowedStream
+    stream: StreamSource
     target: Table
     verifier: Verifier | None
     compare: Callable[[], Awaitable[Comparison]]
@@ -163,13 +165,13 @@ class Attempt:
 
     async def _wait_for_late_changes(self, why: str) -> None:
         usual = _LOCAL_SETTLE_SECONDS if self.stream.table.client.loopback else _SETTLE_SECONDS
-        until = self._asked_at + self._settle_seconds(usual)
-        if until > time.time() and not self._record.stream_closed:
+        deadline = self._asked_at + self._settle_seconds(usual)
+        if deadline > time.time() and not self._record.stream_closed:
             self.reporter.note(
-                f"{why} Waiting {duration(until - time.time())}, in case the stream is late."
+                f"{why} Waiting {duration(deadline - time.time())}, in case the stream is late."
             )
             self.show_phase("Settling")
-            await self._until(lambda: time.time() >= until)
+            await self._until(lambda: time.time() >= deadline)
             await self._drain()
 
     async def _close_stream(self) -> str | None:
@@ -205,11 +207,14 @@ class Attempt:
             quiet.cancel()
 
     async def _until(self, condition: Callable[[], bool]) -> None:
-        while self.stream.follower.newest <= self._asked_at + _CLOCK_SLACK_SECONDS:
-            if condition():
-                return
-            await asyncio.sleep(0.02)
-        raise _StillArrivingError
+        """Wait for the condition, and raise if a change is made after the request meanwhile."""
+
+        def holds() -> bool:
+            if self.stream.follower.newest > self._asked_at + _CLOCK_SLACK_SECONDS:
+                raise _StillArrivingError
+            return condition()
+
+        await until(holds, every=0.02)
 
     def _proof(self) -> str:
         record = self._record

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from dynaferry.base.errors import BadRecordError
-from dynaferry.commands.sync.dirty_keys import HOLD_SECONDS, DirtyKeys
 from dynaferry.commands.sync.ownership import Ownership
+from dynaferry.commands.sync.verification.dirty_keys import HOLD_SECONDS, DirtyKeys
 from dynaferry.commands.verify.matcher import Side
 from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.engine.encoding.key_mapping import KeyMapping
@@ -32,7 +32,7 @@ class Tracker:
     # A stopped run may have sent the spool's pages up to this one.
     resent_through: int
     # When a write last went unanswered in this run.
-    last_doubt: float = 0
+    last_unacknowledged: float = 0
     # The keys of each batch that is on its way, by the batch's id.
     _sending: dict[int, list[Key]] = field(default_factory=dict)
 
@@ -66,9 +66,9 @@ class Tracker:
         self.dirty.commit()
 
     def on_doubt(self, keys: list[Key]) -> None:
-        record, self.last_doubt = self.job.record.migration, time.time()
+        record, self.last_unacknowledged = self.job.record.migration, time.time()
         if not record.backfilled:
-            record.backfill_doubt = self.last_doubt
+            record.backfill_doubt = self.last_unacknowledged
             self.job.save()
             return
         self.dirty.hold(Side.TARGET, keys, time.time() + HOLD_SECONDS)

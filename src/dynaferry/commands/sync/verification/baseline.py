@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from dynaferry.aws.tables import Table
-from dynaferry.base.concurrency import alongside
+from dynaferry.base.concurrency import alongside, until
 from dynaferry.base.reporting import Progress, Reporter
-from dynaferry.commands.sync.dirty_keys import DirtyKeys
+from dynaferry.commands.sync.verification.dirty_keys import DirtyKeys
 from dynaferry.commands.verify.digest_store import DigestStore
 from dynaferry.commands.verify.matcher import Matched, Side
 from dynaferry.commands.verify.scans import Scans
 from dynaferry.connectors.dynamodb.sink import landing_seconds
-from dynaferry.connectors.dynamodb.streams.settings import FollowedStream
+from dynaferry.connectors.dynamodb.streams.source import StreamSource
 from dynaferry.engine.encoding.digests import TRACED, frames_in
 from dynaferry.model.keys import Key
 from dynaferry.runtime.ratelimit.job_limits import JobLimits
@@ -59,11 +59,10 @@ class Baseline(Reporter):
     def _record(self) -> MigrationRecord:
         return self.job.record.migration
 
-    async def run(self, stream: FollowedStream) -> None:
+    async def run(self, stream: StreamSource) -> None:
         while True:
-            while self._record.baseline is None:
-                await self._begin_if_free(stream)
-            await alongside(self._until_void(), self._make(self._record.baseline, stream))
+            baseline = self._record.baseline or await self._begin(stream)
+            await alongside(self._until_void(), self._make(baseline, stream))
 
     def void(self, why: str) -> None:
         self._record.baseline, self.state = None, "waiting to compare"
@@ -86,14 +85,18 @@ class Baseline(Reporter):
     def _was_written(self, baseline: BaselineRecord) -> bool:
         return not set(last_writers(self._copy, but=self.job.id)) <= set(baseline.repairs)
 
-    async def _begin_if_free(self, stream: FollowedStream) -> None:
-        # Those of the live table are for after a cut-over, which keeps the baseline.
-        repairs = [run for table in self.tables for run in last_writers(table, but=self.job.id)]
-        busy = busy_writer(self._copy, but=self.job.id)
-        self.state = f"waiting for the job {busy} to end" if busy else "waiting to compare"
-        if stream.spool.records > _BACKLOG_RECORDS or busy:
-            await asyncio.sleep(0.25)
-            return
+    async def _begin(self, stream: StreamSource) -> BaselineRecord:
+        """Wait until the backlog is small and no other job is writing, and record a baseline."""
+        repairs: list[str] = []
+
+        def may_begin() -> bool:
+            # The live table's writers are listed too, because a cut-over keeps the baseline.
+            repairs[:] = [run for one in self.tables for run in last_writers(one, but=self.job.id)]
+            busy = busy_writer(self._copy, but=self.job.id)
+            self.state = f"waiting for the job {busy} to end" if busy else "waiting to compare"
+            return not busy and stream.spool.records <= _BACKLOG_RECORDS
+
+        await until(may_begin, every=0.25)
         if last_writers(self._copy, but=self.job.id):
             await asyncio.sleep(max(map(landing_seconds, self.tables)))
         remove_folder(self.job.folder / _FOLDER)
@@ -103,14 +106,17 @@ class Baseline(Reporter):
             self.dirty.commit()
         self._record.baseline = BaselineRecord(repairs=repairs, shares=self.scans.shares)
         self.job.save()
+        return self._record.baseline
 
     async def _until_void(self) -> None:
-        while baseline := self._record.baseline:
-            if self._was_written(baseline):
+        def is_void() -> bool:
+            if self._record.baseline and self._was_written(self._record.baseline):
                 self.void("Another job has written to one of them")
-            await asyncio.sleep(0.25)
+            return self._record.baseline is None
 
-    async def _make(self, baseline: BaselineRecord, stream: FollowedStream) -> None:
+        await until(is_void, every=0.25)
+
+    async def _make(self, baseline: BaselineRecord, stream: StreamSource) -> None:
         folder = self.job.folder / _FOLDER
         if not baseline.done:
             folder.mkdir(mode=0o700, exist_ok=True)
@@ -135,11 +141,12 @@ class Baseline(Reporter):
         job.record.started = True
         return job, stack.enter_context(closing(Checkpointer(job)))
 
-    async def _prepare_matching(self, store: DigestStore, stream: FollowedStream) -> None:
+    async def _prepare_matching(self, store: DigestStore, stream: StreamSource) -> None:
         # Until its delete is replayed, an item that the source lost counts as the target's own.
         scanned_at = time.monotonic()
-        while time.monotonic() - scanned_at < min(stream.lag(), _MOST_LAG_SECONDS):
-            await asyncio.sleep(0.1)
+        await until(
+            lambda: time.monotonic() - scanned_at >= min(stream.lag(), _MOST_LAG_SECONDS), every=0.1
+        )
         for frames in store.blocks(TRACED, Side.SOURCE):
             rows = [row for _, rows in frames_in(io.BytesIO(frames)) for row in rows]
             self.dirty.add_encoded_owners([(key, owner) for key, _, owner in rows if key])

@@ -2,28 +2,45 @@
 
 import asyncio
 import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 
 import msgspec
 
 from dynaferry.base.errors import BadRecordError
-from dynaferry.commands.sync.dirty_keys import HOLD_SECONDS, DirtyKeys
-from dynaferry.commands.sync.inverse import Inverse
-from dynaferry.commands.sync.key_check import Finding
-from dynaferry.commands.sync.write_log import WriteLog
+from dynaferry.commands.sync.rollback.inverse import Inverse
+from dynaferry.commands.sync.rollback.write_log import WriteLog
+from dynaferry.commands.sync.verification.dirty_keys import HOLD_SECONDS, DirtyKeys
+from dynaferry.commands.sync.verification.key_check import Finding
 from dynaferry.commands.sync.written import WrittenKeys
 from dynaferry.commands.verify.matcher import Side
 from dynaferry.connectors.dynamodb.attempts import LAST_LANDING_SECONDS
 from dynaferry.connectors.dynamodb.sink import TableSink
+from dynaferry.connectors.dynamodb.streams.source import StreamSource
 from dynaferry.connectors.sink import ImmediateSink
 from dynaferry.engine.encoding.key_mapping import KeyMapping
-from dynaferry.model.batches import NO_ITEM, Batch, ChangeEvents, Items
+from dynaferry.engine.pipeline.pipeline import Feed
+from dynaferry.model.batches import NO_ITEM, Batch, ChangeEvents, Items, Position
 from dynaferry.model.keys import Key, KeySchema
 from dynaferry.model.values import Item
 from dynaferry.model.writes import Operation, Outcome, WriteBatch
 
 
-def keys_of_changes(batch: Batch, keys: KeySchema) -> WriteBatch:
-    """A change to the new table is not copied: it may be an echo of the job's own write."""
+def changed_keys(stream: StreamSource) -> Feed:
+    """Return a feed of only the keys that change in the new table.
+
+    The changes themselves are not copied, because one may be an echo of the job's own write.
+    """
+
+    async def feed(part: str, position: Position) -> AsyncGenerator[WriteBatch, None]:
+        async with aclosing(stream.read(part, position)) as batches:
+            async for batch in batches:
+                yield _keys_of(batch, stream.table.keys)
+
+    return feed
+
+
+def _keys_of(batch: Batch, keys: KeySchema) -> WriteBatch:
     assert isinstance(batch, ChangeEvents)
     return WriteBatch(
         batch=batch,
@@ -114,12 +131,12 @@ class WriteBack:
 
     def _changes_for(self, finding: Finding) -> dict[Key, Item | None]:
         changes: dict[Key, Item | None] = dict.fromkeys(finding.holders)
-        if finding.new_item:
-            item = self._inverse.back(finding.row.key, finding.new_item, finding.holders)
+        if finding.target_item:
+            item = self._inverse.back(finding.row.key, finding.target_item, finding.holders)
             key = self._keys.key(item)
-            if key not in finding.old_items:
+            if key not in finding.source_items:
                 raise BadRecordError("the reverse transform gives it another key each time")
-            if finding.old_items[key] and key not in finding.holders:
+            if finding.source_items[key] and key not in finding.holders:
                 raise BadRecordError(
                     f"it belongs at {self._keys.show(key)}, where the old table has another item"
                 )

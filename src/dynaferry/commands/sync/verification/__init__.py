@@ -1,0 +1,1 @@
+"""`sync --verify`: comparing the tables while the application runs, to keep a cut-over short."""
