@@ -1,8 +1,7 @@
-"""The stream follower as a Lambda function. It needs only `dynaferry.model` and the runtime's
-boto3.
+"""The stream follower as a Lambda function.
 
-Environment: `TARGET_TABLE`; optionally `TARGET_REGION`, `TARGET_ROLE_ARN`, `TARGET_ENDPOINT_URL`,
-`SHAPE` (the shape options as JSON) and `MARK_ATTRIBUTE` (stripped whatever it holds).
+It needs only `dynaferry.model` and the boto3 that Lambda provides. The variable `TARGET_TABLE` must
+be set, and docs/reference/lambda.md describes the others in `_SETTINGS`.
 """
 
 import json
@@ -47,7 +46,7 @@ _SETTINGS = (
 _BATCH = 25
 _RESENDS = 8
 _PAUSE_SECONDS = 10
-# Enough for one more try, with boto3's own retries.
+# This leaves enough time for one more try, with boto3's own retries.
 _LAST_TRY_SECONDS = 30
 
 log = logging.getLogger("dynaferry")
@@ -62,10 +61,10 @@ class _UnprocessedError(Exception):
 
 
 class _RefusedItemError(Exception):
-    """Holds only the error's code, as its message may quote the item."""
+    """DynamoDB refused an item. Only the code is kept, as the message may quote the item."""
 
 
-# These are a record's fault.
+# These errors are caused by a record.
 _FAILURES = (BadRecordError, ParamValidationError, _RefusedItemError)
 
 
@@ -86,11 +85,14 @@ def handler(event: dict[str, Any], context: Any = None) -> dict[str, Any]:
 
 
 def _apply_when_possible(records: list[Record], context: Any) -> int:
-    """Wait out a fault that is no record's, as Lambda drops a batch after so many failed calls."""
+    """Apply a group of records, and retry after errors that no record has caused.
+
+    Returning early would use up one of the tries after which Lambda drops a batch.
+    """
     settings = tuple(os.environ.get(name) for name in _SETTINGS)
     while True:
         try:
-            # An assumed role lasts an hour, so the client is made anew every quarter.
+            # An assumed role lasts an hour, so a new client is made every 15 minutes.
             return _applier(settings, int(time.time() // 900)).apply_group(records)
         except (BotoCoreError, ClientError, _UnprocessedError) as error:
             left = context.get_remaining_time_in_millis() / 1000 if context else 0
@@ -158,7 +160,7 @@ class _Applier:
         try:
             self._send(together)
         except _FAILURES:
-            # One at a time shows which record is the first to fail.
+            # Sending the records one at a time shows which is the first to fail.
             for count, (record, writes) in enumerate(zip(records, group, strict=False)):
                 try:
                     self._send(writes)
@@ -219,7 +221,7 @@ class _Applier:
                 raise _UnprocessedError(f"{self._table} keeps leaving writes unprocessed")
 
     def _write_batch(self, entries: dict[str, Any]) -> dict[str, Any]:
-        """Returns what is unprocessed. A `ClientError` is no item's fault."""
+        """Send a batch, and return its unprocessed writes. No item causes a `ClientError` here."""
         try:
             return self._client.batch_write_item(RequestItems=entries).get("UnprocessedItems") or {}
         except ClientError as error:
@@ -249,13 +251,13 @@ def _applier(values: tuple[str | None, ...], period: int) -> _Applier:
 
 
 def _log_failure(record: Record, error: Exception) -> None:
-    # Only the kind of error: its message may quote the item.
+    # Only the kind of error is logged, because its message may quote the item.
     kind = error if isinstance(error, _RefusedItemError) else type(error).__name__
     log.error("stopped at the key %s: %s", json.dumps(record["dynamodb"]["Keys"]), kind)
 
 
 def _binary(item: Item, convert: Callable[[Any], Any]) -> Item:
-    """Events carry binary as base64 text, and boto3 as bytes."""
+    """Convert an item's binary values, which are base64 text in events and bytes in boto3."""
 
     def converted(value: Value) -> Value:
         ((tag, content),) = value.items()

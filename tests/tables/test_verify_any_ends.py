@@ -155,7 +155,7 @@ def test_a_partial_backup_and_two_empty_ends_are_pointed_out(cli, db):
         "part/ holds only some of a table's items", "only some of each item's attributes"
     )
     empty = db.create()
-    cli("verify", empty, backup(empty, "empty/")).says("Neither end has any items")
+    cli("verify", empty, backup(empty, "empty/")).says("Neither side has any items")
 
 
 def test_one_end_is_not_compared_with_itself_under_any_name(db):
@@ -171,7 +171,7 @@ def test_one_end_is_not_compared_with_itself_under_any_name(db):
     ):
         with pytest.raises(RefusedError, match="with itself"):
             verify(*ends, check=BY_ID)
-    with pytest.raises(RefusedError, match="only one of the ends"):
+    with pytest.raises(RefusedError, match="but not both"):
         verify("-", "-", check=BY_ID)
     assert verify(kept, shutil.copytree(kept, "twin/")).same == 2
 
@@ -237,7 +237,7 @@ def test_a_database_is_compared_with_a_file_only_as_the_source(db):
         database.executescript("CREATE TABLE t (id, n); INSERT INTO t VALUES ('k0', 0);")
     kept = backup(db.create(items=numbered(1)), "kept/")
     assert verify("sqlite:///a.db", kept, read=Read(table="t")).ok
-    with pytest.raises(RefusedError, match="Swap the ends"):
+    with pytest.raises(RefusedError, match="Swap the two"):
         verify(kept, "sqlite:///a.db", read=Read(table="t"))
 
 

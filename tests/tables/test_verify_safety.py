@@ -54,7 +54,7 @@ def after_the_source_scan(proxy, target, action):
     ("flag", "check", "reason"),
     [
         ({"partial": True}, DELETE, "only part"),
-        ({"files_ignored": 1, "may_miss_records": True}, DELETE, "passed over"),
+        ({"files_ignored": 1, "may_miss_records": True}, DELETE, "1 ignored"),
         ({"projected": True}, REPAIR, "erase the others"),
     ],
 )

@@ -102,7 +102,7 @@ def deploy_lambda(
     with before_writing():
         deployment, spec = with_runtime(prepare)
     try:
-        # On the caller's thread, so that Ctrl-C need not wait for the stack.
+        # This runs on the caller's thread, so that Ctrl-C need not wait for the stack.
         queue = deployment.deploy(spec, reporter)
     except DynaferryError as error:
         raise StoppedError(

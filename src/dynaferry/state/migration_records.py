@@ -11,11 +11,11 @@ OLD_TABLE, NEW_TABLE = "The source table was re-created", "The target table was 
 class BaselineRecord(msgspec.Struct, kw_only=True):
     """A migration's full comparison. Every write since it began has been marked."""
 
-    # The last repairs of either table before it began.
+    # These are the runs of other jobs that had last written to either table when it began.
     repairs: list[str]
     shares: int
     done: bool = False
-    # The source's items, and the target's own.
+    # These count the source's items, and the target's own items.
     items: int = 0
     ignored: int = 0
 
@@ -32,7 +32,8 @@ class SwitchRecord(msgspec.Struct, kw_only=True):
 class MigrationRecord(msgspec.Struct, kw_only=True):
     """How far a live migration has come."""
 
-    # What must stay the same while it lasts, by the words that say that it has not.
+    # These ids must stay the same during the migration. Each is stored under the message that
+    # reports its change.
     lineage: dict[str, str | None] | None = None
     via_export: str | None = None
     # The scan or the export shows every change that was made before this time.
@@ -40,39 +41,39 @@ class MigrationRecord(msgspec.Struct, kw_only=True):
     scan_begun: bool = False
     backfilled: bool = False
     backfilled_at: float | None = None
-    # When a write of the backfill last went unanswered, or may have.
+    # This is the last time at which a backfill write was, or may have been, unacknowledged.
     backfill_doubt: float = 0
     # These options, once given, hold for later runs.
     verifies: bool = False
     reversible: bool = False
     overwrites: bool = False
     one_way: bool = False
-    # As FILE.py:FUNC, or "" for a function that each run must be given.
+    # This is FILE.py:FUNC, or "" for a function that each run must be given.
     reverse_transform: str | None = None
     reverse_fingerprint: str | None = None
     settle: float | None = None
-    # The longest that a change has taken to show in a stream.
+    # This is the longest time that a change has taken to show in a stream.
     slowest: float = 0
     baseline: BaselineRecord | None = None
-    # The new table's stream, once it is followed.
+    # This is the ARN of the new table's stream, once it is followed.
     back_stream: str | None = None
     # The job has switched off the stream that it follows, or is about to.
     stream_closed: bool = False
     cut_over: bool = False
-    # Version 2 kept no log of its writes to the old table. It made them between these times.
+    # Between these times the job wrote to the old table without logging its writes.
     wrote_back_at: float | None = None
     wrote_back_until: float | None = None
     rolled_back: bool = False
     switch: SwitchRecord | None = None
     # The migration gives each item the key that it has in the source.
     keeps_keys: bool = False
-    # The paths in its `--mask`.
+    # These are the paths in the job's `--mask`.
     masked: list[str] = []
     # The migration would carry any item of its target back.
     takes_every_key: bool = False
     # The target may hold an earlier migration's items, whose keys the job has no record of.
     took_over: bool = False
-    # When the job's latest run began.
+    # This is the time at which the job's latest run began.
     last_run: float = 0
 
     @property

@@ -20,7 +20,7 @@ _MODULES = (
     "model/*.py",
 )
 _TRANSFORM = "transform.py"
-# Lambda takes 4 KB of variables, measured as JSON. The rest is left for the other variables.
+# Lambda takes 4 KB of variables, measured as JSON. The other variables get 512 bytes of that.
 _MOST_SHAPE_BYTES = 4096 - 512
 
 
@@ -35,7 +35,7 @@ def bundle(shape: Shape) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in files.items():
-            # No dates, so that equal code gives equal bytes.
+            # The entries have no dates, so that equal code gives equal bytes.
             entry = zipfile.ZipInfo(name)
             entry.external_attr = 0o100644 << 16
             archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
@@ -43,7 +43,7 @@ def bundle(shape: Shape) -> bytes:
 
 
 def shape_setting(shape: Shape) -> str:
-    """The value of the function's `SHAPE` variable."""
+    """Return the value of the function's `SHAPE` variable."""
     if (
         shape.limit is not None
         or shape.infer

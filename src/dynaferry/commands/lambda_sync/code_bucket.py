@@ -26,7 +26,10 @@ class CodeBucket:
         self._ours = {"Bucket": self.name, "ExpectedBucketOwner": account}
 
     def upload(self, bundle: bytes) -> str:
-        """Returns the key. Earlier bundles stay, because a failed update goes back to one."""
+        """Upload the bundle and return its key.
+
+        Earlier bundles stay, because a failed update goes back to one.
+        """
         self._create()
         self._block_public_access()
         # CloudFormation updates a function's code only when the key changes.
@@ -35,7 +38,7 @@ class CodeBucket:
         return key
 
     def delete(self) -> bool:
-        """Returns whether there was a bucket."""
+        """Empty and delete the bucket, and return whether it existed."""
         while True:
             listing = self._s3.call_if_exists("list_objects_v2", **self._ours)
             if listing is None:

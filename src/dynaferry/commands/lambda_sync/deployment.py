@@ -23,7 +23,7 @@ class FunctionSpec:
     shape: str
     stream_arn: str
     reads_source: bool
-    # For a first deployment: the time before which changes are passed over.
+    # A first deployment ignores the changes from before this time.
     not_before: int
     target_arn: str
     target_table: str
@@ -49,7 +49,7 @@ class Deployment:
         self._sqs = Service(session, "sqs", self.name)
 
     def deploy(self, spec: FunctionSpec, reporter: Reporter) -> str:
-        """Returns the failure queue's URL, once the function is receiving records."""
+        """Create or update the stack, and return the failure queue's URL once records flow."""
         reporter.note(f"Deploying the stack {self._stack.name}. This can take a few minutes.")
         current = self._stack.parameters()
         bucket = self._bucket()
@@ -72,20 +72,21 @@ class Deployment:
             self._create(body, parameters)
         else:
             parameters["FailureQueueArn"] = current.get("FailureQueueArn", "")
-            # The function may be behind, and must not pass over what it has yet to apply.
+            # The function may be behind, and must not ignore changes that it has yet to apply.
             parameters["NotBefore"] = current.get("NotBefore", "0")
             self._stack.update(body, parameters)
         self._check_trigger(spec.stream_arn)
         return str(self._sqs.call("get_queue_url", QueueName=self.name)["QueueUrl"])
 
     def remove(self) -> tuple[bool, int]:
-        """Whether there was anything, and how many failures were waiting. A queue that holds any is
-        kept.
+        """Delete the stack, the bucket and the queue, but keep a queue that holds failures.
+
+        Returns whether anything existed, and the number of failures.
         """
         found = self._stack.delete()
         self._refuse_function_without_stack()
         found |= self._bucket().delete()
-        # Last, when nothing can add to it any more.
+        # The queue is counted last, when nothing can add to it any more.
         queue = self._queue_url()
         if queue is None:
             return found, 0
@@ -106,7 +107,7 @@ class Deployment:
         self._stack.create(body, parameters)
 
     def _check_trigger(self, stream_arn: str) -> None:
-        """CloudFormation does not notice a trigger that was disabled or deleted by hand."""
+        """Raise if the trigger was disabled or deleted, which CloudFormation does not notice."""
         for _ in polls(f"The trigger of {self.name}"):
             states = [t["State"] for t in self._triggers() if t["EventSourceArn"] == stream_arn]
             if "Enabled" in states:

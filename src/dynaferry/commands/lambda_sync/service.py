@@ -20,7 +20,7 @@ _MOST_POLL_SECONDS = 5.0
 
 
 class Service:
-    """One service's calls about one resource, which its errors name."""
+    """Calls one AWS service about one resource, and names that resource in errors."""
 
     def __init__(self, session: Session, service: str, resource: str) -> None:
         self._session = session
@@ -33,11 +33,11 @@ class Service:
             return getattr(self._session.client(self._service), method)(**request)
 
     def call_if_exists(self, method: str, **request: Any) -> Any:
-        """Gives `None` if the resource does not exist."""
+        """Make the call, and return `None` if the resource does not exist."""
         try:
             return self.call(method, **request)
         except AwsError as error:
-            # CloudFormation has no code of its own for it.
+            # CloudFormation has no error code for a missing stack.
             no_stack = error.code == "ValidationError" and "does not exist" in error.message
             if no_stack or error.code in _ABSENT:
                 return None
@@ -45,7 +45,7 @@ class Service:
 
 
 def polls(subject: str) -> Iterator[None]:
-    """Paces a loop that waits for `subject` to settle, and raises when time is up."""
+    """Pace a blocking loop that waits for `subject` to settle, and raise when time is up."""
     deadline = time.monotonic() + 60 * _WAIT_MINUTES
     delay = 0.1
     while time.monotonic() < deadline:

@@ -21,7 +21,7 @@ class Stack:
         self._cloudformation = Service(session, "cloudformation", f"the stack {name}")
 
     def parameters(self) -> dict[str, str] | None:
-        """The stack's parameters, or `None` if there is no stack that can be updated."""
+        """Return the stack's parameters, or `None` if there is no stack that can be updated."""
         stack = self._settled()
         if stack is None or stack["StackStatus"] in _DELETE_ONLY:
             return None
@@ -38,7 +38,7 @@ class Stack:
                 raise
 
     def delete(self) -> bool:
-        """Returns whether there was a stack."""
+        """Delete the stack, and return whether it existed."""
         if self._settled() is None:
             return False
         self._run("delete_stack", "DELETE_COMPLETE")

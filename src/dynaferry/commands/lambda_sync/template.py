@@ -7,14 +7,14 @@ Json = dict[str, Any]
 HANDLER = "dynaferry.aws_lambda.handler"
 _NO_VALUE = {"Ref": "AWS::NoValue"}
 _QUEUE_RETENTION_SECONDS = 14 * 86400
-# The function waits out a fault of the target until its time is up. So many tries of this length
+# The function retries an error of the target until its time is up. This many tries of this length
 # outlast the day for which a stream keeps a record.
 _TIMEOUT_SECONDS = 900
 _RETRIES = 100
 
 
 def template(bundle_name: str, shape: str) -> Json:
-    """`shape` is the value of the function's `SHAPE` variable."""
+    """Return the template. `shape` is the value of the function's `SHAPE` variable."""
     return {
         "AWSTemplateFormatVersion": "2010-09-09",
         "Description": "dynaferry: apply a DynamoDB table's stream to another table",
@@ -56,7 +56,7 @@ def _parameters(bundle_name: str) -> Json:
         "TargetTableArn": text("Table to write to"),
         "CodeBucket": text("Bucket that holds the bundle"),
         "CodeKey": text("Key of the bundle", Default=bundle_name),
-        "NotBefore": text("Pass over changes before this time, in seconds since 1970", Default="0"),
+        "NotBefore": text("Ignore changes before this time, in seconds since 1970", Default="0"),
         "Name": optional("Name of the function, its role and its queue, if not generated"),
         "TargetTable": optional("What the function calls the target, if not its ARN"),
         "TargetRegion": optional("Region of the target, if not that of its ARN"),

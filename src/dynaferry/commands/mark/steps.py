@@ -59,7 +59,7 @@ class MarkItems(TransferSteps[Summary]):
             )
         if clear:
             await _refuse_if_clearing_would_copy(table)
-        read = _also(spec.read, _OURS, attribute) if clear else spec.read
+        read = _with_filter(spec.read, _OURS, attribute) if clear else spec.read
         self.source = self._scan = TableSource(table, read, self.reporter)
         await self._scan.take_sample()
         self.encoding = Plan(shape=Shape(select=table.keys.names), keys=table.keys, ordered=False)
@@ -93,7 +93,7 @@ class MarkItems(TransferSteps[Summary]):
         return self.summary()
 
 
-def _also(read: Read, condition: str, attribute: str) -> Read:
+def _with_filter(read: Read, condition: str, attribute: str) -> Read:
     given = expression_parameters(read)
     names = given.get("ExpressionAttributeNames", {}) | {"#dynaferry": attribute}
     values = given.get("ExpressionAttributeValues", {}) | _BOUNDS
@@ -126,7 +126,9 @@ async def _refuse_if_used(source: TableSource, attribute: str, reporter: Reporte
     table = source.info.table
     assert table is not None
     theirs = TableSource(
-        table, _also(Read(), f"attribute_exists(#dynaferry) AND NOT ({_OURS})", attribute), reporter
+        table,
+        _with_filter(Read(), f"attribute_exists(#dynaferry) AND NOT ({_OURS})", attribute),
+        reporter,
     )
     theirs.limiter = source.limiter
     parts, scanned = iter(theirs.info.parts.stages[0]), 0
@@ -148,8 +150,9 @@ async def _refuse_if_used(source: TableSource, attribute: str, reporter: Reporte
 
 
 def _action(keys: KeySchema, attribute: str, value: str | None, write: Write) -> Action:
-    """An update under a condition: putting the scanned item back would undo the application's
-    writes.
+    """Return the conditional update that sets or removes an item's mark.
+
+    Putting the scanned item back instead would undo the application's writes.
     """
     request: dict[str, Any] = {
         "Key": msgspec.json.decode(write.item),

@@ -1,4 +1,4 @@
-"""After a switch: reading on in the stream of the table that was left, for what came late."""
+"""Reading on in the stream of the table that a switch left, to find changes that came late."""
 
 import asyncio
 import time
@@ -19,16 +19,16 @@ _MOST_LISTED = 1000
 
 @dataclass(kw_only=True)
 class Audit:
-    """Reports changes, and never applies them. The stream's spool starts where the switch was."""
+    """Reports late changes, and never applies them. The stream is read from the switch onwards."""
 
     stream: StreamSource
     switched_at: float
     own_writes: OwnWrites
-    # The times between which version 2 wrote to this table, without a log, if it did.
+    # Between these times the job wrote to this table without logging its writes.
     unlogged: tuple[float, float] | None
-    # The stream is still the table's.
+    # This is true if the stream is still the table's current one.
     is_on: bool
-    # How long to wait for the shards to close. They may never, on an emulator.
+    # The audit waits this long for the shards to close, which on an emulator they may never do.
     most_seconds: float
     reporter: Reporter
     _late: int = 0
@@ -47,7 +47,7 @@ class Audit:
         )
 
     async def _read(self) -> int:
-        """Returns how many of the shards that could hold a late change are still open."""
+        """Read the stream, and return how many shards that could hold a late change are open."""
         follower, deadline = self.stream.follower, time.time() + self.most_seconds
         await self._drain()
         shards = follower.unfinished()
@@ -65,7 +65,7 @@ class Audit:
         return len(shards & follower.unfinished())
 
     async def _drain(self) -> None:
-        """Or read up to now, if the table keeps changing."""
+        """Read every shard to its end, or up to the present if the table keeps changing."""
         follower, began = self.stream.follower, time.time()
         quiet = asyncio.create_task(follower.quiet())
         try:
@@ -130,8 +130,8 @@ class Audit:
             return f"{found} Its stream has been switched off, and shows no later writes."
         if self.unlogged:
             return (
-                f"{found} While dynaferry 0.2.0 carried changes back, other writes to it could not "
-                "be told from the job's."
+                f"{found} For a time the job kept no log of its writes, so other writes "
+                "could not be told from the job's."
             )
         return f"{found} No other writer has been seen since."
 

@@ -19,7 +19,7 @@ from dynaferry.state.migration_records import MigrationRecord
 
 
 class AuditSwitch(Steps[Cutover]):
-    """A job of its own, so that it can run beside a migration that has turned round."""
+    """Runs an audit as a job of its own, so that it can run beside a job that follows back."""
 
     async def plan(self) -> None:
         spec = self.spec

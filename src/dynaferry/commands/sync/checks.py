@@ -1,4 +1,4 @@
-"""What a source table and a shape must be for a stream to keep the target exact."""
+"""Checking that a source table and a shape let a stream keep the target exact."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from dynaferry.engine.encoding.plan import Plan, make_plan
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.shaper import Shaper
 
-# Covers an export's delay, and the 15 minutes by which AWS lets a clock be wrong.
+# This margin covers an export's delay, and the 15 minutes by which AWS lets a clock be wrong.
 REPLAY_MARGIN_SECONDS = 1800
 
 
@@ -39,7 +39,7 @@ def plan_migration(
         info.evidence.fully_known,
         replace(info, evidence=replace(info.evidence, fully_sampled=False, surveyed=False)),
     )
-    # The backfill's keys are always recorded, for the sake of a restart.
+    # The backfill's keys are always recorded, because a restart needs them.
     plan = make_plan(info, shape, Write(), target.keys, str(target), reporter)
     # A name that no item has yet may be misspelt, so each later item is checked for one like it.
     guards = replace(plan.guards, unseen=plan.unseen_drops if fully_known else ())
@@ -63,19 +63,22 @@ def check_stream_can_close(table: Table) -> None:
 
 
 def check_separators(info: SourceInfo, plan: Plan) -> None:
-    """In `{a}#{b}`, nothing shows where `a` ends if it holds a `#` too."""
+    """Refuse a key template whose separator occurs in a sampled value.
+
+    In `{a}#{b}`, nothing shows where `a` ends if its value holds a `#` too.
+    """
     assert plan.keys is not None
     shaper = Shaper(plan.shape, plan.keys)
     templates = [shaper.sets[name,] for name in plan.keys.names if (name,) in shaper.sets]
     alone = [shaper.columns_behind(name) for name in plan.keys.names]
-    ends = [
+    separators = [
         (column, literal)
         for template in templates
         for column, literal in zip(template.columns[:-1], template.literals[1:], strict=False)
         if (column,) not in alone
     ]
     for cells in (cells for sample in info.evidence.samples for cells in sample.cells()):
-        for column, literal in ends if not shaper.transform else ():
+        for column, literal in separators if not shaper.transform else ():
             text = next((v for v in (cells.get(column) or {}).values() if isinstance(v, str)), "")
             if (text + literal).index(literal) < len(text):
                 raise DynaferryError(

@@ -63,7 +63,8 @@ class ContinuousCopy:
             await backfill.run()
             self._record.backfilled, self._record.backfilled_at = True, time.time()
             self.backfill.job.save()
-        replay = await self.prepare_replay(replay_of(self.stream, self.backfill, FOLLOWING))
+        in_order = replace(self.backfill, plan=replace(self.backfill.plan, ordered=True))
+        replay = await self.prepare_replay(replay_of(self.stream, in_order, FOLLOWING))
         return await alongside(stop(replay), replay.run())
 
     async def _fix_position(self) -> None:
@@ -90,7 +91,7 @@ class ContinuousCopy:
 
 def replay_of(stream: StreamSource, transfer: Transfer, phase: str) -> Transfer:
     """Return an endless transfer of the stream's changes, with the sink and job of `transfer`."""
-    plan = replace(transfer.plan, ordered=True, count_repeats=False)
+    plan = replace(transfer.plan, count_repeats=False)
     replay = replace(transfer, source=stream, plan=plan, phase=phase, pace=Pace())
     return _tending_spool(replay, stream)
 

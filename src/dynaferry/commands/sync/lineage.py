@@ -1,4 +1,4 @@
-"""What must stay the same for as long as a migration lasts: both tables, and the stream."""
+"""Checking that both tables and the stream stay the same for as long as a migration lasts."""
 
 from dynaferry.aws.tables import Table, describe_briefly
 from dynaferry.base.errors import DynaferryError
@@ -20,7 +20,7 @@ def have_one_target(first: MigrationRecord, second: MigrationRecord) -> bool:
 
 
 def followed_arn(record: MigrationRecord) -> str:
-    """The stream whose changes the job applies: the old table's, or after a cut-over the new's."""
+    """Return the ARN of the old table's stream, or of the new table's after a cut-over."""
     assert record.lineage is not None
     return str(record.back_stream if record.cut_over else record.lineage[_STREAM])
 
@@ -47,7 +47,7 @@ async def check_lineage_now(record: MigrationRecord, old: Table, new: Table) -> 
 
 
 def back_stream_lost(new: Table) -> DynaferryError:
-    """Before the cut-over, that loses nothing."""
+    """Return the error for a lost stream of the new table. No data is lost before the cut-over."""
     return DynaferryError(
         f"The stream of {new} was switched off or replaced, and --reversible needs it."
     )

@@ -45,7 +45,7 @@ class Ownership:
         return (record.took_over and not record.one_way) or key in self.written
 
     async def claim_for_backfill(self, keys: Sequence[Key]) -> None:
-        # Version 1 kept no record of the writes that were on their way when it stopped.
+        # Version 1 kept no record of the writes that were in flight when it stopped.
         if not (self._record.begun_by_version_1 or await self._may_skip_reading()):
             await self.check(keys)
         await self.written.append(keys)
@@ -85,7 +85,7 @@ class Ownership:
             )
 
     async def refuse_shared_keys(self, keys: Sequence[Key] | None = None) -> None:
-        """Raise if another sync has claimed one of these keys, or else any key of the job's."""
+        """Raise if another sync has claimed one of these keys, by default any of this job's."""
         for other in () if self._record.overwrites else self._other_syncs():
             if await self.written.overlaps(other.folder, keys):
                 raise DynaferryError(

@@ -236,7 +236,7 @@ class MigrationParts:
             mapping=self._mapping,
             resent_through=spool.last_page() if self._record.backfilled else 0,
         )
-        self.sink.on_doubt = tracker.on_doubt
+        self.sink.on_doubt = tracker.on_unacknowledged
         return tracker
 
     def _backward(self, inverse: Inverse) -> Backward:

@@ -1,4 +1,4 @@
-"""What the other migrations on record mean for a sync between two tables."""
+"""Checking a sync against the other migrations that are on record for its tables."""
 
 from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError

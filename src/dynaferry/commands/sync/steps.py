@@ -73,7 +73,8 @@ class Sync(TransferSteps[Cutover]):
             )
         self._new = await self._target.plan(self.source.info, spec.shape)
         self.target_table = self._target.existing
-        # For a table that exists, `review` first says whether the stream was lost.
+        # For a table that exists these checks wait for `review`, which first says whether the
+        # stream was lost.
         if not self._target.existing:
             plan = self._plan_migration(MigrationRecord(), Reporter())
             checks.check_separators(self.source.info, plan)
@@ -83,7 +84,8 @@ class Sync(TransferSteps[Cutover]):
     async def identify(self) -> JobIdentity:
         self.target_table = self._new = await self._target.ensure(self.reporter)
         shape, self._transform_code = shape_identity(self.spec.shape)
-        # Not by table id, so that a re-created table stops this job instead of starting another.
+        # The tables' ids are left out, so that a re-created table stops this job instead of
+        # starting another.
         locations = [*self._old.location, *self._new.location]
         return JobIdentity(
             id=digest_of("sync", *locations, shape),
@@ -111,7 +113,8 @@ class Sync(TransferSteps[Cutover]):
         self._replaced: list[JobFiles] = []
         if not earlier.record.started:
             if self.spec.follow.overwrite:
-                # On a new disk after its cut-over, it would revert the application.
+                # If its state were lost after a cut-over, the same command would revert the
+                # application's writes.
                 refuse_unless_state_lasts(self.spec)
             self._replaced = related_syncs.jobs_to_replace(
                 earlier.id, self.spec, self._old, self._new
@@ -148,7 +151,7 @@ class Sync(TransferSteps[Cutover]):
 
     async def claim(self) -> None:
         spec, state, old, new = self.spec, self.state, self._old, self._new
-        # An attempt at a cut-over that failed leaves all still to do.
+        # A failed attempt at a cut-over completes nothing, so the job is not committed.
         state.record.committed = False
         if spec.follow.metrics_port is not None:
             self.resources.enter_context(serving_metrics(spec.follow.metrics_port, state.status))
@@ -195,7 +198,7 @@ class Sync(TransferSteps[Cutover]):
 
     async def run_transfer(self, transfer: Transfer) -> None:
         if self.deletes:
-            # The target starts empty, so a share is one of the source.
+            # The target starts empty, so a percentage refers to the source's items.
             scan = TableSource(self._old, Read(), self.reporter)
             scan.limiter = self.source.limiter or scan.limiter
             await set_delete_limit(self.deletes, self.spec.job.max_deletes, scan, transfer)
@@ -212,7 +215,7 @@ class Sync(TransferSteps[Cutover]):
             ) from error
 
     async def commit(self) -> None:
-        """A cut-over confirms both tables and the stream before it calls itself safe."""
+        """Do nothing, because a cut-over confirms both tables and the stream itself."""
 
     async def result(self, limits: JobLimits) -> Cutover:
         return self._cutover
@@ -256,7 +259,7 @@ class Sync(TransferSteps[Cutover]):
 
     def _plan_migration(self, record: MigrationRecord, reporter: Reporter) -> Plan:
         follow = self.spec.follow
-        # The old table's stream has been checked, and is needed no more.
+        # After a cut-over or a closed stream, the old table's stream is no longer needed.
         enable = follow.enable_stream or record.cut_over or record.stream_closed
         plan = checks.plan_migration(self.source.info, self._new, self.spec.shape, enable, reporter)
         return replace(plan, one_to_one=follow.reversible or record.reversible)
@@ -275,7 +278,7 @@ class Sync(TransferSteps[Cutover]):
         return inverse
 
     def _forecast(self) -> str:
-        """What is to come, once the job follows the stream."""
+        """Return what to tell the user about the time after the backfill."""
         if self._record.verifies:
             return "Following the stream, and comparing the tables."
         info = self.source.info

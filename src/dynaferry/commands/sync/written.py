@@ -44,7 +44,7 @@ class WrittenKeys:
         path = folder / _APPENDED
         self._appended = AppendFile(path, path.stat().st_size // 8 * 8 if path.exists() else 0)
         self._file_lock = asyncio.Lock()
-        # The size of each file from another job, when this run last read it.
+        # This holds the size that each file from another job had when this run last read it.
         self._taken_in: dict[Path, int] = {}
 
     @property
@@ -62,7 +62,7 @@ class WrittenKeys:
             await asyncio.to_thread(self._appended.sync)
 
     def inherit(self, folder: Path) -> None:
-        """Append all that the job with this folder has on record."""
+        """Append every key that the job with this folder has on record."""
         for path in (folder / _APPENDED, folder / KEYS_FILE, *files_from_other_jobs(folder)):
             for block in _blocks_in(path):
                 self._appended.append(block.tobytes())
@@ -125,7 +125,7 @@ class WrittenKeys:
         return bool(self._database.execute(query, _digests_of([key])).fetchall())
 
     async def overlaps(self, folder: Path, keys: Sequence[Key] | None = None) -> bool:
-        """Return whether another job's index has one of these keys, or else one of this index's."""
+        """Return whether another job's index has one of the keys, by default any in this index."""
         blocks = _indexed_blocks(self._database) if keys is None else [_digests_of(keys)]
         with closing(_index_in(folder)) as other:
             for block in blocks:

@@ -13,16 +13,16 @@ from dynaferry.model.batches import BATCH_BYTES
 from dynaferry.model.keys import Key
 
 _SCHEMA = """
-CREATE TABLE doubtful (key BLOB UNIQUE, deleted, size, queue, kind, kept BLOB, actual BLOB);
+CREATE TABLE candidates (key BLOB UNIQUE, deleted, size, queue, kind, kept BLOB, actual BLOB);
 """
 _BLOCK = """
-SELECT key, kept, deleted, kind, actual, size FROM doubtful
+SELECT key, kept, deleted, kind, actual, size FROM candidates
 WHERE key > ? AND queue = ? ORDER BY key LIMIT ?
 """
 
 
 class Queue(IntEnum):
-    """What a candidate waits for."""
+    """The next step that a candidate is waiting for."""
 
     FIRST_LOOK = 0
     SECOND_LOOK = 1
@@ -35,7 +35,7 @@ class Candidate(NamedTuple):
     key: Key
     kept: bytes | None
     deleted: bool
-    # The kind of difference that the last look found, or "" before the first.
+    # This is the kind of difference that the last look found, or "" before the first.
     kind: str
     actual: bytes
 
@@ -47,21 +47,21 @@ class CandidateStore:
         self._database = scratch_database(_SCHEMA)
 
     def add(self, matched: Matched) -> None:
-        """Adding the same again is harmless."""
+        """Store the mismatches. Adding one again is harmless."""
         rows = [
             (one.key, one.deleted, one.size, Queue.FIRST_LOOK, one.kept, one.actual)
             for one in matched.mismatches
         ]
         self._database.executemany(
-            "INSERT OR IGNORE INTO doubtful VALUES (?, ?, ?, ?, '', ?, ?)", rows
+            "INSERT OR IGNORE INTO candidates VALUES (?, ?, ?, ?, '', ?, ?)", rows
         )
 
     def defer(self, candidates: Iterable[Candidate], queue: Queue) -> None:
         rows = [(queue, one.kind, msgspec.json.encode(one.key)) for one in candidates]
-        self._database.executemany("UPDATE doubtful SET queue = ?, kind = ? WHERE key = ?", rows)
+        self._database.executemany("UPDATE candidates SET queue = ?, kind = ? WHERE key = ?", rows)
 
     def waiting_for(self, queue: Queue) -> Iterator[list[Candidate]]:
-        """In blocks whose items, on both sides together, take little memory."""
+        """Yield a queue's candidates, in blocks whose items on both sides take little memory."""
         after = b""
         while block := self._block(queue, after):
             after = msgspec.json.encode(block[-1].key)

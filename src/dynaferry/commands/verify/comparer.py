@@ -1,5 +1,6 @@
-"""Comparing a source with a target: both go through the pipeline as digests, and what differs is
-read again.
+"""Comparing a source with a target.
+
+Both go through the pipeline as digests, and the keys that do not match are read again.
 """
 
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from dynaferry.commands.verify.deletion import over_the_limit, reason_to_keep
 from dynaferry.commands.verify.diff_report import DiffReport
 from dynaferry.commands.verify.digest_store import DigestStore
 from dynaferry.commands.verify.file_target import FileTarget
-from dynaferry.commands.verify.ignored import NearMisses
+from dynaferry.commands.verify.ignored import MisspeltNames
 from dynaferry.commands.verify.index_view import IndexView
 from dynaferry.commands.verify.judge import Judge, time_to_live_of
 from dynaferry.commands.verify.matcher import Side
@@ -64,7 +65,7 @@ class Comparer:
         max_deletes: str | int | None = None,
         dry_run: bool = False,
     ) -> None:
-        """`not_its_own` names the items that count as extra even in a one-way comparison."""
+        """Prepare a comparison. `not_its_own` picks the items that are extra even if one-way."""
         self.source = source
         self.plan = plan
         self.target = target
@@ -79,7 +80,7 @@ class Comparer:
         self.dry_run = dry_run
         self.result = Comparison()
         self._scan: Source
-        # Set if the target is a table.
+        # This is set if the target is a table.
         self._reads: PacedReads | None = None
         if isinstance(target, FileTarget):
             self._scan = target.source
@@ -93,7 +94,7 @@ class Comparer:
             self._live = PacedReads(source.info.table, source.limiter)
 
     def limits(self, ours: bool = False) -> list[TableLimit]:
-        """The limits on the table's reads and repairs. It is `ours` if the job created it."""
+        """Return the limits on the target's reads and repairs. `ours` says the job created it."""
         if self._reads is None:
             return []
         table = self._reads.table
@@ -111,11 +112,11 @@ class Comparer:
         return [reads, writes] if self.check.repair and not self.dry_run else [reads]
 
     async def run_apart(self, parent: JobState, limits: JobLimits) -> Comparison:
-        """Run as part of another job, whose state it leaves alone."""
+        """Compare as part of another job, and leave that job's state alone."""
         with closing(parent.child("comparison")) as job:
             job.clear()
             result = await self.run(job, limits)
-        # These are about the source, for which that job accounts itself.
+        # These fields describe the source, and the other job reports them itself.
         return replace(
             result, unmatched=[], files_passed_over=0, rows_passed_over=0, columns_passed_over=[]
         )
@@ -159,7 +160,7 @@ class Comparer:
                 candidates=candidates,
                 recheck=recheck,
                 matters=self._matters,
-                near_misses=NearMisses(self.check.ignore, self.source.info, self.plan.shape),
+                misspelt_names=MisspeltNames(self.check.ignore, self.source.info, self.plan.shape),
                 diff=diff,
                 reporter=self.reporter,
             ).gather()
@@ -267,7 +268,7 @@ class Comparer:
             source_ttl = ttl if self._live else shaped_ttl
             target_ttl = await time_to_live_of(self._reads.table)
         else:
-            # Files lose no item, and may still hold one that a live source has let expire.
+            # Files never lose an item, so they may hold one that has expired from a live source.
             source_ttl, target_ttl = None, shaped_ttl if info.table else None
         return Judge(
             keys=keys,
@@ -279,7 +280,7 @@ class Comparer:
 
 
 def _name_after_shaping(attribute: str, shaper: Shaper) -> str | None:
-    """The top-level attribute that holds this one's value and no other, if there is one."""
+    """Return the top-level attribute that holds this one's value and no other, if there is one."""
     name, *nested = shaper.renames.get(attribute, (attribute,))
     others = [path for column, path in shaper.renames.items() if column != attribute]
     replaced = any(path[0] == name for path in (*others, *shaper.sets))

@@ -1,4 +1,4 @@
-"""When the items that only the target has may be deleted."""
+"""Deciding whether the items that only the target has may be deleted."""
 
 from dynaferry.base.errors import DynaferryError
 from dynaferry.connectors.source import SourceInfo
@@ -9,7 +9,7 @@ from dynaferry.spec.values import most_deletes
 
 
 def check_source_is_whole(info: SourceInfo, plan: Plan) -> None:
-    """Refuse `--delete-extra` for what is known before the source is read."""
+    """Refuse `--delete-extra` if the source is known, before it is read, to be incomplete."""
     if info.coverage.partial or info.of_rejects or plan.shape.limit is not None or plan.shape.where:
         raise DynaferryError(
             f"This reads only part of a table from {info.name}, so --delete-extra would delete "
@@ -17,7 +17,7 @@ def check_source_is_whole(info: SourceInfo, plan: Plan) -> None:
         )
     if info.coverage.may_miss_records:
         raise DynaferryError(
-            f"Not every file of {info.name} is read ({info.coverage.files_ignored:,} passed over), "
+            f"Not every file of {info.name} is read ({info.coverage.files_ignored:,} ignored), "
             "so --delete-extra could delete good items. Leave it out, or, if those hold no items, "
             "name the others with a glob."
         )
@@ -34,9 +34,9 @@ def check_source_is_whole(info: SourceInfo, plan: Plan) -> None:
 
 
 def reason_to_keep(*, items: int, rejected: int, partial: bool) -> str | None:
-    """Why nothing may be deleted, from what reading the source has shown."""
+    """Return the reason why no item may be deleted, if reading the source has shown one."""
     if rejected:
-        return "The source has rejects, which may be the extra items. Mend them in the source."
+        return "The source has rejects, which may be the extra items. Fix them in the source."
     if partial:
         return "The source holds only part of a table. Verify against the whole."
     if not items:
@@ -45,7 +45,7 @@ def reason_to_keep(*, items: int, rejected: int, partial: bool) -> str | None:
 
 
 def over_the_limit(deletes: int, table: str, items: int, limit: str | int | None) -> str | None:
-    """Why so many of a table's items may not be deleted, if they may not."""
+    """Return the reason why this many of a table's items may not be deleted, if there is one."""
     if deletes <= most_deletes("50%" if limit is None else limit, items):
         return None
     bound = "half" if limit is None else f"--max-deletes {limit} allows"

@@ -1,4 +1,4 @@
-"""From doubtful keys to differences: read again, counted and written down."""
+"""Reading mismatched keys again, and counting and reporting those that really differ."""
 
 import asyncio
 import time
@@ -11,7 +11,7 @@ import msgspec
 from dynaferry.base.concurrency import all_of
 from dynaferry.base.reporting import Progress, Reporter
 from dynaferry.commands.verify.candidates import Candidate, CandidateStore, Queue
-from dynaferry.commands.verify.ignored import NearMisses
+from dynaferry.commands.verify.ignored import MisspeltNames
 from dynaferry.commands.verify.pairs import BLOCKS_AT_ONCE
 from dynaferry.commands.verify.recheck import Recheck
 from dynaferry.model.batches import BATCH_BYTES
@@ -31,7 +31,7 @@ class DiffReport:
     candidates: CandidateStore
     recheck: Recheck
     matters: Callable[[Candidate], bool]
-    near_misses: NearMisses
+    misspelt_names: MisspeltNames
     diff: BinaryIO | None
     reporter: Reporter
     _looked: int = 0
@@ -45,8 +45,8 @@ class DiffReport:
             await self._look(Queue.SECOND_LOOK, then=Queue.REPAIR)
         else:
             await self._look(Queue.FIRST_LOOK, then=Queue.REPAIR)
-        self.near_misses.refuse()
-        # Not a sum: the scan has counted those that were bad by then.
+        self.misspelt_names.refuse()
+        # The counts are not added, because the scan has already counted the items that it rejected.
         self.result.rejected = max(self.result.rejected, self._rejected)
 
     async def _look(self, queue: Queue, then: Queue) -> None:
@@ -74,7 +74,7 @@ class DiffReport:
             self.reporter.progress(Progress("Reading differences again", self._looked))
 
     def _report(self, difference: Difference) -> None:
-        self.near_misses.see(difference)
+        self.misspelt_names.see(difference)
         if self.diff:
             line = msgspec.json.encode({"dynaferry_diff": DIFF_VERSION, **vars(difference)})
             self.diff.write(line + b"\n")

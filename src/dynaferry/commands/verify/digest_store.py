@@ -1,4 +1,4 @@
-"""The digests of both ends of a comparison, on disk as they came: in frames, by share."""
+"""The digests of a comparison's source and target, stored on disk in frames, by share."""
 
 import sqlite3
 from collections import defaultdict
@@ -20,10 +20,10 @@ _NEXT = "SELECT id, frames FROM blocks WHERE share = ? AND side = ? AND id > ? O
 
 
 class DigestStore:
-    """It never looks inside a frame, so its work does not grow with the number of keys in one."""
+    """Stores frames without reading them, so its work does not grow with the keys in a frame."""
 
     def __init__(self, shares: int, path: Path | None = None) -> None:
-        """With a path, it outlasts the process."""
+        """Open a store for this many shares. With a path, it outlasts the process."""
         self.shares = shares
         self._database = open_database(path, _SCHEMA) if path else scratch_database(_SCHEMA)
 
@@ -34,7 +34,7 @@ class DigestStore:
         return _SideSink(self._database, side, checkpoint or 0)
 
     def blocks(self, share: int, side: Side) -> Iterator[bytes]:
-        """A share's frames, in the order in which they came."""
+        """Yield a share's frames in the order in which they came."""
         after = 0
         while row := self._database.execute(_NEXT, (share, side, after)).fetchone():
             after = row[0]

@@ -24,12 +24,12 @@ class FileTarget:
 
 
 def lacks_types(info: SourceInfo) -> bool:
-    """Whether it is CSV, TSV or a workbook, whose cells hold other types as text."""
+    """Return whether the files are CSV, TSV or workbooks, which hold other types as text."""
     return "columns" in info.options
 
 
 def target_plan(info: SourceInfo, shape: Shape, keys: KeySchema) -> Plan:
-    """Of the source's `shape`, it takes only what gives cells their types."""
+    """Plan how to read the target, using only the options in `shape` that give cells types."""
     names = source_names(info)
     for key in keys.names:
         if names and key not in names:
@@ -80,7 +80,7 @@ def _types_in(items: list[Item], check: Check) -> dict[str, set[str]]:
 
 
 def _type_for(tags: set[str]) -> str:
-    """Values of several types can be compared only as text."""
+    """Return the `--type` for values with these tags. Mixed types are compared as text."""
     if tags <= {"M", "L"}:
         return "json"
     return min(tags) if len(tags) == 1 else "S"

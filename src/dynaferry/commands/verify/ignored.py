@@ -19,7 +19,7 @@ class NoPlaceError(Exception):
 
 
 def with_ignored_of(actual: Item, expected: Item, ignored: tuple[str, ...]) -> Item:
-    """The compared part of `expected`, with the ignored part of `actual`."""
+    """Return the compared part of `expected`, combined with the ignored part of `actual`."""
     selector = ignored_selector(ignored)
     return _graft(actual, compared_part(expected, selector), selector)
 
@@ -48,8 +48,8 @@ def _graft_value(actual: Value, compared: Value, selector: Selector) -> Value:
     return actual
 
 
-class NearMisses:
-    """Finds a name in `--ignore` that no item has, beside a like one that differs."""
+class MisspeltNames:
+    """Finds a name in `--ignore` that no item has, and that resembles an attribute that differs."""
 
     def __init__(self, ignored: Sequence[str], info: SourceInfo, shape: Shape) -> None:
         self._ignored = tuple(ignored)

@@ -5,7 +5,7 @@ from dynaferry.model.values import Item
 
 
 class IndexView:
-    """An index cannot be read by key, or consistently, so its entries are made from the table's."""
+    """Derives an index's entries from items, as an index cannot be read consistently or by key."""
 
     def __init__(self, table: Table, name: str) -> None:
         (index,) = (
@@ -20,7 +20,7 @@ class IndexView:
         self._names = {*table.keys.names, *self._keys, *projection.get("NonKeyAttributes", ())}
 
     def entry(self, item: Item) -> Item | None:
-        """`None` if the item is not in the index."""
+        """Return the item's entry in the index, or `None` if it has none."""
         if not self._keys <= item.keys():
             return None
         if self._holds_all:

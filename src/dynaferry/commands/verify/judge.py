@@ -1,4 +1,4 @@
-"""Whether the two items under one key differ."""
+"""Deciding whether the source's and the target's items under one key differ."""
 
 import time
 from contextlib import suppress
@@ -15,7 +15,7 @@ from dynaferry.model.values import Item
 # DynamoDB never deletes an item whose TTL is older than this.
 _FIVE_YEARS = 5 * 365 * 86400
 
-# "gone" is on neither side, and "rejected" is in the source but cannot be shaped.
+# A "gone" item is on neither side, and a "rejected" one is in the source but cannot be shaped.
 Verdict = Difference | Literal["same", "gone", "expired", "rejected"]
 
 
@@ -25,7 +25,8 @@ class Judge:
 
     keys: KeySchema
     ignored: tuple[str, ...] = ()
-    # Each side's TTL attribute: of a live source's items as they are, and of any other's as shaped.
+    # These name each side's TTL attribute. For a live source it is the name before shaping, and for
+    # any other source the name after it.
     source_ttl: str | None
     target_ttl: str | None
     # The target's TTL may delete an item that the source keeps, as when TTL is off in the source.
@@ -34,7 +35,7 @@ class Judge:
     def verdict(
         self, key: Key, source: Item | None, expected: Item | None, actual: Item | None
     ) -> Verdict:
-        """`expected` is what the `source` item gives under this key."""
+        """Compare `actual` with `expected`, which is what the `source` item gives for this key."""
         if expected is None and actual is None:
             return "gone"
         names = []

@@ -1,4 +1,4 @@
-"""The key by which the items of two ends are matched."""
+"""Choosing the key by which the source's and the target's items are matched."""
 
 from collections import Counter
 from dataclasses import replace
@@ -27,7 +27,7 @@ def check_given_key(check: Check, keys: KeySchema, target: str) -> None:
 
 
 def key_names(source: SourceInfo, shape: Shape, check: Check) -> list[str]:
-    """Those that are given, or else the source's once it is shaped. Empty if there are none."""
+    """Return the given key names, or else the source's after shaping, or else an empty list."""
     if given := given_keys(check):
         return [name for name, _ in given]
     shaper = Shaper(shape, None)
@@ -38,7 +38,7 @@ def key_names(source: SourceInfo, shape: Shape, check: Check) -> list[str]:
 
 
 def choose_keys(source: SourceInfo, target: SourceInfo, shape: Shape, check: Check) -> KeySchema:
-    """For a target that is no table."""
+    """Choose the key for a target that is not a table."""
     if target.keys:
         check_given_key(check, target.keys, target.name)
         return _as_for_a_load(source, target, target.keys, shape)
@@ -62,7 +62,10 @@ def choose_keys(source: SourceInfo, target: SourceInfo, shape: Shape, check: Che
 def _as_for_a_load(
     source: SourceInfo, target: SourceInfo, keys: KeySchema, shape: Shape
 ) -> KeySchema:
-    """A table gives the types of its index keys and TTL to columns, and to what `--set` makes."""
+    """Return the keys with which a load would shape this source.
+
+    A table gives the types of its index keys and its TTL to columns, and to what `--set` makes.
+    """
     if shape.set or any(sample.columns is not None for sample in source.evidence.samples):
         ttl = target.origin.definition.time_to_live if target.origin.definition else None
         return replace(keys, time_to_live=ttl)
@@ -72,7 +75,7 @@ def _as_for_a_load(
 def _type_of(
     name: str, given: str | None, source: SourceInfo, target: SourceInfo, shape: Shape
 ) -> str:
-    """The target's type comes first, because `--type` can convert only the source to it."""
+    """Choose a key's type. The target's comes first, as `--type` converts only the source."""
     theirs = None if lacks_types(target) else _commonest_type(name, target, Shape())
     if given and theirs and given != theirs:
         raise DynaferryError(

@@ -16,33 +16,34 @@ _NO_ROW = (b"", b"", b"")
 
 
 class Side(IntEnum):
-    """An end of a comparison."""
+    """The source or the target of a comparison."""
 
     SOURCE = 0
     TARGET = 1
 
 
 class Mismatch(NamedTuple):
-    """A key whose two ends did not match at first sight."""
+    """A key whose digests in the source and the target did not match."""
 
     key: bytes
-    # As in the source's row. `None` if the source has no such item.
+    # This is the source's item, or its key if the source is a table. It is `None` if the source has
+    # no such item.
     kept: bytes | None
     # The source ends by deleting this key, so the item is not the target's own.
     deleted: bool
-    # Of its items on both sides.
+    # This is the size of the items on both sides together.
     size: int
-    # The target's item, if it was kept.
+    # This is the target's item, if it was kept.
     actual: bytes
 
 
 @dataclass
 class Matched:
-    """What has been found in some of the keys."""
+    """The result of matching some of the keys."""
 
     same: int = 0
     mismatches: list[Mismatch] = field(default_factory=list)
-    # A key for each time that the source gave it again.
+    # A key is listed here each time that the source repeats it.
     repeats: list[bytes] = field(default_factory=list)
     target_repeats: int = 0
 
@@ -54,7 +55,7 @@ class Matcher:
         self._level = level
         self._rows: list[dict[bytes, Row]] = [{} for _ in Side]
         self._bytes = 0
-        # For each piece of the keys, a spool for each side.
+        # Each piece of the keys has a spool for each side.
         self._pieces: list[list[Spool]] = []
         self._files = ExitStack()
 
@@ -144,7 +145,7 @@ class ShareMatcher:
         return list(self._matcher.add(side, frames))
 
     async def next(self) -> Matched | None:
-        """Once all is added. `None` is the end of the share."""
+        """Return the next result, or `None` at the share's end. Call this after the last `add`."""
         self._results = self._results or self._matcher.finish()
         return next(self._results, None)
 

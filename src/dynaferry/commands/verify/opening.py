@@ -1,4 +1,4 @@
-"""Opening the two ends of a comparison whose target is no table."""
+"""Opening the source and the target of a comparison whose target is not a table."""
 
 import asyncio
 from collections import Counter
@@ -33,14 +33,14 @@ _READ_OF_THE_SOURCE = (
 )
 
 
-async def open_ends(steps: Steps[Any]) -> tuple[Source, Source]:
-    """The source and the target. An option that neither uses is refused."""
+async def open_source_and_target(steps: Steps[Any]) -> tuple[Source, Source]:
+    """Open the source and the target, and refuse any option that neither uses."""
     spec = steps.spec
     _check_target(spec)
     listing = await _listing(steps, spec.target, spec.target_connection)
     given = [name for name, _ in given_keys(spec.check)]
     keys: KeySchema | None
-    # An end that may know the key comes first, as that helps to find the other's header.
+    # The side that may know the key is opened first, as the key helps to find the other's header.
     if any(file.path.endswith(SUMMARY) for file in listing.files):
         target = await _open(steps, _target_request(spec, spec.format, given, None))
         keys = target.info.keys or _typed_keys(spec)
@@ -54,12 +54,12 @@ async def open_ends(steps: Steps[Any]) -> tuple[Source, Source]:
         target = await _open(steps, _target_request(spec, format, shaped, keys))
     note_paths_elsewhere(source, spec)
     _refuse_unused_option(steps, source.info, target.info)
-    _refuse_one_end_twice(spec, source.info, target.info)
+    _refuse_comparing_with_itself(spec, source.info, target.info)
     return source, target
 
 
 def places_of(info: SourceInfo) -> list[str]:
-    """The files, folders or globs that an end is read from."""
+    """List the files, folders or globs that a source or a target is read from."""
     return [str(info.identity.location), *_export_folders(info)]
 
 
@@ -67,21 +67,25 @@ def _check_target(spec: JobSpec) -> None:
     source, target = spec.source_address, spec.target_address
     refuse_connection_string(spec.target)
     if spec.target_address.kind == "database":
-        advice = f"Swap the ends: dynaferry verify {target} {source}."
+        advice = f"Swap the two: dynaferry verify {target} {source}."
         if spec.source_address.kind == "database":
             advice = "Copy one of the two to a .jsonl file, and name that file second."
-        raise DynaferryError(f"A database can only be the first end of verify. {advice}")
+        raise DynaferryError(
+            f"A database can only be the source of verify, which is named first. {advice}"
+        )
     if spec.check.repair:
         raise DynaferryError(
             f"--repair writes only to a table, and {target} is not one. Leave it out, or name the "
             "table to repair second."
         )
     if source.kind == target.kind == "pipe":
-        raise DynaferryError("Standard input can be only one of the ends. Put the other in a file.")
+        raise DynaferryError(
+            "Standard input can be the source or the target, but not both. Put one in a file."
+        )
 
 
-async def _listing(steps: Steps[Any], end: str, connection: Connection) -> Listing:
-    return await asyncio.to_thread(list_files, steps.runtime.store(end, connection), end)
+async def _listing(steps: Steps[Any], path: str, connection: Connection) -> Listing:
+    return await asyncio.to_thread(list_files, steps.runtime.store(path, connection), path)
 
 
 async def _open(steps: Steps[Any], request: SourceRequest) -> Source:
@@ -97,7 +101,7 @@ def _target_request(
     spec: JobSpec, format: Format, names: list[str], keys: KeySchema | None
 ) -> SourceRequest:
     cleared = {name: getattr(Read(), name) for name in _read_of_the_source(spec)}
-    # Only so that a workbook's cells are read as the source's are.
+    # The types are given only so that a workbook's cells are read as the source's are.
     shape = Shape(types={n: t for n, t in spec.shape.types.items() if n not in spec.shape.rename})
     return replace(
         source_request(replace(spec, shape=shape), names, keys),
@@ -110,7 +114,7 @@ def _target_request(
 
 
 def _read_of_the_source(spec: JobSpec) -> tuple[str, ...]:
-    """The name of a SQL table does not choose among the target's tables."""
+    """List the read options that apply only to the source, such as a SQL table's name."""
     return (
         (*_READ_OF_THE_SOURCE, "table")
         if spec.source_address.kind == "database"
@@ -119,23 +123,23 @@ def _read_of_the_source(spec: JobSpec) -> tuple[str, ...]:
 
 
 async def _target_format(steps: Steps[Any], source: SourceInfo, target: Listing) -> Format:
-    """An option that the source uses would misread a target of another format."""
+    """Return the target's format, without the source's options if their file types differ."""
     spec = steps.spec
     taken = [name for name in non_defaults(spec.format) if name in {*READING} & source.options]
     if not taken or not isinstance(spec.source, str):
         return spec.format
-    if _ending(await _listing(steps, spec.source, spec.source_connection)) == _ending(target):
+    if _extension(await _listing(steps, spec.source, spec.source_connection)) == _extension(target):
         return spec.format
     flags = ", ".join("--" + name.replace("_", "-") for name in taken)
     steps.reporter.note(
-        f"Only {source.name} is read with {flags}, as the two ends have different endings. If "
-        "that is meant for the other, swap the ends."
+        f"Only {source.name} is read with {flags}, as the two have different extensions. If "
+        "that is meant for the target, swap the two."
     )
     return replace(spec.format, **{name: getattr(Format(), name) for name in taken})
 
 
-def _ending(listing: Listing) -> str:
-    """That of most of its files."""
+def _extension(listing: Listing) -> str:
+    """Return the most common file extension in the listing."""
     paths = (PurePosixPath(split_compression(file.path)[0]) for file in listing.files)
     return Counter(path.suffix.lower() for path in paths).most_common(1)[0][0]
 
@@ -159,7 +163,7 @@ def _refuse_unused_option(steps: Steps[Any], source: SourceInfo, target: SourceI
         raise DynaferryError(refusal)
 
 
-def _refuse_one_end_twice(spec: JobSpec, source: SourceInfo, target: SourceInfo) -> None:
+def _refuse_comparing_with_itself(spec: JobSpec, source: SourceInfo, target: SourceInfo) -> None:
     # The fingerprint of files covers their paths. That of an export covers only its content.
     ours, theirs = ((info.identity.fingerprint, _export_folders(info)) for info in (source, target))
     endpoints = {spec.source_connection.endpoint_url, spec.target_connection.endpoint_url}
@@ -173,5 +177,7 @@ def _refuse_one_end_twice(spec: JobSpec, source: SourceInfo, target: SourceInfo)
 
 
 def _export_folders(info: SourceInfo) -> list[str]:
-    end = info.parts.reopen and info.parts.reopen.address.given
-    return [export.folder for export in end.chain.exports] if isinstance(end, ExportChain) else []
+    given = info.parts.reopen and info.parts.reopen.address.given
+    return (
+        [export.folder for export in given.chain.exports] if isinstance(given, ExportChain) else []
+    )

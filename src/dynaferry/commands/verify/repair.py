@@ -23,7 +23,7 @@ from dynaferry.model.results import Comparison, Difference
 from dynaferry.model.values import Item
 from dynaferry.model.writes import Operation, Outcome, WriteBatch
 
-# For an item that keeps changing in the source while it is repaired.
+# This limits the writes for an item that keeps changing in the source while it is repaired.
 _MOST_WRITES = 3
 
 
@@ -31,7 +31,7 @@ _MOST_WRITES = 3
 class _Repair:
     candidate: Candidate
     writes: int = 0
-    # What the last write was to leave in the target.
+    # This is the item that the last write should have left in the target.
     item: Item | None = None
     # The target had no such item before the first write.
     created: bool = False
@@ -39,7 +39,7 @@ class _Repair:
 
 @dataclass(kw_only=True)
 class Repairer:
-    """Reads each queued difference afresh, mends it with a guarded write, and counts the outcome.
+    """Reads each queued difference afresh, fixes it with a guarded write, and counts the outcome.
 
     A guard sees only the target, so an item of a live source is read once more after its write.
     """
@@ -67,7 +67,7 @@ class Repairer:
             self.reporter.progress(Progress("Repairing", self.result.repaired))
 
     async def _try(self, repairs: list[_Repair]) -> list[_Repair]:
-        """Returns those that must be read again."""
+        """Read the keys again, write those that differ, and return the repairs to check again."""
         verdicts = await self.recheck.look([repair.candidate for repair in repairs])
         due = []
         for repair, verdict in zip(repairs, verdicts, strict=True):
@@ -78,7 +78,7 @@ class Repairer:
             elif repair.writes:
                 self._count_repaired(repair)
             else:
-                self._count_healed(repair.candidate, verdict)
+                self._count_already_matching(repair.candidate, verdict)
         if not due:
             return []
 
@@ -101,14 +101,15 @@ class Repairer:
         if repair.writes and not self._same(difference.actual, repair.item):
             return False
         try:
-            self._mended(difference)
+            self._repaired_item(difference)
         except NoPlaceError:
             self.reporter.note(
                 "An item was not repaired: the source changes the list, or replaces the map, that "
-                "holds what --ignore names. Mend it by hand, or ignore the whole attribute."
+                "holds what --ignore names. Fix it by hand, or ignore the whole attribute."
             )
             return False
-        # No deletes but those that were counted against the limit, and of what was put just now.
+        # The only deletes allowed are those counted against the limit, and of items that this
+        # repair has just created.
         return difference.kind != "extra" or repair.candidate.kind == "extra" or repair.created
 
     def _same(self, first: Item | None, second: Item | None) -> bool:
@@ -120,7 +121,7 @@ class Repairer:
             if not repair.writes:
                 repair.created = difference.actual is None
             repair.writes += 1
-            repair.item = self._mended(difference)
+            repair.item = self._repaired_item(difference)
         encode = msgspec.json.encode
         writes = WriteBatch(
             batch=Items(records=[]),
@@ -143,7 +144,7 @@ class Repairer:
         change.depends_on = frozenset(names - ignored.keys() if updates else names | ignored.keys())
         return change
 
-    def _mended(self, difference: Difference) -> Item | None:
+    def _repaired_item(self, difference: Difference) -> Item | None:
         expected, actual, ignored = (
             difference.expected,
             difference.actual,
@@ -161,7 +162,7 @@ class Repairer:
         if repair.item is None and not repair.created:
             self.result.deleted += 1
 
-    def _count_healed(self, candidate: Candidate, verdict: Verdict) -> None:
+    def _count_already_matching(self, candidate: Candidate, verdict: Verdict) -> None:
         result = self.result
         setattr(result, candidate.kind, getattr(result, candidate.kind) - 1)
         result.same += verdict == "same"

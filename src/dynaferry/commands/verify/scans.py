@@ -1,4 +1,4 @@
-"""Reading both ends of a comparison at once, and matching them: all of it on workers, if any."""
+"""Reading a comparison's source and target at once, and matching them, on workers if any."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -25,15 +25,15 @@ from dynaferry.runtime.workers.handle import WorkerLostError
 from dynaferry.state.checkpointer import Checkpointer
 from dynaferry.state.jobs import JobState
 
-_PHASE = "Reading both ends"
+_PHASE = "Reading both sides"
 
-# Calls a method of a `ShareMatcher`.
+# A `_Call` calls a method of a `ShareMatcher`, here or on a worker.
 _Call = Callable[..., Awaitable[Any]]
 
 
 @dataclass(kw_only=True)
 class Scanned:
-    """The totals of both ends."""
+    """The totals of the source and the target."""
 
     source: Summary
     # The source says that it is only a part of something.
@@ -47,7 +47,7 @@ class Scanned:
 @dataclass
 class _Totals:
     same: int = 0
-    # How many times each side gave a key again.
+    # These count how many times each side repeated a key.
     repeats: int = 0
     target_repeats: int = 0
 
@@ -59,7 +59,8 @@ class Scans:
     source: Source
     plan: Plan
     target: Source
-    # Set if the target is no table. Its items are then kept, and neither end may repeat a key.
+    # This is set if the target is not a table. Its items are then kept, and neither side may repeat
+    # a key.
     target_plan: Plan | None = None
     ignored: tuple[str, ...] = ()
     trace: KeyMapping | None = None
@@ -69,7 +70,7 @@ class Scans:
 
     @property
     def shares(self) -> int:
-        """Into how many to divide the keys."""
+        """The number of shares into which the keys are divided."""
         return self.runtime.worker_count(self.pace)
 
     async def run(
@@ -80,7 +81,10 @@ class Scans:
         found: Callable[[Matched], None],
         before_matching: Callable[[], Awaitable[None]] | None = None,
     ) -> Scanned:
-        """Goes on from each side's checkpoint. `found` may be given the same more than once."""
+        """Scan both sides from their checkpoints, and match them.
+
+        `found` may be given the same result more than once.
+        """
         with ExitStack() as stack:
             workers = None
             if self.pace.has_workers:
@@ -95,7 +99,7 @@ class Scans:
                     checkpointer=checkpointer,
                     limits=limits,
                     runtime=self.runtime,
-                    reporter=_OneOfTwo(self.reporter, side, latest),
+                    reporter=_CombinedProgress(self.reporter, side, latest),
                     phase=_PHASE,
                     pace=self.pace,
                     workers=workers,
@@ -146,7 +150,7 @@ class Scans:
         return {Side.SOURCE: source, Side.TARGET: target}
 
 
-class _OneOfTwo(Reporter):
+class _CombinedProgress(Reporter):
     """Shows the progress of both sides as one."""
 
     def __init__(self, reporter: Reporter, side: Side, latest: dict[Side, Progress]) -> None:

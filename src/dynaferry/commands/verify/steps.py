@@ -1,4 +1,4 @@
-"""Comparing two ends, and repairing a table if asked."""
+"""The steps of `verify`: comparing a source with a target, and repairing a table if asked."""
 
 import asyncio
 import shutil
@@ -16,7 +16,7 @@ from dynaferry.commands.verify.comparer import Comparer
 from dynaferry.commands.verify.deletion import check_source_is_whole
 from dynaferry.commands.verify.file_target import FileTarget, check_types, target_plan
 from dynaferry.commands.verify.key_choice import check_given_key, choose_keys
-from dynaferry.commands.verify.opening import open_ends, places_of
+from dynaferry.commands.verify.opening import open_source_and_target, places_of
 from dynaferry.connectors.files.sink import refuse_existing
 from dynaferry.connectors.source import SourceInfo
 from dynaferry.engine.checks.first_rejects import check_first_records
@@ -44,9 +44,9 @@ from dynaferry.state.locks import only_writer_of
 
 
 class Verify(Steps[Comparison]):
-    """Compares two ends. It is never resumed: running it again is the same."""
+    """Compares a source with a target. It is never resumed, as running it again does the same."""
 
-    # Set if the target is no table, and so is read as a source is.
+    # This is set if the target is not a table, and so is read as a source is.
     target_info: SourceInfo | None = None
     how_to_start_over = "Run it again."
 
@@ -90,7 +90,7 @@ class Verify(Steps[Comparison]):
             uses |= {"max_wcu", "raise_wcu", "undo_log", "max_deletes"}
         request = source_request(spec, table.keys.names, table.keys)
         self.source = source = await open_checked_source(self, request, uses)
-        _check_ends(source.info, table, spec.check)
+        _check_source_for_table(source.info, table, spec.check)
         shape = await inferred_shape(source, spec.shape, table.keys, self.reporter)
         plan = await Survey.of(self).plan(shape, Write(), table.keys, str(table))
         if spec.check.delete_extra:
@@ -99,7 +99,7 @@ class Verify(Steps[Comparison]):
 
     async def _plan_for_files(self) -> tuple[Plan, FileTarget]:
         spec = self.spec
-        self.source, files = await open_ends(self)
+        self.source, files = await open_source_and_target(self)
         ours, theirs = self.source.info, files.info
         self.target_info = theirs
         keys = choose_keys(ours, theirs, spec.shape, spec.check)
@@ -204,7 +204,8 @@ class Verify(Steps[Comparison]):
     ) -> None:
         path = self.spec.check.diff
         self._comparer.before_repairing = self.before_writing
-        # Not straight to its store, whose writes would hold up the event loop.
+        # The diff goes to a scratch file first, because writes to its store would hold up the event
+        # loop.
         with scratch_file() if path else nullcontext() as diff:
             await self._comparer.run(
                 job,
@@ -228,7 +229,7 @@ def _check_rejects(path: str | None, target: SourceInfo) -> None:
 
 
 def _note_scope(info: SourceInfo, reporter: Reporter) -> None:
-    """What an end says of itself that would explain differences, or limit what a match proves."""
+    """Tell the user what could explain differences in this side, or limit what a match proves."""
     if info.table:
         return
     if info.coverage.partial:
@@ -248,10 +249,10 @@ def _note_outcome(result: Comparison, keys: KeySchema, reporter: Reporter) -> No
             "a fuller key with --key and --sort-key, or remove the repeats."
         )
     if result.ok and not (result.same or result.ignored or result.expired):
-        reporter.note("Neither end has any items to compare.")
+        reporter.note("Neither side has any items to compare.")
 
 
-def _check_ends(info: SourceInfo, table: Table, check: Check) -> None:
+def _check_source_for_table(info: SourceInfo, table: Table, check: Check) -> None:
     if info.table and (info.table.id, info.table.arn) == (table.id, table.arn):
         raise DynaferryError(
             f"The source and the target are one table, {table.arn}, and comparing it with itself "

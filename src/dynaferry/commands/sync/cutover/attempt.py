@@ -1,4 +1,4 @@
-"""One attempt at a cut-over, or at the cut-over back."""
+"""One attempt at a cut-over or a rollback."""
 
 import asyncio
 import math
@@ -20,7 +20,7 @@ from dynaferry.state.jobs import JobState
 from dynaferry.state.migration_records import MigrationRecord, SwitchRecord
 from dynaferry.state.writers import busy_writer, last_writers
 
-# How late a change may show in the stream. An emulator's are there at once.
+# A change may take this long to show in the stream. On an emulator it shows at once.
 _SETTLE_SECONDS, _LOCAL_SETTLE_SECONDS = 30, 0
 # A record's time is rounded down to the second.
 _CLOCK_SLACK_SECONDS = 1
@@ -28,12 +28,12 @@ _MOST_LISTED = 1000
 
 
 class _StillArrivingError(Exception):
-    """A change came that the attempt cannot account for."""
+    """The table was changed after the request, so its writers have not stopped."""
 
 
 @dataclass(kw_only=True)
 class CutoverAttempt:
-    """Drains the stream and compares: with a `verifier` its dirty keys, and otherwise all."""
+    """Drains the stream and compares the tables. With a `verifier` it compares only dirty keys."""
 
     request: Request
     job: JobState
@@ -41,7 +41,7 @@ class CutoverAttempt:
     target: Table
     verifier: Verifier | None
     compare: Callable[[], Awaitable[Comparison]]
-    # Whether all else that a switch needs is done, once the spool is empty.
+    # This says whether everything else that a switch needs is done, once the spool is empty.
     is_settled: Callable[[], bool]
     check_lineage: Callable[[], Awaitable[None]]
     show_phase: Callable[[str], None]
@@ -55,7 +55,10 @@ class CutoverAttempt:
         return self.job.record.migration
 
     async def run(self) -> Cutover | None:
-        """If it is safe, the switch is on record. `None` if the request was withdrawn."""
+        """Make the attempt, and record the switch if it is safe.
+
+        Returns `None` if the request was withdrawn.
+        """
         try:
             reason = await self._obstacle()
         except _StillArrivingError:
@@ -80,6 +83,7 @@ class CutoverAttempt:
         return result
 
     async def _obstacle(self) -> str | None:
+        """Return the reason why a switch is not safe, or `None` if it is."""
         spool = self.stream.spool
         if self.verifier and not (self.request.close_stream or self._record.stream_closed):
             await self._settle()
@@ -120,7 +124,10 @@ class CutoverAttempt:
                 return None
 
     async def _await_other_writers(self) -> list[str]:
-        """A comparison proves nothing while another job of ours writes behind it."""
+        """Wait until no other job writes to the target, and return the runs that last wrote to it.
+
+        A comparison proves nothing while another job writes behind it.
+        """
         target, own = self.target, self.job.id
         if busy := busy_writer(target, but=own):
             self.reporter.note(f"The job {busy} is writing {target}, so this waits for its end.")
@@ -158,7 +165,11 @@ class CutoverAttempt:
             await self._drain()
 
     async def _more_arrives(self) -> bool:
-        """Empty pages do not prove a drain: a record can be late, and so can a shard's listing."""
+        """Wait out the settle time, and return whether any change arrived meanwhile.
+
+        Empty pages do not prove that the stream is drained, because a record or a shard's listing
+        can be late.
+        """
         arrived = self.stream.spool.arrived
         await self._wait_for_late_changes("The tables differ.")
         return self.stream.spool.arrived != arrived
@@ -175,7 +186,7 @@ class CutoverAttempt:
             await self._drain()
 
     async def _close_stream(self) -> str | None:
-        """Returns why it could not."""
+        """Switch the stream off and read it to its end. Returns the reason if that fails."""
         self.show_phase("Closing the stream")
         self._record.stream_closed = self.stream.follower.may_end = True
         self.job.save()
@@ -227,7 +238,7 @@ class CutoverAttempt:
 
     def _switch(self) -> None:
         record, stream = self._record, self.stream
-        # What comes from now on is for an audit to find.
+        # Later records must not be applied. An audit can report them.
         stream.follower.dropping = True
         record.switch = SwitchRecord(
             time=time.time(),

@@ -51,7 +51,7 @@ class Request(msgspec.Struct, kw_only=True):
 
 
 def refusal(record: MigrationRecord, request: Request | None, old: str, new: str) -> str | None:
-    """Why a migration in this state cannot go on as asked."""
+    """Return the reason why a migration in this state cannot go on as asked, if there is one."""
     rollback = request is not None and request.rollback
     if record.rolled_back:
         return (
@@ -79,7 +79,10 @@ def refusal(record: MigrationRecord, request: Request | None, old: str, new: str
 
 
 async def request_cutover(job: JobFiles, request: Request, reporter: Reporter) -> Cutover:
-    """The request stands only for as long as this waits, however the process ends."""
+    """Send the request to the running job, and return its answer.
+
+    The request stands only for as long as this call waits, however the process ends.
+    """
     request.id = uuid.uuid4().hex
     lock = try_lock(_lock_name(request.id))
     assert lock is not None
@@ -128,12 +131,13 @@ async def _answer_to(request: dict[str, Any], job: JobFiles, reporter: Reporter)
 
 
 class Requests(Reporter):
-    """The job's side. Its notes also reach the process whose request is being served."""
+    """Receives requests in the running job. Its notes also reach the process that asked."""
 
     def __init__(self, job: JobState, own: Request | None, reporter: Reporter) -> None:
         self.own = own
         self._job, self._reporter = job, reporter
-        # By the id of the request. Each stays for as long as its process waits.
+        # Each answer is kept under its request's id, for as long as the process that asked is
+        # waiting.
         self._answers: dict[str, dict[str, Any]] = {}
         self._serving: Request | None = None
 
@@ -166,7 +170,7 @@ class Requests(Reporter):
         self._tell(refusal=reason)
 
     def answer(self, result: Cutover) -> None:
-        # Without the items, which have no place in the job's state.
+        # The items are left out, because users' data does not belong in the job's state.
         if result.comparison:
             keys = [
                 replace(d, expected=None, actual=None) for d in result.comparison.first_differences

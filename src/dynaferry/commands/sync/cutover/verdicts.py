@@ -1,4 +1,4 @@
-"""What an attempt at a cut-over says: what it proved and assumed, or what to do next."""
+"""The messages of a cut-over: what it proved and assumed, or what to do next."""
 
 from dynaferry.aws.tables import Table
 from dynaferry.base.reporting import duration
@@ -15,7 +15,7 @@ NOT_FOLLOWING_BACK = (
 def proof(
     target: Table, *, baseline_items: int | None, settled: float | None, rollback: bool
 ) -> str:
-    """`settled` is `None` if the stream was read to its end."""
+    """Say what a safe switch has proved. `settled` is `None` if the stream was read to its end."""
     safe = f"It is safe to switch{' back' if rollback else ''}."
     if baseline_items is None:
         read = "read to its end" if settled is None else "drained"
@@ -51,13 +51,13 @@ def difference(
     again = f"Then run {_flag(request)} again."
     if request.rollback:
         return (
-            "The old table cannot take some items of the new one. Mend or delete them, or stop "
-            f"the job and mend the reverse transform. {again}"
+            "The old table cannot take some items of the new one. Fix or delete them, or stop "
+            f"the job and fix the reverse transform. {again}"
         )
     if comparison.collisions:
-        return "Several source items get one key in the target. Mend the shape, and --restart."
+        return "Several source items get one key in the target. Fix the shape, and --restart."
     if comparison.rejected:
-        return "The target cannot take some source items. Mend or delete them in the source."
+        return "The target cannot take some source items. Fix or delete them in the source."
     if comparison.extra and record.took_over and not record.one_way:
         return (
             "The target has items that the source lacks, and the job cannot tell whether an "
@@ -65,7 +65,7 @@ def difference(
             "Otherwise delete them, as `dynaferry verify --repair --delete-extra` does with the "
             f"same shape. {again}"
         )
-    rejects = f"mend the changes in {rejects_file} in the source, " if rejects_file else ""
+    rejects = f"fix the changes in {rejects_file} in the source, " if rejects_file else ""
     own = ""
     if record.reversible and comparison.extra:
         own = (

@@ -1,4 +1,4 @@
-"""The way from an item of the new table back to the old table's."""
+"""Turning an item of the new table back into an item of the old table."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -23,52 +23,55 @@ ADVICE = (
 )
 
 
-class _Way(Protocol):
-    # What the shape would put in an item, and the application may leave out.
+class _Reversal(Protocol):
+    # The shape would put these attributes in an item, but the application may leave them out.
     implied: frozenset[str]
     takes_every_key: bool
 
     def may_own(self, key: Key) -> bool:
-        """False if the key alone shows that its item is the target's own."""
+        """Return false if the key alone shows that its item is the target's own."""
 
     def old_items(self, key: Key, item: Item, current: Item) -> list[Item]:
-        """What the `current` old item might become. Nothing, if this is the target's own."""
+        """List what the `current` old item might become. The target's own items give nothing."""
 
 
 class Inverse:
-    """Gives only an old item that shapes to the new one again."""
+    """Reverses the shape, and gives only old items that shape to the new item again."""
 
     def __init__(
         self, encoder: Encoder, old: KeySchema, transform: transforms.Function | None
     ) -> None:
         self._encoder, self._old = encoder, old
-        self._way: _Way = _Given(transform) if transform else _Derived(encoder, old)
+        self._reversal: _Reversal = _Given(transform) if transform else _Derived(encoder, old)
 
     @property
     def takes_every_key(self) -> bool:
-        """Whether nothing tells the target's own items from the job's."""
-        return self._way.takes_every_key
+        """Whether there is no way to tell the target's own items from the job's."""
+        return self._reversal.takes_every_key
 
     def may_own(self, key: Key) -> bool:
-        return self._way.may_own(key)
+        return self._reversal.may_own(key)
 
     def owns(self, key: Key, item: Item) -> bool:
-        """Whether the new table's item has a place in the old one."""
+        """Return whether the new table's item has a place in the old table."""
         try:
-            return self.may_own(key) and bool(self._way.old_items(key, item, {}))
+            return self.may_own(key) and bool(self._reversal.old_items(key, item, {}))
         except BadRecordError:
             return True
 
     def old_keys(self, key: Key, item: Item) -> list[Key]:
-        """Those at which `back` may put it."""
+        """List the keys of the old table at which `back` may put the item."""
         with suppress(BadRecordError):
-            return list(map(self._old.key, self._way.old_items(key, item, {})))
+            return list(map(self._old.key, self._reversal.old_items(key, item, {})))
         return []
 
     def back(self, key: Key, item: Item, holders: Mapping[Key, Item]) -> Item:
-        """`holders` are the old items that shape to this key now. Raises `BadRecordError`."""
+        """Return the old table's item for this item of the new table, or raise `BadRecordError`.
+
+        `holders` are the old items that shape to this key now.
+        """
         current = next(iter(holders.values()), {})
-        olds = self._way.old_items(key, item, current) if self.may_own(key) else []
+        olds = self._reversal.old_items(key, item, current) if self.may_own(key) else []
         if not olds:
             raise BadRecordError("the reverse transform returns nothing for an item of the job's")
         fitting, errors = {}, []
@@ -84,9 +87,9 @@ class Inverse:
             raise BadRecordError("its key can be read as the key of more than one old item")
         return fitting[keys[0]]
 
-    def as_far_as(self, shaped: Item, item: Item) -> Item:
-        """The shaped item, without what is only implied and the new table's item leaves out."""
-        return {n: v for n, v in shaped.items() if n in item or n not in self._way.implied}
+    def without_implied(self, shaped: Item, item: Item) -> Item:
+        """Return `shaped` without the implied attributes that the new table's `item` lacks."""
+        return {n: v for n, v in shaped.items() if n in item or n not in self._reversal.implied}
 
     def check_sample(self, info: SourceInfo) -> None:
         for old in (
@@ -125,7 +128,7 @@ class Inverse:
             ) from None
         if not writes:
             raise BadRecordError("the shape would skip the old item for it")
-        shaped = self.as_far_as(msgspec.json.decode(writes[0].item), item)
+        shaped = self.without_implied(msgspec.json.decode(writes[0].item), item)
         for name in shaped | item:
             if not same_value(shaped.get(name), item.get(name)):
                 raise BadRecordError(f"the old item for it would shape to another {quoted(name)}")
@@ -133,6 +136,8 @@ class Inverse:
 
 
 class _Given:
+    """Applies the user's reverse transform."""
+
     implied: frozenset[str] = frozenset()
     takes_every_key = False
 
@@ -174,7 +179,8 @@ class _Derived:
         columns = {column for name in new.names for column in shaper.columns_behind(name)}
         self.implied = frozenset(shaper.attributes_from(columns))
         self.takes_every_key = not any(any(one.literals) for one in self._mapping.templates)
-        # The new item may have no value for these, or a key that does not say of which type it is.
+        # These keep their old values, because the new item may lack them, or may hold them in a key
+        # that does not show their type.
         self._kept = columns | {path[0] for path in self._sets if path[0] not in self._renames}
 
     def may_own(self, key: Key) -> bool:

@@ -75,7 +75,7 @@ class MarkingSink(ImmediateSink):
 
 
 class WriteBack:
-    """Writes to the old table for the keys that differ. The next look shows whether they match."""
+    """Writes to the old table for the keys that differ. The next check shows if they match."""
 
     def __init__(
         self,
@@ -89,16 +89,19 @@ class WriteBack:
     ) -> None:
         self._sink, self._inverse, self._mapping = sink, inverse, mapping
         self._log, self._dirty, self._written = log, dirty, written
-        # What is on its way to the old table. `None` stands for a delete.
+        # These writes are in flight to the old table. `None` stands for a delete.
         self._sending: dict[Key, Item | None] = {}
-        self._doubted: set[Key] = set()
+        self._unacknowledged: set[Key] = set()
         self._last_landing = 0.0
         self._stored: asyncio.Future[Outcome] | None = None
         self._keys = sink.table.keys
-        sink.on_doubt = self._on_doubt
+        sink.on_doubt = self._on_unacknowledged
 
-    async def mend(self, findings: list[Finding]) -> int:
-        """Returns how many items it wrote. What it cannot mend becomes "rejected"."""
+    async def fix(self, findings: list[Finding]) -> int:
+        """Write the old items for the findings that differ, and return how many were written.
+
+        A finding that cannot be fixed gets the verdict "rejected".
+        """
         changes: dict[Key, tuple[Item | None, Finding]] = {}
         for finding in findings:
             if finding.matches or finding.row.side is Side.SOURCE:
@@ -108,7 +111,8 @@ class WriteBack:
             except BadRecordError as error:
                 finding.verdict, finding.reason = "rejected", str(error)
                 continue
-            # The other key's next look sees what this one has made of the old item.
+            # If two keys need the same old item, the second waits for its next check, which sees
+            # what the first has written.
             if changes.keys().isdisjoint(wanted):
                 changes |= {key: (item, finding) for key, item in wanted.items()}
         if not changes:
@@ -121,7 +125,7 @@ class WriteBack:
         return len(changes) - len(outcome.refused)
 
     async def wait_for_answers(self) -> None:
-        """A look that was given up may have left its writes on their way."""
+        """Wait for the writes that a cancelled check may have left in flight."""
         if self._stored:
             await asyncio.shield(self._stored)
 
@@ -149,11 +153,12 @@ class WriteBack:
             [finding.row.key for _, finding in changes.values() if not finding.holders]
         )
         self._dirty.add_owners(pair for pair in pairs if not self._mapping.leads_back(*pair))
-        # Held beforehand, for the sake of a kill, and released again if all is answered.
+        # The keys are held before the write in case the job is killed, and released if every write
+        # is acknowledged.
         free = [key for key in changes if not self._dirty.held_until(Side.SOURCE, [key])]
         self._dirty.hold(Side.SOURCE, free, time.time() + HOLD_SECONDS)
         self._dirty.commit()
-        self._doubted.clear()
+        self._unacknowledged.clear()
         items = self._sending = {key: item for key, (item, _) in changes.items()}
         self._log.add(items.items())
         writes = WriteBatch(
@@ -167,14 +172,14 @@ class WriteBack:
         )
         self._stored = asyncio.create_task(self._store(writes))
         outcome = await asyncio.shield(self._stored)
-        self._dirty.release(Side.SOURCE, set(free) - self._doubted)
+        self._dirty.release(Side.SOURCE, set(free) - self._unacknowledged)
         return outcome
 
     async def _store(self, writes: WriteBatch) -> Outcome:
         return await (await self._sink.write(writes))
 
-    def _on_doubt(self, keys: list[Key]) -> None:
-        self._doubted.update(keys)
+    def _on_unacknowledged(self, keys: list[Key]) -> None:
+        self._unacknowledged.update(keys)
         self._log.add_unanswered((key, self._sending[key]) for key in keys)
         self._last_landing = time.time() + LAST_LANDING_SECONDS
         self._dirty.hold(Side.SOURCE, keys, time.time() + HOLD_SECONDS)

@@ -17,7 +17,7 @@ from dynaferry.model.values import Item
 from dynaferry.state.databases import open_database, read_database
 
 WRITE_LOG = "written-back.db"
-# By then the stream has lost the write's record.
+# Entries are kept this long, after which the stream no longer has the write's record.
 _KEPT_SECONDS = 2 * 86400
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS writes (row INTEGER PRIMARY KEY AUTOINCREMENT, digest BLOB, time REAL);
@@ -48,7 +48,7 @@ class WriteLog:
             self.add(writes)
 
     def remove(self, key: Key, item: Item | None) -> None:
-        """Take back a write that the table refused."""
+        """Remove the entry of a write that the table refused."""
         last = "SELECT max(row) FROM writes WHERE digest = ?"
         with self._database:
             digest = self._digest(key, item)

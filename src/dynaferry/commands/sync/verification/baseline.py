@@ -27,7 +27,8 @@ from dynaferry.state.migration_records import BaselineRecord, MigrationRecord
 from dynaferry.state.writers import busy_writer, last_writers
 
 _FOLDER = "baseline"
-# Every key that is replayed during a baseline is read again, so that waits for a backlog.
+# Every key that is replayed during a baseline is read again, so a baseline does not begin while the
+# backlog is larger than this.
 _BACKLOG_RECORDS = 10_000
 _MOST_LAG_SECONDS = 60
 
@@ -44,10 +45,11 @@ class Baseline(Reporter):
     scans: Scans
     limits: JobLimits
     dirty: DirtyKeys
-    # Whether an item that only the target has may be other than the target's own.
+    # This says whether an item that only the target has could be the job's, and not the target's
+    # own.
     matters: Callable[[Key], bool]
     reporter: Reporter
-    # How far it is, in words.
+    # This says in words how far the comparison has come.
     state: str = "waiting to compare"
 
     @property

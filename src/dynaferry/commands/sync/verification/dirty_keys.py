@@ -11,11 +11,11 @@ from dynaferry.commands.verify.matcher import Side
 from dynaferry.model.keys import Key
 from dynaferry.state.databases import open_database
 
-# A write that got no answer is taken to have landed by then, if it ever does.
+# An unacknowledged write is assumed to land within this time, if it ever does.
 HOLD_SECONDS = 900
-# After so many looks in a row a key is in question, and after one more it differs.
+# A key is suspect after this many mismatches in a row, and differs after one more.
 _SUSPECT_LOOKS = 2
-# A key that keeps changing is read only once it rests.
+# A key that keeps changing is read only after it has been unchanged for this long.
 _REST_SECONDS = 1
 _LONGEST_WAIT_SECONDS = 900
 _MOST_COUNTED = 100_000
@@ -39,21 +39,21 @@ _decode_key = msgspec.json.Decoder(Key).decode
 
 
 class DirtyKey(NamedTuple):
-    """A key of the target; or one of the source, if its item could not be shaped."""
+    """A key to check. It is the target's, or the source's if its item could not be shaped."""
 
     side: Side
     key: Key
-    # Moves at each mark, so that a look which began before it clears nothing.
+    # Each mark raises the counter, so that a check which began before the mark clears nothing.
     counter: int
-    # How many looks in a row have found a difference since the last mark.
+    # This many checks in a row have found a difference since the last mark.
     looks: int
 
 
 class DirtyKeys:
-    """Nothing is durable before `commit`.
+    """Stores the keys that have yet to be checked. Nothing is durable before `commit`.
 
-    A key is held while a write to it may still land. A target key's owners are the source keys that
-    give it, of which only those are stored that cannot be read from the key itself.
+    A key is held while a write to it may still land. The owners of a target key are the source keys
+    that give it. Only the owners that cannot be read from the key itself are stored.
     """
 
     def __init__(self, path: Path) -> None:
@@ -77,7 +77,7 @@ class DirtyKeys:
         return self._rows(query, *start, most)
 
     def clear(self, row: DirtyKey) -> bool:
-        """False if it has been marked again."""
+        """Remove the key and return true, unless it has been marked again since it was read."""
         cursor = self._database.execute(f"DELETE FROM dirty {_UNCHANGED}", _identity(row))
         self.count -= cursor.rowcount
         return cursor.rowcount > 0
@@ -90,7 +90,7 @@ class DirtyKeys:
         self._postpone(row, row.looks + 1, time.time() + wait)
 
     def suspects(self) -> tuple[int, int]:
-        """How many keys are in question, and how many of them differ. Neither counts far."""
+        """Return how many keys are suspect and how many of those differ, each up to a limit."""
         query = f"SELECT count(*) FROM (SELECT 1 FROM dirty WHERE looks >= {_SUSPECT_LOOKS} AND "
         query += f"looks >= ? LIMIT {_MOST_COUNTED})"
         return self._number(query, _SUSPECT_LOOKS), self._number(query, _SUSPECT_LOOKS + 1)
@@ -121,7 +121,7 @@ class DirtyKeys:
             self.holds -= self._database.execute(delete, (time.time(),)).rowcount
 
     def held_until(self, side: Side, keys: Iterable[Key]) -> float:
-        """0 if none of them is held."""
+        """Return the time until which any of the keys is held, or 0 if none is."""
         query = "SELECT until FROM holds WHERE side = ? AND key = ?"
         rows = (self._database.execute(query, (side, _encode(key))).fetchone() for key in keys)
         return max((row[0] for row in rows if row), default=0) if self.holds else 0

@@ -29,9 +29,10 @@ class Finding(Pair):
     row: DirtyKey
     # These source keys were stored as ones that give this key.
     owners: list[Key] = field(default_factory=list)
-    # "own" is an item of the target's own, and "collision" a key that several items get.
+    # The verdict "own" means an item of the target's own, and "collision" means a key that several
+    # items get.
     verdict: Verdict | Literal["own", "collision"] = "gone"
-    # Why it is "rejected".
+    # This explains the verdict "rejected".
     reason: str = ""
 
     @property
@@ -56,7 +57,7 @@ class KeyCheck:
 
     @property
     def most(self) -> int:
-        """How many keys to look at in one go, so that their items take little memory."""
+        """The number of keys to check at once, so that their items take little memory."""
         return BLOCKS_AT_ONCE * self._block_keys()
 
     async def read_time_to_live(self) -> None:
@@ -107,7 +108,7 @@ class KeyCheck:
             return
         key, expected, actual = finding.row.key, finding.expected, finding.target_item
         if after_cutover and self.inverse and expected and actual:
-            expected = self.inverse.as_far_as(expected, actual)
+            expected = self.inverse.without_implied(expected, actual)
         judge = Judge(
             keys=self.new.table.keys,
             source_ttl=self._old_ttl,

@@ -1,4 +1,4 @@
-"""What a migration notes about each write to the target: before it, and once it is stored."""
+"""Recording each replayed write to the target, before it is sent and once it is stored."""
 
 import time
 from collections.abc import AsyncGenerator, Sequence
@@ -22,7 +22,7 @@ from dynaferry.state.jobs import JobState
 
 @dataclass(kw_only=True)
 class Tracker:
-    """Keeps the written keys and the dirty keys up with the replay."""
+    """Updates the written keys and the dirty keys as the replay goes on."""
 
     job: JobState
     ownership: Ownership
@@ -31,9 +31,9 @@ class Tracker:
     mapping: KeyMapping
     # A stopped run may have sent the spool's pages up to this one.
     resent_through: int
-    # When a write last went unanswered in this run.
+    # This is the time of this run's last unacknowledged write.
     last_unacknowledged: float = 0
-    # The keys of each batch that is on its way, by the batch's id.
+    # This holds the keys of each batch in flight, by the batch's id.
     _sending: dict[int, list[Key]] = field(default_factory=dict)
 
     def feed(self, plain: Feed) -> Feed:
@@ -49,7 +49,8 @@ class Tracker:
     def after_writing(self, writes: WriteBatch) -> None:
         keys = self._sending.pop(id(writes))
         if self.job.record.migration.baseline is None:
-            # Otherwise that is for the checks, which must first look at each key once more.
+            # With a baseline the verifier releases the holds, because it must first check each key
+            # once more.
             self.dirty.release_expired()
             self.dirty.commit()
             return
@@ -65,7 +66,7 @@ class Tracker:
             self.dirty.add_owners(pair for pair in pairs if not self.mapping.leads_back(*pair))
         self.dirty.commit()
 
-    def on_doubt(self, keys: list[Key]) -> None:
+    def on_unacknowledged(self, keys: list[Key]) -> None:
         record, self.last_unacknowledged = self.job.record.migration, time.time()
         if not record.backfilled:
             record.backfill_doubt = self.last_unacknowledged
@@ -77,13 +78,14 @@ class Tracker:
         self.dirty.commit()
 
     def forget(self, keys: list[Key]) -> None:
-        """Neither table has an item under these, so that no later run need know them."""
+        """Drop keys that neither table has from the record, except those with a write in flight."""
         sending = {key for some in self._sending.values() for key in some}
         self.ownership.written.discard([key for key in keys if key not in sending])
 
     async def _before_writing(self, writes: WriteBatch, resent: bool) -> None:
         events, record = _events(writes), self.job.record.migration
-        # What an earlier version wrote stays behind when this one is refused.
+        # When a change is rejected, the item's previous version stays in the target, so its keys
+        # are tracked too.
         left = [key for at in writes.rejected for key in self._keys_before(events[at])]
         keys = self._sending[id(writes)] = writes.keys + left
         if record.begun_by_version_1:
@@ -91,10 +93,10 @@ class Tracker:
             since, pairs = record.backfilled_at or 0, zip(writes.keys, writes.owners, strict=True)
             self.ownership.written.add([k for k, at in pairs if (events[at].time or 0) <= since])
         await self.ownership.claim(writes.keys)
-        # Which keys the backfill was in doubt about is not known, so it may be any.
-        doubted = max(record.backfill_doubt, self.job.last_seen if resent else 0)
-        if doubted + HOLD_SECONDS > time.time():
-            self.dirty.hold(Side.TARGET, keys, doubted + HOLD_SECONDS)
+        # The keys of the backfill's unacknowledged writes are not known, so any key may be one.
+        sent_at = max(record.backfill_doubt, self.job.last_seen if resent else 0)
+        if sent_at + HOLD_SECONDS > time.time():
+            self.dirty.hold(Side.TARGET, keys, sent_at + HOLD_SECONDS)
             self.dirty.commit()
 
     def _keys_before(self, event: ChangeEvent) -> list[Key]:

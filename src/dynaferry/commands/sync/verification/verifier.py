@@ -19,7 +19,7 @@ from dynaferry.model.results import Comparison, Difference
 from dynaferry.state.migration_records import MigrationRecord
 from dynaferry.state.records import Status
 
-# How far the dirty keys may grow past what the baseline left, before it is given up.
+# The baseline is given up if the dirty keys grow by more than this after it.
 _MOST_GROWTH = 1_000_000
 # A cut-over with no more keys to check and no more lag than these is short.
 _SHORT_KEYS, _SHORT_LAG_SECONDS = 20_000, 10
@@ -29,7 +29,7 @@ _REJECTS_SHOWN = 5
 
 @dataclass(kw_only=True)
 class Verifier:
-    """Clears each dirty key that matches. With `write_back`, it mends those that do not."""
+    """Clears each dirty key that matches. With `write_back`, it fixes those that do not."""
 
     record: MigrationRecord
     dirty: DirtyKeys
@@ -37,10 +37,11 @@ class Verifier:
     baseline: Baseline
     # Only the finished baseline tells which old items shape to a key.
     waits_for_owners: bool
-    # Told of the keys that neither table has any more.
+    # This is called with the keys that neither table has any more.
     forget: Callable[[list[Key]], None]
     write_back: WriteBack | None = None
-    # One look at a time, so that a key's counter cannot come round again.
+    # Only one check runs at a time. Otherwise a key could be cleared and marked anew, and have the
+    # same counter again.
     _looking: asyncio.Lock = field(default_factory=asyncio.Lock)
     _most_keys: int | None = None
 
@@ -65,7 +66,7 @@ class Verifier:
         )
 
     async def check_all(self) -> Comparison:
-        """Look at every dirty key, due or not. Call it once the baseline is ready."""
+        """Check every dirty key, due or not. Call this once the baseline is ready."""
         async with self._looking:
             await self.check.read_time_to_live()
             for _ in range(_MOST_PASSES):
@@ -106,14 +107,15 @@ class Verifier:
             self.baseline.void("Keys change faster than they can be checked (see --max-rcu)")
 
     async def _look(self, rows: list[DirtyKey]) -> tuple[list[Finding], int]:
-        """Also gives how many items were written back."""
+        """Check the keys, and return the findings and the number of items written back."""
         if self.write_back:
             await self.write_back.wait_for_answers()
-        # Before the reads, so that a key is cleared only by a look that began after its hold.
+        # Holds are released before the reads, so that a key is cleared only by a check that began
+        # after its hold ended.
         self.dirty.release_expired()
         baseline = self.record.baseline
         findings = await self.check.look(rows, after_cutover=self.write_back is not None)
-        written = await self.write_back.mend(findings) if self.write_back else 0
+        written = await self.write_back.fix(findings) if self.write_back else 0
         # A new baseline has dirty keys of its own.
         if self.write_back or self.record.baseline is baseline:
             gone = [f.row.key for f in findings if self._settle(f) and f.verdict == "gone"]
@@ -123,7 +125,7 @@ class Verifier:
         return findings, written
 
     def _settle(self, finding: Finding) -> bool:
-        """Returns whether a key of the target was cleared."""
+        """Clear or postpone the finding's key. Returns whether a key of the target was cleared."""
         row = finding.row
         if self.write_back and row.side is Side.TARGET:
             self.dirty.set_left_behind(row.key, finding.verdict == "own")

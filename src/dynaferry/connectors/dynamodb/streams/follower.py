@@ -66,15 +66,15 @@ class Follower:
         *,
         since: float = 0,
     ) -> None:
-        """Records that were made before `since` only move the position on."""
+        """Prepare to read the stream. Records made before `since` only advance the position."""
         self._since = since
-        # While this is set, records only move the position on.
+        # While this is set, records are not spooled, and only advance the position.
         self.dropping = False
-        # When the newest record that has been read was made.
+        # This is the time of the newest record that has been read.
         self.newest = 0.0
-        # The longest that a record was still not there to be read after it was made.
+        # This is the longest delay seen between a change and its record becoming readable.
         self.slowest = 0.0
-        # Set if the stream's being switched off is its end, and no gap.
+        # If this is set, a stream that is switched off has ended as expected, and is no gap.
         self.may_end = False
         self._disabled = False
         self._began = clock()
@@ -86,7 +86,8 @@ class Follower:
         )
         self._listings = 0
         self._parent_missed: Counter[str] = Counter()
-        # For each shard being read: the empty pages in a row, and when it was last at its end.
+        # For each shard being read, these hold its empty pages in a row, the time up to which it is
+        # read, and the time of its newest record.
         self._empty_pages: dict[str, int] = {}
         self._current_at: dict[str, float] = {}
         self._newest_in: dict[str, float] = {}
@@ -118,7 +119,7 @@ class Follower:
             raise failures.exceptions[0] from None
 
     async def quiet(self) -> None:
-        """Return once, starting from now, every shard has been found at its end."""
+        """Wait until every shard has been found at its end, by reads that begin after this call."""
         self._empty_pages.update(dict.fromkeys(self._empty_pages, 0))
         # A listing that is under way may have begun before now.
         listings = self._listings + 2
@@ -146,7 +147,7 @@ class Follower:
 
     @property
     def usual_lag(self) -> float:
-        """How far behind a shard can seem, only because of how often it is read."""
+        """The lag that a shard can seem to have only because of how often it is read."""
         return 2 * _EMPTY_PAGES_WHEN_QUIET * _POLL_SECONDS * self._crowding
 
     @property
@@ -164,25 +165,25 @@ class Follower:
         return self._listings > 0
 
     def has_read_up_to(self, moment: float) -> bool:
-        """Whether every shard seems read as far as this time, or to its end."""
+        """Return whether every shard seems to be read as far as this time, or to its end."""
         return not self._incomplete() and all(
             self._empty_pages[id] or self._newest_in.get(id, 0) >= moment - 1
             for id in self._empty_pages
         )
 
     def is_past(self, moment: float) -> bool:
-        """Whether every shard has given a later record than this, or has long been empty."""
+        """Return whether every shard has given a record after this time, or has long been empty."""
         return not self._incomplete() and all(
             empty >= _EMPTY_PAGES_WHEN_DRAINED or self._newest_in.get(id, 0) > moment
             for id, empty in self._empty_pages.items()
         )
 
     def behind_since(self) -> float | None:
-        """The time up to which the slowest shard has been read."""
+        """Return the time up to which the slowest shard has been read."""
         return min(self._current_at.values(), default=None)
 
     def _incomplete(self) -> bool:
-        """Whether a shard is waiting to be read, or a child to appear."""
+        """Return whether a shard has yet to be read, or a child shard has yet to be listed."""
         if self._disabled:
             return not self.ended
         parents = {shard.parent for shard in self._shards.values()}
@@ -246,7 +247,8 @@ class Follower:
                 shard.seen = began
         for shard in self._shards.values():
             parent = found.get(shard.id, {}).get("ParentShardId")
-            # One that counted as read has turned up. Its parent must not go on waiting for it.
+            # A shard that was assumed to be read is now listed. Its parent is recorded, so that the
+            # parent does not wait for a child forever.
             if shard.finished and parent and shard.parent is None:
                 shard.parent = parent
                 new.append(shard)
@@ -346,7 +348,7 @@ class Follower:
         self._spool.save([shard], kept, len(made) - first, made[first])
 
     def _needs_none_expired(self, shard: Shard) -> bool:
-        """Whether the reading is still among old records, and none since can have expired."""
+        """Return whether the shard is still before `since`, and nothing later can have expired."""
         among_old = shard.sequence is None or (shard.seen or 0) < self._since
         return among_old and self._clock() - self._since < _RETENTION_SECONDS
 
@@ -358,8 +360,7 @@ class Follower:
                 "SequenceNumber": shard.sequence,
             }
         reply = await self._client.call("GetShardIterator", self._arn, request)
-        # With no record to go on from, the service starts at the oldest that is left and says
-        # nothing.
+        # Without a sequence number, the service silently starts at the oldest record that is left.
         if (
             not shard.sequence
             and not self.dropping

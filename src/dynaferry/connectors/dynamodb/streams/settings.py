@@ -8,13 +8,16 @@ BOTH_IMAGES = "NEW_AND_OLD_IMAGES"
 
 
 def view_type(table: Table) -> str | None:
-    """`None` if the stream is off. `LatestStreamArn` outlives a stream, so it does not tell."""
+    """Return the stream's view type, or `None` if the stream is off.
+
+    `LatestStreamArn` cannot show that, because it remains after a stream is switched off.
+    """
     specification = table.description.get("StreamSpecification") or {}
     return specification["StreamViewType"] if specification.get("StreamEnabled") else None
 
 
 def stream_arn(table: Table) -> str | None:
-    """`None` if the stream is off."""
+    """Return the ARN of the table's stream, or `None` if the stream is off."""
     return view_type(table) and str(table.description["LatestStreamArn"])
 
 
@@ -33,7 +36,7 @@ async def switch_stream_off(table: Table) -> None:
 
 
 async def _switch(table: Table, specification: dict[str, object]) -> None:
-    """An `AwsError` means that the stream is as it was."""
+    """Change the stream's setting. If this raises `AwsError`, the stream is as it was."""
     for is_last_try in (False, True):
         try:
             await table.call("UpdateTable", StreamSpecification=specification)

@@ -1,6 +1,4 @@
-"""The stream's records on disk, in an order that is safe to replay, with how far each shard is
-read.
-"""
+"""A stream's records on disk, in an order that is safe to replay, with each shard's position."""
 
 import asyncio
 from dataclasses import astuple, dataclass
@@ -39,7 +37,7 @@ class StreamSpool:
         self.grown = asyncio.Event()
         totals = "SELECT coalesce(sum(count), 0), coalesce(sum(length(records)), 0) FROM pages"
         self.records, self.bytes = self._database.execute(totals).fetchone()
-        # Records spooled by this process.
+        # This counts the records that this process has spooled.
         self.arrived = 0
 
     def shards(self) -> dict[str, Shard]:
@@ -86,7 +84,7 @@ class StreamSpool:
                 self.records, self.bytes = self.records - count, self.bytes - size
 
     def oldest(self) -> float | None:
-        """When the oldest change that is still here was made."""
+        """Return the time of the oldest change in the spool."""
         row = self._database.execute("SELECT made FROM pages ORDER BY id LIMIT 1").fetchone()
         return row[0] if row else None
 
