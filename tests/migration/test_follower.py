@@ -18,10 +18,14 @@ from support.fake_stream import FakeStream, VirtualTimeLoop
 
 @pytest.fixture(autouse=True)
 def _no_fsync(monkeypatch):
-    opener = spools.open_database
-    monkeypatch.setattr(
-        spools, "open_database", lambda path, schema: opener(path, schema, durable=False)
-    )
+    open_database = spools.open_database
+
+    def open_without_fsync(path, schema):
+        database = open_database(path, schema)
+        database.execute("PRAGMA synchronous = OFF")
+        return database
+
+    monkeypatch.setattr(spools, "open_database", open_without_fsync)
 
 
 def simulate(scenario, seed=0):
