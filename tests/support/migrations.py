@@ -3,7 +3,7 @@
 import itertools
 import time
 
-from support.command import eventually, job_status, write
+from support.command import eventually, job_status
 from support.db import item
 from support.proxy import Reply, reply
 
@@ -92,9 +92,3 @@ def wait_for_a_later_check(proxy, old):
         eventually(
             lambda id=id: any(is_on(c, old) and has(c, id) for c in proxy.made("BatchGetItem"))
         )
-
-
-def with_constant(module, name, value):
-    """The options of a transform that changes nothing but one of the job's constants."""
-    code = f"from dynaferry.commands.sync import {module}\n{module}.{name} = {value}\n"
-    return "--transform", write("constant.py", f"{code}f = lambda item: item\n") + ":f"

@@ -77,10 +77,6 @@ class MigrationRecord(msgspec.Struct, kw_only=True):
     last_run: float = 0
 
     @property
-    def begun_by_version_1(self) -> bool:
-        return self.lineage is not None and not self.replays_from
-
-    @property
     def has_moved(self) -> bool:
         """Whether the application has been told to use the new table, and not to go back."""
         return self.cut_over and not self.rolled_back

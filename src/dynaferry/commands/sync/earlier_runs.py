@@ -122,11 +122,6 @@ def record_start_of_run(state: JobState) -> None:
     if state.rerun and not record.backfilled:
         # The stopped run may have left writes unacknowledged.
         record.backfill_doubt = state.last_seen + TICK_SECONDS
-    if record.backfilled and record.backfilled_at is None:
-        # Version 1 did not record the time.
-        record.backfilled_at = state.last_seen
-    if record.wrote_back_at and not record.wrote_back_until:
-        record.wrote_back_until = time.time()
     record.last_run = time.time()
 
 

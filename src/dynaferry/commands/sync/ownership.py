@@ -14,6 +14,7 @@ from dynaferry.connectors.dynamodb.reads import PacedReads
 from dynaferry.model.keys import Key
 from dynaferry.state.jobs import JobFiles, JobState, recorded_jobs
 from dynaferry.state.migration_records import MigrationRecord
+from dynaferry.state.upgrades.questions import has_unrecorded_writes
 
 _LISTING_SECONDS = 1
 
@@ -45,8 +46,7 @@ class Ownership:
         return (record.took_over and not record.one_way) or key in self.written
 
     async def claim_for_backfill(self, keys: Sequence[Key]) -> None:
-        # Version 1 kept no record of the writes that were in flight when it stopped.
-        if not (self._record.begun_by_version_1 or await self._may_skip_reading()):
+        if not (has_unrecorded_writes(self._record) or await self._may_skip_reading()):
             await self.check(keys)
         await self.written.append(keys)
 

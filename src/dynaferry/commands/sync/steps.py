@@ -40,6 +40,7 @@ from dynaferry.runtime.ratelimit.job_limits import JobLimits, TableLimit
 from dynaferry.spec.identity import JobIdentity, digest_of, shape_identity
 from dynaferry.state.jobs import JobFiles, JobState
 from dynaferry.state.migration_records import MigrationRecord
+from dynaferry.state.upgrades.questions import has_unrecorded_writes
 
 # An export's cut can lie a minute before its stated time, and the stream must reach back past that.
 _STREAM_AGE_FOR_EXPORT = 180
@@ -137,7 +138,7 @@ class Sync(TransferSteps[Cutover]):
                     "--enable-stream to switch it on after the backfill; it then stays on."
                 )
         self._written = self.resources.enter_context(closing(WrittenKeys(earlier.folder)))
-        if earlier.record.migration.begun_by_version_1:
+        if has_unrecorded_writes(earlier.record.migration):
             self._written.inherit_counted_keys()
         for other in self._replaced:
             self._written.inherit(other.folder)

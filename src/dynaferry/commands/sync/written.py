@@ -74,7 +74,7 @@ class WrittenKeys:
         self._appended.sync()
 
     def inherit_counted_keys(self) -> None:
-        """Append the keys that this job's checkpoints counted, which are all that 0.1.0 kept."""
+        """Append the keys that this job's checkpoints counted."""
         for block in _blocks_in(self._folder / KEYS_FILE):
             self._appended.append(block.tobytes())
         self._appended.sync()

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import sqlite3
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import islice
@@ -73,6 +74,13 @@ def _to_version_3(database: sqlite3.Connection, status: Mapping[str, Any]) -> No
     record = upgraded_record(database, 2, status)
     if record is None:
         return
+    migration = record["migration"]
+    if migration.get("backfilled") and migration.get("backfilled_at") is None:
+        # Version 1 did not record when the backfill ended, but it was before the job stopped.
+        migration["backfilled_at"] = status.get("updated", time.time())
+    if migration.get("wrote_back_at"):
+        # Version 2 kept no log of its writes to the old table. Every later write is logged.
+        migration["wrote_back_until"] = time.time()
     _store(database, "record", record)
     checkpoint = _document(database, "checkpoint")
     if checkpoint is None:

@@ -10,6 +10,7 @@ from xxhash import xxh3_128_digest
 from dynaferry.model.keys import KeySchema
 from dynaferry.spec.identity import JobIdentity, digest_of
 from dynaferry.state.folder import read_json, state_folder
+from dynaferry.state.migration_records import MigrationRecord
 from dynaferry.state.records import JobRecord
 
 
@@ -52,6 +53,15 @@ def journalled_key(text: str, schema: KeySchema) -> Any:
 def older_writers(location: Sequence[Any]) -> dict[str, Any]:
     """Return the list of a table's writers as version 2 kept it: by location, and only repairs."""
     return read_json(state_folder("repairs") / f"{digest_of(*location)}.json")
+
+
+def has_unrecorded_writes(migration: MigrationRecord) -> bool:
+    """Return whether version 1 began the migration, and so kept only its backfill's counted keys.
+
+    The target may then hold items that the job wrote without a record: those in flight when it
+    stopped, and those of changes from before `backfilled_at`.
+    """
+    return migration.lineage is not None and not migration.replays_from
 
 
 def began_with_plain_spool(spool: Path) -> bool:

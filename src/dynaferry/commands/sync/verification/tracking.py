@@ -18,6 +18,7 @@ from dynaferry.model.batches import ChangeEvent, ChangeEvents, Position
 from dynaferry.model.keys import Key
 from dynaferry.model.writes import WriteBatch
 from dynaferry.state.jobs import JobState
+from dynaferry.state.upgrades.questions import has_unrecorded_writes
 
 
 @dataclass(kw_only=True)
@@ -88,8 +89,8 @@ class Tracker:
         # are tracked too.
         left = [key for at in writes.rejected for key in self._keys_before(events[at])]
         keys = self._sending[id(writes)] = writes.keys + left
-        if record.begun_by_version_1:
-            # That version did not record all of its writes, so older changes cannot be checked.
+        if has_unrecorded_writes(record):
+            # The job may already have written the older changes, so they cannot be checked.
             since, pairs = record.backfilled_at or 0, zip(writes.keys, writes.owners, strict=True)
             self.ownership.written.add([k for k, at in pairs if (events[at].time or 0) <= since])
         await self.ownership.claim(writes.keys)
