@@ -43,9 +43,10 @@ lint: .venv/dev
 bench: .venv/dev .tools/peers/done servers
 	PYTHONPATH=tests $(BIN)/python -m bench $(ARGS)
 
-docs: .venv/dev
+docs: .venv/dev servers
 	$(BIN)/python scripts/write_reference.py
 	$(BIN)/python scripts/write_picture.py
+	DYNAFERRY_WRITE_OUTPUTS=1 $(BIN)/pytest -q tests/project/test_docs.py
 
 pins: .venv/dev
 	$(BIN)/uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 \

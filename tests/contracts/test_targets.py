@@ -71,13 +71,6 @@ SHARES = [
 ]
 
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(
-    [
-        *(f"dynaferry.{reference.partition(':')[0]}" for reference in TARGETS.values()),
-        *("dynaferry.formats.xlsx.writer", "dynaferry.connectors.parquet_folders.sink"),
-        *("dynaferry.connectors.registry", "dynaferry.aws.http", "botocore.session", "pytest"),
-    ]
-)
 
 
 def run(case, target, state, fatal_step=None):

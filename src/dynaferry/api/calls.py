@@ -416,7 +416,7 @@ def run_spec(spec: JobSpec, reporter: Reporter) -> object:
         refuse_connection_string(spec.source)
         refuse_connection_string(spec.target)
     if spec.has_many_tables:
-        from dynaferry.commands.multi_table.steps import run_many
+        from dynaferry.commands.multi_table.steps import run_multi_table
 
-        return with_runtime(partial(run_many, spec), reporter)
+        return with_runtime(partial(run_multi_table, spec), reporter)
     return with_runtime(partial(run_job, spec), reporter)

@@ -100,18 +100,20 @@ class DynamoDB:
         where: str,
         body: bytes,
         *,
-        on_doubt: Callable[[], None] | None = None,
+        on_unacknowledged: Callable[[], None] | None = None,
         on_throttle: Callable[[ThrottledError], None] | None = None,
         deadline: float | None = None,
     ) -> bytes:
         """Send a request until it succeeds, is refused for good, or the retry timeout is up.
 
-        `where` names the table in messages. `on_doubt` is called after each unacknowledged attempt,
-        which may have been applied or may yet be. `on_throttle` may raise, to take over the
-        retrying. Nothing is sent again after the wall-clock `deadline`.
+        `where` names the table in messages. `on_unacknowledged` is called after each attempt that
+        got no answer, and so may have been applied or may yet be. `on_throttle` may raise, to take
+        over the retrying. Nothing is sent again after the wall-clock `deadline`.
         """
         try:
-            return await self._send(operation, where, body, on_doubt, on_throttle, deadline)
+            return await self._send(
+                operation, where, body, on_unacknowledged, on_throttle, deadline
+            )
         finally:
             self._failing.pop(id(body), None)
 
@@ -120,7 +122,7 @@ class DynamoDB:
         operation: str,
         where: str,
         body: bytes,
-        on_doubt: Callable[[], None] | None,
+        on_unacknowledged: Callable[[], None] | None,
         on_throttle: Callable[[ThrottledError], None] | None,
         deadline: float | None,
     ) -> bytes:
@@ -172,8 +174,8 @@ class DynamoDB:
                 isinstance(failure, AwsError) and not unacknowledged and not _is_transient(failure)
             ):
                 raise failure
-            if unacknowledged and on_doubt:
-                on_doubt()
+            if unacknowledged and on_unacknowledged:
+                on_unacknowledged()
             attempt += 1
             pause = backoff(attempt, 0.1 if isinstance(failure, ThrottledError) else 0.0125)
             retry_timeout = self.retry_timeout

@@ -15,7 +15,7 @@ from dynaferry.aws.tables import (
     Description,
     MissingTableError,
     Table,
-    describe_briefly,
+    describe_without_ttl,
     on_demand,
 )
 from dynaferry.base.errors import DynaferryError
@@ -232,13 +232,15 @@ async def create_table(client: DynamoDB, request: dict[str, Any], asked_before: 
 
     try:
         body = msgspec.json.encode(request)
-        await client.send("CreateTable", f"ddb://{name}", body, on_doubt=note_unacknowledged)
+        await client.send(
+            "CreateTable", f"ddb://{name}", body, on_unacknowledged=note_unacknowledged
+        )
     except AwsError as error:
         if error.code != "ResourceInUseException" or not asked_before:
             raise
     for attempt in range(12):
         try:
-            return await describe_briefly(client, name)
+            return await describe_without_ttl(client, name)
         except MissingTableError:
             # DescribeTable may briefly miss a new table.
             await asyncio.sleep(backoff(attempt, 0.1))

@@ -104,7 +104,7 @@ def aws_errors(action: str, where: str) -> Iterator[None]:
         raise DynaferryError("No AWS region is set. Give --region, or set AWS_REGION.") from error
     except BotoCoreError as error:
         # The clients that botocore makes to find credentials read the proxy's URL for themselves.
-        reason = Redactor(getproxies().values()).even_in_pieces(str(error))
+        reason = Redactor(getproxies().values()).redact_fragments(str(error))
         raise DynaferryError(
             f"{where}: {reason.rstrip('.')}. Check --profile, --region and --endpoint-url."
         ) from error

@@ -109,7 +109,7 @@ class Table:
     async def confirm(self) -> None:
         """Raise `ChangedError` if the table has been deleted or re-created."""
         try:
-            unchanged = (await describe_briefly(self.client, self.reference)).id == self.id
+            unchanged = (await describe_without_ttl(self.client, self.reference)).id == self.id
         except (MissingTableError, DeletingTableError):
             unchanged = False
         if not unchanged:
@@ -119,7 +119,7 @@ class Table:
         """Return the TTL attribute, if TTL is on."""
         return time_to_live_in(await self.call("DescribeTimeToLive"))
 
-    def expires_by(self, attribute: str | None) -> None:
+    def use_ttl_attribute(self, attribute: str | None) -> None:
         """Use this as the TTL attribute when items are shaped for the table."""
         self.keys = replace(self.keys, time_to_live=attribute)
 
@@ -170,18 +170,18 @@ async def table_names(client: DynamoDB, pattern: str) -> list[str]:
 
 async def describe(client: DynamoDB, reference: str) -> Table:
     """Describe a table, and add its TTL attribute to its `keys` if that may be read."""
-    table = await describe_briefly(client, reference)
+    table = await describe_without_ttl(client, reference)
     # A table that is still being made has no TTL, and may deny that it exists.
     if table.description.get("TableStatus") != "CREATING":
         try:
-            table.expires_by(await table.time_to_live())
+            table.use_ttl_attribute(await table.time_to_live())
         except AwsError as error:
             if not error.denied and error.code not in TTL_UNAVAILABLE:
                 raise
     return table
 
 
-async def describe_briefly(client: DynamoDB, reference: str) -> Table:
+async def describe_without_ttl(client: DynamoDB, reference: str) -> Table:
     """Describe a table without reading its TTL setting."""
     where = f"ddb://{reference.rpartition('/')[2]}"
     try:

@@ -33,7 +33,7 @@ def sync_folder(folder: Path) -> None:
             raise
 
 
-def when_free(use: Callable[[], T]) -> T:
+def retry_while_busy(use: Callable[[], T]) -> T:
     """Try again while a file is busy: Windows refuses to replace or remove one that is open."""
     for pause in _BUSY_PAUSES:
         try:
@@ -80,7 +80,7 @@ def publish(partial: Path, target: Path) -> None:
 
 
 def _replace(partial: Path, target: Path) -> None:
-    when_free(lambda: partial.replace(target))
+    retry_while_busy(lambda: partial.replace(target))
 
 
 def _rename_if_absent(partial: Path, target: Path) -> None:

@@ -77,7 +77,7 @@ class Redactor:
                     text = text.replace(f"{before}{form[:length]}…", f"{before}{_HIDDEN}…")
         return text
 
-    def even_in_pieces(self, text: str) -> str:
+    def redact_fragments(self, text: str) -> str:
         """Hide each password and every piece of it.
 
         A database driver splits a password at a bare @ or /, and quotes the pieces in its message.

@@ -131,7 +131,7 @@ def _show_rejects(
         console.say(f"  and {count - len(first):,} more")
     if file:
         console.say(
-            f"The rejects are in {_relative(file)}. Mend them there, and load that file with the "
+            f"The rejects are in {_relative(file)}. Fix them there, and load that file with the "
             "same options."
         )
 

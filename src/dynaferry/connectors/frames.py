@@ -13,7 +13,7 @@ from dynaferry.base.concurrency import on_callers_thread
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.reporting import Reporter
 from dynaferry.connectors.source import Evidence, SourceIdentity, SourceInfo, SourceRequest
-from dynaferry.formats.batcher import batch_for_each
+from dynaferry.formats.batcher import batch_per_part
 from dynaferry.model.batches import Batch, Omissions, Position
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
 
@@ -126,7 +126,7 @@ class FrameSource:
         _check_names(list(frame.columns))
         self._count = len(frame)
         rows = PandasRows(frame, request.format.null, request.expected)
-        return batch_for_each(rows.parts(), rows.batch, _NAME), rows.left_out
+        return batch_per_part(rows.parts(), rows.batch, _NAME), rows.left_out
 
     def _from_arrow(self) -> tuple[Iterator[Batch], frozenset[str]]:
         from dynaferry.formats.arrow.streams import (
@@ -159,7 +159,7 @@ class FrameSource:
         self._notes = rows.notes
         batches = with_legends(reader, _NAME, in_memory=self._count is not None)
         parts = parts_of(batches, lambda part: rows.records(part, part), _NAME)
-        return batch_for_each(parts, rows.batch, _NAME), rows.left_out
+        return batch_per_part(parts, rows.batch, _NAME), rows.left_out
 
 
 def _check_names(names: Sequence[Any]) -> None:

@@ -11,7 +11,7 @@ from dynaferry.base.async_calls import OnCallersLoop
 from dynaferry.base.concurrency import async_call, on_callers_thread
 from dynaferry.base.errors import BadRecordError, DynaferryError
 from dynaferry.connectors.source import Evidence, SourceIdentity, SourceInfo
-from dynaferry.formats.batcher import JsonRecord, batched, items_or_events, singly
+from dynaferry.formats.batcher import JsonRecord, batched, items_or_events, runs_of_records
 from dynaferry.model.batches import BATCH_RECORDS, Batch, Position, Unreadable
 from dynaferry.model.codec.from_plain import item_of_record
 from dynaferry.model.values import item_from_plain
@@ -84,7 +84,7 @@ async def _plain_batches(records: Iterable[Any], twice: bool) -> AsyncGenerator[
     iterator = await on_callers_thread(partial(iter, records))
     _check_repeatable(records, iterator, twice)
     # Records are converted one by one, as a generator may yield the same dict with new content.
-    batches = batched(singly(enumerate(map(_record, iterator), 1)), items_or_events, _NAME)
+    batches = batched(runs_of_records(enumerate(map(_record, iterator), 1)), items_or_events, _NAME)
     while True:
         batch = await on_callers_thread(batches.__next__)
         yield batch

@@ -27,7 +27,7 @@ class WorkerSetup:
     runtime: Runtime
     reporter: Reporter
     # The sink calls this when a write goes unacknowledged.
-    on_doubt: Callable[[], None]
+    on_unacknowledged: Callable[[], None]
 
 
 OpenInWorker = Callable[[WorkerSetup], Awaitable["Sink"]]
@@ -42,7 +42,7 @@ class SharedTarget:
     # The workers share this rate.
     limiter: RateLimiter
     # This is called when a worker's write has gone unacknowledged.
-    on_doubt: Callable[[], None]
+    on_unacknowledged: Callable[[], None]
     # If such a write lands at all, it usually does so within `late_write_seconds`, and always
     # within `last_landing_seconds`.
     late_write_seconds: float

@@ -122,7 +122,7 @@ class Evidence:
     witnesses: list[Batch] = field(default_factory=list)
     # Every record has been looked at for witnesses.
     surveyed: bool = False
-    # A check that lacks a witness can have more of the source read, by raising `UnprovenError`.
+    # A check that lacks a witness can have more read, by raising `NeedsMoreRecordsError`.
     may_read_on: bool = False
     # The shape may name columns that are not there.
     lenient: bool = False

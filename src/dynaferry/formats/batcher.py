@@ -30,7 +30,9 @@ NOT_TEXT = "it holds half of a Unicode surrogate pair, which is not text"
 _TOTAL = "the last row looks like a total; if it is a record, load the rejects file as it is"
 
 
-def singly(numbered: Iterable[tuple[int, T]], meter: Meter | None = None) -> Iterator[Run[T]]:
+def runs_of_records(
+    numbered: Iterable[tuple[int, T]], meter: Meter | None = None
+) -> Iterator[Run[T]]:
     """Group records into runs, for a reader that yields one numbered record at a time."""
     if meter is None:
         for line, record in numbered:
@@ -92,7 +94,7 @@ def batched(
     yield batch
 
 
-def batch_for_each(
+def batch_per_part(
     parts: Iterable[Sequence[T]], make: Callable[[Sequence[T]], Batch], origin: str
 ) -> Generator[Batch, None, None]:
     """Make a batch of each part, for a columnar reader that has chosen its own batch sizes."""

@@ -18,7 +18,7 @@ import msgspec
 
 from dynaferry.aws.storage.compression import decompressed
 from dynaferry.base.errors import BadRecordError, DynaferryError
-from dynaferry.formats.batcher import batched, items_or_events, singly
+from dynaferry.formats.batcher import batched, items_or_events, runs_of_records
 from dynaferry.formats.csv.console import CONSOLE_ROW, ConsoleColumns
 from dynaferry.formats.csv.dialect import Dialect, plain_cells
 from dynaferry.formats.csv.rows import fitted
@@ -159,7 +159,7 @@ def read_rejects(
     source.is_rejects = True
     numbered = ((number, _load_reject(source, number, text, convert)) for number, text in lines)
     for _, alike in groupby(numbered, lambda pair: _kind_of(pair[1])):
-        for batch in batched(singly(alike, meter), _batch_of, source.name):
+        for batch in batched(runs_of_records(alike, meter), _batch_of, source.name):
             # Records of another kind may follow.
             batch.last = False
             yield batch

@@ -7,7 +7,7 @@ from typing import Any
 
 from platformdirs import user_state_dir
 
-from dynaferry.base.durable_files import make_folder, when_free, whole_file
+from dynaferry.base.durable_files import make_folder, retry_while_busy, whole_file
 from dynaferry.base.errors import DynaferryError
 
 _JSON_VERSION = 1
@@ -29,7 +29,7 @@ def write_json(path: Path, content: dict[str, Any], durable: bool = False) -> No
 def read_json(path: Path) -> dict[str, Any]:
     """Return the file's content, which is empty if the file is missing or damaged."""
     try:
-        content: dict[str, Any] = json.loads(when_free(path.read_bytes))
+        content: dict[str, Any] = json.loads(retry_while_busy(path.read_bytes))
     except (FileNotFoundError, ValueError):
         return {}
     refuse_newer(content.pop("version"), _JSON_VERSION, path)

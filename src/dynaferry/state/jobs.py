@@ -13,7 +13,7 @@ from typing import Any, TypeVar, Unpack, cast
 
 import msgspec
 
-from dynaferry.base.durable_files import when_free
+from dynaferry.base.durable_files import retry_while_busy
 from dynaferry.base.errors import DynaferryError
 from dynaferry.state.databases import open_database, read_database
 from dynaferry.state.folder import read_json, state_folder, write_json
@@ -156,7 +156,7 @@ class JobState(JobFiles):
         if parent:
             self._controls_file = parent._controls_file
         else:
-            when_free(partial(self._controls_file.unlink, missing_ok=True))
+            retry_while_busy(partial(self._controls_file.unlink, missing_ok=True))
 
     def child(self, name: str) -> "JobState":
         """Return the state of a transfer that runs beside the job's, under the same controls."""
@@ -208,7 +208,7 @@ class JobState(JobFiles):
             if path.is_dir():
                 remove_folder(path)
             elif not path.name.startswith(KEPT):
-                when_free(partial(path.unlink, missing_ok=True))
+                retry_while_busy(partial(path.unlink, missing_ok=True))
         self._open()
 
     def close(self) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from dynaferry.base.durable_files import when_free
+from dynaferry.base.durable_files import retry_while_busy
 from dynaferry.base.options import Connection
 from dynaferry.spec.identity import digest_of
 from dynaferry.state.folder import read_json, state_folder
@@ -81,4 +81,4 @@ def pending_restores() -> list[PendingRestore]:
 
 
 def forget(pending: PendingRestore) -> None:
-    when_free(lambda: restore_file(pending.name).unlink(missing_ok=True))
+    retry_while_busy(lambda: restore_file(pending.name).unlink(missing_ok=True))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from dynaferry.base.durable_files import when_free
+from dynaferry.base.durable_files import retry_while_busy
 from dynaferry.base.errors import DynaferryError
 from dynaferry.model.watermarks import Watermark
 from dynaferry.state.folder import read_json, state_folder, write_json
@@ -52,7 +52,7 @@ class PositionFile:
         write_json(self._path, msgspec.to_builtins(position), durable=True)
 
     def remove(self) -> None:
-        when_free(self._path.unlink)
+        retry_while_busy(self._path.unlink)
 
     def locked(self) -> AbstractContextManager[None]:
         refusal = f"The incremental load {self.id} is already running. Wait for it, or stop it."

@@ -8,7 +8,7 @@ from dynaferry.commands.copy.identity import identity_of_copy
 from dynaferry.commands.copy.via_export import exported_source
 from dynaferry.commands.edit.in_place import is_in_place, refuse_read_of_target
 from dynaferry.engine.checks.first_rejects import check_first_records
-from dynaferry.engine.checks.survey import Survey, continues_between
+from dynaferry.engine.checks.survey import Survey, has_resumable_job
 from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.claims import continues, is_stopped_with_same_input
@@ -225,7 +225,7 @@ class Copy(TransferSteps[Summary]):
         if self._target.missing or not self.spec.job.resume:
             return False
         location = self._target.identity.location
-        return continues_between(digest_of("copy", self.source.info.identity.location, location))
+        return has_resumable_job(digest_of("copy", self.source.info.identity.location, location))
 
     def _check_first_records(self) -> None:
         check_first_records(self.source.info, self.encoding, self.spec.job, self.reporter)

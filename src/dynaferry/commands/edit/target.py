@@ -82,7 +82,7 @@ class EditedTable(TableTarget):
         await super().prepare(transfer)
         transfer.plan = replace(transfer.plan, journalled=self.journal.identities())
         if (limit := transfer.plan.shape.limit) is not None:
-            room = limit - (transfer.checkpointer.shaped or 0)
+            room = limit - transfer.checkpointer.shaped
             feed = feed_from(transfer.source, Encoder(transfer.plan), room)
             transfer.feed = with_edit_limit(Quota(self.state, "edits", limit), feed)
 

@@ -18,7 +18,7 @@ from dynaferry.commands.embulk.lines import LineSplitter, ltsv_splitter, regex_s
 from dynaferry.commands.embulk.problems import reporting_errors
 from dynaferry.commands.embulk.rows import typed_row
 from dynaferry.commands.embulk.values import DEFAULT_FORMAT, Column, converter
-from dynaferry.formats.batcher import batched, singly
+from dynaferry.formats.batcher import batched, runs_of_records
 from dynaferry.formats.json.reader import read_json
 from dynaferry.formats.reading import Input, empty_input, metered_text
 from dynaferry.formats.rejects import EMBULK, read_rejects
@@ -243,7 +243,7 @@ class Parser:
 
         with metered_text(source, newline=None) as (text, meter):
             make = partial(Items.of, columns=self._names)
-            yield from batched(singly(records(text), meter), make, source.name)
+            yield from batched(runs_of_records(records(text), meter), make, source.name)
 
     def _csv(self, source: Input, options: _Csv) -> Iterator[Batch]:
         totals = Totals()
@@ -264,7 +264,7 @@ class Parser:
             filled = (
                 (line, row) for line, row in rows if any(cell and cell.strip() for cell in row)
             )
-            yield from batched(singly(filled, meter), make, source.name, is_total)
+            yield from batched(runs_of_records(filled, meter), make, source.name, is_total)
 
     def _check_header(self, line: str, options: _Csv, source: Input) -> None:
         """Refuse a header that the job does not expect, as the parser reads cells by position."""

@@ -13,7 +13,11 @@ from dynaferry.aws.tables import table_names
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Read
 from dynaferry.connectors.exports.chains import choose_chain, chosen_by, latest_moment
-from dynaferry.connectors.exports.finding import files_passed_over, finished_exports, refuse_damaged
+from dynaferry.connectors.exports.finding import (
+    count_ignored_files,
+    finished_exports,
+    refuse_damaged,
+)
 from dynaferry.connectors.exports.folders import Export, ExportFolders, is_table_of, moment
 from dynaferry.connectors.exports.runs import expected_tables, missed_by_last_run
 from dynaferry.connectors.files.hive import without_partitions
@@ -186,7 +190,7 @@ def backups_under(store: Store, listing: Listing, read: Read) -> Sources | None:
         found.notes.append(
             f"These tables have no backup by --at {read.at}, and were ignored: {some_paths(later)}."
         )
-    found.files_ignored = files_passed_over(folders, list(damaged), found.notes)
+    found.files_ignored = count_ignored_files(folders, list(damaged), found.notes)
     return found
 
 

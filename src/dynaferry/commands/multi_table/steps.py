@@ -40,7 +40,7 @@ from dynaferry.state.records import Checkpoint
 _TICKS_BETWEEN_NOTES = 4
 
 
-async def run_many(spec: JobSpec, runtime: Runtime) -> Any:
+async def run_multi_table(spec: JobSpec, runtime: Runtime) -> Any:
     """Run a multi-table job, as `run_job` runs a single one.
 
     If a table fails, the error's `result` holds the results of all the tables.

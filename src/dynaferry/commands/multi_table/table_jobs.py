@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from dynaferry.aws.errors import AwsError
-from dynaferry.aws.tables import MissingTableError, describe_briefly
+from dynaferry.aws.tables import MissingTableError, describe_without_ttl
 from dynaferry.base.errors import AbandonedError, RefusedError, explain
 from dynaferry.base.options import Connection
 from dynaferry.base.reporting import Reporter
@@ -162,6 +162,6 @@ class TableJob:
 async def _table_id(url: str, connection: Connection, runtime: Runtime) -> str | None:
     address = table_address(url, connection)
     try:
-        return (await describe_briefly(await runtime.client(address), address.reference)).id
+        return (await describe_without_ttl(await runtime.client(address), address.reference)).id
     except MissingTableError:
         return None

@@ -1,6 +1,6 @@
 """Checking that both tables and the stream stay the same for as long as a migration lasts."""
 
-from dynaferry.aws.tables import Table, describe_briefly
+from dynaferry.aws.tables import Table, describe_without_ttl
 from dynaferry.base.errors import DynaferryError
 from dynaferry.connectors.dynamodb.streams.follower import GapError
 from dynaferry.connectors.dynamodb.streams.settings import stream_arn
@@ -37,8 +37,8 @@ def check_lineage(record: MigrationRecord, old: Table, new: Table) -> None:
 
 async def check_lineage_now(record: MigrationRecord, old: Table, new: Table) -> None:
     back_stream = record.back_stream
-    old = await describe_briefly(old.client, old.reference)
-    new = await describe_briefly(new.client, new.reference)
+    old = await describe_without_ttl(old.client, old.reference)
+    new = await describe_without_ttl(new.client, new.reference)
     # The migration may have ended meanwhile.
     if not record.is_over:
         check_lineage(record, old, new)

@@ -45,10 +45,10 @@ from dynaferry.model.keys import Key
 from dynaferry.runtime.ratelimit.job_limits import TableLimit
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.state.doubts import Doubts
 from dynaferry.state.jobs import JobState
 from dynaferry.state.migration_records import MigrationRecord
 from dynaferry.state.quotas import Quota
+from dynaferry.state.unacknowledged_writes import UnacknowledgedWrites
 
 _SPOOL, _BACK_SPOOL, _DIRTY = "spool.db", "spool-back.db", "dirty.db"
 
@@ -106,7 +106,7 @@ class MigrationParts:
                 if client.retry_timeout == Connection().retry_for:
                     client.retry_timeout = math.inf
         created, pace = self.state.record.created_target, self.pace
-        self.sink = self._sink_to(self.new, Doubts(self.state))
+        self.sink = self._sink_to(self.new, UnacknowledgedWrites(self.state))
         self._comparer = Comparer(
             source=self.source,
             plan=self.plan,
@@ -184,9 +184,9 @@ class MigrationParts:
         for path in sorted(self.state.folder.glob(f"{database}*"), reverse=True):
             path.unlink()
 
-    def _sink_to(self, table: Table, doubts: Doubts | None) -> TableSink:
+    def _sink_to(self, table: Table, unacknowledged: UnacknowledgedWrites | None) -> TableSink:
         sender = BatchSender(table, self.batch_size)
-        return TableSink(table, sender, RateLimiter(), self.reporter, doubts, self.deletes)
+        return TableSink(table, sender, RateLimiter(), self.reporter, unacknowledged, self.deletes)
 
     async def _old_stream(self) -> StreamSource:
         old, record, shaper = self._old, self._record, self._encoder.shaper
@@ -236,7 +236,7 @@ class MigrationParts:
             mapping=self._mapping,
             resent_through=spool.last_page() if self._record.backfilled else 0,
         )
-        self.sink.on_doubt = tracker.on_unacknowledged
+        self.sink.on_unacknowledged = tracker.on_unacknowledged
         return tracker
 
     def _backward(self, inverse: Inverse) -> Backward:

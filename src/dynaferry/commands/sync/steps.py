@@ -24,7 +24,7 @@ from dynaferry.commands.sync.written import WrittenKeys
 from dynaferry.connectors.dynamodb.source import TableSource, open_table_source
 from dynaferry.connectors.dynamodb.streams.follower import GapError
 from dynaferry.connectors.dynamodb.streams.settings import ensure_stream, view_type
-from dynaferry.engine.checks.survey import Survey, continues_between
+from dynaferry.engine.checks.survey import Survey, has_resumable_job
 from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.engine.encoding.plan import Plan, check_live_table
 from dynaferry.engine.pipeline.transfer import Transfer
@@ -67,7 +67,7 @@ class Sync(TransferSteps[Cutover]):
         if spec.follow.close_stream and followed:
             checks.check_stream_can_close(followed)
         both = existing and digest_of(*self._old.location, *existing.location)
-        if spec.job.restart or not (both and continues_between(both)):
+        if spec.job.restart or not (both and has_resumable_job(both)):
             await survey.check(spec.shape, partial(check_live_table, shape=spec.shape))
             await survey.check(
                 spec.shape, lambda info, _: self._target.look_for_keys(info, spec.shape)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Shape
 from dynaferry.connectors.source import SourceInfo
-from dynaferry.engine.checks.names import Sampled
+from dynaferry.engine.checks.names import ShapedSample
 from dynaferry.engine.encoding.digests import comparable, compared_part, ignored_selector
 from dynaferry.model.results import Difference
 from dynaferry.model.selectors import Selector, paths_in, without
@@ -53,7 +53,7 @@ class MisspeltNames:
 
     def __init__(self, ignored: Sequence[str], info: SourceInfo, shape: Shape) -> None:
         self._ignored = tuple(ignored)
-        unseen = Sampled(info, shape).lacking(ignored) if ignored else []
+        unseen = ShapedSample(info, shape).lacking(ignored) if ignored else []
         self._unseen = {name: parse_selector(name) for name in unseen}
         self._meant: dict[str, str] = {}
 

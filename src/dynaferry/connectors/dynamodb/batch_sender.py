@@ -76,7 +76,7 @@ class BatchSender:
             "BatchWriteItem",
             self._where,
             self._start + entries + end,
-            on_doubt=attempt.note_unacknowledged,
+            on_unacknowledged=attempt.note_unacknowledged,
             on_throttle=raise_throttled,
         )
         if reply in _ALL_DONE:

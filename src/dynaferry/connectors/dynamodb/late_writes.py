@@ -16,7 +16,7 @@ from dynaferry.model.batches import Items
 from dynaferry.model.keys import Key
 from dynaferry.model.values import Item, normalised_item
 from dynaferry.model.writes import Operation, WriteBatch
-from dynaferry.state.doubts import Doubts, Sent
+from dynaferry.state.unacknowledged_writes import Sent, UnacknowledgedWrites
 
 _KEYS_AT_ONCE = 25
 _MOST_ROUNDS = 5
@@ -32,7 +32,7 @@ class Corrector:
     """
 
     table: Table
-    doubts: Doubts
+    unacknowledged: UnacknowledgedWrites
     # If this is set, a write makes earlier ones to its key irrelevant.
     overwrites: bool
     # If this is set, a write with no condition sets its own attributes and leaves the others.
@@ -49,40 +49,44 @@ class Corrector:
 
     def last_unacknowledged_at(self) -> float | None:
         """Return when the last write that could still do harm went unacknowledged."""
-        histories = map(self.doubts.history, self.doubts.keys)
+        histories = map(self.unacknowledged.history, self.unacknowledged.keys)
         harmful = filter(self._corrections, histories)
-        return max((write.doubted or 0 for sent in harmful for write in sent), default=None)
+        return max(
+            (write.unacknowledged_at or 0 for sent in harmful for write in sent), default=None
+        )
 
     def is_settled(self) -> bool:
-        return not any(self._corrections(self.doubts.history(key)) for key in self.doubts.keys)
+        return not any(
+            self._corrections(self.unacknowledged.history(key)) for key in self.unacknowledged.keys
+        )
 
     def note_unacknowledged(self, writes: list[Write]) -> None:
         ordinary = [write for write in writes if write.delivery is not self._own_delivery]
-        self.doubts.add(map(_content_of, ordinary), doubted=True)
+        self.unacknowledged.add(map(_content_of, ordinary), unacknowledged=True)
         for write in writes:
             if write.delivery is self._own_delivery:
-                self.doubts.renew(self._rows[write.key])
+                self.unacknowledged.renew(self._rows[write.key])
 
     def note_finished(self, writes: list[Write], refused: set[Key]) -> None:
         """Add finished writes to the history of each key that has an unacknowledged one."""
         followers = []
         for write in writes:
-            if write.key not in self.doubts.keys or write.delivery is self._own_delivery:
+            if write.key not in self.unacknowledged.keys or write.delivery is self._own_delivery:
                 continue
             if write.key in refused:
-                self.doubts.withdraw(*_content_of(write))
+                self.unacknowledged.withdraw(*_content_of(write))
             else:
                 followers.append(_content_of(write))
-        self.doubts.add(followers, doubted=False)
+        self.unacknowledged.add(followers, unacknowledged=False)
 
     async def correct(self, moment: float) -> None:
         """Correct for the writes that went unacknowledged up to this moment, which have landed."""
-        keys = self.doubts.keys_doubted_by(moment)
+        keys = self.unacknowledged.keys_unacknowledged_by(moment)
         for start in range(0, len(keys), _KEYS_AT_ONCE):
             await self._correct(keys[start : start + _KEYS_AT_ONCE], moment)
 
     async def _correct(self, keys: list[Key], moment: float) -> None:
-        histories = {key: self.doubts.history(key) for key in keys}
+        histories = {key: self.unacknowledged.history(key) for key in keys}
         harmed = {key: sent for key, sent in histories.items() if self._corrections(sent)}
         if self.overwrites and harmed:
             harmed = {key: harmed[key] for key in await _replaced_keys(self.table, harmed)}
@@ -90,7 +94,7 @@ class Corrector:
         written_since = {
             key
             for key, sent in harmed.items()
-            if self.is_busy(key) or self.doubts.history(key) != sent
+            if self.is_busy(key) or self.unacknowledged.history(key) != sent
         }
         again = [
             (key, write)
@@ -108,7 +112,7 @@ class Corrector:
                     f"{self.table.keys.show(again[index][0])} in {self.table}, and "
                     f"correcting it failed: {reason}."
                 )
-        self.doubts.settle([key for key in keys if key not in written_since], moment)
+        self.unacknowledged.settle([key for key in keys if key not in written_since], moment)
 
     def _corrections(self, sent: list[Sent]) -> list[Sent]:
         """Return the writes that make the item right, whichever unacknowledged one landed last."""
@@ -145,7 +149,7 @@ async def keep_correcting(corrector: Corrector) -> None:
     """Correct late writes as a continuous job runs, so that their records do not pile up."""
     while True:
         await asyncio.sleep(1)
-        if corrector.doubts.keys:
+        if corrector.unacknowledged.keys:
             await corrector.correct(time.time() - LAST_LANDING_SECONDS)
 
 
@@ -161,7 +165,7 @@ def _with_final_values(sent: list[Sent]) -> list[Sent]:
     corrected = []
     for write, item in zip(sent, items, strict=True):
         right = {name: final[name] for name in item}
-        if write.doubted and normalised_item(right) != normalised_item(item):
+        if write.unacknowledged_at and normalised_item(right) != normalised_item(item):
             corrected.append(msgspec.json.encode(right))
     return [sent[-1]._replace(item=item) for item in dict.fromkeys(corrected)]
 
@@ -180,7 +184,7 @@ async def _replaced_keys(table: Table, sent: dict[Key, list[Sent]]) -> list[Key]
     lost = []
     for key, writes in sent.items():
         found = normalised_item(stored[key]) if key in stored else None
-        late = [_result_of(write) for write in writes if write.doubted]
+        late = [_result_of(write) for write in writes if write.unacknowledged_at]
         if found != _result_of(writes[-1]) and found in late:
             lost.append(key)
     return lost

@@ -52,7 +52,7 @@ class SingleSender:
                 f"{kind}Item",
                 self._where,
                 msgspec.json.encode(request),
-                on_doubt=attempt.note_unacknowledged,
+                on_unacknowledged=attempt.note_unacknowledged,
                 on_throttle=raise_throttled,
             )
         except AwsError as error:

@@ -36,8 +36,8 @@ from dynaferry.model.keys import Key
 from dynaferry.model.writes import Operation, Outcome, WriteBatch
 from dynaferry.runtime.ratelimit.limiter import RateLimiter, consumed_units
 from dynaferry.spec.addresses import TableAddress
-from dynaferry.state.doubts import Doubts
 from dynaferry.state.quotas import Quota
+from dynaferry.state.unacknowledged_writes import UnacknowledgedWrites
 
 # This is enough to hide a long round trip, and is under the 256 open files that macOS allows.
 _MOST_IN_FLIGHT = 192
@@ -75,12 +75,12 @@ async def _open_in_worker(address: TableAddress, setup: WorkerSetup) -> "TableSi
     else:
         sender = sender_for(table, setup.mode)
     sink = TableSink(table, sender, setup.writes, setup.reporter)
-    sink.on_doubt = lambda keys: setup.on_doubt()
+    sink.on_unacknowledged = lambda keys: setup.on_unacknowledged()
     return sink
 
 
 class TableSink:
-    """Writes to a table through a `Sender`. With `doubts`, it checks for late writes at the end."""
+    """Writes to a table through a `Sender`. With `unacknowledged`, it corrects late writes."""
 
     def __init__(
         self,
@@ -88,7 +88,7 @@ class TableSink:
         sender: Sender,
         limiter: RateLimiter,
         reporter: Reporter,
-        doubts: Doubts | None = None,
+        unacknowledged: UnacknowledgedWrites | None = None,
         deletes: Quota | None = None,
         conditional: bool = False,
     ) -> None:
@@ -96,7 +96,7 @@ class TableSink:
         self.touched = False
         self.spools = False
         # This gets the keys of each unacknowledged request, or an empty list if a worker sent it.
-        self.on_doubt: Callable[[list[Key]], None] = lambda keys: None
+        self.on_unacknowledged: Callable[[list[Key]], None] = lambda keys: None
         # This tells whether an earlier run applied an exactly-once update to a key of an ordered
         # source.
         self.has_updated: Callable[[Key], bool] = lambda key: False
@@ -105,17 +105,17 @@ class TableSink:
             self.shared = SharedTarget(
                 open_in_worker=partial(_open_in_worker, table.address),
                 limiter=limiter,
-                on_doubt=lambda: self.on_doubt([]),
+                on_unacknowledged=lambda: self.on_unacknowledged([]),
                 late_write_seconds=LATE_WRITE_SECONDS,
                 last_landing_seconds=LAST_LANDING_SECONDS,
             )
         self._deletes = deletes
         self.table, self._sender, self.limiter = table, sender, limiter
         self.corrector: Corrector | None = None
-        if doubts:
+        if unacknowledged:
             self.corrector = Corrector(
                 table=table,
-                doubts=doubts,
+                unacknowledged=unacknowledged,
                 overwrites=sender.overwrites,
                 merges=isinstance(sender, SingleSender),
                 conditional=conditional,
@@ -324,7 +324,7 @@ class TableSink:
         self._conclude(attempt, finished)
 
     def _note_unacknowledged(self, writes: list[Write]) -> None:
-        self.on_doubt(list(map(key_of, writes)))
+        self.on_unacknowledged(list(map(key_of, writes)))
         if self.corrector:
             self.corrector.note_unacknowledged(writes)
 
@@ -340,7 +340,7 @@ class TableSink:
             write.delivery.outcome.refused[write.index] = reason
         for write in attempt.condition_failed:
             write.delivery.outcome.condition_failed.add(write.index)
-        if self.corrector and self.corrector.doubts.keys:
+        if self.corrector and self.corrector.unacknowledged.keys:
             self.corrector.note_finished(finished, refused)
         if self._throttled.keys and finished:
             self._throttled.remove(map(key_of, finished))

@@ -157,7 +157,7 @@ class Transactions:
                     "TransactWriteItems",
                     str(self._table),
                     body,
-                    on_doubt=attempt.note_unacknowledged,
+                    on_unacknowledged=attempt.note_unacknowledged,
                     on_throttle=raise_throttled,
                     deadline=deadline,
                 )

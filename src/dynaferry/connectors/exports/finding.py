@@ -60,10 +60,10 @@ def find_exports(store: Store, listing: Listing, read: Read | None) -> Chain | N
     if missed := missed_by_last_run(last.arn, eligible, expected):
         notes.append(missed)
     unusable = [*_as_new_but_not_whole(eligible, last), *damaged]
-    return Chain(listing.path, chosen, notes, files_passed_over(folders, unusable, notes))
+    return Chain(listing.path, chosen, notes, count_ignored_files(folders, unusable, notes))
 
 
-def files_passed_over(folders: ExportFolders, unusable: list[str], notes: list[str]) -> int:
+def count_ignored_files(folders: ExportFolders, unusable: list[str], notes: list[str]) -> int:
     """Count the files that are in no export, in an unfinished one, or in an `unusable` folder."""
     strays = _outside_exports(list(folders.files), folders.finished)
     if strays:

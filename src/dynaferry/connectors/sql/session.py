@@ -32,7 +32,7 @@ def _explained(url: str, advice: Callable[[str], str]) -> Iterator[None]:
     except DynaferryError:
         raise
     except Exception as error:
-        message = " ".join(Redactor([url]).even_in_pieces(str(error)).split())
+        message = " ".join(Redactor([url]).redact_fragments(str(error)).split())
         raise DynaferryError(
             f"{without_password(url)}: {message.rstrip('.')}. {advice(message)}"
         ) from None

@@ -77,7 +77,7 @@ def check_columns(
         if named:
             read_on_for(info, named[0])
         return tuple(named)
-    typed = Sampled(info, replace(shape, set={}, rename={}))
+    typed = ShapedSample(info, replace(shape, set={}, rename={}))
     for column, kind in shape.types.items():
         if column not in shaper.set_types and not (column in made and kind.upper() == "S"):
             if column in names or "." not in column:
@@ -112,7 +112,7 @@ def lacking_paths(info: SourceInfo, shape: Shape) -> dict[str, bool]:
     """
     lacking: dict[str, bool] = {}
     for _, paths, before in _named_paths(shape):
-        placed = Sampled(info, before)
+        placed = ShapedSample(info, before)
         lacking |= {
             path: info.evidence.surveyed or placed.rules_out(path) for path in placed.lacking(paths)
         }
@@ -135,7 +135,7 @@ def _check_paths(
     """Check the paths that the shape names, and return those that no record is known to have."""
     lacking = []
     for flag, paths, before in _named_paths(shape):
-        placed = Sampled(info, before)
+        placed = ShapedSample(info, before)
         known, unseen = placed.paths(), placed.lacking(paths)
         named = {path.replace("\\", "") for path in paths}
         others = [other for other in known if other not in named and other not in paths]
@@ -143,7 +143,9 @@ def _check_paths(
             others = [other for other in others if not _is_hidden(other, shape)]
         for path in paths:
             if path not in unseen:
-                _refuse_other_spelling(info, Sampled(info, before, chosen=True), flag, path, others)
+                _refuse_other_spelling(
+                    info, ShapedSample(info, before, chosen=True), flag, path, others
+                )
                 continue
             _refuse_old_name(before, flag, path)
             near = [other for other in others if is_misspelling(path, other)]
@@ -175,7 +177,7 @@ def _is_hidden(path: str, shape: Shape) -> bool:
     return any(f"{path}.".startswith(f"{other}.") for other in (*shape.mask, *shape.drop))
 
 
-class Sampled:
+class ShapedSample:
     """A source's sampled records, shaped up to the point where `--select` and `--drop` apply."""
 
     def __init__(self, info: SourceInfo, shape: Shape, chosen: bool = False) -> None:
@@ -276,7 +278,7 @@ def _refuse_old_name(shape: Shape, flag: str, name: str) -> None:
 
 
 def _refuse_other_spelling(
-    info: SourceInfo, placed: Sampled, flag: str, name: str, others: list[str]
+    info: SourceInfo, placed: ShapedSample, flag: str, name: str, others: list[str]
 ) -> None:
     """Refuse a name that some records spell differently.
 

@@ -10,7 +10,7 @@ from dynaferry.base.options import Pace, Shape, Write
 from dynaferry.base.reporting import BufferedNotes, Progress, Reporter
 from dynaferry.connectors.rewinding import reading_ahead
 from dynaferry.connectors.source import Source, SourceInfo
-from dynaferry.engine.checks.witnesses import UnprovenError, WitnessFinder
+from dynaferry.engine.checks.witnesses import NeedsMoreRecordsError, WitnessFinder
 from dynaferry.engine.encoding.plan import Plan, make_plan
 from dynaferry.engine.runner.sources import read_limits
 from dynaferry.engine.runner.steps import Steps
@@ -58,7 +58,7 @@ class Survey:
                 try:
                     result = check(info, notes)
                     break
-                except UnprovenError as unproven:
+                except NeedsMoreRecordsError as unproven:
                     wanted = str(unproven)
                 async for batch in batches:
                     read += batch.count
@@ -95,7 +95,7 @@ class Survey:
                         yield batch
 
 
-def continues_between(ends: str) -> bool:
+def has_resumable_job(ends: str) -> bool:
     """Return whether a job can be continued whose source and target are `JobIdentity.ends`."""
     return any(
         record.ends == ends and (record.migration.lineage or not (record.committed or job.running))

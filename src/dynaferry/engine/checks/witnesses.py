@@ -23,14 +23,14 @@ _INDEXES_TOLD_APART = 20
 _VALUE = re.compile(rb'(?<="[SNB]":)"(?:[^"\\]++|\\.)*+"')
 
 
-class UnprovenError(Exception):
+class NeedsMoreRecordsError(Exception):
     """Raised by a check that must see more of the source. Its message is the name it looks for."""
 
 
 def read_on_for(info: SourceInfo, name: object) -> None:
-    """Raise `UnprovenError` to ask for more evidence about a name, unless there is no more."""
+    """Raise `NeedsMoreRecordsError` to ask for more evidence about a name, if there is more."""
     if info.evidence.may_read_on and not info.evidence.fully_known:
-        raise UnprovenError(str(name))
+        raise NeedsMoreRecordsError(str(name))
 
 
 class WitnessFinder:

@@ -89,7 +89,7 @@ class Worker(Reporter):
                 writes=self._writes,
                 runtime=self._runtime,
                 reporter=self,
-                on_doubt=self._note_unacknowledged,
+                on_unacknowledged=self._note_unacknowledged,
             )
             sink = await open_sink(setup)
             feed = announcing(self._feed, self._announce) if announces else self._feed

@@ -105,13 +105,13 @@ class WorkerPool:
                 number, self._object, "exchange", starts, self._reads(), writes
             )
         except WorkerLostError:
-            self._target.on_doubt()
+            self._target.on_unacknowledged()
             # The worker may have been cut off rather than killed, so its last writes may still
             # land.
             await asyncio.sleep(LEASE_SECONDS + self._target.late_write_seconds)
             return False
         if report.unacknowledged:
-            self._target.on_doubt()
+            self._target.on_unacknowledged()
             self._last_landing = time.monotonic() + self._target.last_landing_seconds
         checkpointer.record_all(report.acks)
         for ack in report.acks:

@@ -6,7 +6,7 @@ from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Shape
 from dynaferry.connectors.source import SourceInfo
-from dynaferry.engine.checks.names import Sampled
+from dynaferry.engine.checks.names import ShapedSample
 from dynaferry.engine.runner.steps import Steps
 from dynaferry.runtime.ratelimit.job_limits import TableLimit
 from dynaferry.spec.identity import digest_of, mask_key_digest, shape_identity
@@ -108,7 +108,7 @@ def _refuse_from_elsewhere(
     unmasked = [path for path in masked if path not in (*spec.shape.mask, *spec.shape.drop)]
     info = steps.source.info
     lacking = (
-        Sampled(info, Shape()).lacking(unmasked)
+        ShapedSample(info, Shape()).lacking(unmasked)
         if "--mask" not in info.coverage.shaped
         else unmasked
     )

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from dynaferry.aws.storage.local import LocalStore
-from dynaferry.aws.tables import MissingTableError, describe_briefly
+from dynaferry.aws.tables import MissingTableError, describe_without_ttl
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import non_defaults
 from dynaferry.base.reporting import Reporter
@@ -197,7 +197,7 @@ async def _replaced_table(spec: JobSpec, earlier: NamedRun, runtime: Runtime) ->
         connection = spec.target_connection if used.is_target else spec.source_connection
         client = await runtime.client(table_address(used.reference, connection))
         try:
-            if (await describe_briefly(client, used.reference)).id != used.id:
+            if (await describe_without_ttl(client, used.reference)).id != used.id:
                 return used
         except MissingTableError:
             # A later step may have deleted it, which does not undo this one.

@@ -53,7 +53,9 @@ class PlannedTable:
         self._creation = self._creation_file.read()
         if existing and self._creation:
             if _was_created_by(self._creation, existing):
-                existing.expires_by(existing.keys.time_to_live or self._creation.time_to_live)
+                existing.use_ttl_attribute(
+                    existing.keys.time_to_live or self._creation.time_to_live
+                )
             else:
                 self._creation = None
 
@@ -148,7 +150,7 @@ class PlannedTable:
                 f"The table definition in {info.name} lacks {error}. Fix it, or give --key."
             ) from None
         self._definition = definition
-        table.expires_by(definition.time_to_live)
+        table.use_ttl_attribute(definition.time_to_live)
         return table
 
     async def ensure(self, reporter: Reporter) -> Table:
@@ -163,7 +165,7 @@ class PlannedTable:
             return table
         attribute = self._creation.time_to_live
         failure = await enable_time_to_live(table, attribute) if attribute else None
-        table.expires_by(table.keys.time_to_live or attribute)
+        table.use_ttl_attribute(table.keys.time_to_live or attribute)
         billing = "provisioned" if table.provisioned("Write") else "on demand"
         done = "Created" if self._definition else "Finished creating"
         reporter.note(f"{done} {table}, {billing}, with the key {table.keys}.")

@@ -32,11 +32,11 @@ from dynaferry.spec.addresses import Address
 from dynaferry.spec.values import is_share
 from dynaferry.state.checkpointer import Checkpointer
 from dynaferry.state.counted_twice import keep_counted_twice
-from dynaferry.state.doubts import Doubts
 from dynaferry.state.jobs import JobState
 from dynaferry.state.journal import Journal
 from dynaferry.state.quotas import Quota
 from dynaferry.state.records import JobRecord
+from dynaferry.state.unacknowledged_writes import UnacknowledgedWrites
 
 
 class TableTarget(Target):
@@ -138,7 +138,9 @@ class TableTarget(Target):
             reporter,
             # Only repeatable writes can be corrected after an unacknowledged write lands late.
             # Other writes are guarded by their tokens or conditions.
-            doubts=Doubts(state) if plan.mode.repeatable and not plan.edit else None,
+            unacknowledged=UnacknowledgedWrites(state)
+            if plan.mode.repeatable and not plan.edit
+            else None,
             deletes=self._deletes,
             conditional=spec.write.mode == "insert" or bool(spec.write.newer_by),
         )

@@ -11,7 +11,7 @@ from dynaferry.formats.batcher import Run
 from dynaferry.formats.csv.blocks import block_columns
 from dynaferry.formats.csv.dialect import Dialect, plain_cells
 from dynaferry.formats.reading import Input, Meter
-from dynaferry.formats.tabular.headers import Header, filled, misfit
+from dynaferry.formats.tabular.headers import Header, filled, row_mismatch
 from dynaferry.model.batches import BATCH_BYTES, TextRows, Unreadable
 
 BLOCK_CHARACTERS = 1 << 16
@@ -178,6 +178,6 @@ def open_quote(source: Input, line: int) -> DynaferryError:
 
 def fitted(row: list[str], names: tuple[str, ...]) -> list[str] | Unreadable:
     """Return the row's cells under the named columns, or a reject if it does not fit the header."""
-    if reason := misfit(row, names):
+    if reason := row_mismatch(row, names):
         return Unreadable(reason, "cells", {"columns": names, "cells": row})
     return [cell for name, cell in zip(names, row, strict=False) if name]

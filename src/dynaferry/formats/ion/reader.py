@@ -10,7 +10,7 @@ import msgspec
 
 from dynaferry.base.errors import BadRecordError, quoted
 from dynaferry.base.extras import needs_extra
-from dynaferry.formats.batcher import JsonRecord, batched, items_or_events, singly
+from dynaferry.formats.batcher import JsonRecord, batched, items_or_events, runs_of_records
 from dynaferry.formats.reading import Input, empty_input, metered_text
 from dynaferry.model.batches import (
     Batch,
@@ -58,7 +58,9 @@ _PAST_NANOSECONDS = re.compile(r":[0-9]{2}\.[0-9]{10}")
 
 def read_ion(source: Input) -> Iterator[Batch]:
     with metered_text(source, newline=None) as (text, meter):
-        yield from batched(singly(_records(text, source), meter), items_or_events, source.name)
+        yield from batched(
+            runs_of_records(_records(text, source), meter), items_or_events, source.name
+        )
 
 
 class _Unclosed:

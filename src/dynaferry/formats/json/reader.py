@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from dynaferry.base.errors import BadRecordError, DynaferryError
-from dynaferry.formats.batcher import JsonRecord, batched, items_or_events, singly
+from dynaferry.formats.batcher import JsonRecord, batched, items_or_events, runs_of_records
 from dynaferry.formats.json import mongodb, node_buffers
 from dynaferry.formats.json.change_records import change_record_in, table_of
 from dynaferry.formats.json.constants import with_null_for
@@ -75,7 +75,7 @@ def _batches(source: Input, records: Texts, meter: Meter, form: str | None) -> I
     encoded = (
         (line, with_null_for(source.format.null, record.encode())) for line, record in records
     )
-    return batched(singly(encoded, meter), make, source.name)
+    return batched(runs_of_records(encoded, meter), make, source.name)
 
 
 def _form(source: Input, texts: Sequence[bytes]) -> str:

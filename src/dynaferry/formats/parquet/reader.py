@@ -8,7 +8,7 @@ from dynaferry.base.extras import needs_extra
 from dynaferry.formats.arrow.layout import Layout, stored_layout
 from dynaferry.formats.arrow.lost_legends import outlived_metadata
 from dynaferry.formats.arrow.to_items import rows_of
-from dynaferry.formats.batcher import batch_for_each
+from dynaferry.formats.batcher import batch_per_part
 from dynaferry.formats.parquet.sizes import batch_size
 from dynaferry.formats.parquet.tags import holds_tagged_items, tagged_batches
 from dynaferry.formats.reading import Input
@@ -47,7 +47,7 @@ def read_parquet(source: Input) -> Iterator[Batch]:
         if rows.left_out:
             source.omit(Omissions(columns=rows.left_out))
         parts = (rows.records(part, wrapped) for part, wrapped in _parts(file, source))
-        yield from batch_for_each(parts, rows.batch, source.name)
+        yield from batch_per_part(parts, rows.batch, source.name)
     except (pa.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
         raise DynaferryError(
             f"{source.name} cannot be read as Parquet: {error}. Fetch or write it again."

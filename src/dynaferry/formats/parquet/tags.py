@@ -7,7 +7,7 @@ import msgspec
 
 from dynaferry.base.extras import needs_extra
 from dynaferry.formats.arrow.layout import stored_layout
-from dynaferry.formats.batcher import JsonRecord, batch_for_each, items_or_events
+from dynaferry.formats.batcher import JsonRecord, batch_per_part, items_or_events
 from dynaferry.formats.json import emr
 from dynaferry.formats.json.records import TYPED, parse_record
 from dynaferry.model.batches import Batch
@@ -40,7 +40,7 @@ def tagged_batches(schema: Any, parts: Iterator[Any], origin: str) -> Iterator[B
         texts = (msgspec.json.encode({"Item": emr.retagged(row)}) for row in rows)
         return [parse_record(text, TYPED) for text in texts]
 
-    return batch_for_each(
+    return batch_per_part(
         map(records, parts), lambda some: items_or_events(some, checked=True), origin
     )
 

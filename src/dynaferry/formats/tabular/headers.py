@@ -266,7 +266,7 @@ def is_totals_row(cells: Row) -> bool:
     return bool(rest and _TOTAL.fullmatch(label)) and all(map(_AMOUNT.fullmatch, rest))
 
 
-def misfit(cells: Row, names: Sequence[str]) -> str | None:
+def row_mismatch(cells: Row, names: Sequence[str]) -> str | None:
     """Return the reason why a row does not fit under the header, or `None` if it fits."""
     if len(cells) < len(names) or filled(cells[len(names) :]):
         return f"the row has {len(cells)} cells and the header has {len(names)}"

@@ -6,9 +6,15 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice, zip_longest
 
 from dynaferry.base.errors import DynaferryError, quoted
-from dynaferry.formats.batcher import batched, singly
+from dynaferry.formats.batcher import batched, runs_of_records
 from dynaferry.formats.reading import Input, empty_input
-from dynaferry.formats.tabular.headers import HEAD_ROWS, filled, find_header, ignore_rows, misfit
+from dynaferry.formats.tabular.headers import (
+    HEAD_ROWS,
+    filled,
+    find_header,
+    ignore_rows,
+    row_mismatch,
+)
 from dynaferry.formats.tabular.totals import Totals
 from dynaferry.formats.xlsx.cells import RowReader
 from dynaferry.formats.xlsx.sheets import Row, Sheet, Workbook
@@ -111,13 +117,15 @@ def _batches(sheet: Sheet, source: Input) -> Iterator[Batch]:
         totals.add_rows(["" if cell.merged else str(cell.value) for cell in row] for row in some)
         return Items.of(list(map(record, some)), columns=columns)
 
-    return batched(singly(used), make, source.name, lambda row: totals.is_total(_texts(row)))
+    return batched(
+        runs_of_records(used), make, source.name, lambda row: totals.is_total(_texts(row))
+    )
 
 
 def _record(row: Row, names: tuple[str, ...], reader: RowReader) -> Cells | Unreadable:
     texts = _texts(row) + [""] * (len(names) - len(row))
     record = reader.record(row, names)
-    if reason := misfit(texts, names):
+    if reason := row_mismatch(texts, names):
         cells = record.content if isinstance(record, Unreadable) else record
         strays = {
             f"column {number}": {"ERROR": text}

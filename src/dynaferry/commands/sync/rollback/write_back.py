@@ -95,7 +95,7 @@ class WriteBack:
         self._last_landing = 0.0
         self._stored: asyncio.Future[Outcome] | None = None
         self._keys = sink.table.keys
-        sink.on_doubt = self._on_unacknowledged
+        sink.on_unacknowledged = self._on_unacknowledged
 
     async def fix(self, findings: list[Finding]) -> int:
         """Write the old items for the findings that differ, and return how many were written.

@@ -29,15 +29,15 @@ DELETE FROM doubts WHERE key = ?1 AND row < (
 
 
 class Sent(NamedTuple):
-    """A write to a key. `doubted` is when an attempt at it last went unanswered, if one did."""
+    """A write to a key, with the time when an attempt at it last went unanswered, if one did."""
 
     operation: Operation
     item: bytes
-    doubted: float | None
+    unacknowledged_at: float | None
     row: int
 
 
-class Doubts:
+class UnacknowledgedWrites:
     """Stores each unacknowledged write, and all that were sent to its key afterwards."""
 
     def __init__(self, job: JobState) -> None:
@@ -45,14 +45,14 @@ class Doubts:
         rows = self._database.execute("SELECT DISTINCT key FROM doubts")
         self.keys: set[Key] = {tuple(msgspec.json.decode(key)) for (key,) in rows}
 
-    def add(self, writes: Iterable[tuple[Key, Operation, bytes]], doubted: bool) -> None:
-        when = time.time() if doubted else None
+    def add(self, writes: Iterable[tuple[Key, Operation, bytes]], unacknowledged: bool) -> None:
+        when = time.time() if unacknowledged else None
         with self._database:
             for key, operation, item in writes:
                 self.keys.add(key)
                 row = msgspec.json.encode(key), operation.value, item, when
                 # A long outage brings many attempts at one write, so only the last one is kept.
-                if not (doubted and self._database.execute(_UNANSWERED_AGAIN, row).rowcount):
+                if not (unacknowledged and self._database.execute(_UNANSWERED_AGAIN, row).rowcount):
                     self._database.execute("INSERT INTO doubts VALUES (?, ?, ?, ?, NULL)", row)
 
     def withdraw(self, key: Key, operation: Operation, item: bytes) -> None:
@@ -67,7 +67,7 @@ class Doubts:
                 "UPDATE doubts SET doubted = ? WHERE row = ?", (time.time(), row)
             )
 
-    def keys_doubted_by(self, moment: float) -> list[Key]:
+    def keys_unacknowledged_by(self, moment: float) -> list[Key]:
         query = "SELECT DISTINCT key FROM doubts WHERE doubted <= ? ORDER BY key"
         rows = self._database.execute(query, (moment,))
         return [tuple(msgspec.json.decode(key)) for (key,) in rows]
@@ -77,7 +77,7 @@ class Doubts:
         query = "SELECT operation, item, doubted, row FROM doubts WHERE key = ? ORDER BY row"
         rows = self._database.execute(query, (msgspec.json.encode(key),)).fetchall()
         sent = (Sent(Operation(operation), *rest) for operation, *rest in rows)
-        return list(dropwhile(lambda write: write.doubted is None, sent))
+        return list(dropwhile(lambda write: write.unacknowledged_at is None, sent))
 
     def settle(self, keys: Iterable[Key], moment: float) -> None:
         """Forget the writes to these keys that went unanswered by this moment."""
