@@ -87,7 +87,7 @@ class Network:
 
 
 class Session:
-    """Stands in for the product's session, and for botocore's auto scaling client."""
+    """Stands in for the product's session, and for botocore's auto scaling and Lambda clients."""
 
     def __init__(self, world, process, connection, keyring):
         self.connection = connection
@@ -101,6 +101,9 @@ class Session:
 
     def client(self, service, region=None):
         return self
+
+    def list_event_source_mappings(self, **request):
+        return {"EventSourceMappings": []}
 
     def describe_scalable_targets(self, **request):
         targets = self._world.scalable_targets.values()
