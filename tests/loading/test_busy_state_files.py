@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import dynaferry
-from dynaferry.state.folder import read_json, write_json
+from dynaferry.state.json_files import read_json, write_json
 from support.command import rows_csv
 
 

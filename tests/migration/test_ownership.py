@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -204,7 +205,8 @@ def test_keys_of_many_blocks_all_reach_the_index(tmp_path, monkeypatch):
     keys = [(f"k{n}",) for n in range(3000)]
 
     async def record(some):
-        with closing(written.WrittenKeys(tmp_path)) as record:
+        job = SimpleNamespace(id="job", folder=tmp_path)
+        with closing(written.WrittenKeys(job)) as record:
             await record.append(some)
             await record.index()
             return record.unknown(keys)

@@ -10,7 +10,7 @@ import pytest
 from filelock import FileLock, Timeout
 
 import dynaferry
-from dynaferry.state.folder import state_folder
+from dynaferry.state.local_store import machine_store
 from dynaferry.state.locks import is_locked, try_lock
 from support.command import rows_csv
 
@@ -22,8 +22,8 @@ def test_calls_leave_no_lock_files(db):
     dynaferry.copy(table, "out.jsonl")
     dynaferry.copy(table, "out/", format=dynaferry.Format(to_format="parquet"))
     dynaferry.jobs()
-    assert list(state_folder("locks").iterdir()) == []
-    assert [path.name for path in state_folder("identity").iterdir()] == ["id.json"]
+    assert list(machine_store().folder("locks").iterdir()) == []
+    assert [path.name for path in machine_store().folder("identity").iterdir()] == ["id.json"]
 
 
 @pytest.mark.parametrize("on_nfs", [False, True])
@@ -31,7 +31,7 @@ def test_a_lock_on_a_file_that_was_just_removed_lets_no_second_holder_in(monkeyp
     holders, flock = [try_lock("job")], fcntl.flock
     if on_nfs:
         # NFS keeps an open file that is removed under another name.
-        os.link(state_folder("locks") / "job", state_folder("locks") / ".nfs1")
+        os.link(machine_store().folder("locks") / "job", machine_store().folder("locks") / ".nfs1")
 
     def change_holders_first(file, operation):
         monkeypatch.setattr(fcntl, "flock", flock)
@@ -43,11 +43,11 @@ def test_a_lock_on_a_file_that_was_just_removed_lets_no_second_holder_in(monkeyp
     assert try_lock("job") is None
     assert is_locked("job")
     holders.pop().release()
-    assert not (state_folder("locks") / "job").exists()
+    assert not (machine_store().folder("locks") / "job").exists()
 
 
 def test_a_lock_is_shared_with_releases_that_keep_its_file():
-    earlier = FileLock(state_folder("locks") / "job", timeout=0)
+    earlier = FileLock(machine_store().folder("locks") / "job", timeout=0)
     with earlier:
         assert is_locked("job")
         assert Path(earlier.lock_file).exists()

@@ -70,7 +70,7 @@ def unprocessed_items_dropped():
 
 
 def capacity_forgotten_at_a_kill():
-    return mock.patch.object(capacity, "write_json")
+    return mock.patch.object(capacity, "save_pending")
 
 
 def late_writes_not_corrected():

@@ -132,7 +132,7 @@ class World:
         return self.timing.choice([0.05, 0.5, 5])
 
     def _job_states(self):
-        return [job.id for job in all_jobs() if (job.folder / "state.db").exists()]
+        return [job.id for job in all_jobs() if (job.files() / "state.db").exists()]
 
     def capacity(self):
         capacity = {name: table.capacity for name, table in self.service.tables.items()}

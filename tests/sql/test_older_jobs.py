@@ -48,7 +48,7 @@ class OldLoad:
         return dynaferry.copy(self.url, self.target, write=self.write, job=job, **self.options)
 
     def state(self):
-        return closing(sqlite3.connect(self.job.folder / "state.db"))
+        return closing(sqlite3.connect(self.job.files() / "state.db"))
 
 
 def _store_as(release, database):

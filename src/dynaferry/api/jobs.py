@@ -1,9 +1,11 @@
 """The library calls that list and control jobs, raised capacity and incremental positions."""
 
+import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from dynaferry.api.passwords import redacted
 from dynaferry.aws.tables import MissingTableError
@@ -19,10 +21,15 @@ from dynaferry.spec.times import shown_time
 from dynaferry.spec.values import Limit, parse_limit
 from dynaferry.state.finished import FinishedJob, finished_jobs, forget_finished
 from dynaferry.state.jobs import JobFiles, all_jobs
-from dynaferry.state.lasting import declare_lasting, state_root
+from dynaferry.state.lasting import declare_lasting
+from dynaferry.state.local_store import current_store
+from dynaferry.state.opening import using_state
 from dynaferry.state.pending_capacity import PendingRestore, forget, pending_restores
 from dynaferry.state.positions import PositionFile, position_files, saved_positions
 from dynaferry.state.records import Controls
+
+T = TypeVar("T")
+State = str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True)
@@ -41,11 +48,30 @@ class Unfinished:
 
 
 @library_call()
-def jobs(*, all: bool = False) -> Unfinished:
+def jobs(
+    *, all: bool = False, state: State = None, connection: Connection = Connection()
+) -> Unfinished:
     """List the unfinished jobs, the capacity that is still raised, and incremental positions.
 
-    With `all=True`, the result also lists the finished jobs that are on record.
+    With `all=True`, the result also lists the finished jobs that are on record. `state` is the
+    folder or S3 prefix that the jobs were given, and `connection` says how to reach S3. The other
+    calls about jobs take these too.
     """
+    return _in_state(partial(_list_jobs, all), state, connection)
+
+
+def _in_state(
+    work: Callable[[], T], state: State, connection: Connection, reporter: Reporter = Reporter()
+) -> T:
+    async def run(runtime: Runtime) -> T:
+        async with using_state(state, partial(runtime.session, connection), reporter):
+            return work()
+
+    with before_writing():
+        return with_runtime(run, reporter)
+
+
+def _list_jobs(all: bool) -> Unfinished:
     return Unfinished(
         list(map(_status_of, all_jobs())),
         [
@@ -85,11 +111,14 @@ def jobs(*, all: bool = False) -> Unfinished:
 
 
 @library_call()
-def init_state() -> str:
+def init_state(*, state: State = None, connection: Connection = Connection()) -> str:
     """Declare that the state folder is kept between runs, and return its path."""
-    with before_writing():
+
+    def declare() -> str:
         declare_lasting()
-        return str(state_root())
+        return current_store().location
+
+    return _in_state(declare, state, connection)
 
 
 def _status_of(job: JobFiles) -> dict[str, Any]:
@@ -101,7 +130,7 @@ def _status_of(job: JobFiles) -> dict[str, Any]:
 
 @library_call()
 def restore_capacity(
-    *, connection: Connection = Connection(), reporter: Reporter = Reporter()
+    *, state: State = None, connection: Connection = Connection(), reporter: Reporter = Reporter()
 ) -> int:
     """Put back the capacity that ended jobs left raised, and return the number of tables.
 
@@ -113,7 +142,8 @@ def restore_capacity(
         try:
             table = await runtime.table(TableAddress(pending.table, pending.reach(connection)))
             if table.id == pending.table_id:
-                await capacity.restore_if_pending(table, reporter)
+                async with using_state(state, partial(runtime.session, connection), reporter):
+                    await capacity.restore_if_pending(table, reporter)
                 return
             reason = "is now another table of the same name"
         except MissingTableError:
@@ -128,7 +158,9 @@ def restore_capacity(
         )
 
     failures = []
-    restores = [pending for pending in pending_restores() if not pending.in_use]
+    restores = _in_state(
+        lambda: [one for one in pending_restores() if not one.in_use], state, connection
+    )
     for pending in restores:
         try:
             with_runtime(partial(restore, pending))
@@ -140,12 +172,22 @@ def restore_capacity(
 
 
 @redacted
-def forget_job(id: str) -> None:
+def forget_job(
+    id: str,
+    *,
+    state: State = None,
+    connection: Connection = Connection(),
+    reporter: Reporter = Reporter(),
+) -> None:
     """Remove a job's saved state or record, or a load's position, so that it starts over.
 
     `id` is an id that `jobs` lists, or the `Job.job_id` that the job was given. The data that the
     job wrote stays. The call raises `RefusedError` if the job is running.
     """
+    _in_state(partial(_forget, id), state, connection, reporter)
+
+
+def _forget(id: str) -> None:
     if finished := _finished_job(id):
         forget_finished(finished.id)
         # A job whose clean-up failed has both a record and state.
@@ -169,12 +211,18 @@ def forget_job(id: str) -> None:
 
 
 @redacted
-def advance_position(id: str) -> None:
+def advance_position(
+    id: str, *, state: State = None, connection: Connection = Connection()
+) -> None:
     """Move an incremental load's position to the end of its last run.
 
     A run that rejects records does not move the position, so the next run would read them again.
     Call this to move past them. `id` is the position's id in `jobs`, or the start of that id.
     """
+    _in_state(partial(_advance, id), state, connection)
+
+
+def _advance(id: str) -> None:
     file = _only_position(_positions(id), id)
     with before_writing(), file.locked():
         saved = file.read()
@@ -204,7 +252,13 @@ def _only_position(positions: list[PositionFile], id: str) -> PositionFile:
 
 @redacted
 def steer_job(
-    id: str, *, paused: bool | None = None, max_wcu: Limit = None, max_rcu: Limit = None
+    id: str,
+    *,
+    paused: bool | None = None,
+    max_wcu: Limit = None,
+    max_rcu: Limit = None,
+    state: State = None,
+    connection: Connection = Connection(),
 ) -> None:
     """Pause or continue a running job, or change its capacity limits.
 
@@ -212,6 +266,10 @@ def steer_job(
     pauses the job, and `paused=False` continues it. `max_wcu` and `max_rcu` take the same values as
     in `Pace`. The call raises `RefusedError` if the job is not running.
     """
+    _in_state(partial(_steer, id, paused, max_wcu, max_rcu), state, connection)
+
+
+def _steer(id: str, paused: bool | None, max_wcu: Limit, max_rcu: Limit) -> None:
     job = _find_job(id)
     if not job.running:
         raise RefusedError(f"The job {job.id} is not running. Run its command with --resume.")

@@ -15,6 +15,7 @@ from dynaferry.aws.replies import answers
 from dynaferry.aws.signing import Signer
 from dynaferry.aws.slots import Slots
 from dynaferry.aws.transport import OpenTransport, Reply, TransportError
+from dynaferry.aws.write_guard import write_guard
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.open_files import connections_each
 from dynaferry.model.endpoints import is_loopback
@@ -33,6 +34,8 @@ _BUSY = {"TransactionConflictException", "ReplicatedWriteConflictException"}
 _MAY_HAVE_APPLIED = {"RequestTimeout", "InternalServerError", "TransactionInProgressException"}
 
 _PAGES = {"Scan", "Query"}
+# Every other operation counts as a write.
+_READS = ("Scan", "Query", "Get", "BatchGet", "TransactGet", "Describe", "List")
 
 _TROUBLE_SECONDS = 2
 # A wrong endpoint should be reported at once, where an outage in mid-job is worth waiting out.
@@ -193,10 +196,14 @@ class DynamoDB:
 
     async def _exchange(self, operation: str, body: bytes, deadline: float | None) -> Reply:
         """Make one attempt at a request, which is signed only once a connection is free."""
-        slots = self._connections
+        slots, guard = self._connections, write_guard.get()
+        if guard and not operation.startswith(_READS):
+            await guard.before_write()
         if not slots.try_acquire():
             await slots.acquire()
         try:
+            if guard:
+                await guard.before_request()
             if deadline is not None and time.time() > deadline:
                 raise TransportError("no connection was free in time", may_have_arrived=False)
             reply = await self._transport(

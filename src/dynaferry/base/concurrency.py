@@ -106,6 +106,8 @@ class _TransformThread:
 
 
 _caller: ContextVar[CallQueue | None] = ContextVar("caller", default=None)
+# Code that blocks the job's event loop asks this, as it cannot be cancelled in the usual way.
+is_cancelled: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled", default=lambda: False)
 
 
 def new_event_loop() -> asyncio.AbstractEventLoop:
@@ -178,6 +180,7 @@ class JobThread(Generic[T]):
         # The pool's threads mostly wait for S3, so its size does not follow the number of cores.
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
         _caller.set(self.calls)
+        is_cancelled.set(self._cancelled.locked)
         async_call.set(self._async_call)
         call_elsewhere.set(self._transform_thread.call)
         self._task.set_result(asyncio.current_task())  # type: ignore[arg-type]

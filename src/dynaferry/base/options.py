@@ -312,6 +312,12 @@ class Job:
         "result",
         "NAME",
     )
+    state: str | None = option(
+        None,
+        "keep checkpoints and records in this folder or S3 prefix. From S3, any machine can go on "
+        "with the job (default: DYNAFERRY_STATE_DIR, or your user state folder)",
+        "FOLDER|URL",
+    )
     resume: bool = option(False, "continue an unfinished job")
     restart: bool = option(
         False, "start from the beginning, even if the job is unfinished or has run before"

@@ -265,7 +265,7 @@ def run(arguments: Namespace, console: Console) -> int:
 
 
 def jobs(arguments: Namespace, console: Console) -> int:
-    found = dynaferry.jobs(all=arguments.all)
+    found = dynaferry.jobs(all=arguments.all, **_state(arguments))
     if arguments.json:
         document = asdict(found)
         if not found.positions:
@@ -294,46 +294,53 @@ def jobs(arguments: Namespace, console: Console) -> int:
     return 0
 
 
+def _state(arguments: Namespace) -> dict[str, Any]:
+    return {
+        "state": options_from(arguments, Job).state,
+        "connection": options_from(arguments, Connection),
+    }
+
+
 def jobs_init(arguments: Namespace, console: Console) -> int:
-    console.note(f"{dynaferry.init_state()} is now known to outlive each run.")
+    console.note(f"{dynaferry.init_state(**_state(arguments))} is now known to outlive each run.")
     return 0
 
 
 def jobs_restore(arguments: Namespace, console: Console) -> int:
-    if not dynaferry.restore_capacity(
-        connection=options_from(arguments, Connection), reporter=console
-    ):
+    if not dynaferry.restore_capacity(**_state(arguments), reporter=console):
         console.note("No job that has ended has left capacity raised.")
     return 0
 
 
 def jobs_forget(arguments: Namespace, console: Console) -> int:
-    dynaferry.forget_job(arguments.id)
+    dynaferry.forget_job(arguments.id, **_state(arguments), reporter=console)
     console.note("The job is forgotten. What it wrote stays.")
     return 0
 
 
 def jobs_advance(arguments: Namespace, console: Console) -> int:
-    dynaferry.advance_position(arguments.id)
+    dynaferry.advance_position(arguments.id, **_state(arguments))
     console.note("The next run starts where the last one ended.")
     return 0
 
 
 def jobs_pause(arguments: Namespace, console: Console) -> int:
-    dynaferry.steer_job(arguments.id, paused=True)
+    dynaferry.steer_job(arguments.id, paused=True, **_state(arguments))
     console.note(f"Pausing. To go on: dynaferry jobs continue {arguments.id}")
     return 0
 
 
 def jobs_continue(arguments: Namespace, console: Console) -> int:
-    dynaferry.steer_job(arguments.id, paused=False)
+    dynaferry.steer_job(arguments.id, paused=False, **_state(arguments))
     console.note("Continuing.")
     return 0
 
 
 def jobs_limit(arguments: Namespace, console: Console) -> int:
     pace = options_from(arguments, Pace)
-    dynaferry.steer_job(arguments.id, max_wcu=pace.max_wcu, max_rcu=pace.max_rcu)
+    dynaferry.steer_job(
+        arguments.id, max_wcu=pace.max_wcu, max_rcu=pace.max_rcu, **_state(arguments)
+    )
     console.note("The new limits were sent. The job's own output says which now apply.")
     return 0
 

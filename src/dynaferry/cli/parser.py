@@ -49,6 +49,9 @@ def build_parser(complete_files: object = None, only: str | None = None) -> Pars
         )
         if add_options:
             add_options(parser)
+        if name.startswith("jobs"):
+            add_group(parser, "state", Job, ("state",))
+            add_connection(parser, sides=False)
         if name in ("lambda", "jobs"):
             within[name] = parser.add_subparsers(
                 title="actions", metavar="ACTION", required=name == "lambda"
@@ -241,10 +244,6 @@ def _add_jobs(jobs: argparse.ArgumentParser) -> None:
     _add_json(jobs)
 
 
-def _add_jobs_restore(restore: argparse.ArgumentParser) -> None:
-    add_connection(restore, sides=False)
-
-
 def _add_jobs_limit(limit: argparse.ArgumentParser) -> None:
     add_group(limit, "pace", Pace, ("max_wcu", "max_rcu"))
 
@@ -278,7 +277,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[argparse.ArgumentParser], None] | None
     "run": ("JOB.yml [SOURCE]", _add_run),
     "jobs": ("", _add_jobs),
     "jobs init": ("", None),
-    "jobs restore": ("", _add_jobs_restore),
+    "jobs restore": ("", None),
     "jobs forget": ("ID", None),
     "jobs advance": ("ID", None),
     "jobs pause": ("ID", None),

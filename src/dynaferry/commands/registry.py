@@ -1,11 +1,15 @@
 """Finds the steps of each command, and runs them."""
 
+from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any
 
+from dynaferry.base.errors import before_writing
 from dynaferry.engine.runner.run import run_steps
 from dynaferry.engine.runner.steps import Steps
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.job import JobSpec
+from dynaferry.state.opening import using_state
 
 
 async def run_job(spec: JobSpec, runtime: Runtime) -> Any:
@@ -13,7 +17,19 @@ async def run_job(spec: JobSpec, runtime: Runtime) -> Any:
 
     Raises `RefusedError` if nothing was written, and `StoppedError` if it ended part-way.
     """
-    return await run_steps(steps_of(spec), spec, runtime, runtime.reporter)
+    return await run_with_state(steps_of(spec), spec, runtime)
+
+
+async def run_with_state(kind: type[Steps[Any]], spec: JobSpec, runtime: Runtime) -> Any:
+    """Run the steps with the state that the job names."""
+    async with AsyncExitStack() as stack:
+        # These two remember nothing, so they need no access to a state on S3.
+        if spec.command not in ("read", "inspect"):
+            open_session = partial(runtime.session, spec.connection)
+            with before_writing():
+                state = using_state(spec.job.state, open_session, runtime.reporter)
+                await stack.enter_async_context(state)
+        return await run_steps(kind, spec, runtime, runtime.reporter)
 
 
 def steps_of(spec: JobSpec) -> type[Steps[Any]]:

@@ -82,7 +82,7 @@ OPTIONS: dict[Command, dict[type, tuple[str, ...]]] = {
         Read: _every(Read, "via_export", "incremental"),
         Shape: _every(Shape),
         Pace: _every(Pace),
-        Job: ("dry_run", "job_id", "rejects", "max_rejects", "max_deletes", "undo_log"),
+        Job: ("dry_run", "job_id", "state", "rejects", "max_rejects", "max_deletes", "undo_log"),
     },
     "sync": {
         Follow: _every(Follow),
@@ -111,11 +111,15 @@ OPTIONS: dict[Command, dict[type, tuple[str, ...]]] = {
         Read: _every(Read, "via_export", "incremental"),
         Pace: ("max_rcu", "raise_rcu", "after_rcu", "workers", "ray"),
     },
-    "export": {Export: _every(Export), Read: EXPRESSIONS, Job: ("job_id", "resume", "restart")},
+    "export": {
+        Export: _every(Export),
+        Read: EXPRESSIONS,
+        Job: ("job_id", "state", "resume", "restart"),
+    },
     "import": {
         Import: _every(Import),
         Format: ("from_format", "delimiter"),
         Write: ("create", "key", "sort_key", "like"),
-        Job: ("job_id", "resume", "restart"),
+        Job: ("job_id", "state", "resume", "restart"),
     },
 }

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from dynaferry.base.durable_files import open_private, sync_folder
 from dynaferry.base.errors import ChangedError, DynaferryError
+from dynaferry.state.store import watcher_of
 
 
 class AppendFile:
@@ -15,6 +16,9 @@ class AppendFile:
         self.length = self._synced = length
         if length and (not path.exists() or path.stat().st_size < length):
             raise ChangedError(f"{path} has been removed or shortened since the job stopped.")
+        self._watcher = watcher_of(path)
+        if self._watcher:
+            self._watcher.will_append(path, length)
         self._file = open_private(path, "ab")
         self._file.truncate(length)
 
@@ -38,6 +42,8 @@ class AppendFile:
             if not self._synced:
                 sync_folder(self.path.parent)
             self._synced = self.length
+            if self._watcher:
+                self._watcher.synced(self.path)
         return self.length
 
     def close(self) -> None:

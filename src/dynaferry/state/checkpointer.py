@@ -109,7 +109,8 @@ class Checkpointer:
 
     def save(self, sink_state: Any = None) -> None:
         if not self._half_recorded and (self._unsaved or sink_state != self.sink_state):
-            self._save_checkpoint(sink_state)
+            with self._job.claim.checkpointing():
+                self._save_checkpoint(sink_state)
         if self._rejects:
             self._rejects.update_if_due()
 

@@ -1,11 +1,14 @@
 """Tables that a job has begun to create, written down so that the next run can finish them."""
 
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 from dynaferry.spec.identity import digest_of
-from dynaferry.state.folder import read_json, state_folder, write_json
+from dynaferry.state.shared_files import (
+    read_shared,
+    remove_shared,
+    write_shared,
+)
 
 # A table's creation time can be this far from the request's, because of retries and of clocks that
 # differ.
@@ -33,18 +36,14 @@ class CreationFile:
     """Holds the unfinished creation of the table of one name at one endpoint, if there is one."""
 
     def __init__(self, url: str, region: str, name: str) -> None:
-        self._name = f"{digest_of(url, region, name)}.json"
+        self._name = f"creations/{digest_of(url, region, name)}.json"
 
     def read(self) -> Creation | None:
-        content = read_json(self._path)
+        content = read_shared(self._name)
         return Creation(**content) if content else None
 
     def write(self, creation: Creation) -> None:
-        write_json(self._path, asdict(creation), durable=True)
+        write_shared(self._name, asdict(creation))
 
     def remove(self) -> None:
-        self._path.unlink(missing_ok=True)
-
-    @property
-    def _path(self) -> Path:
-        return state_folder("creations") / self._name
+        remove_shared(self._name)

@@ -3,9 +3,36 @@
 import sqlite3
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from dynaferry.base.durable_files import sync_folder
-from dynaferry.state.folder import refuse_newer
+from dynaferry.state.json_files import refuse_newer
+from dynaferry.state.store import FolderWatcher, watcher_of
+
+
+class _WatchedDatabase(sqlite3.Connection):
+    """Tells a watcher of each commit, and of its closing."""
+
+    path: Path
+    watcher: FolderWatcher | None = None
+
+    def commit(self) -> None:
+        has_changes = self.in_transaction
+        super().commit()
+        if has_changes and self.watcher:
+            self.watcher.synced(self.path)
+
+    def __exit__(self, *failure: Any) -> Any:
+        if failure[0] is None:
+            self.commit()
+        return super().__exit__(*failure)
+
+    def close(self) -> None:
+        watcher, self.watcher = self.watcher, None
+        if watcher:
+            watcher.close_database(self.path, super().close)
+        else:
+            super().close()
 
 
 def open_database(
@@ -16,7 +43,9 @@ def open_database(
     The schema is the newest. `upgrades[n]` takes the content from version n + 1 to the next.
     """
     path.touch(mode=0o600)
-    database = sqlite3.connect(path, check_same_thread=False)
+    watcher = watcher_of(path)
+    kind = _WatchedDatabase if watcher else sqlite3.Connection
+    database = sqlite3.connect(path, check_same_thread=False, factory=kind)
     stored, newest = database.execute("PRAGMA user_version").fetchone()[0], len(upgrades) + 1
     refuse_newer(stored, newest, path)
     if not stored:
@@ -27,6 +56,9 @@ def open_database(
         "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA secure_delete = FAST; "
         f"BEGIN; {schema}"
     )
+    if watcher and isinstance(database, _WatchedDatabase):
+        database.path, database.watcher = path, watcher
+        watcher.opened_database(path, database, is_new=not stored)
     with database:
         for upgrade in upgrades[stored - 1 :] if stored else ():
             upgrade(database)

@@ -2,17 +2,21 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from dynaferry.base.errors import DynaferryError, is_disk_failure
 from dynaferry.state.databases import open_database
-from dynaferry.state.folder import state_folder
-from dynaferry.state.locks import holding_lock
+from dynaferry.state.local_store import current_store
 from dynaferry.state.records import NamedRun
 
+T = TypeVar("T")
+
+_FILE = "finished/finished.db"
 # A job without a name is refused for this long. It is well over a month, so that a monthly command
 # does not pass in some months and fail in others.
 KEPT_DAYS = 90
@@ -51,11 +55,14 @@ class FinishedJob(msgspec.Struct, kw_only=True):
 def remember(job: FinishedJob) -> None:
     """Store the record. One that is stored already is replaced only by one with a result."""
     verb = "INSERT OR IGNORE" if bytes(job.result) == b"null" else "INSERT OR REPLACE"
-    with _database() as database:
+
+    def insert(database: sqlite3.Connection) -> None:
         row = job.id, job.name, job.ended, msgspec.json.encode(job)
         database.execute(f"{verb} INTO jobs VALUES (?, ?, ?, ?)", row)
         rows = [(signature, job.id) for signature in job.signatures]
         database.executemany("INSERT OR IGNORE INTO signatures VALUES (?, ?)", rows)
+
+    _in_database(insert)
 
 
 def finished_jobs() -> list[FinishedJob]:
@@ -78,32 +85,36 @@ def last_with_signature(signatures: Sequence[str]) -> FinishedJob | None:
 
 
 def forget_finished(id: str) -> None:
-    with _database() as database:
-        database.execute("DELETE FROM jobs WHERE id = ?", (id,))
+    _in_database(lambda database: database.execute("DELETE FROM jobs WHERE id = ?", (id,)))
 
 
 def _select(condition: str, *values: object) -> list[FinishedJob]:
-    with _database() as database:
-        rows = database.execute(f"SELECT json FROM jobs WHERE {condition} ORDER BY ended", values)
-        return [msgspec.json.decode(text, type=FinishedJob) for (text,) in rows]
+    query = f"SELECT json FROM jobs WHERE {condition} ORDER BY ended"
+    rows = _in_database(lambda database: database.execute(query, values).fetchall(), reads=True)
+    return [msgspec.json.decode(text, type=FinishedJob) for (text,) in rows]
 
 
 def _oldest_kept() -> float:
     return time.time() - KEPT_DAYS * 86400
 
 
-@contextmanager
-def _database() -> Iterator[sqlite3.Connection]:
-    path = state_folder("finished") / "finished.db"
-    try:
-        with holding_lock("finished"), closing(open_database(path, _SCHEMA)) as database, database:
+def _in_database(work: Callable[[sqlite3.Connection], T], reads: bool = False) -> T:
+    def run(path: Path) -> T:
+        with closing(open_database(path, _SCHEMA)) as database, database:
             database.execute("DELETE FROM jobs WHERE name IS NULL AND ended < ?", (_oldest_kept(),))
-            yield database
+            return work(database)
+
+    store = current_store()
+    try:
+        # A copy of the file is this run's own, and need not be written back after a read.
+        if reads and store.portable:
+            return run(store.fetch(_FILE))
+        return store.change(_FILE, run, lock="finished")
     except sqlite3.DatabaseError as error:
         if is_disk_failure(error):
             raise
         raise DynaferryError(
-            f"The records of finished jobs in {path} cannot be read ({error}), so it is not known "
-            "which jobs have run. Put back a copy of that file. If you remove it, no finished job "
-            "is kept from running again."
+            f"The records of finished jobs in {store.location}/{_FILE} cannot be read ({error}), "
+            "so it is not known which jobs have run. Put back a copy of that file. If you remove "
+            "it, no finished job is kept from running again."
         ) from error

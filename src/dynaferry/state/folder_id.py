@@ -2,14 +2,12 @@
 
 import os
 
-from dynaferry.state.folder import read_json, state_folder, write_json
-from dynaferry.state.locks import holding_lock
+from dynaferry.state.shared_files import (
+    update_shared,
+)
 
 
 def state_folder_id() -> str:
     """Return the id. It is chosen at random on first use, and kept."""
-    path = state_folder("identity") / "id.json"
-    with holding_lock("id.lock", folder="identity"):
-        if not read_json(path):
-            write_json(path, {"id": os.urandom(16).hex()}, durable=True)
-        return str(read_json(path)["id"])
+    new = {"id": os.urandom(16).hex()}
+    return str(update_shared("identity/id.json", lambda kept: kept or new, lock="identity")["id"])

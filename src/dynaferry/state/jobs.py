@@ -1,7 +1,7 @@
 """One job's saved state, and the files through which other processes watch and steer it."""
 
 import os
-import shutil
+import socket
 import sqlite3
 import time
 import uuid
@@ -14,18 +14,17 @@ from typing import Any, TypeVar, Unpack, cast
 import msgspec
 
 from dynaferry.base.durable_files import retry_while_busy
-from dynaferry.base.errors import DynaferryError
-from dynaferry.state.databases import open_database, read_database
-from dynaferry.state.folder import read_json, state_folder, write_json
-from dynaferry.state.locks import is_locked, try_lock
+from dynaferry.base.errors import DynaferryError, StoppedError, is_disk_failure
+from dynaferry.state.databases import open_database
+from dynaferry.state.json_files import read_json, write_json
+from dynaferry.state.local_store import current_store, remove_folder
 from dynaferry.state.records import Checkpoint, Controls, JobRecord, PartState, Status
-from dynaferry.state.upgrades.database import VERSION, upgraded_record, upgrades
+from dynaferry.state.store import TEMPORARY, Claim, DamagedStateError, StateStore
+from dynaferry.state.upgrades.database import upgrades
 
 T = TypeVar("T")
 
 KEPT = "kept-"
-# The id of a temporary job starts with this, as no digest does.
-_TEMPORARY = "t"
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS documents (name TEXT PRIMARY KEY, json BLOB);
 CREATE TABLE IF NOT EXISTS parts (name TEXT PRIMARY KEY, json BLOB);
@@ -48,38 +47,31 @@ class JobBusyError(DynaferryError):
     """Another process is running the job."""
 
 
-class DamagedStateError(DynaferryError):
-    """A job's database cannot be read."""
-
-
 class JobFiles:
     """A job as any process sees it, with its record, its status and a way to send it controls."""
 
-    def __init__(self, id: str) -> None:
-        self.id = id
-        self.folder = state_folder("jobs") / id
-        self._controls_file = self.folder / "orders.json"
+    def __init__(self, id: str, store: StateStore | None = None) -> None:
+        self.id, self.store = id, store or current_store()
+        self._controls_file = f"jobs/{id}/orders.json"
 
     @property
     def running(self) -> bool:
-        return is_locked(self.id)
+        return self.store.is_running(self.id)
+
+    def files(self) -> Path:
+        """Return a folder from which to read the job's files as they are now."""
+        return self.store.files_of(self.id)
 
     @property
     def temporary(self) -> bool:
         """Whether the job's state is of no use once its process has ended."""
-        return self.id.startswith(_TEMPORARY)
+        return self.id.startswith(TEMPORARY)
 
     def forget(self) -> bool:
         """Remove the job's state and that of its tables. Return false if the job is running."""
-        lock = try_lock(self.id)
-        if lock is None:
-            return False
-        try:
-            remove_folder(self.folder)
+        if was_stopped := self.store.forget(self.id):
             self.forget_parts()
-        finally:
-            lock.release()
-        return True
+        return was_stopped
 
     def parent(self) -> "JobFiles | None":
         """Return the unfinished job of many tables that this job is a part of."""
@@ -89,7 +81,7 @@ class JobFiles:
     def forget_parts(self) -> None:
         for job in all_jobs():
             if job._record_unless_damaged().parent == self.id:
-                remove_folder(job.folder)
+                self.store.forget(job.id)
 
     def name(self) -> str | None:
         """Return the job's `--job-id`, if it is unfinished."""
@@ -102,37 +94,22 @@ class JobFiles:
         return JobRecord()
 
     def status(self) -> Status:
-        return cast(Status, read_json(self.folder / "status.json"))
+        return cast(Status, self.store.status_of(self.id))
 
     def saved_record(self) -> JobRecord | None:
         """Read the record as the job last saved it. Return `None` if there is none."""
-        path = self.folder / "state.db"
-        try:
-            with closing(read_database(path)) as stored:
-                return self._record_in(stored)
-        except sqlite3.DatabaseError as error:
-            if not path.exists():
-                return None
-            raise DamagedStateError(
-                f"The state of the job {self.id} in {path} cannot be read ({error}), so what that "
-                "job has written is not known. Put back a copy of its folder, or check its target "
-                f"and run `dynaferry jobs forget {self.id}`."
-            ) from error
-
-    def _record_in(self, database: sqlite3.Connection) -> JobRecord | None:
-        database.execute("BEGIN")
-        version = database.execute("PRAGMA user_version").fetchone()[0]
-        if version < VERSION:
-            record = upgraded_record(database, version, self.status()) if version else None
-            return msgspec.convert(record, JobRecord | None)
-        row = database.execute("SELECT json FROM documents WHERE name = 'record'").fetchone()
-        return msgspec.json.decode(row[0], type=JobRecord) if row else None
+        record = self.store.record_of(self.id)
+        if isinstance(record, bytes | str):
+            return msgspec.json.decode(record, type=JobRecord | None)
+        return msgspec.convert(record, JobRecord | None)
 
     def controls(self) -> Controls:
-        return cast(Controls, read_json(self._controls_file))
+        return cast(Controls, read_json(self.store.fetch(self._controls_file, fresh=False)))
 
     def send_controls(self, controls: Controls) -> None:
-        write_json(self._controls_file, {**self.controls(), **controls})
+        self.store.change(
+            self._controls_file, lambda path: write_json(path, {**read_json(path), **controls})
+        )
 
 
 class JobState(JobFiles):
@@ -143,12 +120,18 @@ class JobState(JobFiles):
     # This run continues that one, and does not start over.
     resumed = False
 
-    def __init__(self, id: str, title: str, parent: "JobState | None" = None) -> None:
-        super().__init__(id)
-        self.title = title
-        # An earlier run sent no write after this time. If its status is lost, that time is now.
-        self.last_seen = self.status().get("updated", time.time())
-        # If this run resumes the job, the first run began this many seconds ago.
+    def __init__(
+        self, job: JobFiles, title: str, claim: Claim, parent: "JobState | None" = None
+    ) -> None:
+        super().__init__(job.id, job.store)
+        self.title, self.claim, self._is_child = title, claim, parent is not None
+        self.folder: Path = parent.folder / Path(job.id).name if parent else claim.folder
+        self._status = Status() if parent else self.status()
+        # An earlier run sent no write after this time. Another machine's clock cannot tell that.
+        self.last_seen = time.time() - claim.quiet_seconds
+        if not self.store.portable:
+            self.last_seen = self._status.get("updated", self.last_seen)
+        # If this run resumes the job, its first run began this many seconds before it.
         self.age: float | None = None
         # Nothing is left of an earlier run.
         self.is_new = not self.folder.exists()
@@ -156,14 +139,17 @@ class JobState(JobFiles):
         if parent:
             self._controls_file = parent._controls_file
         else:
-            retry_while_busy(partial(self._controls_file.unlink, missing_ok=True))
+            self.store.change(self._controls_file, _remove)
 
     def child(self, name: str) -> "JobState":
         """Return the state of a transfer that runs beside the job's, under the same controls."""
-        return JobState(f"{self.id}/{name}", self.title, self)
+        return JobState(JobFiles(f"{self.id}/{name}", self.store), self.title, self.claim, self)
 
     def save(self) -> None:
+        """Store the record, and return once it is as safe as the store can make it."""
         self.save_document("record", self.record)
+        self._note_record()
+        self.claim.flush()
 
     def document(self, name: str, kind: type[T]) -> T | None:
         return self._load("documents", name, kind)
@@ -199,7 +185,11 @@ class JobState(JobFiles):
     def publish(self, **status: Unpack[Status]) -> None:
         self._status.update(status)
         self._status.update({"title": self.title, "pid": os.getpid(), "updated": time.time()})
+        if self.store.portable:
+            self._status["host"] = socket.gethostname()
         write_json(self.folder / "status.json", dict(self._status))
+        if not self._is_child:
+            self.claim.note_status(dict(self._status))
 
     def clear(self) -> None:
         """Remove the job's state, except for the files whose names start with `KEPT`."""
@@ -208,22 +198,35 @@ class JobState(JobFiles):
             if path.is_dir():
                 remove_folder(path)
             elif not path.name.startswith(KEPT):
-                retry_while_busy(partial(path.unlink, missing_ok=True))
+                _remove(path)
+        self._status = Status()
         self._open()
 
+    @property
+    def is_kept(self) -> bool:
+        """Whether the job has started, and may yet be resumed."""
+        return self.record.started and not self.temporary
+
     def close(self) -> None:
-        """Close the state, and remove it unless the job has started and may yet be resumed."""
         self.database.close()
-        if self.temporary or not self.record.started:
+        if self._is_child and not self.is_kept:
             remove_folder(self.folder)
 
     def _open(self) -> None:
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        self._status = self.status()
-        # Reading the record first gives a useful error if the database is damaged.
-        self.saved_record()
-        self.database = open_database(self.folder / "state.db", _SCHEMA, upgrades(self._status))
-        self.record = self._load("documents", "record", JobRecord) or JobRecord()
+        path = self.folder / "state.db"
+        try:
+            self.database = open_database(path, _SCHEMA, upgrades(self._status))
+            self.record = self._load("documents", "record", JobRecord) or JobRecord()
+        except sqlite3.DatabaseError as error:
+            if is_disk_failure(error):
+                raise
+            raise DamagedStateError(self.id, path, error) from error
+        self._note_record()
+
+    def _note_record(self) -> None:
+        if not self._is_child:
+            self.claim.note_record(msgspec.json.encode(self.record))
 
     def _load(self, table: str, name: str, kind: type[T]) -> T | None:
         row = self.database.execute(f"SELECT json FROM {table} WHERE name = ?", (name,)).fetchone()
@@ -234,44 +237,54 @@ class JobState(JobFiles):
         self.database.execute(f"INSERT OR REPLACE INTO {table} VALUES (?, ?)", row)
 
 
-def remove_folder(folder: Path) -> None:
-    # The database goes first, so that a kill here leaves no positions without the files that they
-    # describe.
-    (folder / "state.db").unlink(missing_ok=True)
-    shutil.rmtree(folder, ignore_errors=True)
+def _remove(path: Path) -> None:
+    retry_while_busy(partial(path.unlink, missing_ok=True))
 
 
 def temporary_id() -> str:
     """Return an id for a job that is never resumed."""
-    return _TEMPORARY + uuid.uuid4().hex[:11]
+    return TEMPORARY + uuid.uuid4().hex[:11]
 
 
 @contextmanager
-def locked_job(id: str, title: str) -> Iterator[JobState]:
-    """Open the job's state, and keep other processes from running the job."""
-    # This waits a moment, because `dynaferry jobs` takes the lock to see whether it is free.
-    lock = try_lock(id, wait=0.3)
-    if lock is None:
-        pid = JobFiles(id).status().get("pid", "unknown")
+def locked_job(id: str, title: str, store: StateStore | None = None) -> Iterator[JobState]:
+    """Open the job's state, and keep other runs from the job."""
+    job = JobFiles(id, store)
+    # This waits a moment, because `dynaferry jobs` takes a local lock to see whether it is free.
+    claim = job.store.claim(id, wait=0.3)
+    if claim is None:
+        status = job.status()
+        host = f" on {status['host']}" if "host" in status else ""
         raise JobBusyError(
-            f"This job ({id}) is already running, as process {pid}. Wait for it, or stop it."
+            f"This job ({id}) is already running, as process {status.get('pid', 'unknown')}{host}. "
+            "Wait for it, or stop it."
         )
+    state = None
     try:
-        with closing(JobState(id, title)) as job:
-            yield job
-    finally:
-        lock.release()
+        with closing(JobState(job, title, claim)) as state:
+            yield state
+    except BaseException:
+        # The first failure says more, and the next run takes over from the last commit.
+        with suppress(DynaferryError):
+            claim.release(keep=state is None or state.is_kept)
+        raise
+    try:
+        claim.release(keep=state.is_kept)
+    except DynaferryError as error:
+        raise StoppedError(
+            f"The job has done its work, but its state could not be closed. {error} Run the same "
+            "command with --resume to finish."
+        ) from error
 
 
 def all_jobs() -> list[JobFiles]:
     """List the jobs that have state, and remove what killed temporary jobs have left."""
-    jobs = []
-    for folder in sorted(state_folder("jobs").iterdir()):
-        job = JobFiles(folder.name)
-        if job.temporary and not job.running:
-            remove_folder(folder)
-        elif folder.is_dir():
+    store, jobs = current_store(), []
+    for job in (JobFiles(id, store) for id in store.job_ids()):
+        if not job.temporary or job.running:
             jobs.append(job)
+        else:
+            store.remove_temporary(job.id)
     return jobs
 
 

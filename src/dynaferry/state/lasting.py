@@ -2,9 +2,12 @@
 
 import os
 import time
-from pathlib import Path
 
-from dynaferry.state.folder import read_json, state_folder, write_json
+from dynaferry.state.local_store import current_store
+from dynaferry.state.shared_files import (
+    read_shared,
+    write_shared,
+)
 
 # These platforms give a retried run a new disk. Each is known by a variable that it sets.
 PLATFORM_VARIABLES = {
@@ -23,17 +26,13 @@ PLATFORM_VARIABLES = {
 }
 
 
-def state_root() -> Path:
-    return state_folder("jobs").parent
-
-
 def declare_lasting() -> None:
     if not is_lasting():
-        write_json(state_root() / "lasting.json", {"declared": time.time()}, durable=True)
+        write_shared("lasting.json", {"declared": time.time()})
 
 
 def is_lasting() -> bool:
-    return bool(read_json(state_root() / "lasting.json"))
+    return current_store().portable or bool(read_shared("lasting.json"))
 
 
 def platform_with_new_disks() -> str | None:

@@ -1,18 +1,19 @@
-"""The digest of the key with which this machine last masked each table."""
-
-from pathlib import Path
+"""The digest of the key with which each table was last masked."""
 
 from dynaferry.spec.identity import digest_of
-from dynaferry.state.folder import read_json, state_folder, write_json
+from dynaferry.state.shared_files import (
+    read_shared,
+    write_shared,
+)
 
 
 def last_mask_key(table_id: str) -> str | None:
-    return read_json(_path(table_id)).get("key")
+    return read_shared(_name(table_id)).get("key")
 
 
 def note_mask_key(table_id: str, digest: str) -> None:
-    write_json(_path(table_id), {"key": digest}, durable=True)
+    write_shared(_name(table_id), {"key": digest})
 
 
-def _path(table_id: str) -> Path:
-    return state_folder("masks") / f"{digest_of(table_id)}.json"
+def _name(table_id: str) -> str:
+    return f"masks/{digest_of(table_id)}.json"

@@ -1,14 +1,17 @@
 """Capacity that a job has raised and must put back, written down so that it outlives the job."""
 
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from dynaferry.base.durable_files import retry_while_busy
 from dynaferry.base.options import Connection
 from dynaferry.spec.identity import digest_of
-from dynaferry.state.folder import read_json, state_folder
 from dynaferry.state.locks import is_locked
+from dynaferry.state.shared_files import (
+    read_shared,
+    remove_shared,
+    shared_names,
+    write_shared,
+)
 
 # This holds units by resource ("table" or "index:NAME"), and then by kind.
 Capacity = dict[str, dict[str, int]]
@@ -68,17 +71,18 @@ def restore_name(table_id: str) -> str:
     return f"capacity-{digest_of(table_id)}"
 
 
-def restore_file(name: str) -> Path:
-    return state_folder("capacity") / f"{name}.json"
+def pending_restore(name: str) -> PendingRestore | None:
+    content = read_shared(f"capacity/{name}.json")
+    return PendingRestore(**content) if content else None
 
 
 def pending_restores() -> list[PendingRestore]:
-    return [
-        PendingRestore(**content)
-        for path in sorted(state_folder("capacity").glob("*.json"))
-        if (content := read_json(path))
-    ]
+    return list(filter(None, map(pending_restore, shared_names("capacity"))))
+
+
+def save_pending(pending: PendingRestore) -> None:
+    write_shared(f"capacity/{pending.name}.json", asdict(pending))
 
 
 def forget(pending: PendingRestore) -> None:
-    retry_while_busy(lambda: restore_file(pending.name).unlink(missing_ok=True))
+    remove_shared(f"capacity/{pending.name}.json")

@@ -1,15 +1,19 @@
 """The position of each incremental load. Unlike a job's state, it outlasts the job."""
 
 from contextlib import AbstractContextManager
-from pathlib import Path
 
 import msgspec
 
-from dynaferry.base.durable_files import retry_while_busy
 from dynaferry.base.errors import DynaferryError
 from dynaferry.model.watermarks import Watermark
-from dynaferry.state.folder import read_json, state_folder, write_json
+from dynaferry.state.json_files import read_json
+from dynaferry.state.local_store import current_store
 from dynaferry.state.locks import exclusively
+from dynaferry.state.shared_files import (
+    remove_shared,
+    shared_names,
+    write_shared,
+)
 
 
 class SavedPosition(msgspec.Struct, kw_only=True):
@@ -36,35 +40,33 @@ class PositionFile:
 
     def __init__(self, id: str) -> None:
         self.id = id
+        self._name = f"positions/{id}.json"
 
     def read(self) -> SavedPosition | None:
-        if not self._path.exists():
+        store = current_store()
+        if not (path := store.fetch(self._name)).exists():
             return None
         try:
-            return msgspec.convert(read_json(self._path), SavedPosition)
+            return msgspec.convert(read_json(path), SavedPosition)
         except (msgspec.ValidationError, KeyError):
             raise DynaferryError(
-                f"The position in {self._path} is damaged. Put back a copy of that file, or to "
-                f"read every row again, run `dynaferry jobs forget {self.id}`."
+                f"The position in {store.location}/{self._name} is damaged. Put back a copy of "
+                f"that file, or to read every row again, run `dynaferry jobs forget {self.id}`."
             ) from None
 
     def write(self, position: SavedPosition) -> None:
-        write_json(self._path, msgspec.to_builtins(position), durable=True)
+        write_shared(self._name, msgspec.to_builtins(position))
 
     def remove(self) -> None:
-        retry_while_busy(self._path.unlink)
+        remove_shared(self._name)
 
     def locked(self) -> AbstractContextManager[None]:
         refusal = f"The incremental load {self.id} is already running. Wait for it, or stop it."
         return exclusively(f"position-{self.id}", refusal)
 
-    @property
-    def _path(self) -> Path:
-        return state_folder("positions") / f"{self.id}.json"
-
 
 def position_files() -> list[PositionFile]:
-    return [PositionFile(path.stem) for path in sorted(state_folder("positions").glob("*.json"))]
+    return list(map(PositionFile, shared_names("positions")))
 
 
 def saved_positions() -> dict[str, SavedPosition]:

@@ -149,6 +149,7 @@ class Status(TypedDict, total=False):
 
     title: str
     pid: int
+    host: str
     updated: float
     # This is the job of many tables that the job is a part of.
     parent: str | None

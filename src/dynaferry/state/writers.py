@@ -1,31 +1,41 @@
 """The jobs that have written to each table, as a migration's comparison cannot see their writes."""
 
 import secrets
-from pathlib import Path
 
 from dynaferry.aws.tables import Table
 from dynaferry.spec.identity import digest_of
-from dynaferry.state.folder import read_json, state_folder, write_json
 from dynaferry.state.jobs import JobFiles
-from dynaferry.state.locks import holding_lock
+from dynaferry.state.shared_files import (
+    Content,
+    read_shared,
+    update_shared,
+)
 from dynaferry.state.upgrades.questions import older_writers
 
 
 def note_writer(table: Table, job: str) -> None:
     """Record that a job writes the table. Call it before each run's first write."""
-    with holding_lock("writers"):
-        others = last_writers(table, but=job)
+    run = f"{job}:{secrets.token_hex(4)}"
+
+    def add_run(content: Content) -> Content:
+        others = _runs_in(content, table, but=job)
         # The last one stays, so that this job still sees that another has written before it.
-        kept = [run for run in others[:-1] if JobFiles(_job_of(run)).running] + others[-1:]
-        write_json(_path(table), {"jobs": [*kept, f"{job}:{secrets.token_hex(4)}"]}, durable=True)
+        kept = [one for one in others[:-1] if JobFiles(_job_of(one)).running] + others[-1:]
+        return {"jobs": [*kept, run]}
+
+    update_shared(_name(table), add_run, lock="writers")
 
 
-def last_writers(table: Table, but: str) -> list[str]:
+def last_writers(table: Table, but: str, *, fresh: bool = True) -> list[str]:
     """Return the last runs that wrote the table, without those of the job `but`.
 
     Each is a job's id, and a random text that tells this run from the job's others.
     """
-    runs = (read_json(_path(table)) or older_writers(table.location)).get("jobs", ())
+    return _runs_in(read_shared(_name(table), fresh=fresh), table, but)
+
+
+def _runs_in(content: Content, table: Table, but: str) -> list[str]:
+    runs = (content or older_writers(table.location)).get("jobs", ())
     return [run for run in runs if _job_of(run) != but]
 
 
@@ -51,5 +61,5 @@ def _job_of(run: str) -> str:
     return run.partition(":")[0]
 
 
-def _path(table: Table) -> Path:
-    return state_folder("writers") / f"{digest_of(table.id)}.json"
+def _name(table: Table) -> str:
+    return f"writers/{digest_of(table.id)}.json"

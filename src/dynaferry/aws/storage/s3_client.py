@@ -14,6 +14,7 @@ from botocore import exceptions
 
 from dynaferry.aws.client import backoff
 from dynaferry.aws.errors import AwsError, aws_errors
+from dynaferry.aws.write_guard import WriteGuard, write_guard
 from dynaferry.base.concurrency import in_background
 from dynaferry.base.errors import DynaferryError
 
@@ -49,8 +50,10 @@ class S3Client:
     loop cannot notice Ctrl-C, so it retries only briefly.
     """
 
-    def __init__(self, session: "Session") -> None:
+    def __init__(self, session: "Session", is_guarded: bool = True) -> None:
+        """The client of the job's own state is not `is_guarded`, as the guard writes through it."""
         self._session = session
+        self._guard = write_guard.get() if is_guarded else None
         self._job_ended: Future[None] = Future()
         self._retry_timeout = session.connection.retry_for
         try:
@@ -75,7 +78,9 @@ class S3Client:
 
         A reply's `Body` is bytes. Once `give_up` is done, no new attempt is begun.
         """
-        send = partial(self._retry, partial(self._send, operation, action, url, request), give_up)
+        guard = None if operation.startswith(("get_", "head_", "list_")) else self._guard
+        attempt = partial(self._send, operation, action, url, request)
+        send = partial(self._retry, attempt, give_up, guard)
         try:
             return send()
         except AwsError as error:
@@ -130,12 +135,16 @@ class S3Client:
                 # A caller would take an `AwsError` for the answer to its own request.
                 raise DynaferryError(str(error)) from error
 
-    def _retry(self, send: Callable[[], Any], give_up: Future[None] | None) -> Any:
+    def _retry(
+        self, send: Callable[[], Any], give_up: Future[None] | None, guard: WriteGuard | None
+    ) -> Any:
         started = time.monotonic()
         stops = [self._job_ended, give_up] if give_up else [self._job_ended]
         for attempt in itertools.count():
             if any(stop.done() for stop in stops):
                 break
+            if guard:
+                guard.before_effect()
             # The request has a thread of its own, because nothing can interrupt botocore's waits.
             sent = in_background(send)
             futures.wait([sent, self._job_ended], return_when=futures.FIRST_COMPLETED)

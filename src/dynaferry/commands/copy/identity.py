@@ -11,6 +11,7 @@ from dynaferry.engine.targets.contract import Target
 from dynaferry.spec.identity import JobIdentity, digest_of, portable_shape, shape_identity
 from dynaferry.spec.job import JobSpec
 from dynaferry.spec.paths import path_of
+from dynaferry.state.local_store import current_store
 
 
 async def identity_of_copy(
@@ -40,7 +41,8 @@ async def identity_of_copy(
         edits=edits,
     )
     # The position of an incremental load already says what has been applied.
-    if incremental or (repeatable and not spec.run_name):
+    # On another machine the same files have other times, so only their content shows them.
+    if incremental or (repeatable and not (spec.run_name or current_store().portable)):
         return identity
     content = await content_of(source, download=not repeatable)
     if content:

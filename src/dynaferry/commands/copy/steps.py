@@ -25,6 +25,7 @@ from dynaferry.runtime.ratelimit.job_limits import JobLimits, TableLimit
 from dynaferry.spec.identity import JobIdentity, digest_of
 from dynaferry.spec.job import JobSpec
 from dynaferry.state.jobs import JobFiles, JobState
+from dynaferry.state.local_store import current_store
 from dynaferry.state.upgrades.resuming import (
     prepare_to_resume,
     refuse_unless_resumable,
@@ -116,6 +117,11 @@ class Copy(TransferSteps[Summary]):
         # Output to a pipe cannot be continued, so an unfinished run does not block a new one.
         if self._target.identity.location is None and not options.resume:
             options = replace(options, restart=True)
+        if self._output_stays_here:
+            earlier.claim.keep_only_record()
+            if record.started and not options.restart:
+                self.reporter.note(f"An earlier run did not finish {self._target}. Starting again.")
+                options = replace(options, resume=False, restart=True)
         if (options.restart or not record.started) and not self._checked_first_records:
             self._check_first_records()
         self._target.review(record)
@@ -220,6 +226,11 @@ class Copy(TransferSteps[Summary]):
             edits=self.encoding.edit is not None,
             incremental=self._increment is not None,
         )
+
+    @property
+    def _output_stays_here(self) -> bool:
+        """Whether the job may go on elsewhere, where what it has written here would be missing."""
+        return current_store().portable and self._target.address.kind in ("local", "pipe")
 
     def _resumes(self) -> bool:
         if self._target.missing or not self.spec.job.resume:

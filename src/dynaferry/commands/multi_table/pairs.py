@@ -20,6 +20,7 @@ from dynaferry.connectors.exports.finding import (
 )
 from dynaferry.connectors.exports.folders import Export, ExportFolders, is_table_of, moment
 from dynaferry.connectors.exports.runs import expected_tables, missed_by_last_run
+from dynaferry.connectors.files.content import file_digest
 from dynaferry.connectors.files.hive import without_partitions
 from dynaferry.connectors.files.listing import Listing, list_files, some_paths
 from dynaferry.runtime.runtime import Runtime
@@ -27,6 +28,7 @@ from dynaferry.spec.addresses import (
     Address,
 )
 from dynaferry.spec.job import JobSpec
+from dynaferry.state.local_store import current_store
 
 
 class Member(msgspec.Struct, kw_only=True):
@@ -230,5 +232,8 @@ def _each_file(store: Store, listing: Listing) -> Sources:
     for file in listing.files:
         name = "/".join(file.path.split("/")[-1 - depth :])
         stem, version = stem_of(name, pattern), f"{file.size} {file.version}"
+        if current_store().portable:
+            # On another machine, the same file has another time.
+            version = file_digest(store, file, download=False)
         members.append(Member(name=name, source=file.path, stem=stem, version=version))
     return Sources(kind="files", members=members, location=store.absolute(listing.path))

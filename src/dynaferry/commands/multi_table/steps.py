@@ -16,13 +16,13 @@ from dynaferry.commands.multi_table.pairs import Member, checked_target, find_so
 from dynaferry.commands.multi_table.plans import TablesPlan
 from dynaferry.commands.multi_table.scheduling import PART_SLOTS, run_weighted, weight_of
 from dynaferry.commands.multi_table.totals import take_unmatched, total_comparison, total_summary
+from dynaferry.commands.registry import run_with_state
 from dynaferry.connectors.exports.runs import write_run
 from dynaferry.connectors.files.content import file_digest
 from dynaferry.connectors.files.listing import MissingFilesError, some_paths
 from dynaferry.engine.pipeline.transfer import TICK_SECONDS
 from dynaferry.engine.runner.claims import continues, how_to_restart, with_id_of_earlier_run
 from dynaferry.engine.runner.copy_names import check_keep, dated, deciding_options
-from dynaferry.engine.runner.run import run_steps
 from dynaferry.engine.runner.steps import Steps
 from dynaferry.engine.targets.retention import keep_newest
 from dynaferry.model.results import Comparison, Summary, TableResult
@@ -45,7 +45,7 @@ async def run_multi_table(spec: JobSpec, runtime: Runtime) -> Any:
 
     If a table fails, the error's `result` holds the results of all the tables.
     """
-    return await run_steps(MultiTableJob, spec, runtime, runtime.reporter)
+    return await run_with_state(MultiTableJob, spec, runtime)
 
 
 class MultiTableJob(Steps[Summary | Comparison]):

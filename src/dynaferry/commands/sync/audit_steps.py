@@ -35,7 +35,7 @@ class AuditSwitch(Steps[Cutover]):
             )
         self._switch, self._left = record.switch, new if record.rolled_back else old
         # The job writes to the table that was left only between a cut-over and a rollback.
-        self._log = None if record.rolled_back else job.folder / WRITE_LOG
+        self._log = None if record.rolled_back else job.files() / WRITE_LOG
         self._unlogged = None
         if record.wrote_back_at and not record.rolled_back:
             self._unlogged = record.wrote_back_at, record.wrote_back_until or math.inf

@@ -35,6 +35,7 @@ class Ownership:
     _has_target_to_itself: bool | None = None
     _listed_at: float = 0
     _looking: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _comparing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
     def _record(self) -> MigrationRecord:
@@ -86,8 +87,14 @@ class Ownership:
 
     async def refuse_shared_keys(self, keys: Sequence[Key] | None = None) -> None:
         """Raise if another sync has claimed one of these keys, by default any of this job's."""
-        for other in () if self._record.overwrites else self._other_syncs():
-            if await self.written.overlaps(other.folder, keys):
+        if self._record.overwrites:
+            return
+        await self.job.claim.flushed()
+        for other in self._other_syncs():
+            # The copy of the other job's files must not change while it is being read.
+            async with self._comparing:
+                overlaps = await self.written.overlaps(other.files(), keys)
+            if overlaps:
                 raise DynaferryError(
                     f"This job ({self.job.id}) and the job {other.id} both write some of the same "
                     f"keys in {self.reads.table}, so each would replace the other's items. Stop "

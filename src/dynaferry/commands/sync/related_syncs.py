@@ -43,7 +43,7 @@ def inherit_stale_keys(
     others = _cut_over_the_other_way(record, old, new)
     for other, its in others:
         if its.keeps_keys and record.lineage is None:
-            written.inherit(other.folder)
+            written.inherit(other)
     return all(its.keeps_keys for _, its in others)
 
 

@@ -137,11 +137,11 @@ class Sync(TransferSteps[Cutover]):
                     f"The stream of {self._new} is off, and --reversible needs it. Give "
                     "--enable-stream to switch it on after the backfill; it then stays on."
                 )
-        self._written = self.resources.enter_context(closing(WrittenKeys(earlier.folder)))
+        self._written = self.resources.enter_context(closing(WrittenKeys(earlier)))
         if has_unrecorded_writes(earlier.record.migration):
             self._written.inherit_counted_keys()
         for other in self._replaced:
-            self._written.inherit(other.folder)
+            self._written.inherit(other)
         self._keys_unknown = not related_syncs.inherit_stale_keys(
             self._written, record, self._old, self._new
         )

@@ -19,7 +19,7 @@ from dynaferry.model.keys import Key
 from dynaferry.state.append_file import AppendFile
 from dynaferry.state.checkpointer import KEYS_FILE
 from dynaferry.state.databases import open_database, read_database
-from dynaferry.state.jobs import KEPT
+from dynaferry.state.jobs import KEPT, JobFiles, JobState
 from dynaferry.state.keys_from_other_jobs import files_from_other_jobs
 from dynaferry.state.repeats import key_digests
 
@@ -38,8 +38,9 @@ class WrittenKeys:
     Look-ups find them only after `index`.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, job: JobState) -> None:
+        self._job = job
+        folder = self._folder = job.folder
         self._database = open_database(folder / _DATABASE, _SCHEMA)
         path = folder / _APPENDED
         self._appended = AppendFile(path, path.stat().st_size // 8 * 8 if path.exists() else 0)
@@ -61,13 +62,14 @@ class WrittenKeys:
             self._appended.append(key_digests(keys))
             await asyncio.to_thread(self._appended.sync)
 
-    def inherit(self, folder: Path) -> None:
-        """Append every key that the job with this folder has on record."""
-        for path in (folder / _APPENDED, folder / KEYS_FILE, *files_from_other_jobs(folder)):
+    def inherit(self, other: JobFiles) -> None:
+        """Append every key that another job has on record."""
+        folder = other.files()
+        for path in (folder / _APPENDED, folder / KEYS_FILE, *files_from_other_jobs(other)):
             for block in _blocks_in(path):
                 self._appended.append(block.tobytes())
-        with closing(_index_in(folder)) as other:
-            for block in _indexed_blocks(other):
+        with closing(_index_in(folder)) as index:
+            for block in _indexed_blocks(index):
                 self._appended.append(block.tobytes())
         if (folder / _INCOMPLETE).exists():
             self.mark_incomplete()
@@ -82,7 +84,7 @@ class WrittenKeys:
     async def index(self, show_progress: Callable[[int], None] = lambda count: None) -> None:
         """Move the appended keys into the index, with those that other jobs wrote for this one."""
         async with self._file_lock:
-            for path in files_from_other_jobs(self._folder):
+            for path in files_from_other_jobs(self._job):
                 if (size := path.stat().st_size) != self._taken_in.get(path):
                     self._taken_in[path] = size
                     for block in _blocks_in(path):

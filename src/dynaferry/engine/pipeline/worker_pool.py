@@ -15,6 +15,7 @@ from dataclasses import replace
 from itertools import cycle
 from typing import Any
 
+from dynaferry.aws.write_guard import write_guard
 from dynaferry.base.concurrency import all_of, until
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.reporting import Reporter, UniqueNotes
@@ -98,6 +99,10 @@ class WorkerPool:
     ) -> bool:
         """Give a worker more parts, and record what it has stored. Return false if it was lost."""
         assert self._target is not None
+        # A worker writes only for a moment after each exchange, so the job's guard covers it too.
+        if guard := write_guard.get():
+            await guard.before_write()
+            await guard.before_request()
         writes = self._share(self._target.limiter)
         self._sink.touched = True
         try:

@@ -8,7 +8,7 @@ from dynaferry.base.options import Pace
 from dynaferry.base.reporting import Progress, Reporter
 from dynaferry.runtime.ratelimit.capacity import Change, managed_capacity
 from dynaferry.runtime.ratelimit.job_limits import Kind, TableLimit
-from dynaferry.state.pending_capacity import restore_file, restore_name
+from dynaferry.state.pending_capacity import pending_restore, restore_name
 
 
 @asynccontextmanager
@@ -39,4 +39,4 @@ async def raised_capacity(
 
 
 def is_still_raised(uses: list[tuple[Table, Kind]]) -> bool:
-    return any(restore_file(restore_name(table.id)).exists() for table, _ in uses)
+    return any(pending_restore(restore_name(table.id)) for table, _ in uses)

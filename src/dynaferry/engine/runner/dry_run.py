@@ -29,6 +29,7 @@ from dynaferry.runtime.ratelimit.job_limits import JobLimits
 from dynaferry.spec.values import is_share, most_deletes
 from dynaferry.state.checkpointer import Checkpointer
 from dynaferry.state.jobs import locked_job, temporary_id
+from dynaferry.state.local_store import machine_store
 
 _KEYS_TRACKED = 20_000
 
@@ -147,7 +148,7 @@ async def _run_without_writing(
     make_transfer: Callable[..., Transfer], tally: Tally, max_rejects: int | None
 ) -> Summary:
     with (
-        locked_job(temporary_id(), "dry run") as job,
+        locked_job(temporary_id(), "dry run", machine_store()) as job,
         closing(Checkpointer(job, None, max_rejects)) as checkpointer,
     ):
         transfer = make_transfer(sink=tally, job=job, checkpointer=checkpointer)

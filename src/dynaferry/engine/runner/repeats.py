@@ -17,7 +17,8 @@ from dynaferry.spec.job import JobSpec
 from dynaferry.spec.times import shown_time
 from dynaferry.state.finished import FinishedJob, last_with_signature
 from dynaferry.state.jobs import JobState
-from dynaferry.state.lasting import is_lasting, platform_with_new_disks, state_root
+from dynaferry.state.lasting import is_lasting, platform_with_new_disks
+from dynaferry.state.local_store import current_store
 from dynaferry.state.rejects_file import saved_rejects_path
 
 # With another value for one of these, a job still updates the items that it updated before. Each
@@ -97,11 +98,11 @@ def refuse_unless_state_lasts(spec: JobSpec) -> None:
     else:
         return
     raise DynaferryError(
-        f"This job is not safe to repeat, and the state folder {state_root()} has no record of it. "
-        f"That does not show that it never ran: {why}. First make sure that no earlier run has "
-        "written to the table. Then set DYNAFERRY_STATE_DIR to a folder that outlives each run, "
-        "and run `dynaferry jobs init` there once, by hand. For a run that nothing will retry, "
-        f"{once}."
+        f"This job is not safe to repeat, and the state folder {current_store().location} has no "
+        f"record of it. That does not show that it never ran: {why}. First make sure that no "
+        "earlier run has written to the table. Then give --state s3://BUCKET/PREFIX, or set "
+        "DYNAFERRY_STATE_DIR to a folder that outlives each run and run `dynaferry jobs init` "
+        f"there once, by hand. For a run that nothing will retry, {once}."
     )
 
 

@@ -27,8 +27,8 @@ from dynaferry.runtime.ratelimit.job_limits import JobLimits
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.identity import JobIdentity
 from dynaferry.spec.job import JobSpec
-from dynaferry.state.folder import state_folder
 from dynaferry.state.jobs import JobBusyError, JobFiles, locked_job
+from dynaferry.state.local_store import machine_store
 
 
 class Watcher(Protocol):
@@ -120,7 +120,7 @@ def _naming_the_state_folder() -> Iterator[None]:
         if not is_disk_failure(error):
             raise
         raise DynaferryError(
-            f"The job's state in {state_folder('jobs').parent} could not be written: {error}. "
+            f"The job's state in {machine_store().location} could not be written: {error}. "
             "Free some space there."
         ) from error
 

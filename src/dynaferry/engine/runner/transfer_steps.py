@@ -83,6 +83,8 @@ class TransferSteps(Steps[Result]):
                 before_writing=self.before_writing,
             )
         )
+        # What the commit publishes must not be ahead of the checkpoint that a resume would find.
+        self.state.claim.flush()
 
     async def run_transfer(self, transfer: Transfer) -> None:
         await transfer.run()

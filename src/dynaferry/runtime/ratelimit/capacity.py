@@ -7,7 +7,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Literal
@@ -18,15 +18,15 @@ from dynaferry.base.concurrency import uninterrupted
 from dynaferry.base.errors import DynaferryError, StoppedError
 from dynaferry.base.reporting import Reporter
 from dynaferry.runtime.ratelimit import auto_scaling
-from dynaferry.state.folder import read_json, write_json
 from dynaferry.state.locks import try_lock
 from dynaferry.state.pending_capacity import (
     Capacity,
     PendingRestore,
     forget,
     in_words,
-    restore_file,
+    pending_restore,
     restore_name,
+    save_pending,
 )
 
 _KINDS = ("Read", "Write")
@@ -49,13 +49,13 @@ class Change:
 async def restore_if_pending(table: Table, reporter: Reporter) -> bool:
     """Restore capacity that a dead job left raised. Return False if a running job has raised it."""
     name = restore_name(table.id)
-    if not restore_file(name).exists():
+    if pending_restore(name) is None:
         return True
     if (lock := try_lock(name, wait=0.3)) is None:
         return False
     try:
-        if content := read_json(restore_file(name)):
-            await _restore(table, PendingRestore(**content), reporter, unacknowledged=True)
+        if pending := pending_restore(name):
+            await _restore(table, pending, reporter, unacknowledged=True)
     finally:
         lock.release()
     return True
@@ -87,7 +87,7 @@ async def managed_capacity(
         )
     try:
         pending = await _plan(table, changes, reporter)
-        write_json(restore_file(pending.name), asdict(pending), durable=True)
+        save_pending(pending)
         unacknowledged = bool(pending.raised)
         try:
             if pending.raised:
@@ -138,8 +138,8 @@ async def _plan(table: Table, changes: dict[str, Change], reporter: Reporter) ->
     )
     # A killed job's pending restore is taken over: doing it first would spend one of the day's
     # decreases.
-    if earlier := read_json(restore_file(pending.name)):
-        pending = replace(PendingRestore(**earlier), connection=reach)
+    if earlier := pending_restore(pending.name):
+        pending = replace(earlier, connection=reach)
     for resource, kinds in _current(table).items():
         for kind, change in changes.items():
             after = change.after if resource == "table" else None

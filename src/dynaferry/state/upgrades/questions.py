@@ -9,7 +9,8 @@ from xxhash import xxh3_128_digest
 
 from dynaferry.model.keys import KeySchema
 from dynaferry.spec.identity import JobIdentity, digest_of
-from dynaferry.state.folder import read_json, state_folder
+from dynaferry.state.json_files import read_json
+from dynaferry.state.local_store import current_store
 from dynaferry.state.migration_records import MigrationRecord
 from dynaferry.state.records import JobRecord
 
@@ -52,7 +53,8 @@ def journalled_key(text: str, schema: KeySchema) -> Any:
 
 def older_writers(location: Sequence[Any]) -> dict[str, Any]:
     """Return the list of a table's writers as version 2 kept it: by location, and only repairs."""
-    return read_json(state_folder("repairs") / f"{digest_of(*location)}.json")
+    store = current_store()
+    return {} if store.portable else read_json(store.fetch(f"repairs/{digest_of(*location)}.json"))
 
 
 def has_unrecorded_writes(migration: MigrationRecord) -> bool:

@@ -52,7 +52,7 @@ def refuse_unless_resumable(
         )
     if Address.parse(source).kind != "database" or _corrects_by_writing_again(mode):
         return
-    with closing(read_database(job.folder / "state.db")) as database:
+    with closing(read_database(job.files() / "state.db")) as database:
         position = stored_position(database, _SQL_PART)
     # A job with no position may have written its first rows. Version 1 did not record `began`.
     is_old = _is_old(position) if position else record.began is None

@@ -13,12 +13,13 @@ from dynaferry.base.errors import DynaferryError, StoppedError
 from dynaferry.base.options import Follow
 from dynaferry.base.reporting import Progress, Reporter
 from dynaferry.model.results import Cutover
-from dynaferry.state.folder import read_json, write_json
 from dynaferry.state.jobs import JobFiles, JobState
 from dynaferry.state.locks import is_locked, try_lock
 from dynaferry.state.migration_records import MigrationRecord
-
-_ANSWERS = "answers.json"
+from dynaferry.state.shared_files import (
+    read_shared,
+    write_shared,
+)
 
 
 class Request(msgspec.Struct, kw_only=True):
@@ -94,19 +95,23 @@ async def request_cutover(job: JobFiles, request: Request, reporter: Reporter) -
         lock.release()
 
 
+def _answers_of(job: JobFiles) -> str:
+    return f"jobs/{job.id}/answers.json"
+
+
 def _lock_name(id: str) -> str:
     return f"cutover-{id}"
 
 
 def _stands(id: str) -> bool:
-    return is_locked(_lock_name(id))
+    return is_locked(_lock_name(id), fresh=False)
 
 
 async def _answer_to(request: dict[str, Any], job: JobFiles, reporter: Reporter) -> Cutover:
     trouble, told = None, 0
     while True:
         running, status = job.running, job.status()
-        if answer := read_json(job.folder / _ANSWERS).get(request["id"]):
+        if answer := read_shared(_answers_of(job), fresh=not running).get(request["id"]):
             for note in answer.get("notes", ())[told:]:
                 reporter.note(note)
                 told += 1
@@ -190,4 +195,4 @@ class Requests(Reporter):
     def _tell(self, **more: Any) -> None:
         if self._serving and self._serving.id:
             self._answers[self._serving.id] |= more
-            write_json(self._job.folder / _ANSWERS, self._answers, durable=True)
+            write_shared(_answers_of(self._job), self._answers)

@@ -22,7 +22,8 @@ from dynaferry.engine.encoding.digests import TRACED, frames_in
 from dynaferry.model.keys import Key
 from dynaferry.runtime.ratelimit.job_limits import JobLimits
 from dynaferry.state.checkpointer import Checkpointer
-from dynaferry.state.jobs import JobState, remove_folder
+from dynaferry.state.jobs import JobState
+from dynaferry.state.local_store import remove_folder
 from dynaferry.state.migration_records import BaselineRecord, MigrationRecord
 from dynaferry.state.writers import busy_writer, last_writers
 
@@ -85,7 +86,9 @@ class Baseline(Reporter):
         return old if self._record.cut_over else new
 
     def _was_written(self, baseline: BaselineRecord) -> bool:
-        return not set(last_writers(self._copy, but=self.job.id)) <= set(baseline.repairs)
+        # This is asked often. A cut-over reads the writers afresh, before and after it compares.
+        writers = last_writers(self._copy, but=self.job.id, fresh=False)
+        return not set(writers) <= set(baseline.repairs)
 
     async def _begin(self, stream: StreamSource) -> BaselineRecord:
         """Wait until the backlog is small and no other job is writing, and record a baseline."""

@@ -1,23 +1,14 @@
-"""The state folder. Only its owner can enter it."""
+"""The small JSON files of the state, each of which has a version."""
 
 import json
 import os
 from pathlib import Path
 from typing import Any
 
-from platformdirs import user_state_dir
-
-from dynaferry.base.durable_files import make_folder, retry_while_busy, whole_file
+from dynaferry.base.durable_files import retry_while_busy, whole_file
 from dynaferry.base.errors import DynaferryError
 
 _JSON_VERSION = 1
-
-
-def state_folder(name: str) -> Path:
-    root = Path(os.environ.get("DYNAFERRY_STATE_DIR") or user_state_dir("dynaferry"))
-    make_folder(root, mode=0o700)
-    make_folder(root / name, mode=0o700)
-    return root / name
 
 
 def write_json(path: Path, content: dict[str, Any], durable: bool = False) -> None:
@@ -36,7 +27,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def refuse_newer(version: int, newest: int, path: Path) -> None:
+def refuse_newer(version: int, newest: int, path: Path | str) -> None:
     if version > newest:
         raise DynaferryError(
             f"{path} was written by a newer dynaferry. Upgrade to continue that job."

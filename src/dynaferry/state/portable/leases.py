@@ -1,0 +1,219 @@
+"""Leases: objects on S3 that say which run may work, for as long as it keeps rewriting them."""
+
+import asyncio
+import threading
+import time
+import uuid
+
+import msgspec
+
+from dynaferry.base.concurrency import is_cancelled
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.reporting import Reporter
+from dynaferry.state.json_files import refuse_newer
+from dynaferry.state.portable.bucket import Bucket, Stored
+
+VERSION = 1
+RENEW_SECONDS = 10
+LEASE_SECONDS = 30
+# This is the lease, and the time in which a request that was sent under it may still land.
+TAKEOVER_SECONDS = 45
+_WATCH_SECONDS = 1
+
+
+class LeaseLostError(DynaferryError):
+    """Another run has taken this one's job over."""
+
+
+class Head(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """The content of a lease. A job's lease is its checkpoint too, so both change together."""
+
+    dynaferry_state: int
+    # Every write raises this. Otherwise a renewal would leave the ETag as it was, and go unseen.
+    counter: int
+    # This is the run that wrote it, and whether that run still holds it.
+    run: str
+    held: bool = False
+    content: msgspec.Raw = msgspec.Raw(b"null")
+
+
+def head_in(stored: Stored, url: str) -> Head:
+    try:
+        refuse_newer(msgspec.json.decode(stored.body)["dynaferry_state"], VERSION, url)
+        return msgspec.json.decode(stored.body, type=Head)
+    except (msgspec.DecodeError, KeyError, TypeError):
+        raise DynaferryError(
+            f"{url} is not state that dynaferry wrote, or it is damaged. Put back an earlier "
+            "version of it, or give --state a prefix of its own."
+        ) from None
+
+
+class Lease:
+    """One lease that this run holds. Its methods block, and any thread may call them."""
+
+    def __init__(self, leases: "Leases", name: str, head: Head, etag: str | None) -> None:
+        self.name, self.head, self._etag = name, head, etag
+        self._leases = leases
+        self.took_over = head.held
+        self._sent_at = (0.0, 0.0)
+        self._is_released = False
+        self.writing = threading.RLock()
+
+    @property
+    def age(self) -> float:
+        """The seconds since its last renewal was sent."""
+        # The first clock counts the time while the machine sleeps, and the second never goes back.
+        return max(time.time() - self._sent_at[0], time.monotonic() - self._sent_at[1])
+
+    def write(self, content: bytes | None = None, *, held: bool = True) -> None:
+        """Renew the lease, with new content if that is given."""
+        if not self.try_write(content, held=held):
+            raise self._leases.lose(self.name)
+
+    def try_write(self, content: bytes | None = None, *, held: bool = True) -> bool:
+        bucket, run = self._leases.bucket, self._leases.run
+        with self.writing:
+            # A thread may come to commit after the lease has been released.
+            if self._is_released:
+                return True
+            sent_at = time.time(), time.monotonic()
+            content = bytes(self.head.content) if content is None else content
+            while True:
+                self.head = Head(
+                    dynaferry_state=VERSION,
+                    counter=self.head.counter + 1,
+                    run=run,
+                    held=held,
+                    content=msgspec.Raw(content),
+                )
+                body = msgspec.json.encode(self.head)
+                if etag := bucket.replace(self.name, body, self._etag):
+                    break
+                # A write of ours whose reply was lost may have landed: this one, or an earlier one.
+                stored = bucket.get(self.name)
+                if stored is None or head_in(stored, bucket.url + self.name).run != run:
+                    return False
+                if stored.body == body:
+                    etag = stored.etag
+                    break
+                self._etag = stored.etag
+            self._etag, self._sent_at = etag, sent_at
+            return True
+
+    def release(self, content: bytes | None = None) -> None:
+        """Let the next run have it at once."""
+        with self.writing:
+            try:
+                self.write(content, held=False)
+            finally:
+                self.abandon()
+
+    def abandon(self) -> None:
+        """Stop renewing it."""
+        self._is_released = True
+        self._leases.held.pop(self.name, None)
+
+    def prove_conditions(self) -> None:
+        """Refuse a store that would let two runs hold one lease."""
+        bucket, body = self._leases.bucket, msgspec.json.encode(self.head)
+        stale = '"' + "0" * 32 + '"'
+        if bucket.replace(self.name, body, stale) or bucket.replace(self.name, body, None):
+            raise DynaferryError(
+                f"The store at {bucket.url} ignores the conditions If-Match and If-None-Match, so "
+                "it cannot keep two runs of one job apart. Keep the state on Amazon S3, or in a "
+                "folder."
+            )
+
+
+class Leases:
+    """All the leases of one run. It may work only while every one of them is in force."""
+
+    def __init__(self, bucket: Bucket, reporter: Reporter) -> None:
+        self.bucket, self._reporter = bucket, reporter
+        self.run = uuid.uuid4().hex
+        self.held: dict[str, Lease] = {}
+        self._lost: LeaseLostError | None = None
+        # A run stops at the first of its leases that lapses, so its others need no second wait.
+        self._stopped_runs: set[str] = set()
+        self._has_proved_conditions = False
+
+    def acquire(self, name: str) -> Lease | None:
+        """Take the lease, or return `None` if its holder is alive."""
+        if name in self.held:
+            return None
+        stored = self.bucket.get(name)
+        head = stored and head_in(stored, self.bucket.url + name)
+        if stored and head and head.held and head.run not in {self.run, *self._stopped_runs}:
+            changed = self._watch(name, stored)
+            if changed and head_in(changed, self.bucket.url + name).held:
+                return None
+            if changed:
+                return self.acquire(name)
+            self._stopped_runs.add(head.run)
+        first = Head(dynaferry_state=VERSION, counter=0, run=self.run)
+        lease = Lease(self, name, head or first, stored.etag if stored else None)
+        if not lease.try_write():
+            return None
+        self.held[name] = lease
+        if not self._has_proved_conditions:
+            try:
+                lease.prove_conditions()
+            except BaseException:
+                lease.release()
+                raise
+            self._has_proved_conditions = True
+        return lease
+
+    def seems_held(self, stored: Stored, name: str) -> bool:
+        """Say whether its holder may be alive. This never decides that it may be taken over."""
+        head = head_in(stored, self.bucket.url + name)
+        is_recent = time.monotonic() - stored.written_at < TAKEOVER_SECONDS
+        return head.held and is_recent and head.run not in self._stopped_runs
+
+    @property
+    def in_force(self) -> bool:
+        ages = (lease.age for lease in list(self.held.values()))
+        return self._lost is None and max(ages, default=0) < LEASE_SECONDS
+
+    def renew(self) -> None:
+        """Renew those that are due, and return once all are in force.
+
+        One that has lapsed is in force again if it can be renewed, as a takeover would change it.
+        """
+        while True:
+            self.raise_if_lost()
+            for lease in list(self.held.values()):
+                with lease.writing:
+                    if lease.age >= RENEW_SECONDS and lease.name in self.held:
+                        lease.write()
+            if self.in_force:
+                return
+
+    def lose(self, name: str) -> LeaseLostError:
+        self._lost = self._lost or LeaseLostError(
+            f"Another run has taken over {self.bucket.url}{name}, because this one did not renew "
+            f"it for {TAKEOVER_SECONDS} seconds. That run goes on with the job, so let it finish."
+        )
+        return self._lost
+
+    def raise_if_lost(self) -> None:
+        if self._lost:
+            raise self._lost
+
+    def _watch(self, name: str, seen: Stored) -> Stored | None:
+        """Return the lease once it changes, or `None` if it stays as it is for long enough."""
+        self._reporter.note(
+            f"Another run holds {self.bucket.url}{name}. If it shows no sign of life within "
+            f"{TAKEOVER_SECONDS} seconds, this one takes over."
+        )
+        until = time.monotonic() + TAKEOVER_SECONDS
+        while time.monotonic() <= until:
+            time.sleep(_WATCH_SECONDS)
+            # This blocks the job's event loop, which would otherwise see to both of these.
+            if is_cancelled.get()():
+                raise asyncio.CancelledError
+            self.renew()
+            now = self.bucket.get(name)
+            if now and now.etag != seen.etag:
+                return now
+        return None
