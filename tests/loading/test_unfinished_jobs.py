@@ -190,3 +190,32 @@ def test_a_stored_job_resumes_with_an_option_that_is_now_refused(db, monkeypatch
         dynaferry.copy(rows, str(db.create()), job=Job(resume=True), **options)
     assert dynaferry.copy(rows, str(table), job=Job(resume=True), **options).read == 2
     table.holds(item("a", n=1))
+
+
+def test_a_stopped_job_excuses_no_option_that_it_did_not_begin_with(db, monkeypatch):
+    table = db.create(items=[item("a")])
+    rows = json_lines("a.jsonl", [{"id": "b"}, {"n": 1}])
+    delete, resume = Write(mode="delete"), Job(resume=True)
+    with pytest.raises(dynaferry.StoppedError):
+        dynaferry.copy(rows, str(table), write=delete, job=Job(max_rejects=0))
+    filtered = dynaferry.Read(filter_expression="attribute_exists(n)")
+    with pytest.raises(dynaferry.RefusedError, match="--filter-expression does not apply"):
+        dynaferry.copy(rows, str(table), write=delete, read=filtered, job=resume)
+
+    table.call("DeleteTable")
+    create = Write(create=True, key="id")
+    with pytest.raises(dynaferry.RefusedError, match="--infer does not apply"):
+        dynaferry.copy(rows, str(table), write=create, shape=Shape(infer=True), job=resume)
+    assert not table.exists()
+
+    db.create(name=table.name)
+    with pytest.raises(dynaferry.RefusedError, match="--infer does not apply"):
+        dynaferry.copy(rows, str(table), shape=Shape(infer=True), job=resume)
+
+
+@pytest.mark.parametrize(
+    "command", [("copy", "", "out.jsonl"), ("copy", "a.jsonl", ""), ("verify", "a.jsonl", "")]
+)
+def test_an_empty_source_or_target_is_refused(cli, command):
+    json_lines("a.jsonl", [{"id": "a"}])
+    cli(*command, "--dry-run" if command[0] == "copy" else "--key=id", status=2).says("is empty")

@@ -230,10 +230,10 @@ class JobSpec:
             or ("*" in (self.read.table or "") and source.kind != "database")
         )
 
-    def unused_option(
+    def option_that_does_not_apply(
         self, source: str, source_uses: Collection[str], target_uses: Collection[str]
     ) -> str | None:
-        """Return why an option would be ignored, given those that the source and the target use."""
+        """Return the refusal of an option that neither the source nor the target uses."""
         for name, flag in self._given.items():
             if name in source_uses or name in target_uses:
                 continue
@@ -246,6 +246,14 @@ class JobSpec:
                 return f"{flag} does not apply to the source {source}. Leave it out."
             if name in _TARGET_OPTIONS:
                 return f"{flag} does not apply to the target {self.target}. Leave it out."
+        return None
+
+    def unused_option(
+        self, source: str, source_uses: Collection[str], target_uses: Collection[str]
+    ) -> str | None:
+        """Return why an option would be ignored, given those that the source and the target use."""
+        if refusal := self.option_that_does_not_apply(source, source_uses, target_uses):
+            return refusal
         shape = self.shape
         kinds = {kind.lower() for kind in shape.types.values()}
         if shape.date_format and "epoch" not in kinds:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Check, Job
 from dynaferry.commands.copy.identity import identity_of_copy
 from dynaferry.commands.copy.via_export import exported_source
@@ -65,6 +66,7 @@ class Copy(TransferSteps[Summary]):
             self._increment.check(info, target.table, self._repeatable)
         if target.missing:
             # A refusal should come before the target is created.
+            self._refuse_unused_option()
             if not (self._repeatable or spec.job.dry_run):
                 refuse_unless_state_lasts(spec)
             rejects_target(spec, target.short_name)
@@ -78,6 +80,7 @@ class Copy(TransferSteps[Summary]):
             return
         identity = completed_identity(await self._identity(), spec)
         if not continues(identity, spec.job):
+            self._refuse_unused_option()
             refuse_second_run(spec, identity)
             if not (self._repeatable or spec.job.dry_run):
                 refuse_unless_state_lasts(spec)
@@ -113,6 +116,8 @@ class Copy(TransferSteps[Summary]):
 
     def review(self, earlier: JobState) -> Job:
         options, record = self.spec.job, earlier.record
+        if not record.started:
+            self._refuse_unused_option()
         # Output to a pipe cannot be continued, so an unfinished run does not block a new one.
         if self._target.identity.location is None and not options.resume:
             options = replace(options, restart=True)
@@ -226,6 +231,10 @@ class Copy(TransferSteps[Summary]):
             return False
         location = self._target.identity.location
         return has_resumable_job(digest_of("copy", self.source.info.identity.location, location))
+
+    def _refuse_unused_option(self) -> None:
+        if self.refusal_unless_resumed:
+            raise DynaferryError(self.refusal_unless_resumed)
 
     def _check_first_records(self) -> None:
         check_first_records(self.source.info, self.encoding, self.spec.job, self.reporter)

@@ -90,7 +90,7 @@ def checked_target(spec: JobSpec) -> str:
     target = spec.target
     if spec.command == "verify" and spec.target_address.is_table and "*" in target:
         target = f"ddb://{spec.target_address.reference}"
-    if "*" not in target and not target.endswith("/") and Path(target).is_dir():
+    if "*" not in target and target and not target.endswith("/") and Path(target).is_dir():
         target += "/"
     if not ("*" in target or target.endswith("/")):
         raise DynaferryError(

@@ -37,6 +37,8 @@ class Listing:
 
 
 def list_files(store: Store, path: str) -> Listing:
+    if not path:
+        raise DynaferryError("A path is empty. If it comes from a variable, set that.")
     if not (address := Address.parse(path)).is_path:
         raise DynaferryError(
             f"{address} is not a source that dynaferry reads. "

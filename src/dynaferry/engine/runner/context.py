@@ -16,3 +16,5 @@ class JobContext:
     runtime: Runtime
     reporter: Reporter
     resources: AsyncExitStack
+    # This refusal of an option waits until it is known whether the run resumes a job that had it.
+    refusal_unless_resumed: str | None = None

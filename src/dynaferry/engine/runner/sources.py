@@ -22,7 +22,7 @@ from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.job import SOURCE_OPTIONS, JobSpec
 from dynaferry.spec.masking import KEY_VARIABLE, has_random_key
 from dynaferry.state.jobs import recorded_jobs
-from dynaferry.state.upgrades.questions import may_need_unused_options
+from dynaferry.state.upgrades.questions import options_that_a_resume_may_need
 
 
 def source_request(
@@ -63,10 +63,15 @@ async def open_checked_source(
     # A rejects file is loaded with the options of its job, whatever that job's source was.
     source_options = SOURCE_OPTIONS if info.of_rejects else info.options
     if refusal := spec.unused_option(info.name, source_options, target_options):
-        resumes = spec.job.resume and not spec.job.dry_run
         stopped = (record for _, record in recorded_jobs())
-        if not (resumes and may_need_unused_options(stopped, f"copy {info.name} {target}")):
+        needed = options_that_a_resume_may_need(stopped, f"copy {info.name} {target}")
+        if spec.job.dry_run or not (spec.job.resume and needed):
             raise DynaferryError(refusal)
+        if other := spec.option_that_does_not_apply(
+            info.name, source_options, {*target_options, *needed}
+        ):
+            raise DynaferryError(other)
+        job.refusal_unless_resumed = refusal
     return source
 
 

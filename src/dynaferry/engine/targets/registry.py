@@ -23,11 +23,13 @@ TARGETS = {
 
 async def find_target(address: Address, job: JobContext) -> Target:
     """Return the target that the address names. This changes nothing."""
+    if not address.given:
+        raise DynaferryError("The target is empty. If it comes from a variable, set that.")
     if address.kind == "local" and not address.is_folder and Path(address.given).is_dir():
         address = replace(address, given=address.given + "/")
     kind = _kind_of(address, job.spec.format.to_format)
     if kind not in TARGETS:
-        raise DynaferryError(f"{address} cannot be a target. Targets are tables, files and S3.")
+        raise DynaferryError(f"{address} cannot be a target. Targets are: {', '.join(TARGETS)}.")
     target: Target = await load(TARGETS[kind]).find(address, job)
     return target
 

@@ -1,12 +1,14 @@
 """Questions about older state that can be answered only while a job runs."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from xxhash import xxh3_128_digest
 
+from dynaferry.base.options import Format, Shape
 from dynaferry.model.keys import KeySchema
 from dynaferry.spec.identity import JobIdentity, digest_of
 from dynaferry.state.folder import read_json, state_folder
@@ -31,13 +33,16 @@ def repeats_updates(old: JobRecord, new: JobIdentity) -> bool:
     return new.repeats_updates if old.repeats_updates is None else old.repeats_updates
 
 
-def may_need_unused_options(stopped: Iterable[JobRecord], title: str) -> bool:
-    """Return whether a stopped job with this title may have options that have no effect on it.
+def options_that_a_resume_may_need(stopped: Iterable[JobRecord], title: str) -> set[str]:
+    """Return the options that a stopped job with this title may have, although they do nothing.
 
     Earlier releases accepted some such options and made them part of the job's id, so every resume
     needs them. After the first resume, the record no longer shows which release began the job.
     """
-    return any(record.title == title for record in stopped)
+    if not any(record.title == title for record in stopped):
+        return set()
+    in_id = {option.name for option in (*fields(Shape), *fields(Format))} - {"overwrite", "keep"}
+    return in_id | {"table", "via_export", "at_least_once"}
 
 
 def older_journal_identity(item: bytes) -> bytes:
