@@ -61,6 +61,32 @@ def latency(folder):
     )
 
 
+def state_on_s3(folder):
+    """State on S3 beside local state, with 35 ms replies from both services"""
+    adding = ours("update", "source", "--update-expression", "ADD n 1")
+    jobs = {
+        "a load of {:,} rows": (
+            (ROWS, 1_000_000),
+            lambda count: ours("copy", data.rows_csv(folder, count), "ddb://rows", *data.RENAMES),
+        ),
+        "an exactly-once update of {:,} items": ((30_000, 100_000), lambda count: adding),
+    }
+    for what, (counts, command_for) in jobs.items():
+        uploaded = []
+        for count in counts:
+            local, on_s3 = (
+                measure([*command_for(count), *state], folder, count, items=count, latency=0.035)
+                for state in ([], ["--state", "s3://bench/state"])
+            )
+            detail = f"(local {local}; S3 {on_s3}, {on_s3.stats['S3 requests']} requests)"
+            ratio = on_s3.seconds / local.seconds
+            report(what.format(count), ratio, "x the time", at_most=1.2, detail=detail)
+            uploaded.append(on_s3.stats["S3 bytes"] / count)
+        detail = f"({uploaded[0]:.1f} and {uploaded[1]:.1f} bytes)"
+        ratio = uploaded[1] / uploaded[0]
+        report("uploaded for each record of the larger", ratio, "x", at_most=1.1, detail=detail)
+
+
 def tables(folder):
     """300,000 items of twelve attributes, out of a table"""
     our = measure(ours("copy", "ddb://source", "ddb://target"), folder, ROWS, items=ROWS)
@@ -298,6 +324,7 @@ def main():
             pacing,
             workers,
             peers,
+            state_on_s3,
             latency,
         )
     }

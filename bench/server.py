@@ -7,15 +7,19 @@ import sys
 import time
 import zlib
 from collections import Counter
+from email.utils import formatdate
 from functools import cache
 
 import msgspec
 import uvloop
 
 from bench.data import DIFFERENT_ORDERS, ITEM, encoded, order
+from bench.s3 import S3
 from bench.simulator import Simulator
 
-_HEADER = re.compile(rb"(?i)\r\n(content-length|x-amz-target): *([^\r]*)")
+_HEADER = re.compile(
+    rb"(?i)\r\n(content-length|x-amz-target|expect|if-match|if-none-match): *([^\r]*)"
+)
 _SHARDS = 4
 _KEYS = {
     "rows": ["myHashKey", "myRangeKey"],
@@ -57,6 +61,7 @@ class Service:
         self.live, self.tables = live, tables
         self.simulator = Simulator(**table) if table else None
         self.stats, self.scan_began, self.lags = Counter(), None, []
+        self.s3 = S3(self.stats)
 
     def Stats(self, body):
         return {
@@ -206,9 +211,31 @@ class Connection(asyncio.Protocol):
         if (end := self.buffer.find(b"\r\n\r\n")) < 0:
             return
         headers = {name.lower(): value for name, value in _HEADER.findall(bytes(self.buffer[:end]))}
-        if len(self.buffer) < end + 4 + int(headers[b"content-length"]):
+        if len(self.buffer) < end + 4 + int(headers.get(b"content-length", 0)):
+            if b"expect" in headers and len(self.buffer) == end + 4:
+                # This costs a round trip of its own.
+                self._reply_later(b"HTTP/1.1 100 Continue\r\n\r\n")
             return
-        body, self.buffer = bytes(self.buffer[end + 4 :]), bytearray()
+        request, body = self.buffer[:end], bytes(self.buffer[end + 4 :])
+        self.buffer = bytearray()
+        if b"x-amz-target" in headers:
+            self._reply_later(self._from_dynamodb(headers, body))
+        else:
+            self._reply_later(self._from_s3(*request.decode().split()[:2], headers, body))
+
+    def _reply_later(self, data):
+        if self.service.latency:
+            asyncio.get_running_loop().call_later(self.service.latency, self._reply, data)
+        else:
+            self._reply(data)
+
+    def _from_s3(self, method, target, headers, body):
+        status, extra, answer = self.service.s3.answer(method, target, headers, body)
+        extra = {**extra, "Date": formatdate(usegmt=True), "Content-Length": len(answer)}
+        lines = "".join(f"{name}: {value}\r\n" for name, value in extra.items())
+        return f"HTTP/1.1 {status} OK\r\n{lines}\r\n".encode() + answer
+
+    def _from_dynamodb(self, headers, body):
         answer = getattr(self.service, headers[b"x-amz-target"].rpartition(b".")[2].decode())(body)
         status = 400 if isinstance(answer, dict) and "__type" in answer else 200
         answer = answer if isinstance(answer, bytes) else msgspec.json.encode(answer)
@@ -217,10 +244,7 @@ class Connection(asyncio.Protocol):
             len(answer),
             zlib.crc32(answer),
         )
-        if self.service.latency:
-            asyncio.get_running_loop().call_later(self.service.latency, self._reply, head + answer)
-        else:
-            self._reply(head + answer)
+        return head + answer
 
     def _reply(self, data):
         if not self.transport.is_closing():

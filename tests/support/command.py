@@ -15,7 +15,7 @@ from support.forking import Forked
 
 PROGRAM = str(Path(sys.executable).with_name("dynaferry"))
 # These variables are read after Python has started, so they take effect in a fork too.
-_READ_LATE = ("AWS_", "DYNAFERRY_", "COLUMNS")
+_READ_LATE = ("AWS_", "DYNAFERRY_", "COLUMNS", "XDG_STATE_HOME")
 
 
 @dataclass
@@ -38,14 +38,17 @@ class Result:
 
 
 class Running:
-    def __init__(self, arguments, env, stdin=subprocess.DEVNULL, through=(), **how):
-        """`through` is a program that runs the command, such as a shell."""
+    def __init__(self, arguments, env, stdin=subprocess.DEVNULL, through=(), main=None, **how):
+        """`through` is a program that runs the command, such as a shell.
+
+        `main` is a module to run in place of the command's own.
+        """
         self._out, self._err = (tempfile.NamedTemporaryFile() for _ in range(2))  # noqa: SIM115
         command = [*through, PROGRAM, *map(str, arguments)]
         has_workers = {"--workers", "--ray"} & {*command}
         needs_new_python = how or through or not all(name.startswith(_READ_LATE) for name in env)
         if not (needs_new_python or stdin != subprocess.DEVNULL or has_workers):
-            self.process = Forked("dynaferry.cli.main", command, self._out, self._err, env)
+            self.process = Forked(main or "dynaferry.cli.main", command, self._out, self._err, env)
             return
         self.process = subprocess.Popen(
             command, env=os.environ | env, stdin=stdin, stdout=self._out, stderr=self._err, **how
