@@ -291,7 +291,8 @@ class Threaded(Generic[T]):
         self._generator = generator
         self._calls = CallQueue()
         self._next: T | None = None
-        threading.Thread(target=self._calls.serve, daemon=True).start()
+        # The generator may use the job's state, which it finds through the context.
+        threading.Thread(target=copy_context().run, args=[self._calls.serve], daemon=True).start()
 
     async def peek(self) -> T | None:
         if self._next is None:
