@@ -147,9 +147,11 @@ def test_a_commit_uploads_no_more_as_the_state_grows(in_state, monkeypatch):
                     writer.database.execute("INSERT INTO rows VALUES (?, ?)", row)
                 writer.file.append(chance.randbytes(100_000))
                 claim.flush()
+                claim.replica.wait_for_upload()
 
     in_state(work)
-    assert 200_000 < min(sizes[1:]) <= max(sizes[1:]) < 210_000
+    # The new bytes go once in the head, as base64, and once in a segment.
+    assert 450_000 < min(sizes[1:]) <= max(sizes[1:]) < 490_000
 
 
 @pytest.mark.parametrize("damage", ["missing", "changed"])

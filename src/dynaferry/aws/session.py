@@ -66,7 +66,9 @@ class Session:
         self.keys()
         with self._lock, aws_errors(f"{service}:*", "AWS"):
             if (service, region) not in self._clients:
-                self._clients[service, region] = self._new_client(self._session, service, region)
+                client = self._new_client(self._session, service, region)
+                client.meta.events.register("before-sign.s3.PutObject", _send_body_at_once)
+                self._clients[service, region] = client
             return self._clients[service, region]
 
     def keys(self, afresh: bool = False, expired: Keys | None = None) -> Keys:
@@ -156,3 +158,8 @@ class Session:
             proxies = dict.fromkeys(("http", "https"), proxy.escaped_url)
             return create(config=config.merge(Config(proxies=proxies)))
         return client
+
+
+def _send_body_at_once(request: Any, **_: Any) -> None:
+    """Asking S3 first whether it will take the body would cost each small object a round trip."""
+    del request.headers["Expect"]

@@ -146,10 +146,10 @@ class JobState(JobFiles):
         return JobState(JobFiles(f"{self.id}/{name}", self.store), self.title, self.claim, self)
 
     def save(self) -> None:
-        """Store the record, and return once it is as safe as the store can make it."""
+        """Store the record, so that no later write of the job can outlast it."""
         self.save_document("record", self.record)
         self._note_record()
-        self.claim.flush()
+        self.claim.flush_before_writes()
 
     def document(self, name: str, kind: type[T]) -> T | None:
         return self._load("documents", name, kind)

@@ -63,6 +63,9 @@ class Claim:
         """Mark changes that writes need not wait for, as losing them only repeats some work."""
         yield
 
+    def flush_before_writes(self) -> None:
+        """Have the job's next write wait until every change so far has been flushed."""
+
     def flush(self) -> None:
         """Return once every change so far would survive the loss of this machine."""
 

@@ -11,6 +11,7 @@ from itertools import count, repeat
 
 from dynaferry.aws.errors import ThrottledError
 from dynaferry.aws.tables import Table
+from dynaferry.aws.write_guard import write_guard
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.reporting import Reporter
 from dynaferry.connectors.dynamodb.attempts import (
@@ -41,6 +42,9 @@ from dynaferry.state.unacknowledged_writes import UnacknowledgedWrites
 
 # This is enough to hide a long round trip, and is under the 256 open files that macOS allows.
 _MOST_IN_FLIGHT = 192
+# With state on S3, a journalled write waits for the commit that is under way, then for its own, and
+# only then takes a connection. So many times more must be waiting to keep the connections busy.
+_COMMIT_ROUND_TRIPS = 4
 _SLOW_REPLY_SECONDS = 2.0
 # No network holds a request back on its way to an emulator.
 _LOCAL_LANDING_SECONDS = 3.0
@@ -131,6 +135,8 @@ class TableSink:
         self._running = 0
         self._idle: list[asyncio.Future[None]] = []
         self._most_running = 8
+        waits_for_commits = write_guard.get() and not sender.shareable
+        self._ceiling = _MOST_IN_FLIGHT * (_COMMIT_ROUND_TRIPS if waits_for_commits else 1)
         self._shortest_round_trip = _SLOW_REPLY_SECONDS
         self._room = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
@@ -319,7 +325,7 @@ class TableSink:
         slow = seconds > _SLOW_REPLY_SECONDS
         self._shortest_round_trip = min(self._shortest_round_trip, seconds)
         self._most_running = (
-            max(1, self._most_running - 1) if slow else min(_MOST_IN_FLIGHT, self._most_running + 1)
+            max(1, self._most_running - 1) if slow else min(self._ceiling, self._most_running + 1)
         )
         self._conclude(attempt, finished)
 

@@ -84,7 +84,7 @@ class TransferSteps(Steps[Result]):
             )
         )
         # What the commit publishes must not be ahead of the checkpoint that a resume would find.
-        self.state.claim.flush()
+        self.state.claim.flush_before_writes()
 
     async def run_transfer(self, transfer: Transfer) -> None:
         await transfer.run()

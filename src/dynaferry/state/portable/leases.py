@@ -4,10 +4,11 @@ import asyncio
 import threading
 import time
 import uuid
+from functools import partial
 
 import msgspec
 
-from dynaferry.base.concurrency import is_cancelled
+from dynaferry.base.concurrency import in_background, is_cancelled
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.reporting import Reporter
 from dynaferry.state.json_files import refuse_newer
@@ -117,7 +118,11 @@ class Lease:
         """Refuse a store that would let two runs hold one lease."""
         bucket, body = self._leases.bucket, msgspec.json.encode(self.head)
         stale = '"' + "0" * 32 + '"'
-        if bucket.replace(self.name, body, stale) or bucket.replace(self.name, body, None):
+        tries = [
+            in_background(partial(bucket.replace, self.name, body, one)) for one in (stale, None)
+        ]
+        etags = [one.result() for one in tries]
+        if any(etags):
             raise DynaferryError(
                 f"The store at {bucket.url} ignores the conditions If-Match and If-None-Match, so "
                 "it cannot keep two runs of one job apart. Keep the state on Amazon S3, or in a "

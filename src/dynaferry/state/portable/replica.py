@@ -3,12 +3,15 @@
 import threading
 import uuid
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
+from dynaferry.base.concurrency import in_background
 from dynaferry.base.errors import DynaferryError
 from dynaferry.state.portable import patches
 from dynaferry.state.portable.bucket import Bucket
@@ -17,8 +20,9 @@ from dynaferry.state.portable.leases import Head, Lease
 from dynaferry.state.portable.patches import Patch
 from dynaferry.state.store import DamagedStateError
 
-# Patches stay in the head up to this size, which saves a request for each small commit.
-_MOST_TAIL_BYTES = 64 << 10
+# Patches stay in the head up to the first size. Up to the second, the head carries them while their
+# segment is uploaded beside it. Either way a commit takes one round trip, which writes wait for.
+_MOST_TAIL_BYTES, _MOST_CARRIED_BYTES = 64 << 10, 2 << 20
 # The files are stored again once their patches cost twice as much to read, and this much more.
 # Each request counts as so many bytes.
 _SPARE_COST, _REQUEST_COST = 64 << 20, 128 << 10
@@ -60,6 +64,14 @@ def download(bucket: Bucket, job: str, head: JobHead, folder: Path, skip: int = 
         raise DamagedStateError(job, bucket.url + where, error) from error
 
 
+class _Upload(NamedTuple):
+    """The upload of a segment that holds the start of a head's tail."""
+
+    number: int
+    length: int
+    done: Future[None]
+
+
 class Replica:
     """Keeps one running job's folder on S3.
 
@@ -79,6 +91,7 @@ class Replica:
         self._capturing = threading.Lock()
         # A run may claim one job twice, so its id alone would not make these names unique.
         self._prefix, self._next_segment = uuid.uuid4().hex, 0
+        self._upload: _Upload | None = None
         # While the files are being stored again, these are how many segments, and how much cost,
         # that will make needless.
         self._needless: tuple[int, int] | None = None
@@ -108,18 +121,21 @@ class Replica:
             if not (captured or release):
                 return
             head = msgspec.structs.replace(self._head, segments=list(self._head.segments))
+            if self._upload and self._upload.done.exception() is None:
+                self._move_to_segment(head, self._upload)
             for capture in captured:
                 head.record, head.status = msgspec.Raw(capture.record), capture.status
                 for frame, size in capture.frames:
-                    if len(head.tail) > PIECE_BYTES:
-                        self._move_tail_to_segment(head)
                     head.tail, head.cost = head.tail + frame, head.cost + size
-            if len(head.tail) > _MOST_TAIL_BYTES:
-                self._move_tail_to_segment(head)
+                    if len(head.tail) > _MOST_CARRIED_BYTES:
+                        self._move_to_segment(head, self._upload_tail(head))
+            upload = self._upload_tail(head) if len(head.tail) > _MOST_TAIL_BYTES else None
+            if upload and release:
+                self._move_to_segment(head, upload)
             ends_repeat = any(capture.ends_repeat for capture in captured)
             dropped = self._drop_needless(head) if ends_repeat else []
             (self._lease.release if release else self._lease.write)(msgspec.json.encode(head))
-            self._head = head
+            self._head, self._upload = head, upload
             self.committed = max([self.committed, *(capture.made for capture in captured)])
             with self._capturing:
                 del self._captured[: len(captured)]
@@ -129,16 +145,26 @@ class Replica:
         with suppress(DynaferryError):
             self._bucket.remove(dropped)
 
-    def _move_tail_to_segment(self, head: JobHead) -> None:
+    def wait_for_upload(self) -> None:
+        if self._upload:
+            self._upload.done.exception()
+
+    def _upload_tail(self, head: JobHead) -> _Upload:
         # No number is used twice, as a head that names it may have landed without a reply.
         number = self._next_segment
         self._next_segment += 1
-        self._bucket.put(f"jobs/{self.job}/segments/{self._prefix}-{number}", head.tail)
+        name = f"jobs/{self.job}/segments/{self._prefix}-{number}"
+        done = in_background(partial(self._bucket.put, name, head.tail))
+        return _Upload(number, len(head.tail), done)
+
+    def _move_to_segment(self, head: JobHead, upload: _Upload) -> None:
+        upload.done.result()
+        number = upload.number
         first = number
         if head.segments and head.segments[-1][::2] == (self._prefix, number - 1):
             first = head.segments.pop()[1]
         head.segments.append((self._prefix, first, number))
-        head.tail, head.cost = b"", head.cost + _REQUEST_COST
+        head.tail, head.cost = head.tail[upload.length :], head.cost + _REQUEST_COST
 
     def _drop_needless(self, head: JobHead) -> list[str]:
         assert self._needless is not None

@@ -303,6 +303,11 @@ class _JobClaim(Claim):
         finally:
             self._is_checkpointing = False
 
+    def flush_before_writes(self) -> None:
+        # A thread that writes cannot capture the folder for itself.
+        self.replica.made += 1
+        self.replica.capture()
+
     def flush(self) -> None:
         self.replica.capture()
         self.replica.commit()
@@ -320,6 +325,7 @@ class _JobClaim(Claim):
                 # A job of many tables must know that this one is done before it is forgotten.
                 self.replica.committed = self.replica.made
                 self._store.before_effect()
+                self.replica.wait_for_upload()
                 self._store.remove_job(self.replica.job, self._lease)
         finally:
             del self._store.claims[self.replica.job]

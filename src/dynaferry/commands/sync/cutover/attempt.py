@@ -249,3 +249,5 @@ class CutoverAttempt:
         record.stream_closed = False
         record.cut_over, record.rolled_back = True, self.request.rollback
         self.job.save()
+        # The user acts on the result, so it must not be lost with this machine.
+        self.job.claim.flush()
