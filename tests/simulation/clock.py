@@ -9,7 +9,7 @@ import selectors
 from simulation.checks import BrokenPromiseError
 
 _EPOCH = 1_800_000_000
-_TURN_SECONDS = 1e-5
+TURN_SECONDS = 1e-5
 _MOST_TURNS = 200_000
 
 
@@ -123,6 +123,9 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         if self._frozen:
             return
         self._turns += 1
-        self._clock.advance(self._clock.now + seconds + _TURN_SECONDS)
+        self._pass_time(seconds)
         if self._clock.now == math.inf or self._turns > _MOST_TURNS:
             raise BrokenPromiseError("Resumable", "the job hangs")
+
+    def _pass_time(self, seconds):
+        self._clock.advance(self._clock.now + seconds + TURN_SECONDS)

@@ -36,7 +36,7 @@ def watching(step):
             if verb == "COMMIT" or (verb != "SELECT" and not database.in_transaction):
                 step(f"{verb} {_kind_of(path)}")
 
-        database = real_connect(path, *arguments, **options)
+        database = real_connect(path, *arguments, **options | {"check_same_thread": False})
         database.execute("PRAGMA synchronous = OFF")
         databases.append(database)
         # A database with no name goes with its process.

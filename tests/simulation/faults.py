@@ -20,7 +20,13 @@ CIRCUMSTANCES = {
     "child-before-parent": "a shard is listed before its parent is",
     "many-empty-pages": "up to twenty empty pages come before a stream's records",
     "late-records": "a change can be read from the stream only seconds after it was made",
+    "state-on-s3": "the state is on S3, and the disk is new after each kill",
+    "stall": "with state on S3, a process is frozen past its lease, and a second runner starts",
+    "second-runner": "with state on S3, a job is started twice",
+    "s3-outage": "with state on S3, that cannot be reached for up to 100 seconds",
 }
+# The share of schedules that have each. The others are in 70% of them.
+_SHARES = {"state-on-s3": 0.25, "s3-outage": 0.3}
 
 REQUEST_FAULTS = {}
 
@@ -150,6 +156,8 @@ def html_reply(fate, chance, operation, request):
 
 
 ALL = [*REQUEST_FAULTS, *CIRCUMSTANCES]
+_OF_S3 = ["connection-refused", "lost-request", "lost-reply", "late-reply", "slow-request"]
+_OF_S3_WRITES = [*_OF_S3, "error-after-applying", "late-write", "very-late-write"]
 
 
 class Faults:
@@ -163,7 +171,7 @@ class Faults:
         for name in ALL:
             # A generator for each, so that forcing one fault does not redraw the others.
             chance = random.Random(f"{seed} {name}")
-            share = 0.7 if name in CIRCUMSTANCES else 0.35
+            share = _SHARES.get(name, 0.7 if name in CIRCUMSTANCES else 0.35)
             drawn = chance.random() < share
             if (drawn or name in forced) and name not in left_out:
                 self.rates[name] = chance.choice([0.01, 0.03, 0.1])
@@ -189,5 +197,12 @@ class Faults:
             # A fault of few operations has fewer chances.
             if self.strikes(name, weight=2 if operations else 0.5):
                 function(fate, self._chance, operation, request)
+                return name
+        return None
+
+    def strike_s3_request(self, fate, is_write):
+        for name in _OF_S3_WRITES if is_write else _OF_S3:
+            if self.strikes(name, weight=0.5 if is_write else 0.1):
+                REQUEST_FAULTS[name][0](fate, self._chance, None, None)
                 return name
         return None

@@ -21,16 +21,20 @@ class Network:
 
     def __init__(self, world, process):
         self.writes = 0
+        self.s3 = process.connect_to_s3()
         self._world, self._process = world, process
 
     async def __call__(self, headers, body):
         world = self._world
         operation = dict(headers)["x-amz-target"].partition(".")[2]
         request = json.loads(body)
+        if self.s3 and not self._process.dead:
+            self.s3.check_leases(operation)
         self._process.step(f"send {operation}")
         answer = asyncio.get_running_loop().create_future()
         if not self._process.dead:
             there, back = (world.latency * world.timing.uniform(0.1, 1) for _ in range(2))
+            there += self._process.lateness(most=8)
             fate = Fate(lands_after=there, answered_after=there + back)
             fault = world.faults.strike_request(fate, operation, request)
             world.log(f"{operation}{f' [{fault}]' if fault else ''} {body.decode()}")
@@ -76,6 +80,8 @@ class Network:
             if operation in WRITES:
                 world.writes += 1
                 self.writes += 1
+            if not self._process.dead:
+                world.process = self._process
             for observer in world.observers:
                 observer(operation, request, content)
         body = json.dumps(content, separators=(",", ":"), ensure_ascii=False).encode()
@@ -87,11 +93,11 @@ class Network:
 
 
 class Session:
-    """Stands in for the product's session, and for botocore's auto scaling and Lambda clients."""
+    """Stands in for the product's session, and for botocore's clients other than S3's."""
 
-    def __init__(self, world, process, connection, keyring):
+    def __init__(self, world, process, network, connection, keyring):
         self.connection = connection
-        self._world, self._process = world, process
+        self._world, self._process, self._network = world, process, network
 
     def endpoint(self, service, table_arn):
         return Endpoint(url=ENDPOINT, signing_region=REGION, region=REGION, name=ENDPOINT)
@@ -100,7 +106,7 @@ class Session:
         return SimpleNamespace(access_key="dummy", secret_key="dummy", token=None)
 
     def client(self, service, region=None):
-        return self
+        return self._network.s3 if service == "s3" else self
 
     def list_event_source_mappings(self, **request):
         return {"EventSourceMappings": []}

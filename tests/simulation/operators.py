@@ -5,12 +5,14 @@ import os
 import random
 import shutil
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import dynaferry
+from dynaferry.api import jobs
 from dynaferry.base.errors import RefusedError
+from dynaferry.state.lasting import declare_lasting
 from simulation.checks import require
 from simulation.world import CONNECTION
 
@@ -51,17 +53,17 @@ class Operator:
         self.home = self.empty_folder()
 
     def empty_folder(self):
-        return self._world.root / f"state-{next(self._numbers)}"
+        return self._world.state_location(f"state-{next(self._numbers)}")
 
     def declare_home_lasting(self):
         self._world.log("the operator runs `jobs init`")
         with _environment(self.home, {}):
-            dynaferry.init_state()
+            self._world.in_state(declare_lasting)
 
     def forget(self, id):
         self._world.log(f"the operator runs `jobs forget {id}`")
         with _environment(self.home, {}):
-            dynaferry.forget_job(id)
+            self._world.in_state(partial(jobs._forget, id))
 
     def checked_out_again(self, path):
         """Copy the file or folder to a new place, as a retry's checkout does. Return its path."""
@@ -80,7 +82,7 @@ class Operator:
     def give(self, command, *, folder=None, variables=None, calm=False):
         """Run `command(process)` once. Faults strike in most runs, but never in a `calm` one."""
         world, folder = self._world, folder or self.home
-        world.log(f"the operator uses {folder.name}, with the variables {variables or {}}")
+        world.log(f"the operator uses {Path(folder).name}, with the variables {variables or {}}")
         world.faults.suspended = calm or self.chance.random() < 0.3
         with _environment(folder, variables or {}):
             process = world.run_once(command)
@@ -98,4 +100,4 @@ class Operator:
 
 
 def _environment(folder, variables):
-    return mock.patch.dict(os.environ, variables, DYNAFERRY_STATE_DIR=str(folder))
+    return mock.patch.dict(os.environ, variables, DYNAFERRY_STATE_DIR=folder)

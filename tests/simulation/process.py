@@ -31,17 +31,16 @@ class Process(Reporter):
         self.last_progress = None
         # Whether a fault struck while it ran.
         self.disturbed = False
-        self._networks = []
+        self.networks = []
         self._world = world
-        self._loop = VirtualLoop(world.clock, world.timing)
-        self._loop.set_exception_handler(self._on_unhandled_error)
+        self._loop = self._new_loop()
         self._main = self._saved = None
         self._callback_errors = []
 
     @property
     def writes(self):
         """How many of its requests have written to a table so far."""
-        return sum(network.writes for network in self._networks)
+        return sum(network.writes for network in self.networks)
 
     def note(self, message):
         if not self.dead:
@@ -52,11 +51,11 @@ class Process(Reporter):
 
     async def run_job(self, spec):
         network = Network(self._world, self)
-        self._networks.append(network)
+        self.networks.append(network)
         async with Runtime(
             self,
             open_transport=lambda url, session: network,
-            open_session=functools.partial(Session, self._world, self),
+            open_session=functools.partial(Session, self._world, self, network),
         ) as runtime:
             try:
                 return await (run_multi_table if spec.has_many_tables else run_job)(spec, runtime)
@@ -98,12 +97,24 @@ class Process(Reporter):
             self.interrupted = True
             self._loop.call_soon(self._main.cancel)
 
+    def connect_to_s3(self):
+        return None
+
+    def lateness(self, most):
+        """Return how many seconds longer than usual the request that it sends now will take."""
+        return 0
+
     def kill(self, when):
         if not self.dead:
             self._world.log(f"kill -9 {when}")
             self.dead = True
             self._saved = disk.snapshot(self._world.root)
             self._loop.freeze()
+
+    def _new_loop(self):
+        loop = VirtualLoop(self._world.clock, self._world.timing)
+        loop.set_exception_handler(self._on_unhandled_error)
+        return loop
 
     def _on_exit(self, main):
         if self.dead:

@@ -16,6 +16,7 @@ from simulation import patches
 from simulation.checks import BrokenPromiseError
 from simulation.faults import Faults
 from simulation.planted import PLANTED
+from simulation.portable_world import PortableWorld
 from simulation.scenarios import SCENARIOS
 from simulation.world import World
 
@@ -49,7 +50,8 @@ def run_schedule(schedule):
     faults, failure = Faults(schedule.seed, schedule.forced, schedule.left_out), None
     with contextlib.ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
-        world = World(schedule.seed, root, faults)
+        kind = PortableWorld if "state-on-s3" in faults else World
+        world = kind(schedule.seed, root, faults)
         _set_up(stack, world, schedule)
         try:
             SCENARIOS[schedule.job](world)
@@ -65,11 +67,14 @@ def _set_up(stack, world, schedule):
     gc.disable()
     stack.callback(gc.collect)
     stack.callback(gc.enable)
-    (world.root / "work").mkdir()
-    stack.enter_context(contextlib.chdir(world.root / "work"))
-    stack.enter_context(mock.patch.dict(os.environ, DYNAFERRY_STATE_DIR=str(world.root / "state")))
+    world.work.mkdir()
+    stack.enter_context(contextlib.chdir(world.work))
+    stack.enter_context(
+        mock.patch.dict(os.environ, DYNAFERRY_STATE_DIR=world.state_location("state"))
+    )
     chance = random.Random(f"{schedule.seed} product")
     stack.enter_context(patches.repeatable(world.clock, chance, world.root))
+    stack.enter_context(world.running())
     small = patches.constants(
         BATCH_RECORDS=world.batch_records,
         BLOCK_CHARACTERS=200,

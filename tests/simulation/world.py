@@ -6,6 +6,7 @@ import random
 import re
 import traceback
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,8 +27,10 @@ _SETTLE_SECONDS = 10
 
 
 class World:
+    is_portable = False
+
     def __init__(self, seed, root, faults):
-        self.root, self.faults = root, faults
+        self.root, self.work, self.faults = root, root / "work", faults
         # The scenario has a generator of its own, so that its data stays as the product changes.
         self.chance = random.Random(f"{seed} scenario")
         self.timing = random.Random(f"{seed} timing")
@@ -50,6 +53,17 @@ class World:
         line = re.sub(r" at 0x\w+", "", line) if line.startswith("job") else line
         self.lines.append(f"{self.clock.now:9.3f} {line}".replace(str(self.root), ""))
 
+    def state_location(self, name):
+        return str(self.root / name)
+
+    def running(self):
+        """Return the block within which the scenario runs."""
+        return nullcontext()
+
+    def in_state(self, work):
+        """Call a function of the product that uses the state."""
+        return work()
+
     def complete(self, spec, has_output=None, after_each_run=None):
         """Run the job, and resume it until it has finished. Returns its result.
 
@@ -57,7 +71,8 @@ class World:
         `has_output`: by default, if it has written to a table or left new rejects.
         """
         self.log(f"job: {spec}")
-        declare_lasting()
+        if not self.is_portable:
+            declare_lasting()
         spec, writes = replace(spec, connection=CONNECTION), self.writes
         rejects = _rejects_files()
 
@@ -70,11 +85,11 @@ class World:
                 wrote = has_output()
             else:
                 wrote = self.writes > writes or _rejects_files() > rejects
-            return wrote and not self._job_states()
+            return wrote and not self.job_states()
 
         result = self.repeat(lambda process: process.run_job(spec), has_finished)
         if result is not None:
-            check_equal(self._job_states(), [], "Resumable", "the state that a finished job leaves")
+            check_equal(self.job_states(), [], "Resumable", "the state that a finished job leaves")
         return result
 
     def abandon(self, spec, after_writes):
@@ -87,7 +102,7 @@ class World:
                 self.process.kill("for good")
 
         self.observers.append(kill)
-        process = self._run(lambda process: process.run_job(spec))
+        process = self._run(lambda process: process.run_job(spec), alone=True)
         self.observers.remove(kill)
         self.may_have_resent |= not process.succeeded
         self.clock.sleep(self.downtime())
@@ -108,14 +123,17 @@ class World:
         check_equal(after, capacity, "Harmless", "capacity and auto scaling after the job")
         return process.result
 
-    def _run(self, command):
-        process = self.run_once(command)
+    def _run(self, command, alone=False):
+        process = self.run_once(command, alone)
         has_cause = process.error is None or process.disturbed
         require(has_cause, "Resumable", f"with no fault, the job fails: {process.error}")
         return process
 
-    def run_once(self, command):
-        """Run the command in a new process, and return that. It may fail, but must not crash."""
+    def run_once(self, command, alone=False):
+        """Run the command in a new process, and return that. It may fail, but must not crash.
+
+        A command that runs `alone` gets no second runner.
+        """
         self.log("the command starts")
         process = self.process = Process(self)
         process.run(command)
@@ -123,7 +141,7 @@ class World:
             self.log(f"it returns {process.result}")
         elif process.error:
             self.log(f"it fails: {process.error!r}")
-            _check_is_no_crash(process.error)
+            check_is_no_crash(process.error)
         return process
 
     def downtime(self):
@@ -131,7 +149,7 @@ class World:
             return self.timing.uniform(280, 700)
         return self.timing.choice([0.05, 0.5, 5])
 
-    def _job_states(self):
+    def job_states(self):
         return [job.id for job in all_jobs() if (job.files() / "state.db").exists()]
 
     def capacity(self):
@@ -143,7 +161,7 @@ def _rejects_files():
     return set(Path().glob("*rejects.jsonl"))
 
 
-def _check_is_no_crash(error):
+def check_is_no_crash(error):
     if isinstance(error, BrokenPromiseError):
         raise error
     if not isinstance(error, DynaferryError) or "Unexpected" in str(error):

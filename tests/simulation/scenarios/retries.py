@@ -68,7 +68,8 @@ class _Retries:
                 if self.chance.random() < 0.6:
                     continue
             for _ in range(self.chance.randint(1, 4)):
-                if task.was_tried and self.chance.random() < 0.2:
+                # With state on S3, a new disk is like any other.
+                if task.was_tried and self.chance.random() < 0.2 and not self.world.is_portable:
                     self._try_on_a_new_disk(task)
                 else:
                     self._try_at_home(task, resume=self.chance.random() < 0.7)
