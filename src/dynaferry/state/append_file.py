@@ -35,16 +35,18 @@ class AppendFile:
         self.length += len(data)
 
     def sync(self) -> int:
-        if self._synced != self.length:
+        """Make all that has been appended durable. Another thread may append meanwhile."""
+        length = self.length
+        if self._synced < length:
             # The file is opened again by its name, so that a checkpoint can follow `close`.
             with self.path.open("r+b") as file:
                 os.fsync(file.fileno())
             if not self._synced:
                 sync_folder(self.path.parent)
-            self._synced = self.length
             if self._watcher:
                 self._watcher.synced(self.path)
-        return self.length
+            self._synced = length
+        return length
 
     def close(self) -> None:
         self._file.close()

@@ -56,7 +56,12 @@ class JobFiles:
 
     @property
     def running(self) -> bool:
+        """Whether it may be running. On S3, this stays true for a while after a kill."""
         return self.store.is_running(self.id)
+
+    def is_alive(self) -> bool:
+        """Find out whether it is running, which on S3 can take as long as a takeover."""
+        return self.store.is_alive(self.id)
 
     def files(self) -> Path:
         """Return a folder from which to read the job's files as they are now."""

@@ -132,7 +132,12 @@ class StateStore(ABC):
     def job_ids(self) -> list[str]: ...
 
     @abstractmethod
-    def is_running(self, job: str) -> bool: ...
+    def is_running(self, job: str) -> bool:
+        """Answer at once. On S3, a job that was killed counts as running until its lease ends."""
+
+    def is_alive(self, job: str) -> bool:
+        """Say whether the job is running, and wait for a sign of life if that is in question."""
+        return self.is_running(job)
 
     @abstractmethod
     def status_of(self, job: str) -> dict[str, Any]: ...

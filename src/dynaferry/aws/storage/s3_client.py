@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent import futures
 from concurrent.futures import Future
+from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
@@ -65,6 +66,11 @@ class S3Client:
             watcher = loop.create_task(_sleep_until_cancelled())
             watcher.add_done_callback(lambda _: self._job_ended.set_result(None))
 
+    def guarded_by(self, guard: WriteGuard) -> "S3Client":
+        guarded = copy(self)
+        guarded._guard = guard
+        return guarded
+
     def call(
         self,
         operation: str,
@@ -79,7 +85,7 @@ class S3Client:
         A reply's `Body` is bytes. Once `give_up` is done, no new attempt is begun.
         """
         guard = None if operation.startswith(("get_", "head_", "list_")) else self._guard
-        attempt = partial(self._send, operation, action, url, request)
+        attempt = partial(self._send, operation, action, url, request, guard)
         send = partial(self._retry, attempt, give_up, guard)
         try:
             return send()
@@ -169,7 +175,14 @@ class S3Client:
                 f"{failure} It was tried for {elapsed:.0f} s; --retry-for sets how long."
             ) from failure
 
-    def _send(self, operation: str, action: str, url: str, request: dict[str, Any]) -> Any:
+    def _send(
+        self,
+        operation: str,
+        action: str,
+        url: str,
+        request: dict[str, Any],
+        guard: WriteGuard | None = None,
+    ) -> Any:
         keys = self._session.keys()
         try:
             return self._send_once(operation, action, url, request)
@@ -179,6 +192,8 @@ class S3Client:
             # A request that was signed before the machine slept needs only signing again.
             elif error.code != "RequestTimeTooSkewed":
                 raise
+        if guard:
+            guard.before_effect()
         return self._send_once(operation, action, url, request)
 
     def _renew(self, expired: Any) -> None:

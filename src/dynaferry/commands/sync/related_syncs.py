@@ -17,7 +17,7 @@ def jobs_to_replace(id: str, spec: JobSpec, old: Table, new: Table) -> list[JobF
     """
     others = [(other, its.migration) for other, its in _syncs(old, new) if other.id != id]
     for other, its in others:
-        if other.running or (its.cut_over and not its.is_over) or not spec.job.restart:
+        if (its.cut_over and not its.is_over) or not spec.job.restart or other.is_alive():
             follow = spec.follow
             flag = " with --rollback" if follow.rollback else " with --cutover" * follow.cutover
             otherwise = (
@@ -53,7 +53,7 @@ def _cut_over_the_other_way(
     """List the migrations that moved the application off `new`, whose items are thus stale."""
     others = _syncs(new, old)
     for other, its in others:
-        if other.running:
+        if other.is_alive():
             raise DynaferryError(
                 f"The job {other.id} syncs these tables the other way, so each would echo the "
                 "other's writes. Cut it over, or stop it."

@@ -98,7 +98,7 @@ def continues(identity: JobIdentity, options: Job) -> bool:
     if options.restart or options.dry_run:
         return False
     own = JobFiles(identity.id)
-    if own.running:
+    if own.is_alive():
         raise DynaferryError(f"This job ({own.id}) is already running. Wait for it, or stop it.")
     record = own.saved_record()
     started = record is not None and record.started
@@ -218,7 +218,7 @@ def _deal_with(
     """
     status = other.status()
     repeats_updates = upgrades.repeats_updates(record, identity)
-    if other.running:
+    if other.is_alive():
         reporter.note(
             f"The job {other.id} is running with the same source and target, and other options."
         )

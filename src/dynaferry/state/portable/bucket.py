@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from copy import copy
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from functools import partial
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from dynaferry.aws.errors import AwsError
 from dynaferry.aws.storage.s3_client import S3Client, split_url
+from dynaferry.aws.write_guard import WriteGuard
 from dynaferry.base.concurrency import in_background
 
 if TYPE_CHECKING:
@@ -28,6 +30,8 @@ class Stored:
     etag: str
     # This is when it was written, as a reading of `time.monotonic`. Only S3's clock went into it.
     written_at: float
+    # This is when the read was sent. The object was still like this at that time, or later.
+    asked_at: float
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,14 @@ class Bucket:
         self._prefix = split_url(self.url)[1]
         self._client = S3Client(session, is_guarded=False)
 
+    def guarded_by(self, guard: WriteGuard) -> "Bucket":
+        """Return the same bucket, on which each attempt at a write must pass the guard."""
+        guarded = copy(self)
+        guarded._client = self._client.guarded_by(guard)
+        return guarded
+
     def get(self, name: str) -> Stored | None:
+        asked_at = time.monotonic()
         try:
             reply = self._call("get_object", "GetObject", name)
         except AwsError as error:
@@ -56,7 +67,7 @@ class Bucket:
             raise
         now = parsedate_to_datetime(reply["ResponseMetadata"]["HTTPHeaders"]["date"])
         age = (now - reply["LastModified"]).total_seconds()
-        return Stored(reply["Body"], reply["ETag"], time.monotonic() - age)
+        return Stored(reply["Body"], reply["ETag"], time.monotonic() - age, asked_at)
 
     def get_each(self, names: Sequence[str]) -> Iterator[tuple[str, Stored | None]]:
         """Give the objects in order, and read a few ahead."""

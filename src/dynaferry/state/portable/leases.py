@@ -5,6 +5,7 @@ import threading
 import time
 import uuid
 from functools import partial
+from itertools import chain
 
 import msgspec
 
@@ -20,6 +21,10 @@ LEASE_SECONDS = 30
 # This is the lease, and the time in which a request that was sent under it may still land.
 TAKEOVER_SECONDS = 45
 _WATCH_SECONDS = 1
+# A running job has usually changed its head by then, which saves the listing.
+_WATCHES_BEFORE_LISTING = 3
+# These hold all the leases: those of jobs, and the other locks.
+FOLDERS = ("heads/", "locks/")
 
 
 class LeaseLostError(DynaferryError):
@@ -56,8 +61,10 @@ class Lease:
         self.name, self.head, self._etag = name, head, etag
         self._leases = leases
         self.took_over = head.held
+        # Another run held it when this one first asked, and has released it since.
+        self.was_handed_over = False
         self._sent_at = (0.0, 0.0)
-        self._is_released = False
+        self.is_released = False
         self.writing = threading.RLock()
 
     @property
@@ -66,17 +73,19 @@ class Lease:
         # The first clock counts the time while the machine sleeps, and the second never goes back.
         return max(time.time() - self._sent_at[0], time.monotonic() - self._sent_at[1])
 
-    def write(self, content: bytes | None = None, *, held: bool = True) -> None:
+    def write(self, content: bytes | None = None) -> None:
         """Renew the lease, with new content if that is given."""
-        if not self.try_write(content, held=held):
+        if not self.try_write(content):
             raise self._leases.lose(self.name)
+
+    def renew_if_due(self) -> None:
+        with self.writing:
+            if self.age >= RENEW_SECONDS and not self.is_released:
+                self.write()
 
     def try_write(self, content: bytes | None = None, *, held: bool = True) -> bool:
         bucket, run = self._leases.bucket, self._leases.run
         with self.writing:
-            # A thread may come to commit after the lease has been released.
-            if self._is_released:
-                return True
             sent_at = time.time(), time.monotonic()
             content = bytes(self.head.content) if content is None else content
             while True:
@@ -105,14 +114,21 @@ class Lease:
         """Let the next run have it at once."""
         with self.writing:
             try:
-                self.write(content, held=False)
+                # The run's other leases are not in question. This one may even have been released,
+                # by an attempt whose reply was lost, and then taken.
+                if not (self.is_released or self.try_write(content, held=False)):
+                    raise LeaseLostError(
+                        f"Another run has taken over {self._leases.bucket.url}{self.name}."
+                    )
             finally:
                 self.abandon()
 
     def abandon(self) -> None:
         """Stop renewing it."""
-        self._is_released = True
-        self._leases.held.pop(self.name, None)
+        with self.writing:
+            self.is_released = True
+            if self._leases.held.get(self.name) is self:
+                del self._leases.held[self.name]
 
     def prove_conditions(self) -> None:
         """Refuse a store that would let two runs hold one lease."""
@@ -138,28 +154,25 @@ class Leases:
         self.run = uuid.uuid4().hex
         self.held: dict[str, Lease] = {}
         self._lost: LeaseLostError | None = None
-        # A run stops at the first of its leases that lapses, so its others need no second wait.
-        self._stopped_runs: set[str] = set()
+        # This has an ETag of each lease that has been watched, and when it was first seen.
+        self._seen: dict[str, tuple[str, float]] = {}
         self._has_proved_conditions = False
 
     def acquire(self, name: str) -> Lease | None:
         """Take the lease, or return `None` if its holder is alive."""
         if name in self.held:
             return None
-        stored = self.bucket.get(name)
+        found = self.bucket.get(name)
+        is_held, stored = self._watch(name, found)
+        if is_held:
+            return None
         head = stored and head_in(stored, self.bucket.url + name)
-        if stored and head and head.held and head.run not in {self.run, *self._stopped_runs}:
-            changed = self._watch(name, stored)
-            if changed and head_in(changed, self.bucket.url + name).held:
-                return None
-            if changed:
-                return self.acquire(name)
-            self._stopped_runs.add(head.run)
         first = Head(dynaferry_state=VERSION, counter=0, run=self.run)
         lease = Lease(self, name, head or first, stored.etag if stored else None)
         if not lease.try_write():
             return None
         self.held[name] = lease
+        lease.was_handed_over = bool(found and stored and found.etag != stored.etag)
         if not self._has_proved_conditions:
             try:
                 lease.prove_conditions()
@@ -169,11 +182,15 @@ class Leases:
             self._has_proved_conditions = True
         return lease
 
+    def is_held(self, name: str) -> bool:
+        """Say whether its holder is alive, which takes as long to find out as a takeover."""
+        return name in self.held or self._watch(name, self.bucket.get(name))[0]
+
     def seems_held(self, stored: Stored, name: str) -> bool:
         """Say whether its holder may be alive. This never decides that it may be taken over."""
         head = head_in(stored, self.bucket.url + name)
         is_recent = time.monotonic() - stored.written_at < TAKEOVER_SECONDS
-        return head.held and is_recent and head.run not in self._stopped_runs
+        return head.held and is_recent and not self._has_run_out(name, stored)
 
     @property
     def in_force(self) -> bool:
@@ -188,9 +205,7 @@ class Leases:
         while True:
             self.raise_if_lost()
             for lease in list(self.held.values()):
-                with lease.writing:
-                    if lease.age >= RENEW_SECONDS and lease.name in self.held:
-                        lease.write()
+                lease.renew_if_due()
             if self.in_force:
                 return
 
@@ -205,20 +220,41 @@ class Leases:
         if self._lost:
             raise self._lost
 
-    def _watch(self, name: str, seen: Stored) -> Stored | None:
-        """Return the lease once it changes, or `None` if it stays as it is for long enough."""
+    def _watch(self, name: str, seen: Stored | None) -> tuple[bool, Stored | None]:
+        """Wait until the lease changes or runs out. Return whether it is held, and the lease."""
+        if seen is None or not self._is_anothers(name, seen) or self._has_run_out(name, seen):
+            return False, seen
         self._reporter.note(
             f"Another run holds {self.bucket.url}{name}. If it shows no sign of life within "
             f"{TAKEOVER_SECONDS} seconds, this one takes over."
         )
-        until = time.monotonic() + TAKEOVER_SECONDS
-        while time.monotonic() <= until:
+        self._note_seen(name, seen.etag)
+        watched = 0
+        while True:
+            watched += 1
             time.sleep(_WATCH_SECONDS)
             # This blocks the job's event loop, which would otherwise see to both of these.
             if is_cancelled.get()():
                 raise asyncio.CancelledError
             self.renew()
             now = self.bucket.get(name)
-            if now and now.etag != seen.etag:
-                return now
-        return None
+            if now is None or now.etag != seen.etag:
+                return now is not None and self._is_anothers(name, now), now
+            if self._has_run_out(name, now):
+                return False, now
+            if watched == _WATCHES_BEFORE_LISTING:
+                # A run that was killed has often left several leases, and one wait serves for all.
+                for listed in chain.from_iterable(map(self.bucket.starting_with, FOLDERS)):
+                    self._note_seen(listed.name, listed.etag)
+
+    def _is_anothers(self, name: str, stored: Stored) -> bool:
+        head = head_in(stored, self.bucket.url + name)
+        return head.held and head.run != self.run
+
+    def _note_seen(self, name: str, etag: str) -> None:
+        if name not in self._seen or self._seen[name][0] != etag:
+            self._seen[name] = etag, time.monotonic()
+
+    def _has_run_out(self, name: str, stored: Stored) -> bool:
+        etag, since = self._seen.get(name, (None, 0.0))
+        return etag == stored.etag and stored.asked_at - since >= TAKEOVER_SECONDS

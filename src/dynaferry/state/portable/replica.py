@@ -2,7 +2,7 @@
 
 import threading
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -50,7 +50,14 @@ def job_head_in(head: Head | None) -> JobHead:
     return (head and msgspec.json.decode(head.content, type=JobHead | None)) or JobHead()
 
 
-def download(bucket: Bucket, job: str, head: JobHead, folder: Path, skip: int = 0) -> None:
+def download(
+    bucket: Bucket,
+    job: str,
+    head: JobHead,
+    folder: Path,
+    skip: int = 0,
+    after_each: Callable[[], None] = lambda: None,
+) -> None:
     """Make the job's files in a folder to which the first `skip` segments have been applied."""
     where = f"heads/{job}.json"
     try:
@@ -58,6 +65,7 @@ def download(bucket: Bucket, job: str, head: JobHead, folder: Path, skip: int = 
             if stored is None:
                 raise ValueError("it is missing")
             patches.apply(patches.decode(stored.body), folder)
+            after_each()
         where = f"heads/{job}.json"
         patches.apply(patches.decode(head.tail), folder)
     except (ValueError, msgspec.DecodeError) as error:
@@ -81,7 +89,7 @@ class Replica:
     def __init__(self, bucket: Bucket, job: str, lease: Lease, folder: Path) -> None:
         self.job, self.folder, self._bucket, self._lease = job, folder, bucket, lease
         self._head = job_head_in(lease.head)
-        download(bucket, job, self._head, folder)
+        download(bucket, job, self._head, folder, after_each=lease.renew_if_due)
         self.changes = Changes(folder)
         self.record, self.status = bytes(self._head.record), self._head.status
         # These count the changes that must be on S3 before the next write: those that have been
@@ -89,6 +97,7 @@ class Replica:
         self.made = self.committed = 0
         self._captured: list[_Capture] = []
         self._capturing = threading.Lock()
+        self._is_capture_unfinished = False
         # A run may claim one job twice, so its id alone would not make these names unique.
         self._prefix, self._next_segment = uuid.uuid4().hex, 0
         self._upload: _Upload | None = None
@@ -96,9 +105,21 @@ class Replica:
         # that will make needless.
         self._needless: tuple[int, int] | None = None
 
+    def require(self) -> None:
+        """Make the next write wait for the folder as it is now. Any thread may call this."""
+        with self._capturing:
+            self.made += 1
+
     def capture(self, *, tidy: bool = False) -> None:
         """Take the folder as it is now. With `tidy`, also work on making old segments needless."""
-        changes, head = self.changes, self._head
+        # The patches that a failed capture had found are gone, and later ones build on them.
+        if self._is_capture_unfinished:
+            raise DynaferryError(
+                f"The job's files in {self.folder} could not be read, so its state on S3 stays at "
+                "its last commit."
+            )
+        self._is_capture_unfinished = True
+        changes, head, made = self.changes, self._head, self.made
         found = _frames(changes.find())
         ends_repeat = False
         if tidy and self._needless is None and head.cost > 2 * changes.size + _SPARE_COST:
@@ -110,15 +131,17 @@ class Replica:
             ends_repeat = not changes.is_repeating
         with self._capturing:
             self._captured.append(
-                _Capture(found, self.record, dict(self.status), self.made, ends_repeat)
+                _Capture(found, self.record, dict(self.status), made, ends_repeat)
             )
+        self._is_capture_unfinished = False
 
     def commit(self, *, release: bool = False) -> None:
         """Put all that has been captured on S3."""
         with self._lease.writing:
             with self._capturing:
                 captured = list(self._captured)
-            if not (captured or release):
+            # A thread may come to commit after the job has been released.
+            if self._lease.is_released or not (captured or release):
                 return
             head = msgspec.structs.replace(self._head, segments=list(self._head.segments))
             if self._upload and self._upload.done.exception() is None:
@@ -160,6 +183,7 @@ class Replica:
     def _move_to_segment(self, head: JobHead, upload: _Upload) -> None:
         upload.done.result()
         number = upload.number
+        self._lease.renew_if_due()
         first = number
         if head.segments and head.segments[-1][::2] == (self._prefix, number - 1):
             first = head.segments.pop()[1]

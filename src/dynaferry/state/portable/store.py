@@ -54,6 +54,7 @@ class S3StateStore(StateStore):
         self.location = bucket.url.rstrip("/")
         self.bucket, self._folder, self._reporter = bucket, working_folder, reporter
         self.leases = Leases(bucket, reporter)
+        self._shared_files = bucket.guarded_by(self)
         self.claims: dict[str, _JobClaim] = {}
         # This has each object as it was last read, and when that read was sent.
         self._cache: dict[str, tuple[Stored | None, float]] = {}
@@ -76,13 +77,12 @@ class S3StateStore(StateStore):
             body = path.read_bytes() if path.exists() else b""
             if body == (stored.body if stored else b""):
                 return result
-            self.before_effect()
             del self._cache[name]
-            if self.bucket.replace(name, body, stored.etag if stored else None):
+            if self._shared_files.replace(name, body, stored.etag if stored else None):
                 return result
 
     def append(self, name: str, data: bytes) -> None:
-        self.bucket.put(f"{name}-{next(self._appended)}", data)
+        self._shared_files.put(f"{name}-{next(self._appended)}", data)
 
     def names(self, start: str) -> list[str]:
         return [one.name for one in self.bucket.starting_with(start) if one.size]
@@ -107,6 +107,14 @@ class S3StateStore(StateStore):
 
     def is_running(self, job: str) -> bool:
         return self._is_held(_head_name(job), fresh=False)
+
+    def is_alive(self, job: str) -> bool:
+        if not self.is_running(job):
+            return False
+        try:
+            return self.leases.is_held(_head_name(job))
+        finally:
+            self._cache.clear()
 
     def status_of(self, job: str) -> dict[str, Any]:
         if claim := self.claims.get(job):
@@ -145,6 +153,12 @@ class S3StateStore(StateStore):
         folder = self._folder / "jobs" / job
         folder.parent.mkdir(mode=0o700, exist_ok=True)
         try:
+            # What this run has found out about the target is out of date, and the work is done.
+            if lease.was_handed_over and bytes(lease.head.content) == b"null":
+                raise DynaferryError(
+                    f"Another run of this job ({job}) ended while this one was waiting for it. "
+                    "Look at that run's result before you run the job again."
+                )
             self.claims[job] = _JobClaim(self, Replica(self.bucket, job, lease, folder), lease)
         except BaseException:
             with suppress(DynaferryError):
@@ -279,7 +293,8 @@ class _JobClaim(Claim):
         super().__init__(replica.folder, lease)
         self._store, self.replica, self._lease = store, replica, lease
         self.quiet_seconds = TAKEOVER_SECONDS - LEASE_SECONDS if lease.took_over else 0
-        self._is_checkpointing = False
+        # Other threads sync files meanwhile, and those are no checkpoints.
+        self._checkpointing_thread: int | None = None
         self._is_temporary = replica.job.startswith(TEMPORARY)
         replica.changes.is_wanted = lambda name: (
             not (self._is_temporary or name in _DERIVED_FOLDERS)
@@ -297,11 +312,11 @@ class _JobClaim(Claim):
 
     @contextmanager
     def checkpointing(self) -> Iterator[None]:
-        self._is_checkpointing = True
+        self._checkpointing_thread = threading.get_ident()
         try:
             yield
         finally:
-            self._is_checkpointing = False
+            self._checkpointing_thread = None
 
     def flush_before_writes(self) -> None:
         # A thread that writes cannot capture the folder for itself.
@@ -339,8 +354,8 @@ class _JobClaim(Claim):
         self.replica.changes.opened_database(path, database, is_new)
 
     def synced(self, path: Path) -> None:
-        if not (self._is_checkpointing or self._is_temporary):
-            self.replica.made += 1
+        if not (self._checkpointing_thread == threading.get_ident() or self._is_temporary):
+            self.replica.require()
         if self.replica.changes.has_long_log(path):
             self.replica.capture()
 

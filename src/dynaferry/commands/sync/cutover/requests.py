@@ -123,7 +123,9 @@ async def _answer_to(request: dict[str, Any], job: JobFiles, reporter: Reporter)
             raise StoppedError(
                 f"The job {job.id} ended before it could answer. Run this again to continue it."
             )
-        if not answer and job.controls().get("cutover") != request:
+        # A new run of the job starts without controls, and knows nothing of an earlier answer.
+        asked = job.controls().get("cutover")
+        if asked is None or (not answer and asked != request):
             job.send_controls({"cutover": request})
         paused = "it is paused. `dynaferry jobs continue` lets it go on."
         held_by = paused if status.get("paused") else status.get("trouble")
