@@ -41,7 +41,7 @@ class PortableWorld(World):
         home = str(self.root / "home")
         with (
             taking_turns(self.threads),
-            mock.patch("dynaferry.state.local_store.user_state_dir", lambda name: home),
+            mock.patch("dynaferry.state.local_store.user_state_dir", return_value=home),
         ):
             yield
 

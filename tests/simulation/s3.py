@@ -44,7 +44,7 @@ class S3:
     def __init__(self, clock):
         self.objects = {}
         self.down_until = 0
-        # Each is called with the key, and the bodies before and after a change. `None` is no object.
+        # Each is called with a key, its object and its new body. `None` is no object.
         self.watchers = []
         self._clock = clock
 

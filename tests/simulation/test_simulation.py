@@ -90,6 +90,8 @@ def test_job_keeps_its_promises(job, first, count):
     ],
 )
 def test_planted_fault_is_caught_and_its_command_repeats_it(planted, where, promise):
+    if "state-on-s3" not in where:
+        where += " --without state-on-s3"
     found = simulate(f"--plant {planted} {where} --count 300 --most-failures 1")
 
     assert found.returncode == 1, found.stdout

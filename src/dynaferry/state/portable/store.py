@@ -320,7 +320,7 @@ class _JobClaim(Claim):
 
     def flush_before_writes(self) -> None:
         # A thread that writes cannot capture the folder for itself.
-        self.replica.made += 1
+        self.replica.require()
         self.replica.capture()
 
     def flush(self) -> None:
