@@ -25,7 +25,7 @@ from dynaferry.commands.embulk.job import read_embulk_job
 from dynaferry.connectors.dynamodb.streams.follower import GapError
 from dynaferry.connectors.rewinding import reading_ahead
 from dynaferry.connectors.source import SourceRequest
-from dynaferry.formats.undo_log import Header, create_log
+from dynaferry.formats.undo_log import Header, LocalLogFile
 from dynaferry.model.batches import BATCH_RECORDS
 from dynaferry.runtime.runtime import with_runtime
 from dynaferry.spec.addresses import (
@@ -177,7 +177,7 @@ def undo_log(fixture):
     table = fixture("db").create()
 
     def save(count):
-        create_log(Path("a.undo"), Header(table=table.name, table_id="", region="", id=""))
+        LocalLogFile("a.undo").create(Header(table=table.name, table_id="", region="", id=""))
         with Path("a.undo").open("a") as log:
             for n in range(count):
                 log.write(json.dumps({"id": log.tell(), "after": item(f"k{n}")}) + "\n")

@@ -3,13 +3,12 @@
 import json
 from contextlib import aclosing, asynccontextmanager, closing
 from dataclasses import dataclass
-from pathlib import Path
 
-from dynaferry.aws.storage.local import LocalStore
 from dynaferry.commands.undo.history import History
 from dynaferry.commands.undo.source import UndoSource
 from dynaferry.connectors.dynamodb.reads import PacedReads
 from dynaferry.connectors.registry import open_source
+from dynaferry.formats.undo_log import LocalLogFile
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
 from dynaferry.runtime.runtime import with_runtime
 from dynaferry.spec.addresses import Address
@@ -26,9 +25,10 @@ class UndoLogOpener:
     async def open_source(self, request, runtime, reporter):
         table = await runtime.table(Address.parse(self.table).table())
         with closing(History(table.keys)) as history:
-            history.load(Path(self.path))
+            log = LocalLogFile(self.path)
+            history.load(log)
             reads = PacedReads(table, RateLimiter())
-            yield UndoSource(LocalStore().find(self.path), history, reads)
+            yield UndoSource(log, log.find(), history, reads)
 
 
 def contents(batch):

@@ -30,6 +30,7 @@ from dynaferry.model.results import Comparison, Cutover, ExportStatus, ImportSum
 from dynaferry.runtime.runtime import with_runtime
 from dynaferry.spec.addresses import refuse_connection_string
 from dynaferry.spec.job import JobSpec
+from dynaferry.spec.values import check_path, refuse_broken_url
 
 
 class ArrowStream(Protocol):
@@ -167,11 +168,13 @@ def undo(
 ) -> Summary:
     """Reverse the changes that are recorded in an undo log, and return the counts.
 
-    `log` is the path that the earlier job was given as `Job.undo_log`. A change that conflicts with
-    a later write to the same item is not reversed, and is counted as `rejected`.
+    `log` is the path or URL that the earlier job was given as `Job.undo_log`. A change that
+    conflicts with a later write to the same item is not reversed, and is counted as `rejected`.
 
     Check the result's `ok`. The call raises `RefusedError` and `StoppedError` as `copy` does.
     """
+    with before_writing():
+        check_path("The undo log", log, ("s3",))
     spec = JobSpec(
         command="undo", source=log, target=os.fspath(log), connection=connection, pace=pace, job=job
     )
@@ -384,6 +387,8 @@ def run(
     with before_writing():
         if config_diff == "":
             raise DynaferryError("config_diff is empty. Give a file, or leave it out.")
+        check_path("The job file", job_file)
+        check_path("-c", config_diff)
         given = read_embulk_job(Path(job_file), source, properties)
         diff_file = diff_file_for(config_diff, given.source, source)
     spec = JobSpec(
@@ -413,8 +418,9 @@ def _table_url(table: str) -> str:
 def run_spec(spec: JobSpec, reporter: Reporter) -> object:
     """Run the job to its end, on one table or on many, and return its result."""
     with before_writing():
-        refuse_connection_string(spec.source)
-        refuse_connection_string(spec.target)
+        for given in (spec.source, spec.target):
+            refuse_connection_string(given)
+            refuse_broken_url(given)
     if spec.has_many_tables:
         from dynaferry.commands.multi_table.steps import run_multi_table
 

@@ -27,6 +27,7 @@ from dynaferry.spec.addresses import (
     table_address,
 )
 from dynaferry.spec.job import loaded_shape
+from dynaferry.spec.values import check_path
 
 
 @library_call()
@@ -35,6 +36,7 @@ def package_lambda(
 ) -> tuple[Path, Path]:
     """Write the function's zip file and its CloudFormation template. Returns both paths."""
     with before_writing():
+        check_path("The zip file", path)
         shape, store, path = _stream_shape(shape), LocalStore(), Path(path)
         described = json.dumps(template(path.name, shape_setting(shape)), indent=2) + "\n"
         files = {path: bundle(shape), path.with_suffix(".template.json"): described.encode()}

@@ -323,10 +323,15 @@ class Job:
         False, "start from the beginning, even if the job is unfinished or has run before"
     )
     rejects: str | None = option(
-        None, "write bad records to this file (default: TARGET.rejects.jsonl)", "FILE"
+        None,
+        "write bad records to this file or S3 object (default: TARGET.rejects.jsonl, which is "
+        "under rejects/ if the state is on S3)",
+        "FILE|URL",
     )
     undo_log: str | None = option(
-        None, "save each item here before changing it, for `dynaferry undo`", "FILE"
+        None,
+        "save each item in this file or S3 object before changing it, for `dynaferry undo`",
+        "FILE|URL",
     )
     max_deletes: str | int | None = option(
         None,

@@ -11,12 +11,13 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
-from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
 
 import msgspec
 
+from dynaferry.aws.storage.base import Store
 from dynaferry.aws.storage.compression import decompressed
+from dynaferry.aws.storage.local import LocalStore
 from dynaferry.base.errors import BadRecordError, DynaferryError
 from dynaferry.formats.batcher import batched, items_or_events, runs_of_records
 from dynaferry.formats.csv.console import CONSOLE_ROW, ConsoleColumns
@@ -124,12 +125,13 @@ def starts_as_rejects(stream: BinaryIO) -> bool:
     return is_rejects_file(head.decode("utf-8-sig", errors="ignore"))
 
 
-def is_rejects_path(path: str) -> bool:
-    """Return whether the path is a regular local file that holds rejects."""
+def is_rejects_path(path: str, store: Store = LocalStore()) -> bool:
+    """Return whether the path is a regular file that holds rejects."""
     try:
-        if not Path(path).is_file():
+        file = store.find(path)
+        if file is None or file.size is None:
             return False
-        with Path(path).open("rb") as raw, decompressed(raw, path) as stream:
+        with store.open(file) as raw, decompressed(raw, path) as stream:
             return starts_as_rejects(stream)
     except OSError:
         return False

@@ -1,17 +1,29 @@
 """Checking the value of each option on its own."""
 
 import math
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields
 from decimal import Decimal
 from typing import Any
 
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Check, Write, flag_of
+from dynaferry.spec.addresses import Address
 from dynaferry.spec.times import parse_time
 
 _MAY_BE_ZERO = ("limit", "skip_rows", "max_rejects", "retry_for", "settle")
+# These options take a path. Each is listed with the kinds of address that it takes as well.
+_PATH_OPTIONS = {
+    "rejects": ("s3",),
+    "undo_log": ("s3",),
+    "diff": ("s3",),
+    "errors_to": ("s3",),
+    "like": ("s3", "table", "file://"),
+    "transform": (),
+    "reverse_transform": (),
+}
 
 Limit = str | float | None
 
@@ -72,6 +84,37 @@ def check_values(group: Any, side: str | None = None) -> None:
             parse_time(value, flag)
         if option.name == "max_deletes":
             most_deletes(value, 0)
+        if option.name in _PATH_OPTIONS:
+            check_path(flag, value, _PATH_OPTIONS[option.name])
+        if option.name in ("rejects", "undo_log", "diff"):
+            _refuse_prefix(flag, value)
+        if option.name == "state":
+            refuse_broken_url(value)
+
+
+def check_path(role: str, given: object, kinds: Collection[str] = ()) -> None:
+    """Refuse a URL that is given for a path, unless it is one of these kinds of address."""
+    refuse_broken_url(given)
+    address = Address.parse(given)
+    if address.kind not in ("local", "pipe", "object", *kinds):
+        takes = "a file on this machine" + (", or s3://BUCKET/KEY" if "s3" in kinds else "")
+        raise DynaferryError(f"{role} cannot be the URL {address}. Give {takes}.")
+
+
+def refuse_broken_url(given: object) -> None:
+    """Refuse a URL that has lost a slash, which would name a local folder such as `s3:`."""
+    text = os.fspath(given) if isinstance(given, os.PathLike) else given
+    if isinstance(text, str) and (start := re.match(r"(s3|ddb|https?):/(?!/)", text, re.I)):
+        raise DynaferryError(
+            f"A path starts with {start[0]}, which is a URL that lacks a slash. Write {start[0]}/. "
+            "In Python, give a URL as text, because pathlib.Path removes that slash."
+        )
+
+
+def _refuse_prefix(flag: str, given: object) -> None:
+    address = Address.parse(given)
+    if address.kind == "s3" and not re.fullmatch(r"s3://[^/]+/.*[^/]", address.given):
+        raise DynaferryError(f"{flag} {address} does not name an object. Give s3://BUCKET/KEY.")
 
 
 def _is_empty(name: str, value: object) -> bool:

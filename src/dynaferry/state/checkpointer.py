@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from dynaferry.base.errors import DynaferryError
@@ -16,7 +15,7 @@ from dynaferry.state.append_file import AppendFile
 from dynaferry.state.jobs import JobState
 from dynaferry.state.records import Checkpoint, PartState
 from dynaferry.state.reject_log import RejectLog, outline
-from dynaferry.state.rejects_file import RejectsFile
+from dynaferry.state.rejects_file import RejectsFile, RejectsTarget
 from dynaferry.state.repeats import count_repeats
 
 KEYS_FILE = "keys"
@@ -29,14 +28,11 @@ class Checkpointer:
     def __init__(
         self,
         job: JobState,
-        rejects: Path | str | None = None,
+        rejects: RejectsTarget | None = None,
         max_rejects: int | None = None,
         note: Callable[[str], None] = lambda _: None,
     ) -> None:
-        """Load the last checkpoint.
-
-        `rejects` is the file for bad records, a name to make one from, or `None` for no file.
-        """
+        """Load the last checkpoint. Without `rejects`, bad records go to no file."""
         saved = job.checkpoint()
         self.counts = saved.counts
         self.shaped = saved.shaped

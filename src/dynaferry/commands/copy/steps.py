@@ -70,7 +70,7 @@ class Copy(TransferSteps[Summary]):
             self._refuse_unused_option()
             if not (self._repeatable or spec.job.dry_run):
                 refuse_unless_state_lasts(spec)
-            rejects_target(spec, target.short_name)
+            rejects_target(self, target.short_name)
             self._check_first_records()
 
     async def check(self) -> None:
@@ -95,6 +95,7 @@ class Copy(TransferSteps[Summary]):
         if not self._resumes():
             await target.check()
         if not target.missing:
+            rejects_target(self, target.short_name)
             self._check_first_records()
             if not self._repeatable:
                 refuse_second_run(self.spec, await self._identity())

@@ -12,6 +12,7 @@ from dynaferry.commands.embulk.filtered import FilteredInput
 from dynaferry.commands.embulk.inputs import Input
 from dynaferry.commands.embulk.sql_input import SqlOptions
 from dynaferry.formats.rejects import is_rejects_path
+from dynaferry.spec.addresses import Address
 from dynaferry.spec.identity import digest_of
 
 
@@ -55,7 +56,7 @@ def diff_file_for(path: str | os.PathLike[str] | None, own: Any, source: Any) ->
 
     `own` is the source that the job reads, and `source` is what was given in place of its `in:`.
     """
-    if path is None or (isinstance(source, str | Path) and is_rejects_path(str(source))):
+    if path is None or (isinstance(source, str | Path) and _names_rejects(str(source))):
         return None
     if source is not None:
         raise DynaferryError("-c is about the job's `in:`, which SOURCE replaces. Leave one out.")
@@ -63,3 +64,10 @@ def diff_file_for(path: str | os.PathLike[str] | None, own: Any, source: Any) ->
     assert isinstance(own, Input)
     is_sql = isinstance(own.options, SqlOptions)
     return ConfigDiff(Path(path), "last_record" if is_sql else "last_path")
+
+
+def _names_rejects(source: str) -> bool:
+    # S3 cannot be reached before the job starts, so an object is judged by its name.
+    if Address.parse(source).kind == "s3":
+        return source.endswith(".rejects.jsonl")
+    return is_rejects_path(source)

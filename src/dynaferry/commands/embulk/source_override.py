@@ -85,7 +85,7 @@ async def _open_files(
         async with open_source(request, runtime, reporter) as export:
             yield export
         return
-    is_rejects = is_rejects_path(request.address.given)
+    is_rejects = await asyncio.to_thread(is_rejects_path, request.address.given, store)
     if is_rejects:
         reader: Reader = parser.read_rejects_file
     elif _is_for_parser(parser, listing, request):

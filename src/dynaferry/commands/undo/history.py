@@ -1,13 +1,11 @@
 """The changes in an undo log, by key, and the write that puts each item back."""
 
-from pathlib import Path
-
 import msgspec
 
 from dynaferry.base.errors import BadRecordError, DynaferryError
 from dynaferry.base.scratch import scratch_database
 from dynaferry.connectors.dynamodb.guarded_sender import WRITTEN_SINCE
-from dynaferry.formats.undo_log import Entry, read_entries
+from dynaferry.formats.undo_log import Entry, LogFile, read_entries
 from dynaferry.model.changes import Change, same_item
 from dynaferry.model.keys import Key, KeySchema
 from dynaferry.model.values import Item
@@ -38,13 +36,16 @@ class History:
         self.finished = False
         self._database = scratch_database(_SCHEMA)
 
-    def load(self, path: Path) -> None:
+    def load(self, log: LogFile) -> None:
         try:
-            for entry in read_entries(path):
-                self._add(entry)
+            with log.open() as file:
+                for entry in read_entries(file, log.name):
+                    self._add(entry)
             self._database.executescript(_INDEXES)
         except BadRecordError as error:
-            raise DynaferryError(f"{path} is damaged: {error}. Use an unchanged copy.") from None
+            raise DynaferryError(
+                f"{log.name} is damaged: {error}. Use an unchanged copy."
+            ) from None
         (self.count,) = self._database.execute("SELECT count(*) FROM keys").fetchone()
 
     @property

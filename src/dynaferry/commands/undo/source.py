@@ -5,13 +5,13 @@ from collections.abc import AsyncGenerator
 
 import msgspec
 
-from dynaferry.aws.storage.base import File, confirm_files
-from dynaferry.aws.storage.local import LocalStore
-from dynaferry.base.errors import BadRecordError
+from dynaferry.aws.storage.base import File
+from dynaferry.base.errors import BadRecordError, ChangedError
 from dynaferry.commands.undo.history import History
 from dynaferry.connectors.dynamodb.reads import PacedReads
 from dynaferry.connectors.source import Parts, SourceIdentity, SourceInfo
 from dynaferry.engine.encoding.edit_encoder import writes_of_changes
+from dynaferry.formats.undo_log import LogFile
 from dynaferry.model.batches import Position, RawItems
 from dynaferry.model.changes import Change
 from dynaferry.model.keys import Key
@@ -28,14 +28,14 @@ class UndoSource:
     A position is a count of keys.
     """
 
-    def __init__(self, file: File, history: History, reads: PacedReads) -> None:
-        self._file = file
+    def __init__(self, log: LogFile, file: File, history: History, reads: PacedReads) -> None:
+        self._log, self._file = log, file
         self._history = history
         self._reads = reads
         self.limiter = reads.limiter
         self.info = SourceInfo(
             name=file.path,
-            identity=SourceIdentity(fingerprint=[file.size]),
+            identity=SourceIdentity(fingerprint=log.fingerprint(file)),
             size=history.count,
             parts=Parts(stages=[[str(part) for part in range(_PARTS)]], at_once=4, ordered=False),
         )
@@ -73,4 +73,5 @@ class UndoSource:
             yield writes
 
     async def confirm(self) -> None:
-        await asyncio.to_thread(confirm_files, LocalStore(), [self._file])
+        if await asyncio.to_thread(self._log.find) != self._file:
+            raise ChangedError(f"{self._log.name} was changed or removed while the job ran.")

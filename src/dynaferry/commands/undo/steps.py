@@ -3,9 +3,7 @@
 import asyncio
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
-from dynaferry.aws.storage.local import LocalStore
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Read
 from dynaferry.commands.undo.history import History
@@ -21,8 +19,9 @@ from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.delete_limits import refuse_passing_limit, set_delete_limit
 from dynaferry.engine.runner.dry_run import dry_run
 from dynaferry.engine.runner.migrations_on_record import refuse_undo_from_before_a_switch
+from dynaferry.engine.runner.rejects import rejects_target
 from dynaferry.engine.runner.transfer_steps import TransferSteps
-from dynaferry.formats.undo_log import read_header
+from dynaferry.engine.runner.undo_logs import log_file
 from dynaferry.model.edits import Edit
 from dynaferry.model.results import Summary
 from dynaferry.model.write_mode import Mode
@@ -41,9 +40,15 @@ class Undo(TransferSteps[Summary]):
     phase = "Undoing"
 
     async def plan(self) -> None:
-        self._path = path = Path(self.spec.source)
-        self.resources.enter_context(only_writer_of(str(path.resolve())))
-        self._header = header = read_header(path)
+        self._path = path = self.spec.source
+        store, log = self.runtime.store(path, self.spec.connection), log_file(self, path)
+        self.resources.enter_context(only_writer_of(store.absolute(path)))
+        file = await asyncio.to_thread(log.find)
+        if file is None or file.size is None:
+            raise DynaferryError(
+                f"There is no undo log at {path}. Name the file that was given to --undo-log."
+            )
+        self._header = header = await asyncio.to_thread(log.header)
         connection = self.spec.connection
         connection = replace(connection, region=connection.region or header.region)
         self.target_table = self._table = table = await self.runtime.table(
@@ -55,11 +60,9 @@ class Undo(TransferSteps[Summary]):
                 "re-created since, or is in another account or region. Give the job's --profile, "
                 "--region or --endpoint-url."
             )
-        refuse_undo_from_before_a_switch(table, str(path), path.stat().st_mtime)
-        file = LocalStore().find(str(path))
-        assert file is not None
+        refuse_undo_from_before_a_switch(table, path, await asyncio.to_thread(log.written_at))
         self._history = self.resources.enter_context(closing(History(table.keys)))
-        await asyncio.to_thread(self._history.load, path)
+        await asyncio.to_thread(self._history.load, log)
         if not self._history.finished:
             self.reporter.note(
                 f"{path} stops before the end of its job. Unless that job was stopped, this is an "
@@ -67,7 +70,7 @@ class Undo(TransferSteps[Summary]):
             )
         self._scan = TableSource(table, Read(), self.reporter)
         self._reads = PacedReads(table, self._scan.limiter)
-        self.source = source = UndoSource(file, self._history, self._reads)
+        self.source = source = UndoSource(log, file, self._history, self._reads)
         self.feed = source.feed
         self.encoding = Plan(keys=table.keys, mode=Mode(name="edit"), ordered=False, edit=Edit())
 
@@ -87,6 +90,7 @@ class Undo(TransferSteps[Summary]):
         return [limit]
 
     async def dry_run(self) -> Summary:
+        rejects_target(self, self._table.name)
         return await dry_run(self, self._table, new=False)
 
     async def identify(self) -> JobIdentity:

@@ -6,7 +6,6 @@ Both go through the pipeline as digests, and the keys that do not match are read
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 from typing import BinaryIO
 
 from dynaferry.aws.tables import Table
@@ -44,6 +43,7 @@ from dynaferry.runtime.ratelimit.limiter import RateLimiter
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.state.checkpointer import Checkpointer
 from dynaferry.state.jobs import JobState
+from dynaferry.state.rejects_file import RejectsTarget
 from dynaferry.state.writers import note_writer
 
 
@@ -126,7 +126,7 @@ class Comparer:
         job: JobState,
         limits: JobLimits,
         *,
-        rejects: Path | str | None = None,
+        rejects: RejectsTarget | None = None,
         max_rejects: int | None = None,
         diff: BinaryIO | None = None,
         undo_log: UndoLog | None = None,
@@ -178,7 +178,7 @@ class Comparer:
         self,
         job: JobState,
         limits: JobLimits,
-        rejects: Path | str | None,
+        rejects: RejectsTarget | None,
         max_rejects: int | None,
         candidates: CandidateStore,
     ) -> Scanned:

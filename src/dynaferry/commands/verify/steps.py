@@ -41,6 +41,7 @@ from dynaferry.spec.addresses import (
 from dynaferry.spec.identity import JobIdentity, digest_of
 from dynaferry.state.jobs import JobState, locked_job, temporary_id
 from dynaferry.state.locks import only_writer_of
+from dynaferry.state.rejects_file import RejectsTarget
 
 
 class Verify(Steps[Comparison]):
@@ -58,8 +59,8 @@ class Verify(Steps[Comparison]):
         else:
             plan, target = await self._plan_for_files()
         check_first_records(self.source.info, plan, spec.job, self.reporter)
-        check_undo_log(spec)
-        self._rejects = rejects_target(spec, self._rejects_name)
+        check_undo_log(self)
+        self._rejects = rejects_target(self, self._rejects_name)
         if spec.check.diff:
             self._diff_store = self.runtime.store(spec.check.diff, spec.target_connection)
             await asyncio.to_thread(self._reserve_diff, spec.check.diff)
@@ -152,12 +153,12 @@ class Verify(Steps[Comparison]):
         return [*read_limits(self.source, self.spec.pace), *self._comparer.limits()]
 
     async def move(self, limits: JobLimits) -> None:
-        with claimed_rejects(self.spec, self._rejects_name, self.state.record) as rejects:
+        with claimed_rejects(self, self._rejects_name, self.state) as rejects:
             await self._compare(self.state, limits, rejects, self._undo_log)
 
     async def commit(self) -> None:
         if self._undo_log:
-            self._undo_log.finish()
+            await self._undo_log.finish()
 
     async def result(self, limits: JobLimits) -> Comparison:
         return self._comparer.result
@@ -184,7 +185,7 @@ class Verify(Steps[Comparison]):
                     raise DynaferryError(
                         f"--diff {path} would replace the {role}. Choose another name."
                     )
-        if isinstance(self._rejects, str) and diff.endswith(".rejects.jsonl"):
+        if not self._rejects.is_given and diff.endswith(".rejects.jsonl"):
             raise DynaferryError(f"--diff {path} would replace the rejects. Choose another name.")
         self.resources.enter_context(only_writer_of(diff))
         refuse_existing(store, path, self.spec.format.overwrite)
@@ -199,7 +200,7 @@ class Verify(Steps[Comparison]):
         self,
         job: JobState,
         limits: JobLimits,
-        rejects: Path | str | None,
+        rejects: RejectsTarget | None,
         undo_log: UndoLog | None = None,
     ) -> None:
         path = self.spec.check.diff
@@ -222,7 +223,7 @@ class Verify(Steps[Comparison]):
 
 
 def _check_rejects(path: str | None, target: SourceInfo) -> None:
-    if path and any(would_be_read(Path(path), place) for place in places_of(target)):
+    if path and any(would_be_read(path, place) for place in places_of(target)):
         raise DynaferryError(
             f"--rejects {path} would be part of {target.name}. Choose a file outside it."
         )

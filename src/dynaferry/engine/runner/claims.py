@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from pathlib import Path
 
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Job
@@ -12,7 +11,7 @@ from dynaferry.spec.identity import JobIdentity, digest_of
 from dynaferry.spec.paths import overlap
 from dynaferry.state.jobs import JobFiles, JobState, recorded_jobs
 from dynaferry.state.records import JobRecord, NamedRun
-from dynaferry.state.rejects_file import remove_if_unchanged
+from dynaferry.state.rejects_file import clear_but_remember_rejects
 from dynaferry.state.upgrades import questions as upgrades
 
 
@@ -67,10 +66,8 @@ def start_or_resume(
     if identity.loads_rejects and identity.repeats_updates:
         _refuse_early_rejects(identity)
     earlier_rejects_file = state.record.rejects_file
-    if options.rejects:
-        remove_if_unchanged(state, Path(options.rejects).absolute())
     if not state.is_new:
-        state.clear()
+        clear_but_remember_rejects(state)
     state.record.started = True
     state.record.run = run
     state.record.edits = identity.edits

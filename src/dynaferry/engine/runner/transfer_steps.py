@@ -52,9 +52,7 @@ class TransferSteps(Steps[Result]):
 
     def use_sink(self, sink: Sink, rejects_name: str) -> None:
         self.resources.push_async_callback(sink.close)
-        rejects = self.resources.enter_context(
-            claimed_rejects(self.spec, rejects_name, self.state.record)
-        )
+        rejects = self.resources.enter_context(claimed_rejects(self, rejects_name, self.state))
         has_transform = self.encoding.shape.transform is not None
         complete_checkpoint(
             self.state, has_transform=has_transform, drops=self.encoding.unseen_drops

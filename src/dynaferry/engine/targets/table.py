@@ -44,6 +44,8 @@ class TableTarget(Target):
 
     abilities = Abilities(deletes=True, conditions=True, reads_by_key=True)
     table: Table
+    # This is the id of the undo log that an earlier run of the job began.
+    _earlier_undo_log: str | None = None
     without_transactions = (
         "Load the final values, as with 'SET n = :n', which is safe to repeat. Give "
         "--at-least-once only if it does no harm that a retry applies an update twice."
@@ -85,7 +87,7 @@ class TableTarget(Target):
         for_keys = replace(survey, resumes=False)
         await for_keys.check(shape, lambda info, _: self.planned.look_for_keys(info, shape))
         self.table = await self.planned.plan(survey.source.info, shape)
-        check_undo_log(self.job.spec)
+        check_undo_log(self.job)
         plan = self._plan = await self.make_plan(survey, shape)
         source = self._source = survey.source.info
         if plan.mode.exactly_once and not self.table.has_transactions:
@@ -113,7 +115,7 @@ class TableTarget(Target):
         self.table = await self.planned.ensure(self.job.reporter)
 
     def review(self, earlier: JobRecord) -> None:
-        check_undo_log(self.job.spec, earlier)
+        self._earlier_undo_log = check_undo_log(self.job, earlier)
         began_empty = earlier.created_target or earlier.found_target_empty
         continued = began_empty and not self.job.spec.job.restart
         self._refuse_unless_empty(ours=self.planned.new or continued)
@@ -128,7 +130,7 @@ class TableTarget(Target):
         remember_key(plan.shape, table)
         self.scan = self.open_scan()
         self.journal = Journal(state)
-        self._undo_log = await open_undo_log(self.job, state, table)
+        self._undo_log = await open_undo_log(self.job, state, table, self._earlier_undo_log)
         self._deletes = None if spec.job.max_deletes is None else Quota(state, "deletes")
         self._writes = RateLimiter()
         sink = TableSink(
@@ -179,7 +181,7 @@ class TableTarget(Target):
         if not self._plan.edit and (keys := self.journal.unclaimed_keys()):
             keep_counted_twice(self.state, self.table.keys, keys)
         if self._undo_log:
-            self._undo_log.finish()
+            await self._undo_log.finish()
 
     async def report(self, summary: Summary) -> None:
         summary.counted_twice = self.state.record.counted_twice
