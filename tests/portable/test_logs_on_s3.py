@@ -17,6 +17,7 @@ from dynaferry.formats.undo_log_on_s3 import S3LogFile
 from support import embulk
 from support.command import read_lines, rows_csv, write
 from support.db import item, numbered
+from support.migrations import BOTH, NOW
 from support.proxy import DROP, error
 from support.s3 import s3_error
 
@@ -50,6 +51,7 @@ class Objects:
 @pytest.fixture
 def objects(db, monkeypatch):
     monkeypatch.setattr(undo_steps, "LAST_LANDING_SECONDS", 0)
+    monkeypatch.setattr("dynaferry.connectors.dynamodb.sink._LOCAL_LANDING_SECONDS", 0)
     return Objects(db)
 
 
@@ -220,6 +222,14 @@ def test_repairs_and_many_tables_keep_their_files_on_s3(db, objects):
     target.holds()
 
 
+def test_a_migration_lists_its_rejects_on_s3(cli, db, objects):
+    old, new = db.create(items=[item("a", n=1), item("b", n="x")], stream=BOTH), db.create()
+    cli(
+        "sync", old, new, "--type=n:N", "--rejects", objects.url("bad"), "--cutover", *NOW, status=1
+    )
+    assert json.loads(objects["bad"])["key"] == ["b"]
+
+
 def bad_rows():
     """Write 3 bad rows, of which the last is too far on to be read with the first two."""
     rows = ["a,x", "b,x", *["skip,1"] * 6000, "c,x"]
@@ -253,8 +263,7 @@ def test_an_embulk_job_loads_its_rejects_from_s3(db, objects):
     table, job = db.create(), Job(rejects=objects.url("bad"))
     file = embulk.file_job(table, "a,x\n", {"columns": embulk.columns(id="string", n="long")})
     assert dynaferry.run(file, job=job).rejected == 1
-    objects["bad"] = objects["bad"].replace(b'"n":"x"', b'"n":"2"').replace(b"a,x", b"a,2")
-    print(objects["bad"])
+    objects["bad"] = objects["bad"].replace(b'{"unreadable":{"S":"x"}}', b'{"N":"2"}')
     assert dynaferry.run(file, job.rejects, job=job).ok
     table.holds(item("a", n=2))
 
@@ -273,6 +282,22 @@ def test_an_edited_object_is_left_alone_and_a_restart_replaces_only_its_own(db, 
     assert load(resume=True).earlier_rejects_files == [url]
     assert objects["bad.jsonl"] == edited
     assert objects.lines_rejected("bad.2.rejects.jsonl") == [6004]
+
+
+def test_an_upload_that_seemed_to_fail_is_not_taken_for_an_edit(db, proxy, objects):
+    def store_but_deny(call):
+        if call.body:
+            call.forward()
+            return s3_error(call, "AccessDenied", 403)
+
+    table, source, url = str(db.create()), write("rows.csv", "id,n\na,x\n"), objects.url("bad")
+    proxy.on("PUT", store_but_deny)
+    with pytest.raises(StoppedError):
+        dynaferry.copy(source, table, shape=NUMBERS, job=Job(rejects=url))
+    proxy.heal()
+    dynaferry.copy(source, table, shape=NUMBERS, job=Job(rejects=url, resume=True))
+    assert objects.keys() == ["bad"]
+    assert objects.lines_rejected("bad") == [2]
 
 
 def test_with_state_on_s3_no_reject_is_lost_with_a_disk(db, objects, on_new_disk):
