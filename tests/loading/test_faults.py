@@ -191,7 +191,7 @@ def test_after_a_kill_resume_ends_as_an_undisturbed_run_would(cli, db, proxy):
         min(int(one["n"]["N"]) for call in proxy.made("BatchWriteItem") for one in call.items)
         == 2000
     )
-    assert cli("jobs", "--json").json == {"jobs": [], "owed": []}
+    assert cli("jobs", "--json").counts("jobs", "owed") == ([], [])
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

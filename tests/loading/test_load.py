@@ -41,6 +41,8 @@ def test_renames_give_two_keys_and_a_nested_map(cli, db):
         "repeated_keys",
         "rejects_file",
         "seconds",
+        "exit_status",
+        "error_code",
     ]
 
 

@@ -103,7 +103,7 @@ def test_another_machine_pauses_a_job_and_restores_its_capacity_after_a_kill(mac
     machines("jobs", "restore").says("is back at 3 write units")
     machines("jobs", "forget", job["id"])
     assert table.capacity() == [(2, 3)]
-    assert machines("jobs", "--json").json == {"jobs": [], "owed": []}
+    assert machines("jobs", "--json").counts("jobs", "owed") == ([], [])
 
 
 def test_a_migration_is_cut_over_and_rolled_back_from_other_machines(machines, db):

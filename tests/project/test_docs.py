@@ -16,7 +16,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from support import manual, servers
+from support import manual, schedulers, servers
 from support.command import PROGRAM, eventually, job_status, write
 from support.db import Db, item
 from support.exports import ExportService
@@ -57,6 +57,7 @@ def world(emulator, monkeypatch):
     removal = {"eventName": "REMOVE", "dynamodb": {"Keys": item("ana"), "SequenceNumber": "1"}}
     s3 = db.client("s3")
     s3.create_bucket(Bucket="backups")
+    s3.create_bucket(Bucket="ops")
     for key, body in {
         "firehose/2024/05/1": json.dumps(removal),
         "dms/parts/LOAD00000001.csv": "a,open\nb,open\n",
@@ -79,6 +80,8 @@ def run_command(cli, arguments, status):
 
     def is_ready():
         now = job_status()
+        if state := [word for word in arguments if word.startswith("--state=")]:
+            now = next(iter(cli("jobs", "--json", *state).json["jobs"]), {})
         return (
             now.get("verified") if "--reversible" in arguments else now.get("phase") == "Following"
         )
@@ -115,6 +118,8 @@ def test_what_a_page_shows_works(cli, world, request, page):
             for words in block.commands():
                 arguments = [word.replace("$DATABASE_URL", database) for word in words]
                 output += run_command(cli, arguments, block.status)
+        elif page.name == "schedule.md" and block.language != "json":
+            output = run_command(cli, schedulers.arguments_in(block), 0)
         else:
             continue
         output = output.replace(os.environ["DYNAFERRY_STATE_DIR"], "~/.local/state/dynaferry")

@@ -1,5 +1,6 @@
 """Each job runs with no more than docs/reference/permissions.md gives it."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -8,12 +9,14 @@ import dynaferry
 from dynaferry.cli import handlers
 from dynaferry.cli.console import Console
 from dynaferry.cli.parser import build_parser
+from support import manual
 from support.command import read_items, rows_csv, write
 from support.db import Db, fresh_name, item, numbered
 from support.exports import HOUR, ExportService, change, write_export
 from support.iam import Policy, documented_grants
 from support.migrations import BOTH, NOW
 from support.proxy import reply
+from support.servers import ROOT
 
 GRANTS = documented_grants()
 READ, READ_S3 = "read a table", "read from S3"
@@ -31,6 +34,7 @@ class User:
         self._names = {
             "BUCKET": self.bucket,
             "OBJECTS": f"{self.bucket}/data/*",
+            "STATE": f"{self.bucket}/dynaferry/*",
             "ERRORS": f"{self.bucket}/dynaferry-bulk-put-errors/*",
         }
         proxy.on("*", lambda call: self._policy(call))
@@ -150,6 +154,37 @@ def test_backups_of_many_tables_of_which_one_is_kept(db, user):
     user.run("copy", f"{source}*", f"{user.url}/", "--keep", 1)
     user.may(READ_S3)
     assert [backup.items for backup in dynaferry.ls(f"{user.url}/")] == [2]
+
+
+def test_state_on_s3(db, user):
+    table, state = db.create(), f"--state=s3://{user.bucket}/dynaferry/"
+    user.has(target=table)
+    user.may("write", "state on S3", listing="dynaferry/")
+    rows = write("a.csv", "id,n\na,1\nb,2\nc,3,too many\n")
+    user.run("copy", rows, table, state, "--job-id=night", status=1)
+    user.run("jobs", "--all", state)
+    user.run("jobs", "forget", "night", state)
+    assert len(table.items()) == 2
+    assert [one for one in user._policy.denied if one[0].startswith("s3:")] == []
+
+
+def test_rejects_and_an_undo_log_on_s3(db, user):
+    table, rows = db.create(), write("a.csv", "id,n\na,1\nc,3,too many\n")
+    user.has(table, table)
+    user.may("--undo-log", "rejects or an undo log on S3")
+    logs = f"--rejects={user.url}/bad.jsonl", f"--undo-log={user.url}/1.undo"
+    user.run("copy", rows, table, *logs, status=1)
+    user.may("undo", READ_S3).run("undo", f"{user.url}/1.undo")
+    table.holds()
+
+
+def test_the_guides_policy_is_the_row_for_state_on_s3():
+    blocks = manual.blocks(ROOT / "docs" / "guides" / "schedule.md")
+    (policy,) = (json.loads(block.text) for block in blocks if block.language == "json")
+    arns = {"STATE": "arn:aws:s3:::ops/dynaferry/*", "BUCKET": "arn:aws:s3:::ops"}
+    assert {
+        (action, one["Resource"]) for one in policy["Statement"] for action in one["Action"]
+    } == {(grant.action, arns[grant.resource]) for grant in GRANTS["state on S3"]}
 
 
 def test_a_folder_of_parquet(user):

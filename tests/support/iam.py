@@ -159,6 +159,9 @@ def _s3(call):
         deletion = "AbortMultipartUpload" if "uploadId" in query else "DeleteObject"
         actions = {"GET": "GetObject", "HEAD": "GetObject", "DELETE": deletion}
         return [(f"s3:{actions.get(call.method, 'PutObject')}", path)]
+    if "delete" in query:
+        keys = re.findall("<Key>(.*?)</Key>", call.body.decode())
+        return [("s3:DeleteObject", f"{bucket}/{key}") for key in keys]
     if "uploads" in query:
         return [("s3:ListBucketMultipartUploads", bucket)]
     if "publicAccessBlock" in query:

@@ -20,7 +20,8 @@ def test_differences_are_shown_by_attribute_and_all_written_down(cli, ends):
     result.says(
         'v: {"N": "1"} in the source, {"N": "2"} in the target', 'missing: {"id": {"S": "lost"}}'
     )
-    assert result.json == dict(zip(FIELDS, (1, 1, 1, 1, 0), strict=True))
+    ending = {"exit_status": 1, "error_code": None}
+    assert result.json == dict(zip(FIELDS, (1, 1, 1, 1, 0), strict=True)) | ending
     assert {(d["kind"], *d["attributes"]) for d in read_lines("diff.jsonl")} == {
         ("different", "v"),
         ("missing",),

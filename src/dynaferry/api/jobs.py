@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from dynaferry.api.passwords import redacted
-from dynaferry.aws.tables import MissingTableError
+from dynaferry.aws.tables import MissingTableError, Table
 from dynaferry.base.errors import DynaferryError, RefusedError, StoppedError, before_writing, quoted
 from dynaferry.base.forks import library_call
 from dynaferry.base.options import Connection
@@ -22,7 +22,7 @@ from dynaferry.spec.values import Limit, parse_limit
 from dynaferry.state.finished import FinishedJob, finished_jobs, forget_finished
 from dynaferry.state.jobs import JobFiles, all_jobs
 from dynaferry.state.lasting import declare_lasting
-from dynaferry.state.local_store import current_store
+from dynaferry.state.local_store import current_store, state_address
 from dynaferry.state.opening import using_state
 from dynaferry.state.pending_capacity import PendingRestore, forget, pending_restores
 from dynaferry.state.positions import PositionFile, position_files, saved_positions
@@ -140,22 +140,15 @@ def restore_capacity(
 
     async def restore(pending: PendingRestore, runtime: Runtime) -> None:
         try:
-            table = await runtime.table(TableAddress(pending.table, pending.reach(connection)))
-            if table.id == pending.table_id:
-                async with using_state(state, partial(runtime.session, connection), reporter):
-                    await capacity.restore_if_pending(table, reporter)
-                return
-            reason = "is now another table of the same name"
-        except MissingTableError:
-            reason = "was not found"
-        except DeletingTableError:
-            reason = "is being deleted"
-        # Credentials for another account would give the same result, so the record is dropped
-        # only when the user asks.
-        raise DynaferryError(
-            f"{pending.table} {reason}. Check --profile; if it is gone, run `dynaferry jobs forget "
-            f"{pending.name}`."
-        )
+            table = await _raised_table(pending, connection, runtime)
+        except DynaferryError:
+            # The options that reach a state on S3 may be for another account than the table's.
+            recorded = replace(connection, **dict.fromkeys(pending.connection))  # type: ignore[arg-type]
+            if recorded == connection or state_address(state).kind != "s3":
+                raise
+            table = await _raised_table(pending, recorded, runtime)
+        async with using_state(state, partial(runtime.session, connection), reporter):
+            await capacity.restore_if_pending(table, reporter)
 
     failures = []
     restores = _in_state(
@@ -165,10 +158,29 @@ def restore_capacity(
         try:
             with_runtime(partial(restore, pending))
         except DynaferryError as error:
-            failures.append(str(error))
+            failures.append(error)
     if failures:
-        raise StoppedError(" ".join(failures))
+        raise StoppedError(" ".join(map(str, failures))) from failures[0]
     return len(restores)
+
+
+async def _raised_table(pending: PendingRestore, connection: Connection, runtime: Runtime) -> Table:
+    """Find the very table whose capacity was raised."""
+    try:
+        table = await runtime.table(TableAddress(pending.table, pending.reach(connection)))
+        if table.id == pending.table_id:
+            return table
+        reason = "is now another table of the same name"
+    except MissingTableError:
+        reason = "was not found"
+    except DeletingTableError:
+        reason = "is being deleted"
+    # Credentials for another account would give the same result, so the record is dropped only
+    # when the user asks.
+    raise DynaferryError(
+        f"{pending.table} {reason}. Check --profile; if it is gone, run `dynaferry jobs forget "
+        f"{pending.name}`."
+    )
 
 
 @redacted
@@ -205,7 +217,7 @@ def _forget(id: str) -> None:
         )
     running = pending.in_use if pending else not _find_job(id).forget()
     if running:
-        raise RefusedError(f"The job {id} is running. Stop it first.")
+        raise RefusedError(f"The job {id} is running. Stop it first.", code="already_running")
     if pending:
         forget(pending)
 
@@ -279,10 +291,10 @@ def _steer(id: str, paused: bool | None, max_wcu: Limit, max_rcu: Limit) -> None
             try:
                 parse_limit(limit, flag)
             except DynaferryError as error:
-                raise RefusedError(str(error)) from None
+                raise RefusedError(str(error), code="usage") from None
             controls[kind] = limit
     if not controls:
-        raise RefusedError("Give --max-wcu or --max-rcu.")
+        raise RefusedError("Give --max-wcu or --max-rcu.", code="usage")
     job.send_controls(cast(Controls, controls))
 
 

@@ -51,6 +51,8 @@ def backoff(attempt: int, base: float = 0.025, most: float = 5.0) -> float:
 class UnreachableError(DynaferryError):
     """No usable reply came."""
 
+    _code = "unreachable"
+
 
 class DynamoDB:
     """A client for the source's or the target's tables, or for their streams."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from dynaferry.base.errors import DynaferryError
+from dynaferry.base.errors import DynaferryError, ErrorCode
 from dynaferry.base.redaction import Redactor
 from dynaferry.model.refusals import is_from_kms
 
@@ -22,13 +22,20 @@ _ADVICE = {
     "InvalidSignatureException": "Check the secret key, and this machine's clock.",
     "NoSuchBucket": "Check the bucket's name, or create it.",
 }
+_ERROR_CODES: dict[str, ErrorCode] = {
+    **dict.fromkeys(_DENIED, "access_denied"),
+    **{code: "access_denied" for code, said in _ADVICE.items() if said in (_BAD_KEYS, _EXPIRED)},
+    **dict.fromkeys(("InvalidSignatureException", "SignatureDoesNotMatch"), "access_denied"),
+    **dict.fromkeys(("InternalServerError", "InternalFailure", "RequestTimeout"), "unreachable"),
+    **dict.fromkeys(("ServiceUnavailable", *(f"HTTP {n}" for n in range(500, 505))), "unreachable"),
+}
 
 
 class AwsError(DynaferryError):
     """An error reply. `action` is the IAM action of the request, such as `dynamodb:Scan`."""
 
     def __init__(self, action: str, where: str, code: str, message: str, body: Any = None) -> None:
-        super().__init__(action, where, code, message, body)
+        super().__init__(action, where, code, message, body, code=_ERROR_CODES.get(code))
         self.action, self.where, self.code, self.message = action, where, code, message
         self.body: dict[str, Any] = body or {}
         self.advice = _KMS_KEY if is_from_kms(message) else _ADVICE.get(code, "")
@@ -57,6 +64,8 @@ class AwsError(DynaferryError):
 
 class ThrottledError(AwsError):
     """The request was refused for want of capacity, and nothing of it was applied."""
+
+    _code = "throttled"
 
     @property
     def reasons(self) -> list[str]:
@@ -98,16 +107,30 @@ def aws_errors(action: str, where: str) -> Iterator[None]:
     except NoCredentialsError as error:
         raise DynaferryError(
             "No AWS credentials were found. Give --profile, run `aws sso login` or `aws "
-            "configure`, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            "configure`, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
+            code="access_denied",
         ) from error
     except NoRegionError as error:
-        raise DynaferryError("No AWS region is set. Give --region, or set AWS_REGION.") from error
+        raise DynaferryError(
+            "No AWS region is set. Give --region, or set AWS_REGION.", code="usage"
+        ) from error
     except BotoCoreError as error:
         # The clients that botocore makes to find credentials read the proxy's URL for themselves.
         reason = Redactor(getproxies().values()).redact_fragments(str(error))
         raise DynaferryError(
-            f"{where}: {reason.rstrip('.')}. Check --profile, --region and --endpoint-url."
+            f"{where}: {reason.rstrip('.')}. Check --profile, --region and --endpoint-url.",
+            code=_code_of_client_failure(error),
         ) from error
+
+
+def _code_of_client_failure(error: Exception) -> ErrorCode | None:
+    from botocore import exceptions
+
+    if isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError):
+        return "unreachable"
+    logins = exceptions.SSOError, exceptions.TokenRetrievalError
+    is_login = isinstance(error, (*logins, exceptions.CredentialRetrievalError))
+    return "access_denied" if is_login else None
 
 
 def _not_that_service(action: str, where: str) -> AwsError:

@@ -143,7 +143,8 @@ class Table:
                 stalls = stalls + 1 if len(left) == before else 0
                 if stalls * 2.5 > max(self.client.retry_timeout, 25):
                     raise DynaferryError(
-                        f"{self} keeps leaving reads unprocessed. Give it more read capacity."
+                        f"{self} keeps leaving reads unprocessed. Give it more read capacity.",
+                        code="throttled",
                     )
                 if left:
                     await asyncio.sleep(backoff(stalls))

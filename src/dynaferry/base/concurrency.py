@@ -350,9 +350,27 @@ async def alongside(main: Coroutine[Any, Any, T], *background: Coroutine[Any, An
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
+_cleanups: set[asyncio.Task[Any]] = set()
+_cleanups_abandoned = threading.Event()
+
+
+def abandon_cleanups() -> None:
+    """Cancel every `uninterrupted` clean-up, now and later, because the process is about to end.
+
+    The jobs then go on to release their state, in which the unfinished work is on record.
+    """
+    _cleanups_abandoned.set()
+    for task in _cleanups.copy():
+        _cancel(task)
+
+
 async def uninterrupted(cleanup: Coroutine[Any, Any, T]) -> T:
     """Finish the clean-up even if the job is cancelled meanwhile."""
     task = asyncio.create_task(cleanup)
+    _cleanups.add(task)
+    task.add_done_callback(_cleanups.discard)
+    if _cleanups_abandoned.is_set():
+        task.cancel()
     try:
         return await asyncio.shield(task)
     except asyncio.CancelledError:

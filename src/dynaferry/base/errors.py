@@ -1,8 +1,27 @@
-"""The kinds of error, and the exit status of each."""
+"""The kinds of error, and the exit status and the code of each."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
+
+# Schedulers act on these, so each keeps its name and its meaning. docs/reference/results.md lists
+# them.
+ErrorCode = Literal[
+    "usage",
+    "already_running",
+    "taken_over",
+    "needs_resume",
+    "already_ran",
+    "state_not_lasting",
+    "access_denied",
+    "unreachable",
+    "throttled",
+    "too_many_rejects",
+    "input_changed",
+    "interrupted",
+    "unexpected",
+    "other",
+]
 
 
 class DynaferryError(Exception):
@@ -15,6 +34,24 @@ class DynaferryError(Exception):
     exit_status = 3
     # If only some tables of a multi-table job failed, this is its `Summary` or `Comparison` so far.
     result: Any = None
+    # A subclass sets this if all of its errors have one code.
+    _code: ErrorCode | None = None
+
+    def __init__(self, *args: object, code: ErrorCode | None = None) -> None:
+        super().__init__(*args)
+        self._code = code or self._code
+
+    @property
+    def error_code(self) -> ErrorCode:
+        """The kind of failure. An error with no code of its own has that of its cause."""
+        if self._code is None and isinstance(self.__cause__, DynaferryError):
+            return self.__cause__.error_code
+        return self._code or "other"
+
+    def default_code(self, code: ErrorCode) -> None:
+        """Give the error this code, unless it has a more exact one than `other`."""
+        if self.error_code == "other":
+            self._code = code
 
 
 class RefusedError(DynaferryError):
@@ -30,9 +67,13 @@ class StoppedError(DynaferryError):
 class ChangedError(DynaferryError):
     """The source or the target has changed since the job began, so the job cannot be resumed."""
 
+    _code = "input_changed"
+
 
 class AbandonedError(DynaferryError):
     """The job was interrupted, and has stopped waiting for its transform."""
+
+    _code = "interrupted"
 
 
 class BadRecordError(ValueError):
@@ -51,6 +92,13 @@ def explain(error: BaseException) -> str:
     return f"Unexpected {type(error).__name__}: {error}. Set DYNAFERRY_DEBUG=1 to see where."
 
 
+def error_code_of(error: BaseException) -> ErrorCode:
+    """Return the code of any error, whether or not dynaferry raised it."""
+    if isinstance(error, DynaferryError):
+        return error.error_code
+    return "other" if isinstance(error, OSError) or is_disk_failure(error) else "unexpected"
+
+
 def is_disk_failure(error: BaseException) -> bool:
     """Return whether SQLite could not use its file. The error does not name the file."""
     return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR"))
@@ -65,6 +113,17 @@ def before_writing() -> Iterator[None]:
         raise
     except (DynaferryError, OSError) as error:
         raise RefusedError(f"{explain(error)} Nothing was written.") from error
+
+
+@contextmanager
+def checking_usage() -> Iterator[None]:
+    """Turn any failure in the block into a refusal with the code `usage`."""
+    try:
+        with before_writing():
+            yield
+    except DynaferryError as error:
+        error.default_code("usage")
+        raise
 
 
 def quoted(text: object, most: int = 60) -> str:

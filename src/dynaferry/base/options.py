@@ -303,7 +303,7 @@ class Pace:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """How a job starts, and what it does with bad records."""
+    """How a job starts, what it does with bad records, and where it serves its metrics."""
 
     dry_run: bool = option(False, "write nothing, and report what the job would do")
     job_id: str | None = option(
@@ -339,6 +339,12 @@ class Job:
         "N|P%",
     )
     max_rejects: int = option(1000, "stop if more than N records are bad", "N", parse=int)
+    metrics_port: int | None = option(
+        None, "serve Prometheus metrics on this port while the job runs", "PORT", parse=int
+    )
+    metrics_host: str = option(
+        "127.0.0.1", "serve the metrics on this address; 0.0.0.0 is every address", "ADDRESS"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -452,9 +458,8 @@ class Follow:
         "FILE.py:FUNC",
     )
     rollback: bool = option(False, "once writes to NEW have stopped: cut over back to OLD")
-    metrics_port: int | None = option(
-        None, "serve Prometheus metrics on this loopback port", "PORT", parse=int
-    )
+    # This is another way to give `Job.metrics_port`.
+    metrics_port: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from dynaferry.base.redaction import Redactor
 
+COUNT_NAMES = ("read", "written", "deleted", "skipped", "rejected")
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -18,6 +20,13 @@ class Progress:
     detail: str = ""
     # In a multi-table job, this has the progress of each running table, by the table's name.
     tables: Mapping[str, "Progress"] = field(default_factory=dict, hash=False)
+    # While records are being moved, this has the job's totals under each of `COUNT_NAMES`.
+    counts: Mapping[str, int] = field(default_factory=dict, hash=False)
+
+
+def counts_of(totals: object) -> dict[str, int]:
+    """Return the counts that a checkpoint holds, as `Progress` takes them."""
+    return {name: getattr(totals, name) for name in COUNT_NAMES}
 
 
 def duration(seconds: float) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import Field, fields
 from typing import Any, TypeVar
 
-from dynaferry.base.errors import DynaferryError, before_writing, quoted
+from dynaferry.base.errors import DynaferryError, checking_usage, quoted
 from dynaferry.base.options import Connection, flag_of
 
 T = TypeVar("T")
@@ -34,6 +34,27 @@ class OneValue(argparse.Action):
             advice = _ADVICE_FOR_REPEATS.get(option_string or "", "Give it once")
             parser.error(f"{option_string} takes one value, and is given twice. {advice}")
         setattr(namespace, self.dest, values)
+
+
+class Actions(argparse._SubParsersAction):  # type: ignore[type-arg]
+    """Parses an action, and keeps the options that came before its name.
+
+    argparse would replace those with the action's defaults.
+    """
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: Any,
+        option_string: str | None = None,
+    ) -> None:
+        options = [action for action in parser._actions if isinstance(action, OneValue)]
+        earlier = [(option, getattr(namespace, option.dest)) for option in options]
+        super().__call__(parser, namespace, values, option_string)
+        for option, value in earlier:
+            if value is not None:
+                option(parser, namespace, value, option.option_strings[0])
 
 
 def _pair_parser(separator: str, metavar: str) -> Callable[[str], tuple[str, str]]:
@@ -133,7 +154,7 @@ def options_from(arguments: argparse.Namespace, kind: type[T], prefix: str | Non
     from dynaferry.spec.values import check_values
 
     given = {}
-    with before_writing():
+    with checking_usage():
         for option in fields(kind):  # type: ignore[arg-type]
             value = getattr(arguments, f"{prefix or kind.__name__}.{option.name}", None)
             if value is not None:

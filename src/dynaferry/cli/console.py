@@ -9,15 +9,17 @@ import sys
 import textwrap
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
+from dynaferry.base.errors import ErrorCode
 from dynaferry.base.redaction import Redactor
-from dynaferry.base.reporting import Progress, Reporter
+from dynaferry.base.reporting import Progress, Reporter, duration
+from dynaferry.cli.advice import with_options
 from dynaferry.cli.progress import ProgressBars, ProgressText
 
-_PLAIN_LINE_SECONDS = 10
+PROGRESS_LOG_SECONDS = 10.0
 # This matches control codes, and the marks that change the direction of text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -74,7 +76,15 @@ class _BinaryStdout:
 class Console(Reporter):
     """The `Reporter` of the command line."""
 
-    def __init__(self, quiet: bool = False, yes: bool = False) -> None:
+    def __init__(
+        self, quiet: bool = False, yes: bool = False, state_options: Sequence[str] = ()
+    ) -> None:
+        """`state_options` are added to the commands that messages suggest."""
+        # With `--json`, a handler puts its result here, and it is printed when the command ends.
+        self.document: dict[str, Any] = {}
+        self.latest: Progress | None = None
+        self.counts: Mapping[str, int] = {}
+        self._state_options = list(state_options)
         self._quiet = quiet
         self._yes = yes
         self._stdout = sys.stdout
@@ -83,7 +93,7 @@ class Console(Reporter):
         self._indent = ""
         self._asking = False
         self._texts: dict[str, ProgressText] = {}
-        self._last_line = time.monotonic()
+        self._closed = threading.Event()
 
     def reserve_stdout(self) -> None:
         """Keep stdout for items and results, by sending whatever a transform prints to stderr."""
@@ -100,10 +110,14 @@ class Console(Reporter):
         with self._lock:
             self.end_progress()
             print(
-                wrap_for_terminal(self._indent + escape_controls(redacted(message))),
+                wrap_for_terminal(self._indent + escape_controls(self.prepared(message))),
                 file=sys.stderr,
                 flush=True,
             )
+
+    def prepared(self, message: str) -> str:
+        """Return the message without passwords, and with advice that leads to this job's state."""
+        return redacted(with_options(message, self._state_options))
 
     @contextmanager
     def indented(self) -> Iterator[None]:
@@ -149,33 +163,78 @@ class Console(Reporter):
     def result(self, line: str) -> None:
         with self._lock:
             self.end_progress()
-            encoding = self._stdout.encoding or "utf-8"
-            shown = escape_controls(line).encode(encoding, "json-escape").decode(encoding)
-            print(shown, file=self._stdout, flush=True)
+            self._print_result(line)
+
+    def print_document(
+        self, so_far: dict[str, Any], status: int, code: ErrorCode | None, message: str
+    ) -> None:
+        """Print the JSON object. The fields of the result replace those in `so_far`."""
+        from dynaferry.cli.json_output import json_text
+
+        document = so_far | self.document
+        document.update(exit_status=status, error_code=code)
+        if code:
+            document["error"] = message
+        for part in (document, *document.get("tables", ())):
+            if part.get("error"):
+                part["error"] = self.prepared(part["error"])
+        # This takes no lock, because a thread that is blocked on stderr may hold it.
+        self._print_result(json_text(document))
+
+    def _print_result(self, line: str) -> None:
+        encoding = self._stdout.encoding or "utf-8"
+        shown = escape_controls(line).encode(encoding, "json-escape").decode(encoding)
+        print(shown, file=self._stdout, flush=True)
 
     def progress(self, progress: Progress) -> None:
-        if self._quiet or self._asking:
+        self.latest, self.counts = progress, progress.counts or self.counts
+        if self._quiet or self._asking or not sys.stderr.isatty():
             return
         with self._lock:
-            lines = {"": progress, **progress.tables}
-            self._texts = {name: self._texts.get(name) or ProgressText() for name in lines}
-            texts = {name: self._texts[name].describe(one) for name, one in lines.items()}
-            labelled = [
-                (
-                    escape_controls(f"  {name}: {one.phase}" if name else one.phase),
-                    one.fraction,
-                    escape_controls(texts[name]),
-                )
-                for name, one in lines.items()
-            ]
-            if sys.stderr.isatty():
-                self._bars.draw(labelled)
-            elif time.monotonic() - self._last_line > _PLAIN_LINE_SECONDS:
-                self._last_line = time.monotonic()
-                for label, fraction, text in labelled:
-                    percent = "" if fraction is None else f"{fraction:.0%}, "
-                    print(f"{label}: {percent}{text}", file=sys.stderr, flush=True)
+            if not self._closed.is_set():
+                self._bars.draw(self._progress_lines(progress))
+
+    def start_progress_log(self) -> None:
+        """Without a terminal, log the progress now and then, even while the job only waits."""
+        if not (self._quiet or sys.stderr.isatty()):
+            threading.Thread(target=self._log_progress, daemon=True).start()
 
     def end_progress(self) -> None:
         with self._lock:
             self._bars.clear()
+
+    def close(self) -> None:
+        """Show no more progress."""
+        self._closed.set()
+        # The wait is short, because a thread that is blocked on stderr never frees the lock.
+        if self._lock.acquire(timeout=0.5):
+            try:
+                self._bars.clear()
+            finally:
+                self._lock.release()
+
+    def _log_progress(self) -> None:
+        started = time.monotonic()
+        while not self._closed.wait(PROGRESS_LOG_SECONDS):
+            with self._lock, suppress(OSError):
+                if self._asking or self._closed.is_set():
+                    continue
+                running = f"running for {duration(time.monotonic() - started)}"
+                lines = self._progress_lines(self.latest or Progress("Starting", 0))
+                for number, (label, fraction, text) in enumerate(lines):
+                    percent = "" if fraction is None else f"{fraction:.0%}"
+                    facts = ", ".join(filter(None, [percent, text, "" if number else running]))
+                    print(redacted(f"{label}: {facts}"), file=sys.stderr, flush=True)
+
+    def _progress_lines(self, progress: Progress) -> list[tuple[str, float | None, str]]:
+        """Return a label, a fraction and a text for the job, and for each running table."""
+        lines = {"": progress, **progress.tables}
+        self._texts = {name: self._texts.get(name) or ProgressText() for name in lines}
+        return [
+            (
+                escape_controls(f"  {name}: {one.phase}" if name else one.phase),
+                one.fraction,
+                escape_controls(self._texts[name].describe(one)),
+            )
+            for name, one in lines.items()
+        ]

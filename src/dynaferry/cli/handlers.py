@@ -1,5 +1,6 @@
 """The command handlers. Each calls the library, prints the result and returns the exit status."""
 
+import shlex
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import asdict
@@ -52,7 +53,7 @@ def _show(
 ) -> None:
     in_words(result, console)
     if arguments.json:
-        console.result(json_output.json_text(as_json(result)))
+        console.document = as_json(result)
 
 
 def _summary(arguments: Namespace, console: Console, summary: Summary) -> int:
@@ -85,7 +86,8 @@ def copy(arguments: Namespace, console: Console) -> int:
     ):
         raise RefusedError(
             "The items go to stdout, so --json and --athena-ddl have nowhere to go. Write to a "
-            "file."
+            "file.",
+            code="usage",
         )
     return _summary(
         arguments,
@@ -133,7 +135,7 @@ def ls(arguments: Namespace, console: Console) -> int:
     of_backups = is_folder(where)
     if arguments.json:
         document = listing.backups_json(found) if of_backups else listing.tables_json(found)
-        console.result(json_output.json_text(document))
+        console.document = document
     else:
         (listing.show_backups if of_backups else listing.show_tables)(found, console)
     return 0 if of_backups or not any(table.error for table in found) else 1
@@ -147,7 +149,7 @@ def inspect(arguments: Namespace, console: Console) -> int:
         arguments.source, options=options_from(arguments, Inspect), **groups, reporter=console
     )
     if arguments.json:
-        console.result(json_output.json_text(inspection_json(found)))
+        console.document = inspection_json(found)
     else:
         show_inspection(found, console)
     return 0 if found.ok else 1
@@ -171,7 +173,9 @@ def export(arguments: Namespace, console: Console) -> int:
             arguments.table, connection=groups["connection"].overlaid(groups["from_connection"])
         )
     elif arguments.s3url is None:
-        raise RefusedError("Say where the export goes, as s3://BUCKET/PREFIX, or give --list.")
+        raise RefusedError(
+            "Say where the export goes, as s3://BUCKET/PREFIX, or give --list.", code="usage"
+        )
     else:
         exports = dynaferry.export(
             arguments.table,
@@ -181,7 +185,7 @@ def export(arguments: Namespace, console: Console) -> int:
             reporter=console,
         )
     if arguments.json:
-        console.result(json_output.json_text(json_output.exports_json(exports)))
+        console.document = json_output.exports_json(exports)
     else:
         output.show_exports(exports, console, listing=arguments.list)
     return 0
@@ -248,7 +252,9 @@ def mark(arguments: Namespace, console: Console) -> int:
 def run(arguments: Namespace, console: Console) -> int:
     groups = _groups(arguments, Format, Read, Pace, Job)
     if arguments.config_diff == "":
-        raise RefusedError("--config-diff has an empty value. Name a file, or leave it out.")
+        raise RefusedError(
+            "--config-diff has an empty value. Name a file, or leave it out.", code="usage"
+        )
     groups["at_least_once"] = options_from(arguments, Write).at_least_once
     return _summary(
         arguments,
@@ -272,23 +278,23 @@ def jobs(arguments: Namespace, console: Console) -> int:
             del document["positions"]
         if not arguments.all:
             del document["finished"]
-        console.result(json_output.json_text(document))
+        console.document = document
         return 0
     for finished in found.finished:
         console.result(output.finished_line(finished))
     for job in found.jobs:
-        console.result(output.job_line(job))
+        console.result(console.prepared(output.job_line(job)))
     for pending in found.owed:
         console.result(
             f"{pending['text']}: "
             + (
                 "its job is still running."
                 if pending["running"]
-                else "run `dynaferry jobs restore`."
+                else console.prepared("run `dynaferry jobs restore`.")
             )
         )
     for position in found.positions:
-        console.result(output.position_line(position))
+        console.result(console.prepared(output.position_line(position)))
     if not found.jobs and not found.owed:
         console.note("No job is unfinished, and no capacity is still raised.")
     return 0
@@ -326,7 +332,7 @@ def jobs_advance(arguments: Namespace, console: Console) -> int:
 
 def jobs_pause(arguments: Namespace, console: Console) -> int:
     dynaferry.steer_job(arguments.id, paused=True, **_state(arguments))
-    console.note(f"Pausing. To go on: dynaferry jobs continue {arguments.id}")
+    console.note(f"Pausing. To go on, run `dynaferry jobs continue {shlex.quote(arguments.id)}`.")
     return 0
 
 

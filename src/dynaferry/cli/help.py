@@ -2,12 +2,21 @@
 
 import argparse
 import re
+import sys
 import textwrap
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 _WIDTH = 78
 _SHORT_HELP_EXAMPLES = 3
+
+
+class UsageExit(SystemExit):
+    """The command line could not be parsed, and `message` has been printed."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(2)
+        self.message = message
 
 
 class Parser(argparse.ArgumentParser):
@@ -73,7 +82,8 @@ class Parser(argparse.ArgumentParser):
         # The option at fault may be one that `--help` leaves out.
         help_flag = "--help-all" if self._common_options else "--help"
         line = f"{self.prog}: {escape_controls(redacted(message))}. See `{self.prog} {help_flag}`."
-        self.exit(2, wrap_for_terminal(line) + "\n")
+        print(wrap_for_terminal(line), file=sys.stderr)
+        raise UsageExit(line.removeprefix(f"{self.prog}: "))
 
 
 class _ShowShortHelp(argparse.Action):

@@ -75,7 +75,7 @@ COMMANDS = {
             "postgresql://app@db/shop ddb://orders --table orders --order-key id",
         ],
         common_options="--create --key --sort-key --type --where --overwrite --dry-run --resume "
-        "--verify --max-wcu --region --profile",
+        "--verify --max-wcu --state --region --profile",
     ),
     "verify": CommandHelp(
         summary="compare a source with a target, and repair the target",
@@ -87,8 +87,8 @@ COMMANDS = {
             "backup/ users --repair",
             "monday.jsonl tuesday.parquet --key id",
         ],
-        common_options="--key --one-way --ignore --diff --repair --type --json --max-rcu --region "
-        "--profile",
+        common_options="--key --one-way --ignore --diff --repair --type --json --max-rcu --state "
+        "--region --profile",
     ),
     "sync": CommandHelp(
         summary="copy a live table, then follow its stream",
@@ -104,7 +104,7 @@ COMMANDS = {
             "users app --set 'pk=USER#{id}' --set sk=PROFILE",
         ],
         common_options="--enable-stream --verify --cutover --reversible --rollback --create --set "
-        "--max-wcu --region --profile",
+        "--max-wcu --state --region --profile",
     ),
     "update": CommandHelp(
         summary="change a live table's items in place",
@@ -116,7 +116,7 @@ COMMANDS = {
             "orders --transform fix.py:reprice --undo-log reprice.undo",
         ],
         common_options="--where --set --rename --drop --transform --dry-run --resume --undo-log "
-        "--max-wcu --region --profile",
+        "--max-wcu --state --region --profile",
     ),
     "delete": CommandHelp(
         summary="delete the items that match",
@@ -128,7 +128,7 @@ COMMANDS = {
             "scratch --all --yes",
         ],
         common_options="--where --all --yes --dry-run --resume --undo-log --max-deletes --max-wcu "
-        "--region --profile",
+        "--state --region --profile",
     ),
     "undo": CommandHelp(
         summary="put back what a job changed",
@@ -136,7 +136,8 @@ COMMANDS = {
         "An item that something else has written since is left as it is, and listed "
         "as a conflict.",
         examples=["reprice.undo --dry-run", "reprice.undo"],
-        common_options="--dry-run --resume --max-deletes --json --max-wcu --region --profile",
+        common_options="--dry-run --resume --max-deletes --json --max-wcu --state --region "
+        "--profile",
     ),
     "inspect": CommandHelp(
         summary="show what a source holds: entities, types, sizes",
@@ -159,14 +160,14 @@ COMMANDS = {
             "users s3://backups/users --since last",
             "users --list",
         ],
-        common_options="--at --since --enable-pitr --no-wait --list --resume --json --region "
-        "--profile",
+        common_options="--at --since --enable-pitr --no-wait --list --resume --state --json "
+        "--region --profile",
     ),
     "import": CommandHelp(
         summary="run DynamoDB's Import from S3",
         description=_IMPORT,
         examples=["s3://backups/users restored --key id", "s3://backups/users users --bulk-put"],
-        common_options="--bulk-put --key --sort-key --like --from-format --resume --region "
+        common_options="--bulk-put --key --sort-key --like --from-format --resume --state --region "
         "--profile",
     ),
     "lambda": CommandHelp(
@@ -199,7 +200,8 @@ COMMANDS = {
         description="Set one attribute on each item, so that it passes through the stream. "
         "Nothing else in it changes.",
         examples=["old", "old --clear"],
-        common_options="--attribute --clear --max-wcu --max-rcu --resume --region --profile",
+        common_options="--attribute --clear --max-wcu --max-rcu --resume --state --region "
+        "--profile",
     ),
     "ls": CommandHelp(
         summary="list tables, or the backups under a folder",
@@ -212,13 +214,14 @@ COMMANDS = {
         description="Run a job written for embulk-output-dynamodb. SOURCE takes the place of "
         "its `in:`.",
         examples=["job.yml", "job.yml.liquid rows.csv --resume"],
-        common_options="-D --config-diff --dry-run --resume --json --max-wcu --region --profile",
+        common_options="-D --config-diff --dry-run --resume --json --state --max-wcu --region "
+        "--profile",
     ),
     "jobs": CommandHelp(
         summary="list and control unfinished jobs",
         description="List unfinished jobs, raised capacity and incremental loads, or control a "
         "running job.",
-        examples=["", "limit 3f2a --max-wcu 500", "restore"],
+        examples=["", "--state s3://ops/dynaferry/", "limit 3f2a --max-wcu 500", "restore"],
     ),
     "jobs init": CommandHelp(
         summary="declare that the state folder outlives each run",

@@ -3,20 +3,22 @@
 import difflib
 import gc
 import os
-import signal
 import sys
 import traceback
 from argparse import Namespace
 
-from dynaferry.cli.help import Parser
+from dynaferry.base.errors import DynaferryError, ErrorCode, error_code_of, explain
+from dynaferry.cli.advice import state_options
+from dynaferry.cli.console import Console, redacted
+from dynaferry.cli.ending import Ending
+from dynaferry.cli.help import Parser, UsageExit
 from dynaferry.cli.parser import build_parser
+from dynaferry.spec.commands import OPTIONS
 
 
 def main() -> None:
     parser = build_parser(only=sys.argv[1] if sys.argv[1:] else None)
-    arguments, unknown = parser.parse_known_args()
-    if unknown:
-        _refuse_unknown(getattr(arguments, "parser", parser), unknown)
+    arguments = _parse(parser)
     if arguments.version:
         from importlib.metadata import version
 
@@ -34,6 +36,18 @@ def main() -> None:
         sys.exit(status)
 
 
+def _parse(parser: Parser) -> Namespace:
+    try:
+        arguments, unknown = parser.parse_known_args()
+        if unknown:
+            _refuse_unknown(getattr(arguments, "parser", parser), unknown)
+    except UsageExit as refusal:
+        understood = Namespace(command=next(iter(sys.argv[1:]), None), json="--json" in sys.argv)
+        Ending(understood, Console()).end(2, "usage", refusal.message)
+        raise
+    return arguments
+
+
 def _refuse_unknown(parser: Parser, unknown: list[str]) -> None:
     given = unknown[0].partition("=")[0] if unknown[0].startswith("-") else unknown[0]
     near = difflib.get_close_matches(given, parser.options(), n=1)
@@ -47,33 +61,37 @@ def _run(arguments: Namespace) -> int:
     gc.set_threshold(200_000, 5, 5)
     # pyarrow imports numpy, whose idle threads would each spin for a tenth of a second.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
-    from dynaferry.base.errors import DynaferryError, explain
-    from dynaferry.cli import handlers
-    from dynaferry.cli.console import Console, redacted
+    console = Console(
+        getattr(arguments, "quiet", False),
+        getattr(arguments, "yes", False),
+        state_options(arguments),
+    )
+    ending = Ending(arguments, console)
+    try:
+        ending.handle_signals()
+        return ending.end(*_outcome(arguments, console))
+    except KeyboardInterrupt:
+        ending.end_interrupted()
 
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        # Under nohup, SIGHUP is ignored, and must stay so.
-        if hasattr(signal, name) and (
-            name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
-        ):
-            signal.signal(getattr(signal, name), signal.default_int_handler)
-    console = Console(getattr(arguments, "quiet", False), getattr(arguments, "yes", False))
+
+def _outcome(arguments: Namespace, console: Console) -> tuple[int, ErrorCode | None, str]:
+    """Run the command, and return its exit status, with the code and the message of a failure."""
+    from dynaferry.cli import handlers
+
     handler = getattr(handlers, "import_" if arguments.handler == "import" else arguments.handler)
     try:
         if getattr(arguments, "Shape.transform", None):
             console.reserve_stdout()
-        return int(handler(arguments, console))
+        if arguments.command in OPTIONS:
+            console.start_progress_log()
+        return int(handler(arguments, console)), None, ""
     except KeyboardInterrupt:
-        console.end_progress()
-        sys.stderr.flush()
-        # Threads that are blocked on a pipe or a database would hold up an orderly exit.
-        os._exit(130)
+        raise
     except BaseException as error:
         if os.environ.get("DYNAFERRY_DEBUG"):
             sys.stderr.write(redacted(traceback.format_exc()))
         if isinstance(error, DynaferryError):
             handlers.show_partial_result(arguments, console, error)
         console.say(f"dynaferry: {explain(error)}")
-        return error.exit_status if isinstance(error, DynaferryError) else 3
-    finally:
-        console.end_progress()
+        status = error.exit_status if isinstance(error, DynaferryError) else 3
+        return status, error_code_of(error), explain(error)

@@ -19,7 +19,7 @@ from dynaferry.base.options import (
     Write,
 )
 from dynaferry.cli import help_texts
-from dynaferry.cli.arguments import OneValue, add_connection, add_group, add_output
+from dynaferry.cli.arguments import Actions, OneValue, add_connection, add_group, add_output
 from dynaferry.cli.help import Parser
 from dynaferry.spec.commands import LAMBDA_SHAPING, OPTIONS, READING, Command
 
@@ -54,7 +54,7 @@ def build_parser(complete_files: object = None, only: str | None = None) -> Pars
             add_connection(parser, sides=False)
         if name in ("lambda", "jobs"):
             within[name] = parser.add_subparsers(
-                title="actions", metavar="ACTION", required=name == "lambda"
+                title="actions", action=Actions, metavar="ACTION", required=name == "lambda"
             )
     return top
 

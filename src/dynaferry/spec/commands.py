@@ -56,6 +56,7 @@ LAMBDA_SHAPING = tuple(name for name in STREAM_SHAPING if name != "mask")
 _COPY: dict[type, tuple[str, ...]] = {
     group: _every(group) for group in (Format, Read, Shape, Write, Pace, Job)
 }
+_EVERY_JOB = ("job_id", "state", "metrics_port", "metrics_host")
 _SCANNING = (*EXPRESSIONS, "segments")
 
 OPTIONS: dict[Command, dict[type, tuple[str, ...]]] = {
@@ -82,7 +83,7 @@ OPTIONS: dict[Command, dict[type, tuple[str, ...]]] = {
         Read: _every(Read, "via_export", "incremental"),
         Shape: _every(Shape),
         Pace: _every(Pace),
-        Job: ("dry_run", "job_id", "state", "rejects", "max_rejects", "max_deletes", "undo_log"),
+        Job: (*_EVERY_JOB, "dry_run", "rejects", "max_rejects", "max_deletes", "undo_log"),
     },
     "sync": {
         Follow: _every(Follow),
@@ -114,12 +115,12 @@ OPTIONS: dict[Command, dict[type, tuple[str, ...]]] = {
     "export": {
         Export: _every(Export),
         Read: EXPRESSIONS,
-        Job: ("job_id", "state", "resume", "restart"),
+        Job: (*_EVERY_JOB, "resume", "restart"),
     },
     "import": {
         Import: _every(Import),
         Format: ("from_format", "delimiter"),
         Write: ("create", "key", "sort_key", "like"),
-        Job: ("job_id", "state", "resume", "restart"),
+        Job: (*_EVERY_JOB, "resume", "restart"),
     },
 }

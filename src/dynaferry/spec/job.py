@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Protocol
 
-from dynaferry.base.errors import DynaferryError, before_writing, quoted
+from dynaferry.base.errors import DynaferryError, checking_usage, quoted
 from dynaferry.base.options import (
     Check,
     Connection,
@@ -66,6 +66,7 @@ _NEEDS = {
     "create_wcu": ("create",),
     "create_rcu": ("create",),
     "delete_extra": ("repair",),
+    "metrics_host": ("metrics_port",),
     "until": ("since",),
     "accelerated": ("bulk_put",),
     "errors_to": ("bulk_put",),
@@ -189,7 +190,10 @@ class JobSpec:
     target_address: Address = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        with before_writing():
+        with checking_usage():
+            if self.job.metrics_port is None and self.follow.metrics_port is not None:
+                job = replace(self.job, metrics_port=self.follow.metrics_port)
+                object.__setattr__(self, "job", job)
             self._parse_addresses()
             for group in (self.source_connection, self.target_connection, *self._groups):
                 check_values(group)

@@ -100,7 +100,8 @@ class Checkpointer:
             raise DynaferryError(
                 f"The job has rejected {counted(self.counts.rejected, 'record')}, which is over "
                 f"--max-rejects ({self.max_rejects:,}). {where}Raise that limit to go on: the "
-                "rejects can be fixed and loaded afterwards."
+                "rejects can be fixed and loaded afterwards.",
+                code="too_many_rejects",
             )
 
     def save(self, sink_state: Any = None) -> None:

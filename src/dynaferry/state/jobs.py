@@ -46,6 +46,8 @@ CREATE TABLE IF NOT EXISTS transactions (token TEXT PRIMARY KEY, sent REAL, body
 class JobBusyError(DynaferryError):
     """Another process is running the job."""
 
+    _code = "already_running"
+
 
 class JobFiles:
     """A job as any process sees it, with its record, its status and a way to send it controls."""

@@ -24,7 +24,7 @@ def exclusively(name: str, refusal: str, store: StateStore | None = None) -> Ite
     """Hold the lock for the block. Raise the `refusal` if another run holds it."""
     lock = (store or current_store()).try_lock(name)
     if lock is None:
-        raise DynaferryError(refusal)
+        raise DynaferryError(refusal, code="already_running")
     try:
         yield
     finally:

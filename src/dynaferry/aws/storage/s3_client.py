@@ -43,6 +43,8 @@ def split_url(url: str) -> tuple[str, str]:
 class _TransientError(DynaferryError):
     """A failure that may go away on a retry."""
 
+    _code = "unreachable"
+
 
 class S3Client:
     """Blocking calls that are retried for `--retry-for`, or until the job ends.

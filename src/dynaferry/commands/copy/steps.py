@@ -246,7 +246,7 @@ class Copy(TransferSteps[Summary]):
 
     def _refuse_unused_option(self) -> None:
         if self.refusal_unless_resumed:
-            raise DynaferryError(self.refusal_unless_resumed)
+            raise DynaferryError(self.refusal_unless_resumed, code="usage")
 
     def _check_first_records(self) -> None:
         check_first_records(self.source.info, self.encoding, self.spec.job, self.reporter)

@@ -45,7 +45,8 @@ class ExportToS3(Steps[list[ExportStatus]]):
             return replace(options, restart=True)
         raise DynaferryError(
             "This export was started earlier. Give --resume to wait for it, or --restart for a new "
-            "one."
+            "one.",
+            code="needs_resume",
         )
 
     async def move(self, limits: JobLimits) -> None:

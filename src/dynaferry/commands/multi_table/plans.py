@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import msgspec
 
-from dynaferry.base.errors import AbandonedError, ChangedError, DynaferryError, explain
+from dynaferry.base.errors import AbandonedError, ChangedError, DynaferryError
 from dynaferry.base.reporting import Progress, Reporter
 from dynaferry.base.wording import counted
 from dynaferry.commands.multi_table import checks
@@ -17,6 +17,7 @@ from dynaferry.commands.multi_table.scheduling import run_weighted
 from dynaferry.commands.multi_table.table_jobs import TableJob
 from dynaferry.engine.runner.copy_names import dated
 from dynaferry.engine.runner.masks import with_kept_key
+from dynaferry.engine.runner.tally import explain_failed_table
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.job import JobSpec, ParentJob
 from dynaferry.state.jobs import JobState
@@ -105,7 +106,7 @@ class TablesPlan:
             except AbandonedError:
                 raise
             except (DynaferryError, OSError) as error:
-                faults[name] = explain(error).removesuffix(" Nothing was written.")
+                faults[name] = explain_failed_table(error).removesuffix(" Nothing was written.")
             fraction = (len(self.checked) + len(faults)) / len(due)
             self._reporter.progress(Progress("Checking each table", 0, fraction))
 

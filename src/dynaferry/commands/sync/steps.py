@@ -16,7 +16,6 @@ from dynaferry.commands.sync.cutover.requests import Request, refusal, request_c
 from dynaferry.commands.sync.cutover.verdicts import stream_is_off
 from dynaferry.commands.sync.follow import FOLLOWING
 from dynaferry.commands.sync.lineage import followed_arn, lineage_of
-from dynaferry.commands.sync.metrics import serving_metrics
 from dynaferry.commands.sync.migration import FOLLOWING_BACK
 from dynaferry.commands.sync.parts import MigrationParts
 from dynaferry.commands.sync.rollback.inverse import Inverse
@@ -154,8 +153,6 @@ class Sync(TransferSteps[Cutover]):
         spec, state, old, new = self.spec, self.state, self._old, self._new
         # A failed attempt at a cut-over completes nothing, so the job is not committed.
         state.record.committed = False
-        if spec.follow.metrics_port is not None:
-            self.resources.enter_context(serving_metrics(spec.follow.metrics_port, state.status))
         self._parts = parts = MigrationParts(
             state=state,
             source=self.source,

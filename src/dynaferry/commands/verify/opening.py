@@ -160,7 +160,7 @@ def _refuse_unused_option(steps: Steps[Any], source: SourceInfo, target: SourceI
         uses.add("to_connection")
     source_uses = SOURCE_OPTIONS if source.of_rejects else source.options
     if refusal := spec.unused_option(source.name, source_uses, uses):
-        raise DynaferryError(refusal)
+        raise DynaferryError(refusal, code="usage")
 
 
 def _refuse_comparing_with_itself(spec: JobSpec, source: SourceInfo, target: SourceInfo) -> None:

@@ -41,7 +41,8 @@ class ThrottledKeys:
             if waited > table.client.retry_timeout:
                 raise DynaferryError(
                     f"{table} has had no room for the item {table.keys.show(key)} for "
-                    f"{waited:.0f} seconds: {reasons[0]}. Raise its capacity, or --retry-for."
+                    f"{waited:.0f} seconds: {reasons[0]}. Raise its capacity, or --retry-for.",
+                    code="throttled",
                 )
             self.keys[key], most = (since, times + 1), max(most, times + 1)
         return most

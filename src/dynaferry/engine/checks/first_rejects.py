@@ -36,7 +36,7 @@ def check_first_records(info: SourceInfo, plan: Plan, job: Job, reporter: Report
         f"default of {_DEFAULT_LIMIT:,}."
     )
     if not job.dry_run:
-        raise DynaferryError(message)
+        raise DynaferryError(message, code="too_many_rejects")
     if not job.resume:
         reporter.note(f"The real run would be refused: {message}")
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from dynaferry.base.concurrency import all_of, alongside, uninterrupted
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Pace
-from dynaferry.base.reporting import Progress, Reporter
+from dynaferry.base.reporting import Progress, Reporter, counts_of
 from dynaferry.connectors.sink import Sink
 from dynaferry.connectors.source import Source, SourceInfo
 from dynaferry.engine.encoding.encoder import Encoder
@@ -167,7 +167,9 @@ class Transfer:
             rejected=counts.rejected,
         )
         detail = "paused" if self.limits.paused else ", ".join(filter(None, details))
-        self.reporter.progress(Progress(self.phase, counts.read, fraction, detail))
+        self.reporter.progress(
+            Progress(self.phase, counts.read, fraction, detail, counts=counts_of(counts))
+        )
 
 
 def summary_of(checkpointer: Checkpointer, info: SourceInfo, plan: Plan) -> Summary:

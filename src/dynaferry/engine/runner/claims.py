@@ -96,13 +96,17 @@ def continues(identity: JobIdentity, options: Job) -> bool:
         return False
     own = JobFiles(identity.id)
     if own.is_alive():
-        raise DynaferryError(f"This job ({own.id}) is already running. Wait for it, or stop it.")
+        raise DynaferryError(
+            f"This job ({own.id}) is already running. Wait for it, or stop it.",
+            code="already_running",
+        )
     record = own.saved_record()
     started = record is not None and record.started
     if started and not options.resume:
         raise DynaferryError(
             f"An earlier run of this job ({own.id}) is unfinished. Give --resume to continue it. "
-            f"{how_to_restart(identity.repeats_updates)}"
+            f"{how_to_restart(identity.repeats_updates)}",
+            code="needs_resume",
         )
     if not started:
         deal_with_other_jobs(identity, options, Reporter())
@@ -181,9 +185,14 @@ def _resume(state: JobState, identity: JobIdentity, options: Job, reporter: Repo
         reason = "it was masked with another key, which you may still set again"
     # A committed job has only its clean-up left, which reads nothing.
     if reason and not record.committed:
-        raise DynaferryError(f"{done}, and --resume is not possible: {reason}. {restart}")
+        raise DynaferryError(
+            f"{done}, and --resume is not possible: {reason}. {restart}",
+            code="other" if identity.unresumable else "input_changed",
+        )
     if not options.resume:
-        raise DynaferryError(f"{done}. Give --resume to continue it. {restart}")
+        raise DynaferryError(
+            f"{done}. Give --resume to continue it. {restart}", code="needs_resume"
+        )
     state.age = round(age, 1)
     reporter.note(f"{done}, and the job began {duration(age)} ago. Resuming.")
 

@@ -48,7 +48,8 @@ async def recorded_result(
             raise DynaferryError(
                 f"--job-id {quoted(name)} belongs to an unfinished run with {difference}. Finish "
                 "it with its own command and input. If that cannot be done, check what it has "
-                f"written, and run `dynaferry jobs forget {shlex.quote(name)}`."
+                f"written, and run `dynaferry jobs forget {shlex.quote(name)}`.",
+                code="input_changed",
             )
         return None
     finished = finished_by_name(name)
@@ -62,7 +63,8 @@ async def recorded_result(
         )
     if difference := await _difference(kind, spec, finished.run, runtime):
         raise DynaferryError(
-            f"--job-id {quoted(name)} belongs to a finished run with {difference}. {advice}"
+            f"--job-id {quoted(name)} belongs to a finished run with {difference}. {advice}",
+            code="already_ran",
         )
     result = msgspec.json.decode(
         finished.result, type=_RESULT_TYPES.get(spec.command, Summary) | None
@@ -70,7 +72,7 @@ async def recorded_result(
     ended = f"The job {quoted(name)} {'ended' if result is None else 'finished'} at "
     ended += shown_time(finished.ended)
     if spec.job.restart or result is None or not _answers(spec, result):
-        raise DynaferryError(f"{ended}, and a name runs only once. {advice}")
+        raise DynaferryError(f"{ended}, and a name runs only once. {advice}", code="already_ran")
     reporter.note(f"{ended}, so nothing is written now. This is its result.")
     if isinstance(result, Summary):
         result.age, result.finished_at = None, shown_time(finished.ended)
@@ -102,7 +104,9 @@ async def named_run(steps: Steps[Any], state: JobState) -> NamedRun:
         or any(record.unfinished_name == run.name for _, record in recorded_jobs())
     ):
         raise DynaferryError(
-            f"Another run has just used --job-id {quoted(run.name)}. Run this again for its result."
+            f"Another run has just used --job-id {quoted(run.name)}. Run this again for its "
+            "result.",
+            code="already_running",
         )
     source = getattr(steps, "source", None)
     if spec.has_many_tables:

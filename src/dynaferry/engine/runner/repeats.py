@@ -79,7 +79,8 @@ def refuse_second_run(spec: JobSpec, identity: JobIdentity) -> None:
         f"{what}: {earlier.title} ended at {shown_time(earlier.ended)}, after "
         f"{counted(earlier.read, 'record')}. A second run would apply its updates twice. "
         f"{how_to_do_the_rejects(earlier)}{rest}To apply all of it again, give --restart, or a new "
-        "--job-id for each run."
+        "--job-id for each run.",
+        code="already_ran",
     )
 
 
@@ -102,7 +103,8 @@ def refuse_unless_state_lasts(spec: JobSpec) -> None:
         f"record of it. That does not show that it never ran: {why}. First make sure that no "
         "earlier run has written to the table. Then give --state s3://BUCKET/PREFIX, or set "
         "DYNAFERRY_STATE_DIR to a folder that outlives each run and run `dynaferry jobs init` "
-        f"there once, by hand. For a run that nothing will retry, {once}."
+        f"there once, by hand. For a run that nothing will retry, {once}.",
+        code="state_not_lasting",
     )
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager
 from typing import Any, Protocol
 
@@ -13,16 +13,18 @@ from dynaferry.base.errors import (
     RefusedError,
     StoppedError,
     before_writing,
+    error_code_of,
     explain,
     is_disk_failure,
 )
 from dynaferry.base.options import Pace
-from dynaferry.base.reporting import BufferedNotes, Reporter
+from dynaferry.base.reporting import Progress, Reporter, counts_of
 from dynaferry.engine.runner.capacity import is_still_raised, raised_capacity
 from dynaferry.engine.runner.claims import how_to_restart
 from dynaferry.engine.runner.migrations_on_record import note_writes, refuse_against_migrations
 from dynaferry.engine.runner.starting import remember_job, start
 from dynaferry.engine.runner.steps import Steps, completed_identity
+from dynaferry.engine.runner.tally import Tally
 from dynaferry.runtime.ratelimit.job_limits import JobLimits
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.identity import JobIdentity
@@ -48,26 +50,24 @@ async def run_steps(
     reporter: Reporter,
     watcher: Watcher | None = None,
 ) -> Any:
-    notes = BufferedNotes(reporter)
-    try:
-        with before_writing():
-            if spec.run_name:
-                from dynaferry.engine.runner.named_runs import continuing, recorded_result
+    notes = Tally(reporter, is_one_of_many=spec.parent is not None)
+    with notes.running(), before_writing():
+        if spec.run_name:
+            from dynaferry.engine.runner.named_runs import continuing, recorded_result
 
-                if (result := await recorded_result(kind, spec, runtime, notes)) is not None:
-                    return result
-                spec = continuing(spec)
-            async with AsyncExitStack() as resources:
-                return await _run(kind(spec, runtime, notes, resources), notes, watcher)
-    finally:
-        notes.release()
+            if (result := await recorded_result(kind, spec, runtime, notes)) is not None:
+                return result
+            spec = continuing(spec)
+        async with AsyncExitStack() as resources:
+            return await _run(kind(spec, runtime, notes, resources), notes, watcher)
 
 
-async def _run(steps: Steps[Any], notes: BufferedNotes, watcher: Watcher | None) -> Any:
+async def _run(steps: Steps[Any], notes: Tally, watcher: Watcher | None) -> Any:
     await steps.plan()
     refuse_against_migrations(steps)
     if steps.spec.job.dry_run:
         notes.release()
+        _serve_metrics(steps, notes.status)
         return await steps.dry_run()
 
     identity = completed_identity(await steps.identify(), steps.spec)
@@ -84,6 +84,11 @@ async def _run(steps: Steps[Any], notes: BufferedNotes, watcher: Watcher | None)
         await start(steps, state, identity)
 
     with _accounting_for_failure(steps, identity), _naming_the_state_folder():
+        if state.resumed and not steps.spec.has_many_tables:
+            counts = state.checkpoint().counts
+            notes.progress(Progress("Resuming", counts.read, counts=counts_of(counts)))
+        # The port is opened only now, so that the same command with --cutover can reach this job.
+        _serve_metrics(steps, lambda: notes.status() | state.status())
         if watcher:
             watcher.claimed(steps)
         await steps.claim()
@@ -109,6 +114,13 @@ async def _run(steps: Steps[Any], notes: BufferedNotes, watcher: Watcher | None)
     if steps.finish():
         state.record.started = False
     return result
+
+
+def _serve_metrics(steps: Steps[Any], status: Callable[[], Mapping[str, Any]]) -> None:
+    if steps.spec.job.metrics_port is not None and steps.spec.parent is None:
+        from dynaferry.engine.runner.metrics import serving_metrics
+
+        steps.resources.enter_context(serving_metrics(steps.spec, status))
 
 
 @contextmanager
@@ -165,6 +177,7 @@ def _accounting_for_failure(steps: Steps[Any], identity: JobIdentity) -> Iterato
         if isinstance(error, StoppedError):
             raise
         refused = not changed and isinstance(error, DynaferryError | OSError)
-        failure = (RefusedError if refused else StoppedError)(f"{explain(error)} {said}")
+        kind = RefusedError if refused else StoppedError
+        failure = kind(f"{explain(error)} {said}", code=error_code_of(error))
         failure.result = error.result if isinstance(error, DynaferryError) else None
         raise failure from error

@@ -66,7 +66,7 @@ async def open_checked_source(
         stopped = (record for _, record in recorded_jobs())
         needed = options_that_a_resume_may_need(stopped, f"copy {info.name} {target}")
         if spec.job.dry_run or not (spec.job.resume and needed):
-            raise DynaferryError(refusal)
+            raise DynaferryError(refusal, code="usage")
         if other := spec.option_that_does_not_apply(
             info.name, source_options, {*target_options, *needed}
         ):

@@ -83,7 +83,8 @@ async def managed_capacity(
         return
     if (lock := try_lock(restore_name(table.id), wait=0.3)) is None:
         raise DynaferryError(
-            f"Another running job has raised the capacity of {table}. Wait, or do not raise it."
+            f"Another running job has raised the capacity of {table}. Wait, or do not raise it.",
+            code="already_running",
         )
     try:
         pending = await _plan(table, changes, reporter)

@@ -30,6 +30,8 @@ FOLDERS = ("heads/", "locks/")
 class LeaseLostError(DynaferryError):
     """Another run has taken this one's job over."""
 
+    _code = "taken_over"
+
 
 class Head(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The content of a lease. A job's lease is its checkpoint too, so both change together."""

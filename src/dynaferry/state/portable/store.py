@@ -157,7 +157,8 @@ class S3StateStore(StateStore):
             if lease.was_handed_over and bytes(lease.head.content) == b"null":
                 raise DynaferryError(
                     f"Another run of this job ({job}) ended while this one was waiting for it. "
-                    "Look at that run's result before you run the job again."
+                    "Look at that run's result before you run the job again.",
+                    code="already_running",
                 )
             self.claims[job] = _JobClaim(self, Replica(self.bucket, job, lease, folder), lease)
         except BaseException:
