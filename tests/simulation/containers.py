@@ -52,6 +52,7 @@ class Container(Process):
         self._world.threads.start(self, run)
 
     async def run_job(self, spec):
+        spec = self._world.with_logs(spec)
         self.specs.append(spec)
         loop, cancels, ended = self._new_loop(), [], asyncio.Event()
 

@@ -6,6 +6,7 @@ import shutil
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from unittest import mock
 
 from dynaferry.state.opening import using_state
@@ -30,7 +31,7 @@ class PortableWorld(World):
         self.threads, self.s3 = Threads(self.clock), S3(self.clock)
         self.s3_latency = self.timing.choice([0.01, 0.05, 0.2])
         self.s3.watchers += [partial(check_protocol, self.clock), self._stop_late_runners]
-        self._runners = []
+        self._runners, self._downloaded = [], []
         self._has_ended_a_job = self._has_finished_record = False
 
     def state_location(self, name):
@@ -85,9 +86,23 @@ class PortableWorld(World):
             self._report(runner)
         if any(runner.was_killed for runner in runners):
             self._replace_disk()
+        self._download_logs()
         winner = self.process = self._winner(*runners)
         winner.disturbed = self.faults.struck.total() > struck
         return winner
+
+    def with_logs(self, spec):
+        """Return the job with its rejects and its undo log on S3, if the schedule has them there."""
+        if "logs-on-s3" not in self.faults:
+            return spec
+
+        def url(path):
+            return path and f"s3://ops/logs/{Path(path).name}"
+
+        job = replace(spec.job, rejects=url(spec.job.rejects), undo_log=url(spec.job.undo_log))
+        if spec.command == "undo":
+            spec = replace(spec, source=url(spec.source), target=url(spec.target))
+        return replace(spec, job=job)
 
     def job_states(self):
         prefix = os.environ["DYNAFERRY_STATE_DIR"].removeprefix("s3://ops/") + "/heads/"
@@ -122,8 +137,8 @@ class PortableWorld(World):
     def _stop_late_runners(self, key, old, body):
         """A job that is safe to repeat would rightly run again for a runner that comes too late."""
         self._has_finished_record |= "/finished/" in key
-        if "/heads/" in key and old and body and json.loads(old.body).get("content"):
-            self._has_ended_a_job |= not json.loads(body).get("content")
+        if "/heads/" in key and body:
+            self._has_ended_a_job |= not json.loads(body).keys() & {"held", "content"}
         if self._has_ended_a_job and not self._has_finished_record:
             for runner in self._runners:
                 if not runner.has_claimed:
@@ -146,6 +161,21 @@ class PortableWorld(World):
         elif runner.error:
             self.log(f"{runner} fails: {runner.error!r}")
             check_is_no_crash(runner.error)
+
+    def _download_logs(self):
+        """Copy the rejects and the undo logs from S3 to where the scenarios look for them."""
+        files = {}
+        for key, stored in sorted(self.s3.objects.items()):
+            name, is_part, place = key.partition(".parts/")
+            if is_part and name in files and int(place.partition("/")[2]) == len(files[name]):
+                files[name] += stored.body.partition(b"\n")[2]
+            elif not is_part and (key.startswith("logs/") or "/rejects/" in key):
+                files[key] = stored.body
+        for path in self._downloaded:
+            path.unlink(missing_ok=True)
+        self._downloaded = [self.work / Path(key).name for key in files]
+        for path, content in zip(self._downloaded, files.values(), strict=True):
+            path.write_bytes(content)
 
     def _replace_disk(self):
         shutil.rmtree(self.root / "home", ignore_errors=True)

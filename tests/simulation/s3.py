@@ -19,7 +19,8 @@ ONE_RUNNER = "One runner"
 _LEASE_SECONDS, _TAKEOVER_SECONDS = 30, 45
 _PAGE_KEYS = 5
 _LEASE = re.compile(r"/(heads|locks)/")
-_SEGMENT = re.compile(r"/segments/")
+# These are never overwritten: the segments of a job, and the parts of an undo log.
+_SEGMENT = re.compile(r"/segments/|\.parts/")
 _READS = ("get_", "head_", "list_")
 
 
@@ -32,6 +33,7 @@ def _error(status, code):
 class Object:
     body: bytes
     written: float
+    metadata: dict
 
     @property
     def etag(self):
@@ -48,10 +50,16 @@ class S3:
         self.watchers = []
         self._clock = clock
 
-    def get_object(self, Key, **request):
+    def get_object(self, Key, Range=None, IfMatch=None):
         if Key not in self.objects:
             raise _error(404, "NoSuchKey")
-        return self.head_object(Key) | {"Body": io.BytesIO(self.objects[Key].body)}
+        if IfMatch not in (None, self.objects[Key].etag):
+            raise _error(412, "PreconditionFailed")
+        body = self.objects[Key].body
+        if Range:
+            first, last = map(int, Range.removeprefix("bytes=").split("-"))
+            body = body[first : last + 1]
+        return self.head_object(Key) | {"Body": io.BytesIO(body)}
 
     def head_object(self, Key):
         if Key not in self.objects:
@@ -59,19 +67,31 @@ class S3:
         stored, date = self.objects[Key], format_datetime(self._date(self._clock.now), usegmt=True)
         return {
             "ETag": stored.etag,
+            "Metadata": stored.metadata,
             "ContentLength": len(stored.body),
             "LastModified": self._date(stored.written),
             "ResponseMetadata": {"HTTPHeaders": {"date": date}},
         }
 
-    def put_object(self, Key, Body, IfMatch=None, IfNoneMatch=None, **request):
+    def put_object(self, Key, Body, IfMatch=None, IfNoneMatch=None, Metadata=None):
         stored = self.objects.get(Key)
         if IfMatch and not stored:
             raise _error(404, "NoSuchKey")
         if stored and (IfNoneMatch or IfMatch not in (None, stored.etag)):
             raise _error(412, "PreconditionFailed")
-        self._store(Key, bytes(Body))
+        self._store(Key, bytes(Body), Metadata)
         return {"ETag": self.objects[Key].etag}
+
+    def create_multipart_upload(self, Key):
+        # A job begins one only to check that it may write. Nothing here is large enough for parts.
+        return {"UploadId": "1"}
+
+    def abort_multipart_upload(self, Key, UploadId):
+        return {}
+
+    def delete_object(self, Key):
+        self._store(Key, None)
+        return {}
 
     def delete_objects(self, Delete):
         for entry in Delete["Objects"]:
@@ -88,14 +108,14 @@ class S3:
         more = {"NextContinuationToken": page[-1]} if page != keys else {}
         return {"Contents": contents, "IsTruncated": bool(more), **more}
 
-    def _store(self, key, body):
+    def _store(self, key, body, metadata=None):
         old = self.objects.get(key)
         for watcher in self.watchers:
             watcher(key, old, body)
         if body is None:
             self.objects.pop(key, None)
         else:
-            self.objects[key] = Object(body, self._clock.now)
+            self.objects[key] = Object(body, self._clock.now, metadata or {})
 
     def _date(self, when):
         # S3's clock is an hour ahead of the runners', and counts whole seconds.
@@ -144,7 +164,7 @@ class S3Connection:
         is_fenced = is_read or bool(_LEASE.search(key) or _SEGMENT.search(key))
         if not (is_fenced or process.dead or operation == "delete_objects"):
             self.check_leases(f"{operation} {key}")
-        kind = f"{operation} {key.split('/')[1]}"
+        kind = f"{operation} {key.split('/')[1].partition('.')[0]}"
         process.step(f"{'prepare' if is_fenced else 'send'} {kind}")
         if process.dead:
             world.threads.wait()

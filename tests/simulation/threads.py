@@ -7,9 +7,11 @@ from collections.abc import Callable
 from concurrent import futures
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 
+from dynaferry.formats import undo_log_on_s3
 from dynaferry.state.portable import leases
 from simulation import patches
 from simulation.checks import BrokenPromiseError
@@ -158,6 +160,7 @@ class _Lock:
 def taking_turns(threads):
     """Have each of the product's ways to block wait on the virtual clock."""
     real_wait = futures.wait
+    locks = SimpleNamespace(Lock=partial(_Lock, threads), RLock=partial(_Lock, threads))
 
     def inline(call):
         future = futures.Future()
@@ -180,7 +183,8 @@ def taking_turns(threads):
     with (
         mock.patch("time.sleep", lambda seconds: threads.wait(max(seconds, 1e-6))),
         mock.patch.object(futures, "wait", wait),
-        mock.patch.object(leases, "threading", SimpleNamespace(RLock=lambda: _Lock(threads))),
+        mock.patch.object(leases, "threading", locks),
+        mock.patch.object(undo_log_on_s3, "threading", locks),
         patches.constants(in_background=inline),
     ):
         yield

@@ -27,9 +27,11 @@ def back_up_and_restore(world):
     spec = JobSpec(command="copy", source="ddb://source", target="backups/", read=read)
     summary = world.complete(spec, summaries, after_each_run=check_backups)
 
-    check_equal(len(summaries()), 1, "Resumable", "the number of backups")
+    # With state on S3 a local backup starts again, even if a kill came just after it was whole.
+    if not (world.is_portable and world.may_have_resent):
+        check_equal(len(summaries()), 1, "Resumable", "the number of backups")
     check_backups()
-    items = _items_of(summaries()[0])
+    items = _items_of(max(summaries()))
     check_counts(summary, read=len(items), written=len(items))
     check_items(source.items, writer.items, "Harmless")
 
