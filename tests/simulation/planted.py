@@ -5,6 +5,7 @@ import json
 import uuid
 from unittest import mock
 
+from dynaferry.commands.copy import identity as copy_identity
 from dynaferry.commands.sync.cutover.attempt import CutoverAttempt
 from dynaferry.commands.sync.ownership import Ownership
 from dynaferry.commands.undo.history import History
@@ -18,6 +19,8 @@ from dynaferry.formats.undo_log import UndoLog
 from dynaferry.model.changes import Change
 from dynaferry.runtime.ratelimit import capacity
 from dynaferry.state.journal import identity
+from dynaferry.state.portable.changes import Changes
+from dynaferry.state.portable.store import S3StateStore
 from simulation import patches
 from simulation.network import Network
 
@@ -136,6 +139,32 @@ def sync_takes_over_unasked():
     return mock.patch.object(Ownership, "check", mock.AsyncMock())
 
 
+def write_ahead_of_its_commit():
+    return mock.patch.object(S3StateStore, "before_write", mock.AsyncMock())
+
+
+def lease_not_checked():
+    return mock.patch.object(S3StateStore, "before_request", mock.AsyncMock())
+
+
+def spool_not_committed():
+    paths = Changes._paths
+
+    def all_but_spools(changes):
+        return ((name, path) for name, path in paths(changes) if "spool" not in name)
+
+    return mock.patch.object(Changes, "_paths", all_but_spools)
+
+
+def file_known_by_its_time():
+    on_this_machine = mock.Mock(portable=False)
+    return mock.patch.object(copy_identity, "current_store", return_value=on_this_machine)
+
+
+def killed_job_taken_to_run():
+    return mock.patch.object(S3StateStore, "is_alive", S3StateStore.is_running)
+
+
 PLANTED = {
     plant.__name__.replace("_", "-"): plant
     for plant in (
@@ -158,5 +187,10 @@ PLANTED = {
         baseline_outlives_another_job,
         migrations_on_record_ignored,
         sync_takes_over_unasked,
+        write_ahead_of_its_commit,
+        lease_not_checked,
+        spool_not_committed,
+        file_known_by_its_time,
+        killed_job_taken_to_run,
     )
 }

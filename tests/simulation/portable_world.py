@@ -92,7 +92,7 @@ class PortableWorld(World):
         return winner
 
     def with_logs(self, spec):
-        """Return the job with its rejects and its undo log on S3, if the schedule has them there."""
+        """Return the job with its rejects and its undo log on S3, in some schedules."""
         if "logs-on-s3" not in self.faults:
             return spec
 

@@ -24,7 +24,7 @@ _SEGMENT = re.compile(r"/segments/|\.parts/")
 _READS = ("get_", "head_", "list_")
 
 
-def _error(status, code):
+def refusal(status, code):
     response = {"Error": {"Code": code}, "ResponseMetadata": {"HTTPStatusCode": status}}
     return ClientError(response, "S3")
 
@@ -52,9 +52,9 @@ class S3:
 
     def get_object(self, Key, Range=None, IfMatch=None):
         if Key not in self.objects:
-            raise _error(404, "NoSuchKey")
+            raise refusal(404, "NoSuchKey")
         if IfMatch not in (None, self.objects[Key].etag):
-            raise _error(412, "PreconditionFailed")
+            raise refusal(412, "PreconditionFailed")
         body = self.objects[Key].body
         if Range:
             first, last = map(int, Range.removeprefix("bytes=").split("-"))
@@ -63,7 +63,7 @@ class S3:
 
     def head_object(self, Key):
         if Key not in self.objects:
-            raise _error(404, "404")
+            raise refusal(404, "404")
         stored, date = self.objects[Key], format_datetime(self._date(self._clock.now), usegmt=True)
         return {
             "ETag": stored.etag,
@@ -76,9 +76,9 @@ class S3:
     def put_object(self, Key, Body, IfMatch=None, IfNoneMatch=None, Metadata=None):
         stored = self.objects.get(Key)
         if IfMatch and not stored:
-            raise _error(404, "NoSuchKey")
+            raise refusal(404, "NoSuchKey")
         if stored and (IfNoneMatch or IfMatch not in (None, stored.etag)):
-            raise _error(412, "PreconditionFailed")
+            raise refusal(412, "PreconditionFailed")
         self._store(Key, bytes(Body), Metadata)
         return {"ETag": self.objects[Key].etag}
 
@@ -217,5 +217,5 @@ class S3Connection:
         if fate.outcome is None:
             return answer
         if hasattr(fate.outcome, "status"):
-            return _error(fate.outcome.status, "InternalError")
+            return refusal(fate.outcome.status, "InternalError")
         return ConnectionClosedError(endpoint_url="http://127.0.0.1:9")

@@ -90,14 +90,36 @@ def test_job_keeps_its_promises(job, first, count):
     ],
 )
 def test_planted_fault_is_caught_and_its_command_repeats_it(planted, where, promise):
-    if "state-on-s3" not in where:
-        where += " --without state-on-s3"
+    where += " --without state-on-s3"
     found = simulate(f"--plant {planted} {where} --count 300 --most-failures 1")
 
     assert found.returncode == 1, found.stdout
     assert promise in failure_in(found.stdout).partition(":")[0], found.stdout
     repeated = simulate_by_command(re.search(r"Repeat it: .* -m simulation (.*)", found.stdout)[1])
     assert failure_in(repeated.stdout) == failure_in(found.stdout)
+
+
+@pytest.mark.parametrize(
+    ("planted", "where", "promise"),
+    [
+        ("write-ahead-of-its-commit", "--job counters --with kill --seed 2", "Exact"),
+        (
+            "write-ahead-of-its-image",
+            "--job undo --with kill --with logs-on-s3 --seed 10",
+            "Resumable",
+        ),
+        ("capacity-forgotten-at-a-kill", "--job capacity --with kill", "Harmless"),
+        ("spool-not-committed", "--job sync --with kill --seed 18", "Resumable"),
+        ("lease-not-checked", "--job load --with stall --seed 8", "One runner"),
+        ("file-known-by-its-time", "--job load --with kill", "Resumable"),
+        ("killed-job-taken-to-run", "--job many-counters --with kill --seed 1", "Resumable"),
+    ],
+)
+def test_planted_fault_is_caught_with_state_on_s3(planted, where, promise):
+    found = simulate(f"--plant {planted} {where} --with state-on-s3 --count 40 --most-failures 1")
+
+    assert found.returncode == 1, found.stdout
+    assert promise in failure_in(found.stdout).partition(":")[0], found.stdout
 
 
 @pytest.mark.parametrize("seeds", [SEEDS[:10], SEEDS[10:]], ids=str)

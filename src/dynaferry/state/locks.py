@@ -1,8 +1,9 @@
 """Locks that keep a second run out."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
+from dynaferry.aws.write_guard import write_guard
 from dynaferry.base.errors import DynaferryError
 from dynaferry.spec.addresses import Address
 from dynaferry.spec.identity import digest_of
@@ -31,8 +32,13 @@ def exclusively(name: str, refusal: str, store: StateStore | None = None) -> Ite
         lock.release()
 
 
-def only_writer_of(path: str) -> AbstractContextManager[None]:
+@contextmanager
+def only_writer_of(path: str) -> Iterator[None]:
     """Refuse while another job is writing the file at this absolute path or URL."""
     refusal = f"Another running job writes {path}. Wait, or choose another name."
     store = machine_store() if Address.parse(path).kind == "local" else current_store()
-    return exclusively(f"file-{digest_of(path)}", refusal, store)
+    with exclusively(f"file-{digest_of(path)}", refusal, store):
+        # If this run has stalled, the file may by now be that of the run that took its job over.
+        if guard := write_guard.get():
+            guard.before_effect()
+        yield

@@ -168,6 +168,8 @@ class S3StateStore(StateStore):
         return self.claims[job]
 
     def forget(self, job: str) -> bool:
+        # This run may have taken over what that job knew, and must not lose it.
+        self.before_effect()
         if lease := self._acquire(_head_name(job)):
             self.remove_job(job, lease)
         return lease is not None
