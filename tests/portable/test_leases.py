@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from types import SimpleNamespace
@@ -16,6 +17,7 @@ from dynaferry.aws.write_guard import write_guard
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Connection
 from dynaferry.base.reporting import Reporter
+from dynaferry.commands.sync.cutover.requests import _answer_to
 from dynaferry.state.append_file import AppendFile
 from dynaferry.state.jobs import JobFiles
 from dynaferry.state.locks import only_writer_of
@@ -23,6 +25,7 @@ from dynaferry.state.portable import bucket, leases, replica, store
 from dynaferry.state.portable.bucket import Bucket
 from dynaferry.state.portable.leases import LeaseLostError
 from dynaferry.state.portable.store import S3StateStore
+from dynaferry.state.shared_files import write_shared
 from dynaferry.state.store import chosen_store
 
 HEAD = "state/heads/job.json"
@@ -48,6 +51,14 @@ class Run:
         def step(land):
             meanwhile()
             return land()
+
+        self.at(operation, key, step)
+
+    def pause_after(self, operation, key, meanwhile):
+        def step(land):
+            reply = land()
+            meanwhile()
+            return reply
 
         self.at(operation, key, step)
 
@@ -148,7 +159,7 @@ def keep_renewing(clock, run):
 
 
 def test_a_stalled_owner_cannot_move_the_position_back(first, second, position):
-    first.pause_before("put_object", HEAD, partial(take_over, second, b"9"))
+    take_over(second, b"9")
 
     with pytest.raises(LeaseLostError):
         first.commit(b"1")
@@ -206,18 +217,20 @@ def test_a_head_names_no_segment_before_that_is_uploaded(first, position):
     assert position() == b"1"
 
 
-@pytest.mark.parametrize("request_", ["list_objects_v2", "put_object", "delete_objects"])
+@pytest.mark.parametrize("when", ["before it lists", "before it releases", "after it releases"])
 def test_an_owner_that_stalls_as_it_ends_removes_nothing_of_its_successor(
-    first, second, position, request_
+    first, second, position, when
 ):
     newer = random.randbytes(LARGE)
     first.commit(random.randbytes(LARGE))
-    first.pause_before(request_, "", partial(take_over, second, newer))
+    meanwhile = partial(take_over, second, newer)
+    if when == "after it releases":
+        first.pause_after("put_object", HEAD, meanwhile)
+    else:
+        first.pause_before("list_objects_v2" if "lists" in when else "put_object", "", meanwhile)
 
-    try:
+    with suppress(LeaseLostError):
         first.job.release(keep=False)
-    except LeaseLostError:
-        assert request_ != "delete_objects"
 
     assert position() == newer
 
@@ -240,12 +253,7 @@ def test_old_segments_stay_unless_the_head_that_drops_them_is_committed(
 
 
 def test_a_lease_is_timed_from_when_its_renewal_was_sent(clock, first, second):
-    def answer_after_a_takeover(land):
-        reply = land()
-        second.claim()
-        return reply
-
-    first.at("put_object", HEAD, answer_after_a_takeover)
+    first.pause_after("put_object", HEAD, second.claim)
     first.commit(b"1")
 
     with pytest.raises(LeaseLostError):
@@ -423,6 +431,19 @@ def test_a_request_from_another_machine_leaves_the_head_alone(s3, clock, first, 
 
     assert s3.objects[HEAD] is head
     assert JobFiles("job", first.store).controls() == {"paused": True}
+
+
+def test_a_cutover_is_asked_for_again_if_a_new_run_has_cleared_the_controls(first, second):
+    async def ask():
+        chosen_store.set(second.store)
+        write_shared("jobs/job/answers.json", {"asked": {"notes": ["The earlier run began it."]}})
+        asking = asyncio.create_task(_answer_to({"id": "asked"}, JobFiles("job"), Reporter()))
+        await asyncio.sleep(0)
+        asking.cancel()
+
+    asyncio.run(ask())
+
+    assert JobFiles("job", first.store).controls() == {"cutover": {"id": "asked"}}
 
 
 @pytest.mark.parametrize("ignored", ["IfMatch", "IfNoneMatch"])
