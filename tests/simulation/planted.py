@@ -97,10 +97,10 @@ def write_ahead_of_its_image():
 
 
 def undo_to_the_first_image():
-    def undoing(history, key, stored):
+    def reversal(history, key, stored):
         return Change(stored, history._first_image(key))
 
-    return mock.patch.object(History, "undoing", undoing)
+    return mock.patch.object(History, "reversal", reversal)
 
 
 def no_settle_time():
