@@ -82,7 +82,10 @@ def main():
             prepare()
             reports = map(run, schedules(options))
         else:
-            pool = stack.enter_context(multiprocessing.Pool(options.processes or None, prepare))
+            # A process that has run thousands of schedules is large and slow, so each is replaced.
+            pool = stack.enter_context(
+                multiprocessing.Pool(options.processes or None, prepare, maxtasksperchild=50)
+            )
             reports = pool.imap(run, schedules(options), chunksize=10)
         for report in reports:
             count += 1

@@ -19,7 +19,7 @@ from dynaferry.aws.session import Session
 from dynaferry.aws.storage.base import File
 from dynaferry.aws.storage.s3 import S3Store
 from dynaferry.aws.storage.s3_client import S3Client, split_url
-from dynaferry.aws.storage.s3_replace import write_if_unchanged
+from dynaferry.aws.storage.s3_upload import write_if_unchanged
 from dynaferry.aws.write_guard import write_guard
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.scratch import scratch_file

@@ -106,7 +106,7 @@ class S3Place:
         self._store.remove([path])
 
     def _write(self, path: str, content: BinaryIO, version: str | None) -> bool:
-        from dynaferry.aws.storage.s3_replace import write_if_unchanged
+        from dynaferry.aws.storage.s3_upload import write_if_unchanged
 
         return write_if_unchanged(self._client, path, content, version)
 

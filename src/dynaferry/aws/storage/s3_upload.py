@@ -6,9 +6,10 @@ limits a stream of unknown length.
 
 import io
 import secrets
+import shutil
 from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, BinaryIO
 
 from dynaferry.aws.errors import AwsError
 from dynaferry.aws.storage.base import ExistsError
@@ -51,10 +52,7 @@ class Upload(io.RawIOBase):
         return len(data)
 
     def complete(self, replace: bool) -> None:
-        if self._id and self._buffer:
-            self._start_part()
-        self._wait_for_parts(leaving=0)
-        self._threads.shutdown()
+        self._send_rest()
         if replace:
             self._publish()
             return
@@ -70,6 +68,18 @@ class Upload(io.RawIOBase):
                 raise ExistsError(self._path) from None
             self._publish()
 
+    def complete_if_unchanged(self, version: str | None) -> bool:
+        """Publish the object if it has this version, or for `None` if it is missing."""
+        self._send_rest()
+        try:
+            self._publish(**({"IfMatch": version} if version else {"IfNoneMatch": "*"}))
+        except AwsError as error:
+            if error.code not in ("PreconditionFailed", "NoSuchKey"):
+                raise
+            self.abort()
+            return False
+        return True
+
     def abort(self) -> None:
         self._aborted.set_result(None)
         # S3 may keep a part that is still on its way when the upload is aborted.
@@ -82,6 +92,12 @@ class Upload(io.RawIOBase):
                 Key=self._key,
                 UploadId=self._id,
             )
+
+    def _send_rest(self) -> None:
+        if self._id and self._buffer:
+            self._start_part()
+        self._wait_for_parts(leaving=0)
+        self._threads.shutdown()
 
     def _part_size(self) -> int:
         """Return the size of the next part.
@@ -157,3 +173,18 @@ class Upload(io.RawIOBase):
         return self._client.call(
             operation, "PutObject", self._path, self._aborted, Key=self._key, **request
         )
+
+
+def write_if_unchanged(client: S3Client, url: str, content: BinaryIO, version: str | None) -> bool:
+    """Write the object if it has this version, or for `None` if it is missing.
+
+    Return whether it was written, which is known even after a lost reply.
+    """
+    upload = Upload(client, url)
+    try:
+        content.seek(0)
+        shutil.copyfileobj(content, upload)
+        return upload.complete_if_unchanged(version)
+    except BaseException:
+        upload.abort()
+        raise

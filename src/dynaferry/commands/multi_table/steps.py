@@ -24,6 +24,7 @@ from dynaferry.engine.pipeline.transfer import TICK_SECONDS
 from dynaferry.engine.runner.claims import continues, how_to_restart, with_id_of_earlier_run
 from dynaferry.engine.runner.copy_names import check_keep, dated, deciding_options
 from dynaferry.engine.runner.steps import Steps
+from dynaferry.engine.runner.tally import count_finished_table
 from dynaferry.engine.targets.retention import keep_newest
 from dynaferry.model.results import Comparison, Summary, TableResult
 from dynaferry.model.writes import Counts
@@ -98,6 +99,9 @@ class MultiTableJob(Steps[Summary | Comparison]):
             self.state.forget_parts()
         plan = self._planned
         plan.save(self.state)
+        for table in plan.tables.values():
+            if isinstance(table.outcome.result, Summary):
+                count_finished_table(table.outcome.result)
         arns = [table.member.arn for table in plan.tables.values() if table.member.arn]
         backs_up = self._whole.target_address.is_folder and self.spec.format.to_format != "parquet"
         if self.spec.command == "copy" and backs_up and arns:

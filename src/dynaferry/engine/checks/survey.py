@@ -98,6 +98,7 @@ class Survey:
 def has_resumable_job(ends: str) -> bool:
     """Return whether a job can be continued whose source and target are `JobIdentity.ends`."""
     return any(
-        record.ends == ends and (record.migration.lineage or not (record.committed or job.running))
+        record.ends == ends
+        and (record.migration.lineage or not (record.committed or job.is_alive()))
         for job, record in recorded_jobs()
     )

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from dynaferry.base.errors import DynaferryError, ErrorCode, error_code_of, explain
-from dynaferry.base.reporting import BufferedNotes, Progress, Reporter
+from dynaferry.base.reporting import BufferedNotes, Progress, Reporter, counts_of
 
 _whole_job: ContextVar["Tally"] = ContextVar("whole_job")
 
@@ -54,6 +54,11 @@ class Tally(BufferedNotes):
         finally:
             _whole_job.reset(token)
             self.release()
+
+
+def count_finished_table(result: object) -> None:
+    """Add a table that an earlier run finished to the counts of the whole job."""
+    _whole_job.get()._counts_of_tables.update(counts_of(result))
 
 
 def explain_failed_table(error: Exception) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from dynaferry.aws.errors import AwsError, aws_errors
 from dynaferry.aws.tables import Table
+from dynaferry.aws.write_guard import write_guard
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.reporting import Reporter
 from dynaferry.state.pending_capacity import Capacity, scaled_by
@@ -22,6 +23,8 @@ async def _call(table: Table, method: str, action: str, **request: Any) -> Any:
                 **request
             )
 
+    if guard := write_guard.get():
+        await guard.before_request()
     return await asyncio.to_thread(call)
 
 
