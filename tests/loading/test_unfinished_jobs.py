@@ -219,3 +219,19 @@ def test_a_stopped_job_excuses_no_option_that_it_did_not_begin_with(db, monkeypa
 def test_an_empty_source_or_target_is_refused(cli, command):
     json_lines("a.jsonl", [{"id": "a"}])
     cli(*command, "--dry-run" if command[0] == "copy" else "--key=id", status=2).says("is empty")
+
+
+@pytest.mark.parametrize("later", [Shape(), Shape(set={"night": "2"})], ids=["same", "other"])
+def test_a_late_retry_does_not_revert_the_run_that_took_its_place(db, later):
+    table, monday = db.create(), [{"id": "a", "n": 1}, {"n": 1}]
+    rows = json_lines("a.jsonl", monday)
+    with pytest.raises(dynaferry.StoppedError):
+        dynaferry.copy(rows, str(table), job=Job(job_id="monday", max_rejects=0))
+    json_lines("a.jsonl", [{"id": "a", "n": 2}])
+    tuesday = Job(job_id="tuesday", restart=bool(later.set))
+    dynaferry.copy(rows, str(table), shape=later, job=tuesday)
+
+    json_lines("a.jsonl", monday)
+    with pytest.raises(dynaferry.RefusedError, match="a name runs only once"):
+        dynaferry.copy(rows, str(table), job=Job(job_id="monday"))
+    assert table.items()[0]["n"] == {"N": "2"}

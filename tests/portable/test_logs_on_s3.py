@@ -15,7 +15,7 @@ from dynaferry.commands.undo import steps as undo_steps
 from dynaferry.formats.undo_log import Header, read_entries
 from dynaferry.formats.undo_log_on_s3 import S3LogFile
 from support import embulk
-from support.command import read_lines, rows_csv, write
+from support.command import rows_csv, write
 from support.db import item, numbered
 from support.migrations import BOTH, NOW
 from support.proxy import DROP, error
@@ -178,11 +178,11 @@ def test_parts_of_version_1_are_read_and_newer_ones_refused(objects):
     assert entries() == whole
 
 
-def test_a_resume_needs_the_local_log_as_the_last_run_left_it(db, proxy, on_new_disk):
+def test_a_resume_needs_the_local_log_as_the_last_run_left_it(db, proxy):
     table, source, log = db.create(), rows_csv(6), Path("a.undo")
 
     def load():
-        return dynaferry.copy(source, str(table), job=on_new_disk(undo_log="a.undo", job_id="a"))
+        return dynaferry.copy(source, str(table), job=Job(undo_log="a.undo", job_id="a"))
 
     copies = []
     for _ in range(2):
@@ -192,7 +192,7 @@ def test_a_resume_needs_the_local_log_as_the_last_run_left_it(db, proxy, on_new_
         proxy.heal()
         copies.append(log.read_bytes())
     log.unlink()
-    with pytest.raises(RefusedError, match=r"not on this machine.*Copy that log here"):
+    with pytest.raises(RefusedError, match="not the undo log that this job began"):
         load()
     log.write_bytes(copies[0])
     with pytest.raises(StoppedError, match="lacks the changes"):
@@ -311,15 +311,3 @@ def test_with_state_on_s3_no_reject_is_lost_with_a_disk(db, objects, on_new_disk
     key = f"state/rejects/{table.name}.rejects.jsonl"
     assert load(resume=True).rejects_file == objects.url(key)
     assert objects.lines_rejected(key) == [2, 3, 6004]
-
-    file = Path("bad.jsonl")
-    with pytest.raises(StoppedError):
-        load(max_rejects=1, rejects="bad.jsonl")
-    on_first_disk = file.read_bytes()
-    file.unlink()
-    with pytest.raises(StoppedError):
-        load(max_rejects=2, rejects="bad.jsonl", resume=True)
-    assert [reject["line"] for reject in read_lines(file)] == [2, 3, 6004]
-    file.write_bytes(on_first_disk)
-    assert load(rejects="bad.jsonl", resume=True).earlier_rejects_files == []
-    assert [reject["line"] for reject in read_lines(file)] == [2, 3, 6004]

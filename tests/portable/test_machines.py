@@ -3,6 +3,7 @@
 import os
 import signal
 import sqlite3
+import tempfile
 import time
 from contextlib import closing
 from itertools import count
@@ -10,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from support import embulk
 from support.command import eventually, rows_csv, write
-from support.db import item, numbered
+from support.db import fresh_name, item, numbered
 from support.migrations import BOTH, NOW
 from support.proxy import DROP
 
@@ -29,6 +31,9 @@ class Machines:
 
     def __call__(self, *arguments, status=0):
         return self.start(*arguments).wait(status)
+
+    def new_checkout(self):
+        os.chdir(tempfile.mkdtemp(dir=Path.cwd().parent))
 
     def wait_for(self, condition):
         """Wait until the listing of jobs meets the condition, and return it."""
@@ -150,6 +155,70 @@ def test_an_incremental_load_keeps_its_position(machines, db):
         database.execute("INSERT INTO rows VALUES ('b', 2)")
     machines(*load).says("Reading what is new since")
     table.holds(item("a", n=1), item("b", n=2))
+
+
+def test_many_files_of_counters_go_on_in_a_checkout_that_lies_elsewhere(machines, db, proxy):
+    stem = fresh_name()
+    tables = [db.create(name=stem + name) for name in "ab"]
+    load = "copy", "in/*.csv", f"ddb://{stem}*", "--type=n:N", "--update-expression=ADD n :n"
+
+    def run(start):
+        machines.new_checkout()
+        for name in "ab":
+            rows_csv(3, f"in/{name}.csv")
+        write("same.py", "def f(item):\n    return item\n")
+        return start(*load, "--transform=same.py:f", "--resume")
+
+    proxy.on("TransactWriteItems", lambda call: call.forward() and DROP)
+    first = run(machines.start)
+    eventually(tables[0].items)
+    first.kill()
+    proxy.heal()
+    run(machines)
+    for table in tables:
+        table.holds(*numbered(3))
+
+
+def test_an_embulk_job_keeps_its_position_without_its_diff_file(machines, db):
+    table, parser = db.create(), {"type": "csv", "columns": embulk.columns(id="string", n="long")}
+    source = {"type": "file", "path_prefix": "in/", "parser": parser}
+    out = {"mode": "upsert_with_expression", "update_expression": "ADD n :n"}
+    for night in ("monday", "tuesday"):
+        machines.new_checkout()
+        write("in/a.csv", "k,1\n")
+        embulk.job(table, out=out, **{"in": source})
+        machines("run", "job.yml", "-c", "diff.yml", "--job-id", night)
+    table.holds(item("k", n=1))
+
+
+def test_a_finished_job_runs_again_only_if_its_local_output_is_missing(machines, db):
+    dump = "copy", db.create(items=numbered(2)), "out-%Y.jsonl", "--job-id=night"
+    machines(*dump)
+    machines(*dump).says("nothing is written now")
+    machines.new_checkout()
+    machines(*dump).says("is not on this machine")
+    assert len(list(Path().glob("out-*.jsonl"))) == 1
+
+
+def test_a_killed_repair_runs_again_under_its_name(machines, db, proxy):
+    source, target = db.create(items=numbered(2)), db.create()
+    repair = "verify", source, target, "--repair", "--job-id=night"
+    gate = proxy.gate("PutItem")
+    first = machines.start(*repair)
+    gate.wait()
+    first.kill()
+    gate.open(drop=True)
+    machines(*repair)
+    target.holds(*numbered(2))
+
+
+def test_what_would_not_survive_a_new_disk_is_refused(machines, db):
+    table = db.create()
+    for flag in ("--rejects", "--undo-log"):
+        machines("copy", rows_csv(1), table, flag, "here", status=2).says("Give " + flag)
+    for source in ("", "**/*.json"):
+        source = machines.url.removesuffix("state/") + source
+        machines("copy", source, table, status=2).says("would be read as part of")
 
 
 def test_a_place_that_cannot_hold_state_is_refused(cli, db, proxy, machines):

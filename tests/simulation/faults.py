@@ -21,7 +21,6 @@ CIRCUMSTANCES = {
     "many-empty-pages": "up to twenty empty pages come before a stream's records",
     "late-records": "a change can be read from the stream only seconds after it was made",
     "state-on-s3": "the state is on S3, and the disk is new after each kill",
-    "logs-on-s3": "with state on S3, --rejects and --undo-log name objects there too",
     "stall": "with state on S3, a process is frozen past its lease, and a second runner starts",
     "second-runner": "with state on S3, a job is started twice",
     "s3-outage": "with state on S3, that cannot be reached for up to 100 seconds",

@@ -92,9 +92,7 @@ class PortableWorld(World):
         return winner
 
     def with_logs(self, spec):
-        """Return the job with its rejects and its undo log on S3, in some schedules."""
-        if "logs-on-s3" not in self.faults:
-            return spec
+        """Return the job with its rejects and its undo log on S3."""
 
         def url(path):
             return path and f"s3://ops/logs/{Path(path).name}"

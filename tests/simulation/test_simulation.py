@@ -105,7 +105,7 @@ def test_planted_fault_is_caught_and_its_command_repeats_it(planted, where, prom
         ("write-ahead-of-its-commit", "--job counters --with kill --seed 2", "Exact"),
         (
             "write-ahead-of-its-image",
-            "--job undo --with kill --with logs-on-s3 --seed 10",
+            "--job undo --with kill --seed 10",
             "Resumable",
         ),
         ("capacity-forgotten-at-a-kill", "--job capacity --with kill", "Harmless"),

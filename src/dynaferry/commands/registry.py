@@ -9,6 +9,7 @@ from dynaferry.engine.runner.run import run_steps
 from dynaferry.engine.runner.steps import Steps
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.job import JobSpec
+from dynaferry.state.local_store import current_store
 from dynaferry.state.opening import using_state
 
 
@@ -29,6 +30,10 @@ async def run_with_state(kind: type[Steps[Any]], spec: JobSpec, runtime: Runtime
             with before_writing():
                 state = using_state(spec.job.state, open_session, runtime.reporter)
                 await stack.enter_async_context(state)
+                if (store := current_store()).portable:
+                    from dynaferry.engine.runner.portable_checks import check_fit_for_portable_state
+
+                    check_fit_for_portable_state(spec, store.location)
         return await run_steps(kind, spec, runtime, runtime.reporter)
 
 

@@ -5,6 +5,7 @@ Stored jobs are found by these digests, so they must not change.
 
 import hashlib
 import json
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType
@@ -55,8 +56,30 @@ class JobIdentity:
     unresumable: str | None = None
 
 
+# With state on S3, a job may go on in a checkout that lies elsewhere. This is then the working
+# folder, and what is inside it is known by its relative path.
+movable_folder: ContextVar[str | None] = ContextVar("movable_folder", default=None)
+
+
 def digest_of(*parts: Any) -> str:
+    return exact_digest_of(*(known_as(parts) if movable_folder.get() else parts))
+
+
+def exact_digest_of(*parts: Any) -> str:
+    """Return a digest in which a path stands for that very place on this machine."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def known_as(value: Any) -> Any:
+    """Return the JSON value with each absolute path in it as the job's later runs will know it."""
+    if isinstance(value, list | tuple):
+        return list(map(known_as, value))
+    if isinstance(value, dict):
+        return {name: known_as(inner) for name, inner in value.items()}
+    folder = movable_folder.get()
+    if folder and isinstance(value, str) and f"{value}/".startswith(f"{folder}/"):
+        return "." + value.removeprefix(folder)
+    return value
 
 
 def shape_identity(shape: Shape) -> tuple[Any, Any]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dynaferry.aws.write_guard import write_guard
 from dynaferry.base.errors import DynaferryError
 from dynaferry.spec.addresses import Address
-from dynaferry.spec.identity import digest_of
+from dynaferry.spec.identity import exact_digest_of
 from dynaferry.state.local_store import current_store, machine_store
 from dynaferry.state.store import Lock, StateStore
 
@@ -37,7 +37,7 @@ def only_writer_of(path: str) -> Iterator[None]:
     """Refuse while another job is writing the file at this absolute path or URL."""
     refusal = f"Another running job writes {path}. Wait, or choose another name."
     store = machine_store() if Address.parse(path).kind == "local" else current_store()
-    with exclusively(f"file-{digest_of(path)}", refusal, store):
+    with exclusively(f"file-{exact_digest_of(path)}", refusal, store):
         # If this run has stalled, the file may by now be that of the run that took its job over.
         if guard := write_guard.get():
             guard.before_effect()

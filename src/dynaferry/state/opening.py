@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from dynaferry.aws.write_guard import write_guard
 from dynaferry.base.reporting import Reporter
+from dynaferry.spec.identity import movable_folder
 from dynaferry.state.local_store import LocalStateStore, machine_store, state_address
 from dynaferry.state.locks import exclusively
 from dynaferry.state.store import chosen_store
@@ -40,6 +41,7 @@ async def using_state(
         store = S3StateStore(Bucket(address.given, open_session()), folder, reporter)
         stack.enter_context(_setting(chosen_store, store))
         stack.enter_context(_setting(write_guard, store))
+        stack.enter_context(_setting(movable_folder, Path.cwd().as_posix()))
         keeper = asyncio.create_task(store.keep_committing())
         stack.callback(keeper.cancel)
         yield

@@ -11,7 +11,6 @@ from pathlib import Path
 import msgspec
 
 from dynaferry.base.errors import DynaferryError
-from dynaferry.spec.addresses import Address
 from dynaferry.state.jobs import JobState
 from dynaferry.state.reject_log import RejectLog
 from dynaferry.state.rejects_places import LocalPlace, Place, digest_of_content
@@ -46,7 +45,7 @@ class _Record(msgspec.Struct, kw_only=True):
     earlier_paths: list[str] = []
     # These are a new version of the file and its temporary name, which on S3 is empty.
     coming: tuple[_Content, str] | None = None
-    # These are the job's own versions that may yet turn up: on another disk, or by a late upload.
+    # These are the job's own versions that may yet turn up, by a late upload.
     strays: list[_Content] = []
 
 
@@ -69,7 +68,6 @@ class RejectsFile:
         if target.is_given:
             job.record.rejects_file = target.path
             job.save()
-        self._start_again_if_on_another_disk()
         self._leave_if_changed()
 
     @property
@@ -133,16 +131,6 @@ class RejectsFile:
         record.content, record.coming = record.coming[0], None
         self._save()
         return True
-
-    def _start_again_if_on_another_disk(self) -> None:
-        """Forget a local file that is missing, if the job's state can outlive the file's disk."""
-        record = self._record
-        if not (self._job.store.portable and record.path):
-            return
-        if Address.parse(record.path).kind == "local" and not Path(record.path).exists():
-            record.strays += [record.content, *(record.coming or ())[:1]]
-            record.path = record.coming = None
-            self._save()
 
     def _leave_if_changed(self) -> None:
         record = self._record

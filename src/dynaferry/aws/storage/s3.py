@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 _READ_BYTES = 2 << 20
 
 
+def glob_matches(pattern: str, url: str) -> bool:
+    same_depth = "**" in pattern or url.count("/") == pattern.count("/")
+    return same_depth and fnmatchcase(url, pattern.replace("**/", "*"))
+
+
 class S3Store:
     """The `Store` for `s3://` paths."""
 
@@ -42,8 +47,7 @@ class S3Store:
 
     def matching(self, pattern: str) -> Iterator[File]:
         for file in self.starting_with(re.split(r"[*?\[]", pattern)[0]):
-            same_depth = "**" in pattern or file.path.count("/") == pattern.count("/")
-            if same_depth and fnmatchcase(file.path, pattern.replace("**/", "*")):
+            if glob_matches(pattern, file.path):
                 yield file
 
     def entries(self, folder: str) -> tuple[list[File], list[str]]:

@@ -20,6 +20,7 @@ from dynaferry.model.writes import WriteBatch
 from dynaferry.spec.identity import digest_of
 from dynaferry.spec.paths import path_of
 from dynaferry.state.jobs import recorded_jobs
+from dynaferry.state.local_store import current_store
 from dynaferry.state.positions import PositionFile, SavedPosition, saved_positions
 from dynaferry.state.records import JobRecord
 
@@ -169,8 +170,11 @@ class IncrementalLoad:
         if not self._steps.spec.job.dry_run:
             self._steps.resources.enter_context(self._file.locked())
         saved = self._file.read()
-        if saved and saved.table_id == table.id and saved.in_diff_file == self._in_diff_file:
-            self._saved = saved
+        # An edit of the diff file moves the position. With state on S3 it does not, because each
+        # run may have a fresh checkout, where that file is missing or old.
+        if saved and saved.table_id == table.id:
+            is_current = saved.in_diff_file == self._in_diff_file or current_store().portable
+            self._saved = saved if is_current else None
         return self._file
 
     def _start_in_diff_file(self) -> Watermark | None:

@@ -19,6 +19,7 @@ from dynaferry.engine.runner.copy_names import dated
 from dynaferry.engine.runner.masks import with_kept_key
 from dynaferry.engine.runner.tally import explain_failed_table
 from dynaferry.runtime.runtime import Runtime
+from dynaferry.spec.identity import known_as
 from dynaferry.spec.job import JobSpec, ParentJob
 from dynaferry.state.jobs import JobState
 
@@ -156,6 +157,7 @@ class TablesPlan:
         if not spec.target_address.is_table:
             place = self._runtime.store(target, spec.target_connection).absolute(target)
             place = place.rstrip("/") + "/" * spec.target_address.is_folder
+        place = known_as(place)
         record.target = record.target or place
         return target if place == record.target else record.target
 

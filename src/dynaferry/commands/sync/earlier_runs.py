@@ -14,7 +14,7 @@ from dynaferry.connectors.dynamodb.streams.follower import GapError
 from dynaferry.connectors.dynamodb.streams.settings import stream_arn
 from dynaferry.engine.pipeline.transfer import TICK_SECONDS
 from dynaferry.model.transforms import Function, Script
-from dynaferry.spec.identity import digest_of, shape_identity
+from dynaferry.spec.identity import digest_of, known_as, shape_identity
 from dynaferry.spec.job import JobSpec
 from dynaferry.state.jobs import JobState
 from dynaferry.state.migration_records import MigrationRecord
@@ -112,7 +112,7 @@ def remember_options(
         record.settle = follow.settle
     if isinstance(follow.reverse_transform, Script):
         script = follow.reverse_transform
-        record.reverse_transform = f"{script.path}:{script.function}"
+        record.reverse_transform = f"{known_as(script.path)}:{script.function}"
     elif follow.reverse_transform:
         record.reverse_transform = ""
 

@@ -81,7 +81,7 @@ class Ownership:
                 "of writing it, so it leaves that item alone. An earlier migration, another sync "
                 "or an application has put it there. If a migration to this table was cut over, "
                 "the table is live, and syncing again would revert the application's writes. If "
-                "one is unfinished, continue it from its own state folder. If the item should go, "
+                "one is unfinished, give the --state that it runs with. If the item should go, "
                 "delete it, or give --overwrite to replace all such items with the source's."
             )
 

@@ -9,6 +9,7 @@ from dynaferry.base.reporting import Reporter, duration
 from dynaferry.base.wording import counted
 from dynaferry.spec.identity import JobIdentity, digest_of
 from dynaferry.spec.paths import overlap
+from dynaferry.state.finished import FinishedJob, remember
 from dynaferry.state.jobs import JobFiles, JobState, recorded_jobs
 from dynaferry.state.records import JobRecord, NamedRun
 from dynaferry.state.rejects_file import clear_but_remember_rejects
@@ -251,7 +252,12 @@ def _deal_with(
             f"The unfinished job {other.id} with the same source and target stays, until you "
             f"resume it or run `dynaferry jobs forget {other.id}`."
         )
-    elif other.forget():
+    else:
+        if record.unfinished_name:
+            # A late retry of that name must not start again, on top of this run.
+            id = digest_of(other.id, record.began)
+            remember(FinishedJob(id=id, title=record.title, ended=time.time(), run=record.run))
+        other.forget()
         reporter.note(
             f"Forgot the unfinished job {other.id}, which had the same source and target."
         )

@@ -1,7 +1,10 @@
 """`--job-id`: a run with a name happens once, however often its command is given."""
 
+import glob
+import re
 import shlex
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -22,8 +25,9 @@ from dynaferry.spec.addresses import (
 from dynaferry.spec.identity import digest_of, mask_key_digest, portable_shape
 from dynaferry.spec.job import JobSpec
 from dynaferry.spec.times import shown_time
-from dynaferry.state.finished import FinishedJob, finished_by_name
+from dynaferry.state.finished import FinishedJob, finished_by_name, forget_finished
 from dynaferry.state.jobs import JobState, recorded_jobs
+from dynaferry.state.local_store import current_store
 from dynaferry.state.records import NamedRun, UsedTable
 
 _RESULT_TYPES: dict[str, Any] = {
@@ -73,18 +77,33 @@ async def recorded_result(
     ended += shown_time(finished.ended)
     if spec.job.restart or result is None or not _answers(spec, result):
         raise DynaferryError(f"{ended}, and a name runs only once. {advice}", code="already_ran")
+    if _lacks_its_output(spec):
+        reporter.note(f"{ended}, but {spec.target} is not on this machine, so it runs again.")
+        if not spec.job.dry_run:
+            forget_finished(finished.id)
+        return None
     reporter.note(f"{ended}, so nothing is written now. This is its result.")
     if isinstance(result, Summary):
         result.age, result.finished_at = None, shown_time(finished.ended)
     return result
 
 
+def _lacks_its_output(spec: JobSpec) -> bool:
+    """Return whether the job wrote local files that may have gone with another machine's disk."""
+    writes_here = spec.command == "copy" and spec.target_address.kind == "local"
+    if not (writes_here and current_store().portable):
+        return False
+    pattern = "*".join(map(glob.escape, re.split(r"\*|%.", spec.target)))
+    found = (Path(path) for path in glob.iglob(pattern))  # noqa: PTH207
+    return not any(path.is_file() or any(path.iterdir()) for path in found)
+
+
 def continuing(spec: JobSpec) -> JobSpec:
     """Give the spec the `resume` or the `restart` that its name implies."""
     run = _run_of(spec)
-    for _, record in () if spec.job.restart else recorded_jobs():
+    for job, record in () if spec.job.restart else recorded_jobs():
         earlier = record.run
-        if earlier is None or record.migration.lineage:
+        if earlier is None or job.temporary or record.migration.lineage:
             continue
         own = earlier.name == run.name
         if not own and (earlier.options, earlier.source) != (run.options, run.source):

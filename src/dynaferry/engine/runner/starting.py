@@ -41,8 +41,8 @@ async def start(steps: Steps[Any], state: JobState, identity: JobIdentity) -> No
         # Each of many tables is checked by itself.
         if identity.repeats_updates and not spec.has_many_tables:
             refuse_unless_state_lasts(spec)
-    if options.restart and earlier.repeats_updates and earlier.unfinished_name not in (None, name):
-        # If that name were forgotten, its retry would start from nothing.
+    if options.restart and earlier.unfinished_name not in (None, name):
+        # If that name were forgotten, a late retry of it would start again, on top of this run.
         remember_job(state, None)
     state.resumed = start_or_resume(state, identity, options, run, steps.reporter)
     steps.state = state

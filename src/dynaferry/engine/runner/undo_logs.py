@@ -20,7 +20,6 @@ from dynaferry.formats.undo_log import (
 )
 from dynaferry.spec.addresses import Address
 from dynaferry.state.jobs import JobState
-from dynaferry.state.local_store import current_store
 from dynaferry.state.locks import only_writer_of
 from dynaferry.state.records import JobRecord
 
@@ -67,7 +66,7 @@ def check_undo_log(job: JobContext, earlier: JobRecord | None = None) -> str | N
     file = log_file(job, given)
     found = _id_of(file)
     if earlier and continued and found != ours:
-        raise _not_the_jobs_log(given, earlier, is_missing=found is None)
+        raise _not_the_jobs_log(given, earlier)
     undecided = earlier is None and (options.resume or options.restart)
     if found and found != ours and not undecided:
         _refuse_if_needed(file)
@@ -106,14 +105,8 @@ async def open_undo_log(
     return log
 
 
-def _not_the_jobs_log(given: str, earlier: JobRecord, is_missing: bool) -> DynaferryError:
+def _not_the_jobs_log(given: str, earlier: JobRecord) -> DynaferryError:
     problem = f"{given} is not the undo log that this job began. Give that one."
-    if is_missing and current_store().portable and Address.parse(given).kind == "local":
-        problem = (
-            f"{given} is not on this machine, and the job cannot go on without the undo log that "
-            "it began. Copy that log here, or resume the job on the machine that has it. A log at "
-            "an s3:// URL is found from any machine."
-        )
     return DynaferryError(
         f"{problem} If the log is lost, the changes so far cannot be undone. "
         f"{how_to_restart(earlier.repeats_updates is not False)}"
@@ -125,7 +118,8 @@ def _refuse_if_needed(file: LogFile) -> None:
         if any(entry.fate is None for entry in read_entries(stream, file.name)):
             raise DynaferryError(
                 f"{file.name} holds the changes of an earlier run, and would be needed to undo "
-                "them. If that run is unfinished, give --resume. If not, choose another --undo-log."
+                "them. Choose another --undo-log, or to continue an unfinished copy, update or "
+                "delete, give --resume."
             )
 
 
