@@ -51,7 +51,7 @@ def copy_in_virtual_time(source, target, folder, seed=0, segments=None, **server
         service = Service(**server)
         async with Runtime(
             open_transport=lambda url, session: _Transport(service, chance),
-            open_session=partial(Session, None, None),
+            open_session=partial(Session, None, None, None),
         ) as runtime:
             read = Read(segments=segments)
             await run_job(JobSpec(command="copy", source=source, target=target, read=read), runtime)

@@ -118,7 +118,7 @@ def test_a_backup_can_stand_in_for_json(db):
 def test_a_source_stands_in_for_a_parser_that_is_not_supported(cli, db):
     table = db.create()
     path = job(table, **{"in": {"type": "gcs", "parser": {"type": "avro"}}})
-    cli("run", path, status=2).says("'gcs'", "'avro'", "SOURCE can stand in")
+    cli("run", path, status=2).says("'gcs'", "'avro'", "SOURCE can replace")
     cli("run", path, write("new.csv", "id\na\n")).says("column types are not used")
     table.holds(item("a"))
 

@@ -132,7 +132,7 @@ class JobState(JobFiles):
     ) -> None:
         super().__init__(job.id, job.store)
         self.title, self.claim, self._is_child = title, claim, parent is not None
-        self.folder: Path = parent.folder / Path(job.id).name if parent else claim.folder
+        self.folder: Path = claim.folder.joinpath(*job.id.split("/")[1:])
         self._status = Status() if parent else self.status()
         # An earlier run sent no write after this time. Another machine's clock cannot tell that.
         self.last_seen = time.time() - claim.quiet_seconds
