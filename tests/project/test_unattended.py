@@ -125,12 +125,14 @@ def test_many_tables_give_their_common_code_and_their_counts(cli, db, proxy):
     assert len(stopped["tables"]) == 2
     proxy.heal()
 
+    again = "copy", f"ddb://{name}-*", f"ddb://again-{name}-*", "--create"
+    # The first table counts whether an earlier run finished it or this one did.
     proxy.gate("BatchWriteItem", is_second)
-    again = "copy", f"ddb://{name}-*", f"ddb://again-{name}-*", "--create", "--json"
-    running = cli.start(*again, main="support.short_deadline")
-    eventually(lambda: "1 of 2 tables done" in running.err)
-    running.process.send_signal(signal.SIGINT)
-    assert running.wait(130).counts("error_code", "read", "written") == ("interrupted", 2, 2)
+    for command in ((*copy, "--resume"), again):
+        running = cli.start(*command, "--json", main="support.short_deadline")
+        eventually(lambda running=running: "1 of 2 tables done" in running.err)
+        running.process.send_signal(signal.SIGINT)
+        assert running.wait(130).counts("error_code", "written") == ("interrupted", 2)
 
 
 def test_a_job_that_only_waits_logs_plain_lines_unless_it_is_quiet_or_short(cli, db, proxy):

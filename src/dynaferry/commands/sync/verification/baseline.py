@@ -115,7 +115,8 @@ class Baseline(Reporter):
 
     async def _until_void(self) -> None:
         def is_void() -> bool:
-            if self._record.baseline and self._was_written(self._record.baseline):
+            baseline = self._record.baseline
+            if baseline and not self._record.is_over and self._was_written(baseline):
                 self.void("Another job has written to one of them")
             return self._record.baseline is None
 
