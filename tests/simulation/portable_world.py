@@ -148,7 +148,9 @@ class PortableWorld(World):
         first.networks += second.networks
         # The command of a migration does more than run one job.
         is_one_job = len(first.specs) == 1 and first.specs[0].command != "sync"
-        if is_one_job and second.succeeded and not first.succeeded:
+        # A second runner that outwaits the first begins the job anew, and may itself be stopped.
+        began_anew = first.succeeded and second.has_claimed and self.job_states()
+        if is_one_job and (not first.succeeded if second.succeeded else began_anew):
             second.networks = first.networks
             return second
         return first
