@@ -148,9 +148,16 @@ class PortableWorld(World):
         first.networks += second.networks
         # The command of a migration does more than run one job.
         is_one_job = len(first.specs) == 1 and first.specs[0].command != "sync"
-        # A second runner that outwaits the first begins the job anew, and may itself be stopped.
-        began_anew = first.succeeded and second.has_claimed and self.job_states()
-        if is_one_job and (not first.succeeded if second.succeeded else began_anew):
+        if not second.succeeded:
+            # A runner that outwaits the first begins the job anew, and may itself be stopped.
+            is_last = first.succeeded and second.has_claimed and self.job_states()
+        elif first.succeeded:
+            # A file is what the last run made of it, whereas a table shows the work of the first.
+            to_files = is_one_job and first.specs[0].target_address.kind == "local"
+            is_last = to_files and second.ended_at > first.ended_at
+        else:
+            is_last = True
+        if is_one_job and is_last:
             second.networks = first.networks
             return second
         return first
