@@ -120,7 +120,7 @@ class PortableWorld(World):
         if self._has_ended_a_job and not self._has_finished_record:
             return
         self.log("a second runner starts")
-        self.may_have_resent = True
+        self.may_have_resent = self.has_had_two_runners = True
         self._runners.append(second := Container(self, "second"))
         spec = replace(spec, job=replace(spec.job, resume=True))
         second.start(lambda process: process.run_job(spec))
