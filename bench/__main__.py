@@ -61,6 +61,12 @@ def latency(folder):
     )
 
 
+def median_by_clock(command, folder, written, **server):
+    """Run the command three times, with 35 ms replies."""
+    runs = [measure(command, folder, written, latency=0.035, **server) for _ in range(3)]
+    return sorted(runs, key=lambda run: run.seconds)[1]
+
+
 def state_on_s3(folder):
     """State on S3 beside local state, with 35 ms replies from both services"""
     adding = ours("update", "source", "--update-expression", "ADD n 1")
@@ -75,16 +81,16 @@ def state_on_s3(folder):
         uploaded = []
         for count in counts:
             local, on_s3 = (
-                measure([*command_for(count), *state], folder, count, items=count, latency=0.035)
+                median_by_clock([*command_for(count), *state], folder, count, items=count)
                 for state in ([], ["--state", "s3://bench/state"])
             )
             detail = f"(local {local}; S3 {on_s3}, {on_s3.stats['S3 requests']} requests)"
             ratio = on_s3.seconds / local.seconds
             report(what.format(count), ratio, "x the time", at_most=1.2, detail=detail)
-            uploaded.append(on_s3.stats["S3 bytes"] / count)
+            uploaded.append(on_s3.stats["S3 bytes"] / on_s3.stats["checkpointed"])
         detail = f"({uploaded[0]:.1f} and {uploaded[1]:.1f} bytes)"
         ratio = uploaded[1] / uploaded[0]
-        report("uploaded for each record of the larger", ratio, "x", at_most=1.1, detail=detail)
+        report("uploaded for each checkpointed record", ratio, "x", at_most=1.1, detail=detail)
 
 
 def tables(folder):
@@ -106,18 +112,13 @@ def tables(folder):
 def many(folder):
     """Small tables of twelve-attribute items, with 35 ms replies"""
 
-    def median(command, tables, items, written=None):
-        server = {"latency": 0.035, "tables": tables, "items": items}
-        runs = [measure(command, folder, written, **server) for _ in range(3)]
-        return sorted(runs, key=lambda run: run.seconds)[1]
-
     for items in (100, 1000):
         for what, target in (("copied", "ddb://copy-{}"), ("backed up", "backup/")):
             written = items if "{}" in target else 0
             one = ours("copy", "ddb://small-0", target.format(0))
             each = ours("copy", "ddb://small-*", target.format("*"))
             one, fifty = (
-                median(command, n, items, n * written or None)
+                median_by_clock(command, folder, n * written or None, tables=n, items=items)
                 for command, n in ((one, 1), (each, 50))
             )
             report(

@@ -1,7 +1,6 @@
 """Running one whole process against a fresh server, and printing what it measured."""
 
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from dynaferry.cli.demo.emulator import free_port
+from dynaferry.cli.demo.emulator import free_port, isolated_environment
 from support.command import PROGRAM
 from support.servers import ROOT, TOOLS, running
 
@@ -67,7 +66,11 @@ def _measure(command, folder, written, server):
         tempfile.TemporaryFile() as log,
     ):
         url = f"http://127.0.0.1:{port}"
-        env = os.environ | {"AWS_ENDPOINT_URL": url, "DYNAFERRY_STATE_DIR": f"{work}/state"}
+        env = isolated_environment() | {
+            "AWS_ENDPOINT_URL": url,
+            "DYNAFERRY_STATE_DIR": f"{work}/state",
+            "XDG_STATE_HOME": f"{work}/home",
+        }
         usage = Path(work, "usage")
         words = [str(word).replace("{port}", str(port)) for word in command]
         process = subprocess.run(

@@ -1,6 +1,7 @@
 """Just enough of S3 for a job's state. It keeps the objects in memory."""
 
 import hashlib
+import json
 import re
 from email.utils import formatdate
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -30,6 +31,9 @@ class S3:
         etag = f'"{hashlib.md5(body).hexdigest()}"'
         self._objects[key] = body, {"ETag": etag, "Last-Modified": formatdate(usegmt=True)}
         self._stats["S3 bytes"] += len(body)
+        # What a job reads after its last checkpoint is never uploaded.
+        if "/heads/" in key and (job := json.loads(body).get("content")):
+            self._stats["checkpointed"] = job["status"].get("read", 0)
         return 200, {"ETag": etag}, b""
 
     def _listing(self, prefix):
