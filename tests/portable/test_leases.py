@@ -167,9 +167,10 @@ def test_a_stalled_owner_cannot_move_the_position_back(first, second, position):
     assert position() == b"9"
 
 
-def test_only_one_of_two_runs_that_find_no_head_gets_the_job(new_run, second):
+def test_only_one_of_two_runs_that_find_no_head_gets_the_job(clock, new_run, second):
     slow = new_run()
     slow.pause_before("put_object", HEAD, second.claim)
+    keep_renewing(clock, second)
 
     assert slow.claim() is None
     assert second.job
@@ -408,8 +409,29 @@ def test_a_run_that_stalled_before_its_claim_cannot_claim_a_job_that_has_finishe
     slow = new_run()
     slow.pause_before("put_object", HEAD, run_whole_job)
 
-    assert slow.claim() is None
+    with pytest.raises(DynaferryError, match="ended while this one was waiting"):
+        slow.claim()
     assert slow.store.job_ids() == []
+
+
+def test_a_run_that_has_lost_a_job_of_many_tables_leaves_no_table_of_it_behind(first, second):
+    table = first.store.claim("table")
+    table.note_record(b'{"started": true, "parent": "job"}')
+    second.claim().release(keep=False)
+
+    with pytest.raises(LeaseLostError):
+        table.release(keep=True)
+
+    assert second.store.job_ids() == []
+
+
+def test_what_was_read_ahead_is_not_used_once_it_is_old(clock, first, second):
+    second.store.bucket.read_ahead("later")
+    second.store.bucket._ahead["later"].result()
+    first.store.change("later", lambda path: path.write_text("new"))
+    clock.sleep(2)
+
+    assert second.store.fetch("later").read_text() == "new"
 
 
 def test_a_waiting_run_continues_a_stopped_job_and_does_not_repeat_a_finished_one(

@@ -127,6 +127,26 @@ def test_a_migration_is_cut_over_and_rolled_back_from_other_machines(machines, d
     old.holds(*numbered(20), item("before", n=1), item("after", n=2))
 
 
+def test_a_cutover_goes_on_if_the_stream_was_closed_during_the_wait_for_its_lease(
+    machines, db, proxy
+):
+    old, new = db.create(items=numbered(3), stream=BOTH), db.create()
+    cutover = "sync", old.name, new.name, "--cutover", "--close-stream"
+    closing_stream = proxy.gate("UpdateTable")
+    first = machines.start(*cutover)
+    closing_stream.wait()
+    first.kill()
+
+    claiming = proxy.gate("PUT")
+    second = machines.start(*cutover)
+    claiming.wait()
+    closing_stream.open()
+    eventually(lambda: not old.describe().get("StreamSpecification", {}).get("StreamEnabled"))
+    claiming.open()
+
+    second.wait(0).says("safe to switch")
+
+
 @pytest.mark.parametrize("place", ["S3", "this machine"])
 def test_an_output_on_s3_goes_on_and_a_local_one_starts_again(machines, db, proxy, place):
     source = db.create(items=numbered(300))

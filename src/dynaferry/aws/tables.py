@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -106,14 +107,12 @@ class Table:
             f"{self} has been changing for over an hour. Run this again once it is active."
         )
 
-    async def confirm(self) -> None:
-        """Raise `ChangedError` if the table has been deleted or re-created."""
-        try:
-            unchanged = (await describe_without_ttl(self.client, self.reference)).id == self.id
-        except (MissingTableError, DeletingTableError):
-            unchanged = False
-        if not unchanged:
-            raise ChangedError(f"{self} was deleted or re-created while the job ran.")
+    async def confirm(self) -> Description:
+        """Return a new description. Raise `ChangedError` if the table was deleted or re-created."""
+        with suppress(MissingTableError, DeletingTableError):
+            if (now := await describe_without_ttl(self.client, self.reference)).id == self.id:
+                return now.description
+        raise ChangedError(f"{self} was deleted or re-created while the job ran.")
 
     async def time_to_live(self) -> str | None:
         """Return the TTL attribute, if TTL is on."""

@@ -19,7 +19,7 @@ from dynaferry.state.databases import open_database
 from dynaferry.state.json_files import read_json, write_json
 from dynaferry.state.local_store import current_store, remove_folder
 from dynaferry.state.records import Checkpoint, Controls, JobRecord, PartState, Status
-from dynaferry.state.store import TEMPORARY, Claim, DamagedStateError, StateStore
+from dynaferry.state.store import TEMPORARY, Claim, DamagedStateError, StateStore, controls_name
 from dynaferry.state.upgrades.database import upgrades
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ class JobFiles:
 
     def __init__(self, id: str, store: StateStore | None = None) -> None:
         self.id, self.store = id, store or current_store()
-        self._controls_file = f"jobs/{id}/orders.json"
+        self._controls_file = controls_name(id)
 
     @property
     def running(self) -> bool:
@@ -254,11 +254,13 @@ def temporary_id() -> str:
 
 
 @contextmanager
-def locked_job(id: str, title: str, store: StateStore | None = None) -> Iterator[JobState]:
+def locked_job(
+    id: str, title: str, store: StateStore | None = None, then_read: Iterable[str] = ()
+) -> Iterator[JobState]:
     """Open the job's state, and keep other runs from the job."""
     job = JobFiles(id, store)
     # This waits a moment, because `dynaferry jobs` takes a local lock to see whether it is free.
-    claim = job.store.claim(id, wait=0.3)
+    claim = job.store.claim(id, wait=0.3, then_read=[controls_name(id), *then_read])
     if claim is None:
         status = job.status()
         host = f" on {status['host']}" if "host" in status else ""

@@ -3,7 +3,7 @@
 import os
 import shutil
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
@@ -149,7 +149,7 @@ class LocalStateStore(StateStore):
     def files_of(self, job: str) -> Path:
         return self.folder("jobs") / job
 
-    def claim(self, job: str, wait: float = 0) -> Claim | None:
+    def claim(self, job: str, wait: float = 0, then_read: Sequence[str] = ()) -> Claim | None:
         lock = self.try_lock(job, wait)
         return _FolderClaim(self.files_of(job), lock) if lock else None
 

@@ -71,8 +71,12 @@ def restore_name(table_id: str) -> str:
     return f"capacity-{digest_of(table_id)}"
 
 
+def restore_file(name: str) -> str:
+    return f"capacity/{name}.json"
+
+
 def pending_restore(name: str) -> PendingRestore | None:
-    content = read_shared(f"capacity/{name}.json")
+    content = read_shared(restore_file(name))
     return PendingRestore(**content) if content else None
 
 
@@ -81,8 +85,8 @@ def pending_restores() -> list[PendingRestore]:
 
 
 def save_pending(pending: PendingRestore) -> None:
-    write_shared(f"capacity/{pending.name}.json", asdict(pending))
+    write_shared(restore_file(pending.name), asdict(pending))
 
 
 def forget(pending: PendingRestore) -> None:
-    remove_shared(f"capacity/{pending.name}.json")
+    remove_shared(restore_file(pending.name))

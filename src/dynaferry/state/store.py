@@ -2,7 +2,7 @@
 
 import sqlite3
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -14,6 +14,11 @@ T = TypeVar("T")
 
 # The id of a temporary job starts with this, as no digest does.
 TEMPORARY = "t"
+
+
+def controls_name(job: str) -> str:
+    """Return the name of the shared file through which other processes steer the job."""
+    return f"jobs/{job}/orders.json"
 
 
 class DamagedStateError(DynaferryError):
@@ -151,8 +156,12 @@ class StateStore(ABC):
         """Return a folder from which to read another job's files as they are now."""
 
     @abstractmethod
-    def claim(self, job: str, wait: float = 0) -> Claim | None:
-        """Take the job, or return `None` if a live run has it."""
+    def claim(self, job: str, wait: float = 0, then_read: Sequence[str] = ()) -> Claim | None:
+        """Take the job, or return `None` if a live run has it.
+
+        `then_read` names shared files that the run is about to read, so that S3 can be asked for
+        them all at once.
+        """
 
     @abstractmethod
     def forget(self, job: str) -> bool:

@@ -23,7 +23,7 @@ def note_writer(table: Table, job: str) -> None:
         kept = [one for one in others[:-1] if JobFiles(_job_of(one)).running] + others[-1:]
         return {"jobs": [*kept, run]}
 
-    update_shared(_name(table), add_run, lock="writers")
+    update_shared(writers_file(table), add_run, lock="writers")
 
 
 def last_writers(table: Table, but: str, *, fresh: bool = True) -> list[str]:
@@ -31,7 +31,7 @@ def last_writers(table: Table, but: str, *, fresh: bool = True) -> list[str]:
 
     Each is a job's id, and a random text that tells this run from the job's others.
     """
-    return _runs_in(read_shared(_name(table), fresh=fresh), table, but)
+    return _runs_in(read_shared(writers_file(table), fresh=fresh), table, but)
 
 
 def _runs_in(content: Content, table: Table, but: str) -> list[str]:
@@ -61,5 +61,5 @@ def _job_of(run: str) -> str:
     return run.partition(":")[0]
 
 
-def _name(table: Table) -> str:
+def writers_file(table: Table) -> str:
     return f"writers/{digest_of(table.id)}.json"

@@ -31,6 +31,8 @@ from dynaferry.spec.identity import JobIdentity
 from dynaferry.spec.job import JobSpec
 from dynaferry.state.jobs import JobBusyError, JobFiles, locked_job
 from dynaferry.state.local_store import machine_store
+from dynaferry.state.pending_capacity import restore_file, restore_name
+from dynaferry.state.writers import writers_file
 
 
 class Watcher(Protocol):
@@ -73,13 +75,17 @@ async def _run(steps: Steps[Any], notes: Tally, watcher: Watcher | None) -> Any:
     identity = completed_identity(await steps.identify(), steps.spec)
     try:
         with _naming_the_state_folder():
-            state = steps.resources.enter_context(locked_job(identity.id, identity.title))
+            claim = locked_job(identity.id, identity.title, then_read=_files_about_tables(steps))
+            state = steps.resources.enter_context(claim)
     except JobBusyError:
         notes.release()
         result = await steps.join(JobFiles(identity.id))
         if result is None:
             raise
         return result
+    # The run that this one has waited for may have changed a table since it was described.
+    for table, _ in steps.capacity() if state.claim.quiet_seconds else ():
+        table.description = await table.confirm()
     with _naming_the_state_folder():
         await start(steps, state, identity)
 
@@ -114,6 +120,12 @@ async def _run(steps: Steps[Any], notes: Tally, watcher: Watcher | None) -> Any:
     if steps.finish():
         state.record.started = False
     return result
+
+
+def _files_about_tables(steps: Steps[Any]) -> list[str]:
+    uses = steps.capacity()
+    writers = [writers_file(table) for table, kind in uses if kind == "Write"]
+    return sorted({*writers, *(restore_file(restore_name(table.id)) for table, _ in uses)})
 
 
 def _serve_metrics(steps: Steps[Any], status: Callable[[], Mapping[str, Any]]) -> None:

@@ -2,13 +2,13 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from copy import copy
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from dynaferry.aws.errors import AwsError
 from dynaferry.aws.storage.s3_client import S3Client, split_url
@@ -18,8 +18,12 @@ from dynaferry.base.concurrency import in_background
 if TYPE_CHECKING:
     from dynaferry.aws.session import Session
 
+T = TypeVar("T")
+
 _MOST_DELETED_AT_ONCE = 1000
 _READ_AHEAD = 8
+# A read that was begun ahead of time is not used after this long.
+_AHEAD_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ class Bucket:
         self.url = url.rstrip("/") + "/"
         self._prefix = split_url(self.url)[1]
         self._client = S3Client(session, is_guarded=False)
+        self._ahead: dict[str, Future[Any]] = {}
+        self._ahead_until = 0.0
 
     def guarded_by(self, guard: WriteGuard) -> "Bucket":
         """Return the same bucket, on which each attempt at a write must pass the guard."""
@@ -57,17 +63,22 @@ class Bucket:
         guarded._client = self._client.guarded_by(guard)
         return guarded
 
+    def read_ahead(self, *names: str) -> None:
+        """Begin to read these objects and to list these folders, each for the next call for it.
+
+        What was read ahead before is dropped.
+        """
+        self._ahead_until = time.monotonic() + _AHEAD_SECONDS
+        self._ahead = {
+            name: in_background(partial(self._list if name.endswith("/") else self._get, name))
+            for name in names
+        }
+
     def get(self, name: str) -> Stored | None:
-        asked_at = time.monotonic()
-        try:
-            reply = self._call("get_object", "GetObject", name)
-        except AwsError as error:
-            if error.code == "NoSuchKey":
-                return None
-            raise
-        now = parsedate_to_datetime(reply["ResponseMetadata"]["HTTPHeaders"]["date"])
-        age = (now - reply["LastModified"]).total_seconds()
-        return Stored(reply["Body"], reply["ETag"], time.monotonic() - age, asked_at)
+        return self._read(self._get, name)
+
+    def starting_with(self, start: str) -> list[Listed]:
+        return self._read(self._list, start)
 
     def get_each(self, names: Sequence[str]) -> Iterator[tuple[str, Stored | None]]:
         """Give the objects in order, and read a few ahead."""
@@ -97,21 +108,38 @@ class Bucket:
                 return None
             raise
 
-    def starting_with(self, start: str) -> Iterator[Listed]:
-        request = {"Prefix": self._prefix + start}
-        while True:
-            reply = self._client.call("list_objects_v2", "ListBucket", self.url, **request)
-            for entry in reply.get("Contents", ()):
-                yield Listed(entry["Key"].removeprefix(self._prefix), entry["ETag"], entry["Size"])
-            if not reply.get("IsTruncated"):
-                return
-            request["ContinuationToken"] = reply["NextContinuationToken"]
-
     def remove(self, names: Sequence[str]) -> None:
         for start in range(0, len(names), _MOST_DELETED_AT_ONCE):
             some = names[start : start + _MOST_DELETED_AT_ONCE]
             objects = {"Objects": [{"Key": self._prefix + name} for name in some], "Quiet": True}
             self._client.call("delete_objects", "DeleteObject", self.url, Delete=objects)
+
+    def _read(self, read: Callable[[str], T], name: str) -> T:
+        ahead = self._ahead.pop(name, None)
+        return ahead.result() if ahead and time.monotonic() < self._ahead_until else read(name)
+
+    def _get(self, name: str) -> Stored | None:
+        asked_at = time.monotonic()
+        try:
+            reply = self._call("get_object", "GetObject", name)
+        except AwsError as error:
+            if error.code == "NoSuchKey":
+                return None
+            raise
+        now = parsedate_to_datetime(reply["ResponseMetadata"]["HTTPHeaders"]["date"])
+        age = (now - reply["LastModified"]).total_seconds()
+        return Stored(reply["Body"], reply["ETag"], time.monotonic() - age, asked_at)
+
+    def _list(self, start: str) -> list[Listed]:
+        request, found = {"Prefix": self._prefix + start}, []
+        while True:
+            reply = self._client.call("list_objects_v2", "ListBucket", self.url, **request)
+            for entry in reply.get("Contents", ()):
+                name = entry["Key"].removeprefix(self._prefix)
+                found.append(Listed(name, entry["ETag"], entry["Size"]))
+            if not reply.get("IsTruncated"):
+                return found
+            request["ContinuationToken"] = reply["NextContinuationToken"]
 
     def _call(self, operation: str, action: str, name: str, **request: Any) -> Any:
         key = self._prefix + name

@@ -61,9 +61,9 @@ class Lease:
 
     def __init__(self, leases: "Leases", name: str, head: Head, etag: str | None) -> None:
         self.name, self.head, self._etag = name, head, etag
-        self._leases = leases
+        self.leases = leases
         self.took_over = head.held
-        # Another run held it when this one first asked, and has released it since.
+        # Another run has released it since this one first asked.
         self.was_handed_over = False
         self._sent_at = (0.0, 0.0)
         self.is_released = False
@@ -78,7 +78,7 @@ class Lease:
     def write(self, content: bytes | None = None) -> None:
         """Renew the lease, with new content if that is given."""
         if not self.try_write(content):
-            raise self._leases.lose(self.name)
+            raise self.leases.lose(self.name)
 
     def renew_if_due(self) -> None:
         with self.writing:
@@ -86,7 +86,7 @@ class Lease:
                 self.write()
 
     def try_write(self, content: bytes | None = None, *, held: bool = True) -> bool:
-        bucket, run = self._leases.bucket, self._leases.run
+        bucket, run = self.leases.bucket, self.leases.run
         with self.writing:
             sent_at = time.time(), time.monotonic()
             content = bytes(self.head.content) if content is None else content
@@ -120,7 +120,7 @@ class Lease:
                 # by an attempt whose reply was lost, and then taken.
                 if not (self.is_released or self.try_write(content, held=False)):
                     raise LeaseLostError(
-                        f"Another run has taken over {self._leases.bucket.url}{self.name}."
+                        f"Another run has taken over {self.leases.bucket.url}{self.name}."
                     )
             finally:
                 self.abandon()
@@ -129,12 +129,12 @@ class Lease:
         """Stop renewing it."""
         with self.writing:
             self.is_released = True
-            if self._leases.held.get(self.name) is self:
-                del self._leases.held[self.name]
+            if self.leases.held.get(self.name) is self:
+                del self.leases.held[self.name]
 
     def prove_conditions(self) -> None:
         """Refuse a store that would let two runs hold one lease."""
-        bucket, body = self._leases.bucket, msgspec.json.encode(self.head)
+        bucket, body = self.leases.bucket, msgspec.json.encode(self.head)
         stale = '"' + "0" * 32 + '"'
         tries = [
             in_background(partial(bucket.replace, self.name, body, one)) for one in (stale, None)
@@ -158,31 +158,23 @@ class Leases:
         self._lost: LeaseLostError | None = None
         # This has an ETag of each lease that has been watched, and when it was first seen.
         self._seen: dict[str, tuple[str, float]] = {}
-        self._has_proved_conditions = False
 
-    def acquire(self, name: str) -> Lease | None:
-        """Take the lease, or return `None` if its holder is alive."""
-        if name in self.held:
-            return None
-        found = self.bucket.get(name)
-        is_held, stored = self._watch(name, found)
-        if is_held:
-            return None
-        head = stored and head_in(stored, self.bucket.url + name)
-        first = Head(dynaferry_state=VERSION, counter=0, run=self.run)
-        lease = Lease(self, name, head or first, stored.etag if stored else None)
-        if not lease.try_write():
-            return None
-        self.held[name] = lease
-        lease.was_handed_over = bool(found and stored and found.etag != stored.etag)
-        if not self._has_proved_conditions:
-            try:
-                lease.prove_conditions()
-            except BaseException:
-                lease.release()
-                raise
-            self._has_proved_conditions = True
-        return lease
+    def acquire(self, name: str, found: Stored | None) -> Lease | None:
+        """Take the lease, or return `None` if its holder is alive. `found` is a recent read."""
+        first_etag = found and found.etag
+        while name not in self.held:
+            is_held, stored = self._watch(name, found)
+            if is_held:
+                break
+            head = stored and head_in(stored, self.bucket.url + name)
+            first = Head(dynaferry_state=VERSION, counter=0, run=self.run)
+            lease = Lease(self, name, head or first, stored.etag if stored else None)
+            if lease.try_write():
+                self.held[name] = lease
+                lease.was_handed_over = (stored and stored.etag) != first_etag
+                return lease
+            found = self.bucket.get(name)
+        return None
 
     def is_held(self, name: str) -> bool:
         """Say whether its holder is alive, which takes as long to find out as a takeover."""
@@ -210,6 +202,10 @@ class Leases:
                 lease.renew_if_due()
             if self.in_force:
                 return
+
+    def keep_in_force(self) -> None:
+        if not self.in_force:
+            self.renew()
 
     def lose(self, name: str) -> LeaseLostError:
         self._lost = self._lost or LeaseLostError(

@@ -137,6 +137,8 @@ class Replica:
 
     def commit(self, *, release: bool = False) -> None:
         """Put all that has been captured on S3."""
+        # A run that has lost a job of many tables must not leave one table's job behind.
+        self._lease.leases.keep_in_force()
         with self._lease.writing:
             with self._capturing:
                 captured = list(self._captured)

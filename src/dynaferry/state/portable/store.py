@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -31,6 +31,7 @@ from dynaferry.state.store import (
     FolderWatcher,
     Lock,
     StateStore,
+    controls_name,
 )
 
 T = TypeVar("T")
@@ -63,6 +64,9 @@ class S3StateStore(StateStore):
         self._appended = count()
         self._thread = threading.get_ident()
         self._committing = asyncio.Lock()
+        self._has_proved_conditions = False
+        # A job lists the others once it has opened its tables, which takes as long.
+        bucket.read_ahead("heads/")
 
     def fetch(self, name: str, *, fresh: bool = True) -> Path:
         return self._copy_of(name, self._get(name, fresh))
@@ -146,8 +150,8 @@ class S3StateStore(StateStore):
                 self._applied[job] = names
                 return folder
 
-    def claim(self, job: str, wait: float = 0) -> Claim | None:
-        lease = self._acquire(_head_name(job))
+    def claim(self, job: str, wait: float = 0, then_read: Sequence[str] = ()) -> Claim | None:
+        lease = self._acquire(_head_name(job), "heads/", *then_read)
         if lease is None:
             return None
         folder = self._folder / "jobs" / job
@@ -177,7 +181,7 @@ class S3StateStore(StateStore):
     def remove_temporary(self, job: str) -> None:
         # If its run has only stalled, that run finds afterwards that it has lost the job.
         with suppress(DynaferryError):
-            self.bucket.remove([_head_name(job), f"jobs/{job}/orders.json"])
+            self.bucket.remove([_head_name(job), controls_name(job)])
 
     def remove_job(self, job: str, lease: Lease) -> None:
         # They are listed while this run holds the job, so that none of them is a later run's.
@@ -219,8 +223,7 @@ class S3StateStore(StateStore):
                 if threading.get_ident() == self._thread:
                     replica.capture()
                 replica.commit()
-        if not self.leases.in_force:
-            self.leases.renew()
+        self.leases.keep_in_force()
 
     async def keep_committing(self) -> None:
         """Commit each job's progress, and renew the leases, until cancelled or taken over."""
@@ -240,10 +243,18 @@ class S3StateStore(StateStore):
                 # If this lasts, the leases lapse, and the job's next request fails with the reason.
                 continue
 
-    def _acquire(self, name: str) -> Lease | None:
-        lease = self.leases.acquire(name)
+    def _acquire(self, name: str, *then_read: str) -> Lease | None:
+        lease = self.leases.acquire(name, self._get(name, fresh=False))
         # Whatever the lock protects may have changed just before.
         self._cache.clear()
+        self.bucket.read_ahead(*then_read)
+        if lease and not self._has_proved_conditions:
+            try:
+                lease.prove_conditions()
+            except BaseException:
+                lease.release()
+                raise
+            self._has_proved_conditions = True
         return lease
 
     def _is_held(self, name: str, fresh: bool) -> bool:
