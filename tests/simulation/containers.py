@@ -21,7 +21,7 @@ class Container(Process):
 
     def __init__(self, world, name, on_stall=lambda: None):
         self.name, self._on_stall = name, on_stall
-        self.frozen_until = self.ended_at = 0
+        self.frozen_until = 0
         self.has_claimed = self.was_killed = False
         self.specs = []
         self._threads = 0
@@ -46,7 +46,6 @@ class Container(Process):
             finally:
                 self._threads -= 1
                 if self.has_ended:
-                    self.ended_at = self._world.clock.now
                     self._clear_away()
 
         self._threads += 1

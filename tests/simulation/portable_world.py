@@ -33,6 +33,7 @@ class PortableWorld(World):
         self.s3.watchers += [partial(check_protocol, self.clock), self._stop_late_runners]
         self._runners, self._downloaded = [], []
         self._has_ended_a_job = self._has_finished_record = False
+        self._job_head = None
 
     def state_location(self, name):
         return f"s3://ops/{name}"
@@ -68,6 +69,7 @@ class PortableWorld(World):
         self.log("the command starts")
         struck = self.faults.struck.total()
         self._has_ended_a_job = self._has_finished_record = False
+        self._job_head = None
 
         def add_runner(within):
             if not alone:
@@ -120,7 +122,7 @@ class PortableWorld(World):
         if self._has_ended_a_job and not self._has_finished_record:
             return
         self.log("a second runner starts")
-        self.may_have_resent = self.has_had_two_runners = True
+        self.may_have_resent = True
         self._runners.append(second := Container(self, "second"))
         spec = replace(spec, job=replace(spec.job, resume=True))
         second.start(lambda process: process.run_job(spec))
@@ -133,10 +135,15 @@ class PortableWorld(World):
         self.threads.wait(until=lambda: second.has_ended)
 
     def _stop_late_runners(self, key, old, body):
-        """A job that is safe to repeat would rightly run again for a runner that comes too late."""
+        """A runner that claimed the job after its end would rightly begin it anew."""
         self._has_finished_record |= "/finished/" in key
         if "/heads/" in key and body:
-            self._has_ended_a_job |= not json.loads(body).keys() & {"held", "content"}
+            head = json.loads(body)
+            # The heads that follow the job's own may be those of its tables.
+            self._job_head = self._job_head or key
+            self._has_ended_a_job |= key == self._job_head and not (
+                head.get("held") or head.get("content")
+            )
         if self._has_ended_a_job and not self._has_finished_record:
             for runner in self._runners:
                 if not runner.has_claimed:
@@ -148,16 +155,7 @@ class PortableWorld(World):
         first.networks += second.networks
         # The command of a migration does more than run one job.
         is_one_job = len(first.specs) == 1 and first.specs[0].command != "sync"
-        if not second.succeeded:
-            # A runner that outwaits the first begins the job anew, and may itself be stopped.
-            is_last = first.succeeded and second.has_claimed and self.job_states()
-        elif first.succeeded:
-            # A file is what the last run made of it, whereas a table shows the work of the first.
-            to_files = is_one_job and first.specs[0].target_address.kind == "local"
-            is_last = to_files and second.ended_at > first.ended_at
-        else:
-            is_last = True
-        if is_one_job and is_last:
+        if is_one_job and second.succeeded and not first.succeeded:
             second.networks = first.networks
             return second
         return first

@@ -27,7 +27,7 @@ _SETTLE_SECONDS = 10
 
 
 class World:
-    is_portable = has_had_two_runners = False
+    is_portable = False
 
     def __init__(self, seed, root, faults):
         self.root, self.work, self.faults = root, root / "work", faults

@@ -69,9 +69,7 @@ def back_up_and_restore_many(world):
         JobSpec(command="copy", source="nightly/", target="ddb://new-*", write=restore)
     )
 
-    # A second runner may have begun another night's backup, and a restore rightly reports that.
-    if not world.has_had_two_runners:
-        check_counts(summary, ok=True)
+    check_counts(summary, ok=True)
     masks_by_key = {}
     for name, source in sources.items():
         restored = world.service.tables[f"new-prod-{name}"].items
