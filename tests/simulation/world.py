@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import os
 import random
 import re
 import traceback
@@ -51,6 +52,7 @@ class World:
 
     def log(self, line):
         line = re.sub(r" at 0x\w+", "", line) if line.startswith("job") else line
+        line = line.replace(f"process {os.getpid()}", "process N")
         self.lines.append(f"{self.clock.now:9.3f} {line}".replace(str(self.root), ""))
 
     def state_location(self, name):
