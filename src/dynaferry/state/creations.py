@@ -5,8 +5,10 @@ from typing import Any
 
 from dynaferry.spec.identity import digest_of
 from dynaferry.state.shared_files import (
+    Content,
     read_shared,
     remove_shared,
+    update_shared,
     write_shared,
 )
 
@@ -44,6 +46,15 @@ class CreationFile:
 
     def write(self, creation: Creation) -> None:
         write_shared(self._name, asdict(creation))
+
+    def replace(self, expected: Creation | None, creation: Creation | None) -> bool:
+        """Change the record, and return true, unless another run has changed it first."""
+        before, after = (asdict(one) if one else {} for one in (expected, creation))
+
+        def if_unchanged(now: Content) -> Content:
+            return after if now == before else now
+
+        return update_shared(self._name, if_unchanged, lock="creations") == after
 
     def remove(self) -> None:
         remove_shared(self._name)

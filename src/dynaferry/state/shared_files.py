@@ -27,14 +27,21 @@ def update_shared(name: str, update: Callable[[Content], Content], lock: str) ->
     def edit(path: Path) -> Content:
         content = read_json(path)
         if (updated := update(content)) != content:
-            write_json(path, updated, durable=True)
+            if updated:
+                write_json(path, updated, durable=True)
+            else:
+                _remove(path)
         return updated
 
     return current_store().change(name, edit, lock=lock)
 
 
 def remove_shared(name: str) -> None:
-    current_store().change(name, lambda path: retry_while_busy(partial(path.unlink, True)))
+    current_store().change(name, _remove)
+
+
+def _remove(path: Path) -> None:
+    retry_while_busy(partial(path.unlink, missing_ok=True))
 
 
 def shared_names(folder: str) -> list[str]:

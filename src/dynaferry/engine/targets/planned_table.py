@@ -191,16 +191,20 @@ class PlannedTable:
         )
         # The record is saved first, because enabling TTL takes a second request, and the process
         # could be killed between the two.
-        self._creation_file.write(creation)
+        if not self._creation_file.replace(earlier, creation):
+            raise DynaferryError(
+                f"Another run has just begun to create {self}. Run this again.",
+                code="already_running",
+            )
         request = self._request | ({"Tags": definition.tags} if definition.tags else {})
         try:
             table = await create_table(self._client, request, asked_before=earlier is not None)
         except AwsError as error:
             if error.denied or error.code in ("ResourceInUseException", "ValidationException"):
-                self._creation_file.remove()
+                self._creation_file.replace(creation, None)
             raise
         if list(table.keys.names) != creation.keys:
-            self._creation_file.remove()
+            self._creation_file.replace(creation, None)
             raise DynaferryError(f"Someone else has just created {table}. Run this again.")
         creation.table_id = table.id
         self._creation_file.write(creation)
