@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         update as update,
         verify as verify,
     )
+    from dynaferry.api.changes import Changes as Changes, changes as changes
     from dynaferry.api.exports import list_exports as list_exports
     from dynaferry.api.inspection import inspect as inspect
     from dynaferry.api.jobs import (
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
         remove_lambda as remove_lambda,
     )
     from dynaferry.api.listing import ls as ls
+    from dynaferry.api.queries import query as query
     from dynaferry.api.reading.result import Reading as Reading
     from dynaferry.api.reads import read as read
     from dynaferry.base.errors import (
@@ -71,6 +73,7 @@ if TYPE_CHECKING:
         Estimate as Estimate,
         ExportStatus as ExportStatus,
         ImportSummary as ImportSummary,
+        ItemChange as ItemChange,
         LateChange as LateChange,
         ListedBackup as ListedBackup,
         ListedTable as ListedTable,
@@ -80,11 +83,13 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "api.calls": "copy delete export import_from_s3 mark run sync undo update verify",
+    "api.changes": "Changes changes",
     "api.exports": "list_exports",
     "api.inspection": "inspect",
     "api.jobs": "advance_position forget_job init_state jobs restore_capacity steer_job",
     "api.lambdas": "deploy_lambda package_lambda remove_lambda",
     "api.listing": "ls",
+    "api.queries": "query",
     "api.reads": "read",
     "base.errors": "DynaferryError RefusedError StoppedError",
     "commands.inspect.findings": "Inspection",
@@ -93,7 +98,7 @@ _EXPORTS = {
     "api.reading.result": "Reading",
     "base.reporting": "Progress Reporter",
     "model.results": "Comparison Cutover Difference Estimate ExportStatus ImportSummary "
-    "LateChange ListedBackup ListedTable Summary TableResult",
+    "ItemChange LateChange ListedBackup ListedTable Summary TableResult",
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 

@@ -1,14 +1,24 @@
 """The library calls for asyncio, with the same names and arguments as the blocking ones.
 
-Cancelling a call stops its job, which can then be resumed. `read` is the only call that is not
-awaited: use its result with `async for`.
+Cancelling a call stops its job, which can then be resumed. `read` and `changes` are not
+awaited: use their results with `async for`.
 """
 
 from collections.abc import Callable, Coroutine
 from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
-from dynaferry.api import calls, exports, inspection, jobs as job_calls, lambdas, listing, reads
+from dynaferry.api import (
+    calls,
+    exports,
+    inspection,
+    jobs as job_calls,
+    lambdas,
+    listing,
+    queries,
+    reads,
+)
+from dynaferry.api.changes import changes as changes
 from dynaferry.api.reading.async_result import AsyncReading as AsyncReading
 from dynaferry.api.reading.result import Reading
 from dynaferry.base.async_calls import awaited
@@ -51,6 +61,7 @@ list_exports = _awaitable(exports.list_exports)
 ls = _awaitable(listing.ls)
 mark = _awaitable(calls.mark)
 package_lambda = _awaitable(lambdas.package_lambda)
+query = _awaitable(queries.query)
 remove_lambda = _awaitable(lambdas.remove_lambda)
 restore_capacity = _awaitable(job_calls.restore_capacity)
 run = _awaitable(calls.run)

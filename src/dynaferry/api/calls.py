@@ -5,8 +5,9 @@ from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, Unpack, cast
 
+from dynaferry.api.keywords import ShapeKeywords, with_keywords
 from dynaferry.api.passwords import redacted
 from dynaferry.base.errors import DynaferryError, before_writing
 from dynaferry.base.options import (
@@ -59,14 +60,16 @@ def copy(
     job: Job = Job(),
     verify: bool = False,
     reporter: Reporter = Reporter(),
+    **shaping: Unpack[ShapeKeywords],
 ) -> Summary:
     """Copy the records of `source` into `target`, and return the counts.
 
     `source` is a table (`ddb://NAME`), a file or folder on this machine or on S3, a database URL,
     an iterable of dicts, or a data frame. `target` is a table, a file or a folder. The fields of
-    `Format`, `Read`, `Shape` and the other groups are the command-line options. `from_connection`
-    and `to_connection` override `connection` for the source and the target. With `verify=True`, a
-    target table is compared with the source afterwards.
+    `Format`, `Read`, `Shape` and the other groups are the command-line options. Those of `Shape`
+    can also be given as keywords, such as `where=`. `from_connection` and `to_connection` override
+    `connection` for the source and the target. With `verify=True`, a target table is compared with
+    the source afterwards.
 
     Rejected records raise no exception, so check the result's `ok`. The call raises `RefusedError`
     if the job was refused before it wrote anything, and `StoppedError` if it stopped part-way.
@@ -80,7 +83,7 @@ def copy(
         to_connection=to_connection,
         format=format,
         read=read,
-        shape=shape,
+        shape=with_keywords("copy", shape, shaping),
         write=write,
         pace=pace,
         job=job,
@@ -100,8 +103,9 @@ def update(
     pace: Pace = Pace(),
     job: Job = Job(),
     reporter: Reporter = Reporter(),
+    **shaping: Unpack[ShapeKeywords],
 ) -> Summary:
-    """Change the items of a table in place, as `shape` describes, and return the counts.
+    """Change the items of a table, or of a pattern of tables, in place, and return the counts.
 
     The table may be in use: the job never undoes a write that another client makes meanwhile. To be
     able to reverse the change with `undo`, give `job=Job(undo_log=PATH)`.
@@ -114,7 +118,7 @@ def update(
         target=_table_url(table),
         connection=connection,
         read=read,
-        shape=shape,
+        shape=with_keywords("update", shape, shaping),
         write=write,
         pace=pace,
         job=job,
@@ -133,8 +137,9 @@ def delete(
     pace: Pace = Pace(),
     job: Job = Job(),
     reporter: Reporter = Reporter(),
+    **shaping: Unpack[ShapeKeywords],
 ) -> Summary:
-    """Delete the items of a table that match `shape.where`, and return the counts.
+    """Delete the items that match `where` from a table or a pattern of them. Return the counts.
 
     An item is deleted only if it still matches at the moment of the delete. To delete every item,
     give `all=True`. To be able to put the items back with `undo`, give `job=Job(undo_log=PATH)`.
@@ -148,7 +153,7 @@ def delete(
         target=_table_url(table),
         connection=connection,
         read=read,
-        shape=shape,
+        shape=with_keywords("delete", shape, shaping),
         write=Write(mode="delete"),
         pace=pace,
         job=job,
@@ -196,6 +201,7 @@ def verify(
     pace: Pace = Pace(),
     job: Job = Job(),
     reporter: Reporter = Reporter(),
+    **shaping: Unpack[ShapeKeywords],
 ) -> Comparison:
     """Compare `source` with `target`, item by item, and return the differences that are found.
 
@@ -214,7 +220,7 @@ def verify(
         to_connection=to_connection,
         format=format,
         read=read,
-        shape=shape,
+        shape=with_keywords("verify", shape, shaping),
         check=check,
         pace=pace,
         job=job,
@@ -237,6 +243,7 @@ def sync(
     pace: Pace = Pace(),
     job: Job = Job(),
     reporter: Reporter = Reporter(),
+    **shaping: Unpack[ShapeKeywords],
 ) -> Cutover:
     """Copy the table `source` to the table `target`, then keep applying the source's changes.
 
@@ -255,7 +262,7 @@ def sync(
         to_connection=to_connection,
         follow=follow,
         read=read,
-        shape=shape,
+        shape=with_keywords("sync", shape, shaping),
         write=write,
         pace=pace,
         job=job,
@@ -417,7 +424,7 @@ def _table_url(table: str) -> str:
 
 def run_spec(spec: JobSpec, reporter: Reporter) -> object:
     """Run the job to its end, on one table or on many, and return its result."""
-    with before_writing():
+    with before_writing(spec.writes):
         for given in (spec.source, spec.target):
             refuse_connection_string(given)
             refuse_broken_url(given)

@@ -22,5 +22,5 @@ def list_exports(table: str, *, connection: Connection = Connection()) -> list[E
         found.sort(key=lambda description: description.get("StartTime", 0))
         return list(map(export_status, found))
 
-    with before_writing():
+    with before_writing(writes=False):
         return with_runtime(main)

@@ -1,8 +1,9 @@
 """The `inspect` call, which describes what a source holds."""
 
-from typing import cast
+from typing import Unpack, cast
 
 from dynaferry.api.calls import SourceLike, run_spec
+from dynaferry.api.keywords import ShapeKeywords, with_keywords
 from dynaferry.api.passwords import redacted
 from dynaferry.base.options import Connection, Format, Inspect, Pace, Read, Shape
 from dynaferry.base.reporting import Reporter
@@ -21,6 +22,7 @@ def inspect(
     shape: Shape = Shape(),
     pace: Pace = Pace(),
     reporter: Reporter = Reporter(),
+    **shaping: Unpack[ShapeKeywords],
 ) -> Inspection:
     """Describe the keys, attributes, types and sizes of the items in `source`.
 
@@ -35,7 +37,7 @@ def inspect(
         inspect=options,
         format=format,
         read=read,
-        shape=shape,
+        shape=with_keywords("inspect", shape, shaping),
         pace=pace,
     )
     return cast(Inspection, run_spec(spec, reporter))

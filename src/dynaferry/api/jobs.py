@@ -57,17 +57,22 @@ def jobs(
     folder or S3 prefix that the jobs were given, and `connection` says how to reach S3. The other
     calls about jobs take these too.
     """
-    return _in_state(partial(_list_jobs, all), state, connection)
+    return _in_state(partial(_list_jobs, all), state, connection, writes=False)
 
 
 def _in_state(
-    work: Callable[[], T], state: State, connection: Connection, reporter: Reporter = Reporter()
+    work: Callable[[], T],
+    state: State,
+    connection: Connection,
+    reporter: Reporter = Reporter(),
+    *,
+    writes: bool = True,
 ) -> T:
     async def run(runtime: Runtime) -> T:
         async with using_state(state, partial(runtime.session, connection), reporter):
             return work()
 
-    with before_writing():
+    with before_writing(writes):
         return with_runtime(run, reporter)
 
 

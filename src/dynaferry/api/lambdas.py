@@ -22,6 +22,7 @@ from dynaferry.connectors.dynamodb.streams.settings import ensure_stream, view_t
 from dynaferry.connectors.files.sink import refuse_existing
 from dynaferry.engine.checks.survey import Survey
 from dynaferry.engine.encoding.plan import check_live_table
+from dynaferry.model.shaper import Shaper
 from dynaferry.runtime.runtime import Runtime, with_runtime
 from dynaferry.spec.addresses import (
     table_address,
@@ -160,4 +161,10 @@ def _stream_shape(shape: Shape) -> Shape:
             "The Lambda function does not take --delete-where. Give --where with the opposite "
             "condition: an item that stops matching it is deleted."
         )
-    return loaded_shape(shape)
+    loaded = loaded_shape(shape)
+    if Shaper(loaded, None).file_tests:
+        raise DynaferryError(
+            "The Lambda function cannot read the file of an IN @FILE. Write the values in --where, "
+            "or use `dynaferry sync`."
+        )
+    return loaded

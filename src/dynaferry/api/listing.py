@@ -47,7 +47,7 @@ def ls(
         address = Address.parse(path, connection).table_pattern()
         return await _tables(await runtime.client(address), address.reference)
 
-    with before_writing():
+    with before_writing(writes=False):
         return with_runtime(listed, reporter)
 
 

@@ -1,35 +1,16 @@
 """The `read` call, which gives the items of any source to Python."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Unpack
 
 from dynaferry.api.calls import SourceLike
+from dynaferry.api.keywords import ShapeKeywords, with_keywords
 from dynaferry.api.passwords import redacted
 from dynaferry.api.reading.result import Reading
-from dynaferry.base.errors import DynaferryError, before_writing
-from dynaferry.base.options import Connection, Format, Pace, Read, Shape, non_defaults
+from dynaferry.base.errors import before_writing
+from dynaferry.base.options import Connection, Format, Pace, Read, Shape
 from dynaferry.base.reporting import Reporter
 from dynaferry.spec.addresses import refuse_connection_string
 from dynaferry.spec.job import JobSpec
-
-
-class ShapeKeywords(TypedDict, total=False):
-    """The fields of `Shape` that `read` takes as keywords."""
-
-    types: Mapping[str, str]
-    decimal_comma: bool
-    date_format: str | None
-    infer: bool
-    empty: Literal["omit", "null", "string"]
-    where: str | None
-    mask: Sequence[str]
-    set: Mapping[str, str]
-    rename: Mapping[str, str]
-    select: Sequence[str]
-    drop: Sequence[str]
-    transform: str | Callable[[dict[str, Any]], Any] | None
-    limit: int | None
 
 
 @redacted
@@ -55,14 +36,8 @@ def read(
     in `Reading.summary`. An error is a `RefusedError` before the first item, and a `StoppedError`
     after it.
     """
-    for name in shaping.keys() - ShapeKeywords.__optional_keys__:
-        groups = [group.__name__ for group in (Read, Format, Pace) if hasattr(group, name)]
-        advice = f". Give {groups[0].lower()}={groups[0]}({name}=...)" if groups else ""
-        raise TypeError(f"read() got an unexpected keyword argument {name!r}{advice}")
-    with before_writing():
+    with before_writing(writes=False):
         refuse_connection_string(source)
-        for name in shaping.keys() & non_defaults(shape).keys():
-            raise DynaferryError(f"{name} is given as a keyword and in shape=. Choose one.")
     spec = JobSpec(
         command="read",
         source=source,
@@ -70,7 +45,7 @@ def read(
         connection=connection,
         format=format,
         read=read,
-        shape=replace(shape, **shaping),
+        shape=with_keywords("read", shape, shaping),
         pace=pace,
     )
     return Reading(spec, strict, reporter)

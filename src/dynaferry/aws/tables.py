@@ -122,14 +122,15 @@ class Table:
         """Use this as the TTL attribute when items are shaped for the table."""
         self.keys = replace(self.keys, time_to_live=attribute)
 
-    async def get(self, keys: Sequence[Key]) -> dict[Key, Item]:
-        """Read items consistently. A key that is not in the result is not in the table."""
+    async def get(self, keys: Sequence[Key], consistent: bool = True) -> dict[Key, Item]:
+        """Read items by key. A key that is not in the result is not in the table."""
         found: dict[Key, Item] = {}
         distinct = list(dict.fromkeys(keys))
         for start in range(0, len(distinct), 100):
             left, stalls = [self.keys.key_item(key) for key in distinct[start : start + 100]], 0
             while left:
-                request = {"RequestItems": {self.reference: {"Keys": left, "ConsistentRead": True}}}
+                wanted = {"Keys": left, "ConsistentRead": consistent}
+                request = {"RequestItems": {self.reference: wanted}}
                 reply = await self.client.call("BatchGetItem", str(self), request)
                 for items in reply.get("Responses", {}).values():
                     found.update((self.keys.key(item), item) for item in items)

@@ -76,6 +76,10 @@ class AbandonedError(DynaferryError):
     _code = "interrupted"
 
 
+class OutputClosedError(DynaferryError):
+    """The program that reads standard output has closed it, as `head` does."""
+
+
 class BadRecordError(ValueError):
     """One record cannot be stored. The message is its reason in the rejects file."""
 
@@ -105,21 +109,21 @@ def is_disk_failure(error: BaseException) -> bool:
 
 
 @contextmanager
-def before_writing() -> Iterator[None]:
-    """Turn any failure in the block into a refusal."""
+def before_writing(writes: bool = True) -> Iterator[None]:
+    """Turn any failure in the block into a refusal. `writes` says whether the command could."""
     try:
         yield
     except (RefusedError, StoppedError):
         raise
     except (DynaferryError, OSError) as error:
-        raise RefusedError(f"{explain(error)} Nothing was written.") from error
+        raise RefusedError(explain(error) + " Nothing was written." * writes) from error
 
 
 @contextmanager
-def checking_usage() -> Iterator[None]:
+def checking_usage(writes: bool = True) -> Iterator[None]:
     """Turn any failure in the block into a refusal with the code `usage`."""
     try:
-        with before_writing():
+        with before_writing(writes):
             yield
     except DynaferryError as error:
         error.default_code("usage")

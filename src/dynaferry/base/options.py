@@ -214,8 +214,9 @@ class Shape:
         "FILE.py:FUNC",
     )
     limit: int | None = option(None, "stop after N records have passed the filters", "N", parse=int)
-    # The job fills this in when it starts.
+    # The job fills these in when it starts. The second holds the files of `IN @FILE`.
     mask_key: MaskKey | None = None
+    lists: Any = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -460,6 +461,20 @@ class Follow:
     rollback: bool = option(False, "once writes to NEW have stopped: cut over back to OLD")
     # This is another way to give `Job.metrics_port`.
     metrics_port: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Period:
+    """Which changes `changes` gives. A time is ISO 8601, by default in UTC, or an age."""
+
+    since: str | None = option(
+        None,
+        "start at this time, or this long ago, as in 90s, 10m or 2h (default: 23h, or now with "
+        "--follow)",
+        "TIME",
+    )
+    until: str | None = option(None, "stop at this time, or this long ago (default: now)", "TIME")
+    follow: bool = option(False, "keep waiting for new changes, until Ctrl-C")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from dynaferry.base.errors import DynaferryError, checking_usage, quoted
 from dynaferry.base.options import Connection, flag_of
+from dynaferry.spec.commands import READ_ONLY
 
 T = TypeVar("T")
 
@@ -146,6 +147,10 @@ def add_output(group: Any) -> None:
     group.add_argument(
         "--json", action="store_true", help="print the result as one JSON object on stdout"
     )
+    add_quiet(group)
+
+
+def add_quiet(group: Any) -> None:
     group.add_argument("--quiet", action="store_true", help="print only what went wrong")
 
 
@@ -154,7 +159,8 @@ def options_from(arguments: argparse.Namespace, kind: type[T], prefix: str | Non
     from dynaferry.spec.values import check_values
 
     given = {}
-    with checking_usage():
+    only_reads = arguments.handler in (*READ_ONLY, "ls", "jobs")
+    with checking_usage(writes=bool(getattr(arguments, "Check.repair", None)) or not only_reads):
         for option in fields(kind):  # type: ignore[arg-type]
             value = getattr(arguments, f"{prefix or kind.__name__}.{option.name}", None)
             if value is not None:

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import stat
 import sys
 import textwrap
 import threading
@@ -89,7 +90,7 @@ class Console(Reporter):
         self._yes = yes
         self._stdout = sys.stdout
         self._lock = threading.RLock()
-        self._bars = ProgressBars()
+        self._bars, self._draws_bars = ProgressBars(), True
         self._indent = ""
         self._asking = False
         self._texts: dict[str, ProgressText] = {}
@@ -100,6 +101,10 @@ class Console(Reporter):
         self._stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
         os.dup2(2, 1)
         sys.stdout = _BinaryStdout(self._stdout)
+
+    def expect_data_on_stdout(self) -> None:
+        """Draw no progress if that data may reach the terminal, directly or through a pipe."""
+        self._draws_bars = stat.S_ISREG(os.fstat(self._stdout.fileno()).st_mode)
 
     def note(self, message: str) -> None:
         if not self._quiet:
@@ -163,13 +168,18 @@ class Console(Reporter):
     def result(self, line: str) -> None:
         with self._lock:
             self.end_progress()
-            self._print_result(line)
+            try:
+                self._print_result(line)
+            except BrokenPipeError:
+                # Its reader, such as `head`, wants no more. The command's status stays its own.
+                with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+                    os.dup2(nowhere.fileno(), self._stdout.fileno())
 
     def print_document(
         self, so_far: dict[str, Any], status: int, code: ErrorCode | None, message: str
     ) -> None:
         """Print the JSON object. The fields of the result replace those in `so_far`."""
-        from dynaferry.cli.json_output import json_text
+        from dynaferry.cli.json_output import document_text
 
         document = so_far | self.document
         document.update(exit_status=status, error_code=code)
@@ -179,7 +189,7 @@ class Console(Reporter):
             if part.get("error"):
                 part["error"] = self.prepared(part["error"])
         # This takes no lock, because a thread that is blocked on stderr may hold it.
-        self._print_result(json_text(document))
+        self._print_result(document_text(document))
 
     def _print_result(self, line: str) -> None:
         encoding = self._stdout.encoding or "utf-8"
@@ -188,7 +198,7 @@ class Console(Reporter):
 
     def progress(self, progress: Progress) -> None:
         self.latest, self.counts = progress, progress.counts or self.counts
-        if self._quiet or self._asking or not sys.stderr.isatty():
+        if self._quiet or self._asking or not (self._draws_bars and sys.stderr.isatty()):
             return
         with self._lock:
             if not self._closed.is_set():

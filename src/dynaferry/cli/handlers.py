@@ -3,6 +3,7 @@
 import shlex
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import asdict
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ from dynaferry.base.options import (
     Job,
     Mark,
     Pace,
+    Period,
     Read,
     Shape,
     Write,
@@ -81,14 +83,14 @@ def show_partial_result(arguments: Namespace, console: Console, error: Dynaferry
 
 def copy(arguments: Namespace, console: Console) -> int:
     groups = _groups(arguments, Format, Read, Shape, Write, Pace, Job)
-    if Address.parse(arguments.target).kind == "pipe" and (
-        arguments.json or groups["format"].athena_ddl
-    ):
-        raise RefusedError(
-            "The items go to stdout, so --json and --athena-ddl have nowhere to go. Write to a "
-            "file.",
-            code="usage",
-        )
+    if Address.parse(arguments.target).kind == "pipe":
+        console.expect_data_on_stdout()
+        if arguments.json or groups["format"].athena_ddl:
+            raise RefusedError(
+                "The items go to stdout, so --json and --athena-ddl have nowhere to go. Write to a "
+                "file.",
+                code="usage",
+            )
     return _summary(
         arguments,
         console,
@@ -101,13 +103,13 @@ def copy(arguments: Namespace, console: Console) -> int:
 def update(arguments: Namespace, console: Console) -> int:
     groups = _groups(arguments, Read, Shape, Write, Pace, Job, sides=False)
     return _summary(
-        arguments, console, dynaferry.update(arguments.table, **groups, reporter=console)
+        arguments, console, dynaferry.update(arguments.tables, **groups, reporter=console)
     )
 
 
 def delete(arguments: Namespace, console: Console) -> int:
     groups = _groups(arguments, Read, Shape, Pace, Job, sides=False)
-    summary = dynaferry.delete(arguments.table, all=arguments.all, **groups, reporter=console)
+    summary = dynaferry.delete(arguments.tables, all=arguments.all, **groups, reporter=console)
     return _summary(arguments, console, summary)
 
 
@@ -155,6 +157,37 @@ def inspect(arguments: Namespace, console: Console) -> int:
     return 0 if found.ok else 1
 
 
+def query(arguments: Namespace, console: Console) -> int:
+    from dynaferry.api.queries import answering
+    from dynaferry.cli.answers import answer_json, show_answer
+
+    groups = _groups(arguments, Format, Read, Shape, Pace, sides=False)
+    with answering(arguments.source, arguments.sql, console, **groups) as (rows, summary):
+        output.show_summary_details(summary, console)
+        if arguments.json:
+            console.document = json_output.summary_json(summary) | answer_json(rows)
+        else:
+            show_answer(rows, console)
+    return 0
+
+
+def changes(arguments: Namespace, console: Console) -> int:
+    from dynaferry.api.reading.stream import blocks_of
+    from dynaferry.cli.changes import show_changes
+
+    console.expect_data_on_stdout()
+    found = dynaferry.changes(
+        arguments.table,
+        **asdict(options_from(arguments, Period)),
+        where=options_from(arguments, Shape).where,
+        **_groups(arguments, sides=False),
+        reporter=console,
+    )
+    with closing(blocks_of(found.stream)) as blocks:
+        show_changes(blocks, console)
+    return 0
+
+
 def sync(arguments: Namespace, console: Console) -> int:
     result = dynaferry.sync(
         arguments.old,
@@ -163,7 +196,7 @@ def sync(arguments: Namespace, console: Console) -> int:
         reporter=console,
     )
     _show(arguments, console, result, output.show_cutover, json_output.cutover_json)
-    return 0 if result.safe else 1
+    return 0 if (result.backfill.ok if result.backfill else result.safe) else 1
 
 
 def export(arguments: Namespace, console: Console) -> int:

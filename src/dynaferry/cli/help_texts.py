@@ -35,6 +35,8 @@ POSITIONALS = {
     ),
     "OTHER": "a table's name or ARN, or a file, folder, glob or s3://...",
     "TABLE": "a table's name or ARN",
+    "TABLES": "a table's name or ARN, or a pattern such as 'prod-*'",
+    "SQL": "a SELECT in DuckDB's SQL, in which the source has its own name, or the name items",
     "OLD": "the source table's name or ARN",
     "NEW": "the target table's name or ARN",
     "S3URL": "s3://BUCKET/PREFIX",
@@ -150,6 +152,28 @@ COMMANDS = {
             "orders.jsonl --key pk --sort-key sk",
         ],
         common_options="--all --sample --key --sort-key --json --where --region --profile",
+    ),
+    "query": CommandHelp(
+        summary="run SQL over a table, an export or files",
+        description="Run a SELECT in DuckDB over a source's items. It reads all of them, unless "
+        "--where narrows that. It prints a table on a terminal, and otherwise CSV.",
+        examples=[
+            "orders 'SELECT status, count(*) FROM orders GROUP BY 1'",
+            "backup/ 'SELECT sum(total) FROM items' --json",
+            "orders 'SELECT * FROM items' --where \"pk = 'USER#7'\"",
+        ],
+        common_options="--where --index --type --infer --max-rcu --json --region --profile",
+    ),
+    "changes": CommandHelp(
+        summary="show what has changed in a table, from its stream",
+        description="Show the changes in a table's stream. A terminal gets each change's time, key "
+        "and attributes. A file or a pipe gets JSON lines that copy can replay.",
+        examples=[
+            "orders --since 10m",
+            "orders --where \"tenant = 'acme'\" --follow",
+            "orders --since 2h --until 1h > changes.jsonl",
+        ],
+        common_options="--since --until --follow --where --quiet --region --profile",
     ),
     "export": CommandHelp(
         summary="run DynamoDB's Export to S3 (no read capacity)",

@@ -4,6 +4,8 @@ import json
 from dataclasses import asdict
 from typing import Any
 
+from msgspec import Raw
+
 from dynaferry.model.results import (
     Comparison,
     Cutover,
@@ -48,6 +50,15 @@ def json_text(document: Any, max_length: int | None = None) -> str:
     return text if max_length is None or len(text) <= max_length else text[:max_length] + "…"
 
 
+def document_text(document: dict[str, Any]) -> str:
+    """Write an object, some of whose values may be JSON already, so that they lose no digit."""
+    members = (
+        f"{json_text(name)}: {bytes(one).decode() if isinstance(one, Raw) else json_text(one)}"
+        for name, one in document.items()
+    )
+    return f"{{{', '.join(members)}}}"
+
+
 def summary_json(summary: Summary) -> dict[str, Any]:
     optional = {
         "formulas_guarded": summary.formulas_guarded,
@@ -58,6 +69,8 @@ def summary_json(summary: Summary) -> dict[str, Any]:
         "columns_passed_over": summary.columns_passed_over or None,
         "guards_removed": summary.guards_removed or None,
         "unmatched": summary.unmatched or None,
+        "values_not_found": summary.values_not_found or None,
+        "first_values_not_found": summary.first_values_not_found or None,
         "differing_columns": summary.differing_columns or None,
         "backup": summary.backup,
         "removed_backups": summary.removed_backups or None,
@@ -94,6 +107,8 @@ def _table_json(table: TableResult[Any]) -> dict[str, Any]:
 
 def cutover_json(cutover: Cutover) -> dict[str, Any]:
     document: dict[str, Any] = {"safe": cutover.safe, "reason": cutover.reason}
+    if cutover.backfill:
+        return document | summary_json(cutover.backfill)
     if cutover.kind == "audit":
         return document | {"late": cutover.late, "changes": list(map(asdict, cutover.late_changes))}
     document["short"] = cutover.short

@@ -23,7 +23,7 @@ def table(rows: Sequence[Sequence[str]], alignments: str, width: int) -> Iterato
     cells = [[escape_controls(cell[: 4 * width]) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     left = [at for at, alignment in enumerate(alignments) if alignment == "<"]
-    while cells and sum(widths) + len(_GAP) * len(widths) > width:
+    while left and sum(widths) + len(_GAP) * len(widths) > width:
         widest = max(left, key=widths.__getitem__)
         if widths[widest] <= _NARROWEST_COLUMN:
             break

@@ -7,7 +7,13 @@ import sys
 import traceback
 from argparse import Namespace
 
-from dynaferry.base.errors import DynaferryError, ErrorCode, error_code_of, explain
+from dynaferry.base.errors import (
+    DynaferryError,
+    ErrorCode,
+    OutputClosedError,
+    error_code_of,
+    explain,
+)
 from dynaferry.cli.advice import state_options
 from dynaferry.cli.console import Console, redacted
 from dynaferry.cli.ending import Ending
@@ -88,6 +94,9 @@ def _outcome(arguments: Namespace, console: Console) -> tuple[int, ErrorCode | N
     except KeyboardInterrupt:
         raise
     except BaseException as error:
+        if OutputClosedError in (type(error), type(error.__cause__)):
+            console.note("Stopped, as the program that reads the output has closed it.")
+            return 0, None, ""
         if os.environ.get("DYNAFERRY_DEBUG"):
             sys.stderr.write(redacted(traceback.format_exc()))
         if isinstance(error, DynaferryError):

@@ -9,8 +9,8 @@ from dynaferry.base.errors import quoted
 from dynaferry.base.reporting import duration
 from dynaferry.base.wording import counted
 from dynaferry.cli.console import Console
+from dynaferry.cli.differences import attribute_lines, key_in_words
 from dynaferry.cli.json_output import json_text
-from dynaferry.model.changes import Change
 from dynaferry.model.results import (
     Comparison,
     Cutover,
@@ -19,7 +19,6 @@ from dynaferry.model.results import (
     ImportSummary,
     Summary,
 )
-from dynaferry.model.values import Item
 
 _STALE_SECONDS = 3600
 _KEYS_SHOWN = 10
@@ -27,8 +26,12 @@ _KEYS_SHOWN = 10
 
 def outcomes(summary: Summary) -> str:
     counts = {n: getattr(summary, n) for n in ("written", "deleted", "skipped", "rejected")}
-    always = None if summary.in_place else "written"
-    text = ", ".join(f"{n:,} {name}" for name, n in counts.items() if n or name == always)
+    always = None if summary.in_place or summary.deleted else "written"
+    # DynamoDB does not say whether a plain delete found an item.
+    words = {} if summary.in_place else {"deleted": "deleted or already absent"}
+    text = ", ".join(
+        f"{n:,} {words.get(name, name)}" for name, n in counts.items() if n or name == always
+    )
     if summary.in_place and not (summary.written or summary.deleted):
         return ", ".join(filter(None, ["no change", text]))
     return text
@@ -52,6 +55,13 @@ def show_summary_details(summary: Summary, console: Console) -> None:
     if summary.removed_backups:
         console.note(f"Removed {counted(len(summary.removed_backups), 'older backup')}.")
     _show_ignored(summary, console)
+    if summary.values_not_found:
+        console.note(f"{counted(summary.values_not_found, 'listed value')} matched nothing:")
+        for texts in summary.first_values_not_found[:_KEYS_SHOWN]:
+            console.note(f"  {', '.join(map(quoted, texts))}")
+        if len(summary.first_values_not_found) > _KEYS_SHOWN:
+            more = summary.values_not_found - _KEYS_SHOWN
+            console.note(f"  and {more:,} more; --json lists the first 1,000")
     if summary.guards_removed:
         cells = counted(summary.guards_removed, "cell")
         console.note(f"The leading ' that guards against formulas was removed from {cells}.")
@@ -140,17 +150,12 @@ def _relative(file: str) -> str:
     return file.removeprefix(f"{Path.cwd()}{os.sep}")
 
 
-def _show_change(before: Item | None, after: Item | None, console: Console) -> None:
-    """Print the changed attributes first, so that they survive when a long item is cut short."""
-    changed = Change(before, after).changed_names() if before else []
-    for label, item in (("before:", before), ("after: ", after)):
-        ordered = item and {name: item[name] for name in changed if name in item} | item
-        console.note(f"  {label} {json_text(ordered, 300) if item else 'no item'}")
-
-
 def _show_estimate(estimate: Estimate, console: Console) -> None:
     for before, after in estimate.first_changes:
-        _show_change(before, after, console)
+        verb = "delete" if after is None else "create" if before is None else "change"
+        console.note(f"  {verb} {key_in_words(before or after or {}, estimate.key_names)}")
+        for line in attribute_lines(before, after, estimate.key_names):
+            console.note(f"    {line}")
     for item in estimate.first_items:
         console.note(f"  {json_text(item, 300)}")
     if estimate.hottest_keys:
@@ -172,6 +177,8 @@ def _show_estimate(estimate: Estimate, console: Console) -> None:
 
 
 def compared(comparison: Comparison) -> str:
+    if comparison.of_deleted_keys:
+        return f"{counted(comparison.same, 'key')} gone, {comparison.extra:,} still there"
     return ", ".join(
         f"{getattr(comparison, name):,} {name}"
         for name in ("same", "different", "missing", "extra")
@@ -246,6 +253,10 @@ def _repair_lines(comparison: Comparison) -> Iterator[str]:
 
 
 def show_cutover(cutover: Cutover, console: Console) -> None:
+    if cutover.backfill:
+        show_summary(cutover.backfill, console)
+        console.note(cutover.reason)
+        return
     say, comparison = console.note if cutover.safe else console.say, cutover.comparison
     if comparison and not (cutover.short and comparison.ok):
         show_comparison(comparison, console)

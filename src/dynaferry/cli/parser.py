@@ -14,12 +14,20 @@ from dynaferry.base.options import (
     Job,
     Mark,
     Pace,
+    Period,
     Read,
     Shape,
     Write,
 )
 from dynaferry.cli import help_texts
-from dynaferry.cli.arguments import Actions, OneValue, add_connection, add_group, add_output
+from dynaferry.cli.arguments import (
+    Actions,
+    OneValue,
+    add_connection,
+    add_group,
+    add_output,
+    add_quiet,
+)
 from dynaferry.cli.help import Parser
 from dynaferry.spec.commands import LAMBDA_SHAPING, OPTIONS, READING, Command
 
@@ -162,6 +170,20 @@ def _add_inspect(inspect: argparse.ArgumentParser) -> None:
     add_connection(inspect, sides=False)
 
 
+def _add_query(query: argparse.ArgumentParser) -> None:
+    add_output(_add_options(query, "query", "shape, applied before the SQL", Shape))
+    _add_options(query, "query", "format", Format)
+    _add_options(query, "query", "read, from a table, a database or backups", Read)
+    _add_options(query, "query", "pace", Pace)
+    add_connection(query, sides=False)
+
+
+def _add_changes(changes: argparse.ArgumentParser) -> None:
+    _add_options(changes, "changes", "when", Period)
+    add_quiet(_add_options(changes, "changes", "which", Shape))
+    add_connection(changes, sides=False)
+
+
 def _add_yes(group: Any) -> None:
     group.add_argument(
         "--yes", action="store_true", help="do not ask before deleting a table's items in place"
@@ -262,10 +284,12 @@ _COMMANDS: dict[str, tuple[str, Callable[[argparse.ArgumentParser], None] | None
     "copy": ("SOURCE TARGET", _add_copy),
     "verify": ("SOURCE OTHER", _add_verify),
     "sync": ("OLD NEW", _add_sync),
-    "update": ("TABLE", _add_update),
-    "delete": ("TABLE", _add_delete),
+    "update": ("TABLES", _add_update),
+    "delete": ("TABLES", _add_delete),
     "undo": ("LOG", _add_undo),
     "inspect": ("SOURCE", _add_inspect),
+    "query": ("SOURCE SQL", _add_query),
+    "changes": ("TABLE", _add_changes),
     "export": ("TABLE [S3URL]", _add_export),
     "import": ("S3URL TABLE", _add_import),
     "lambda": ("", None),

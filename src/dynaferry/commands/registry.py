@@ -5,9 +5,11 @@ from functools import partial
 from typing import Any
 
 from dynaferry.base.errors import before_writing
+from dynaferry.base.options import Job
 from dynaferry.engine.runner.run import run_steps
 from dynaferry.engine.runner.steps import Steps
 from dynaferry.runtime.runtime import Runtime
+from dynaferry.spec.commands import OPTIONS
 from dynaferry.spec.job import JobSpec
 from dynaferry.state.local_store import current_store
 from dynaferry.state.opening import using_state
@@ -24,16 +26,21 @@ async def run_job(spec: JobSpec, runtime: Runtime) -> Any:
 async def run_with_state(kind: type[Steps[Any]], spec: JobSpec, runtime: Runtime) -> Any:
     """Run the steps with the state that the job names."""
     async with AsyncExitStack() as stack:
-        # These two remember nothing, so they need no access to a state on S3.
-        if spec.command not in ("read", "inspect"):
+        # A command that remembers nothing needs no access to a state on S3.
+        if Job in OPTIONS[spec.command]:
             open_session = partial(runtime.session, spec.connection)
-            with before_writing():
+            with before_writing(spec.writes):
                 state = using_state(spec.job.state, open_session, runtime.reporter)
                 await stack.enter_async_context(state)
                 if (store := current_store()).portable:
                     from dynaferry.engine.runner.portable_checks import check_fit_for_portable_state
 
                     check_fit_for_portable_state(spec, store.location)
+        if "@" in f"{spec.shape.where}{spec.shape.delete_where}":
+            from dynaferry.engine.runner.list_files import with_lists
+
+            with before_writing(spec.writes):
+                spec = await stack.enter_async_context(with_lists(spec, runtime))
         return await run_steps(kind, spec, runtime, runtime.reporter)
 
 
@@ -60,7 +67,11 @@ def steps_of(spec: JobSpec) -> type[Steps[Any]]:
             from dynaferry.commands.inspect.steps import InspectSource
 
             return InspectSource
-        case "read":
+        case "changes":
+            from dynaferry.commands.changes.steps import ReadChanges
+
+            return ReadChanges
+        case "read" | "query":
             from dynaferry.commands.read.steps import ReadSource
 
             return ReadSource

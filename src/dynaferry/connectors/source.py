@@ -13,6 +13,7 @@ from dynaferry.base.options import Format, Read
 from dynaferry.base.reporting import Reporter
 from dynaferry.model.batches import Batch, Items, Position
 from dynaferry.model.column_uses import ColumnUses
+from dynaferry.model.conditions import Condition
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.watermarks import Increment
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
@@ -33,7 +34,7 @@ class SourceRequest:
     expected: frozenset[str] = frozenset()
     uses: ColumnUses = field(default_factory=ColumnUses)
     # The source may leave out records that do not match this.
-    where: str | None = None
+    where: Condition | None = None
     # The source will be read more than once, so a pipe must be kept.
     twice: bool = False
     # The source gives only the items that remain after all changes, and no deletes.
@@ -43,8 +44,9 @@ class SourceRequest:
     # The source is checked and sampled. A worker skips that, because the coordinator has done it.
     inspect: bool = True
     workers: int = 1
-    # The items will be edited, so few should wait between their read and their write.
-    short_pages: bool = False
+    # The items will be edited, so they must be whole and current even if an index finds them, and
+    # few should wait between their read and their write.
+    for_editing: bool = False
     # This is set if the job is to read only what is new.
     increment: Increment | None = None
 
@@ -174,6 +176,8 @@ class SourceInfo:
     # These are set if it is a table that may change while it is read.
     table: Table | None = None
     index: str | None = None
+    # The table is scanned, although this index could be queried for the job's condition.
+    better_index: str | None = None
 
 
 class Source(Protocol):

@@ -12,7 +12,7 @@ from typing import Any
 from dynaferry.base.errors import BadRecordError, DynaferryError, quoted
 from dynaferry.model.dates import Order, epoch_seconds, unit_of_time
 from dynaferry.model.limits import check_values
-from dynaferry.model.numbers import number
+from dynaferry.model.numbers import PLAIN, number
 from dynaferry.model.values import TAGS, Value, from_base64, from_plain, normalised, plain_json
 
 TYPES = ("S", "N", "B", "BOOL", "SS", "NS", "BS", "json", "dynamodb-json", "epoch", "epoch-ms")
@@ -89,6 +89,12 @@ def in_type_of(stored: Value | None, text: Value, decimal_comma: bool) -> Value:
         f"--set keeps its type, {tag}, and {quoted(text['S'])} is not of that; to change the type, "
         "give --type"
     )
+
+
+def as_seconds(time: Value) -> Value:
+    """Convert an ISO 8601 date, or seconds or milliseconds since 1970, to whole seconds."""
+    is_number = PLAIN.fullmatch(text_of(time))
+    return _epoch(_from_milliseconds(time) if is_number else time, None)
 
 
 def _epoch(value: Value, date_format: str | None, order: Order | None = None) -> Value:

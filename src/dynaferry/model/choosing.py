@@ -4,7 +4,7 @@ import shlex
 
 from dynaferry.base.errors import BadRecordError, quoted
 from dynaferry.model.casts import null_advice, text_of
-from dynaferry.model.conditions import Condition, Operand, Path, Record, Size, Test
+from dynaferry.model.conditions import LISTED_TYPES, Condition, Operand, Path, Record, Size, Test
 
 IN_WORDS = {"S": "text", "N": "a number", "BOOL": "true or false", "NULL": "NULL"}
 # Databases write these for NULL, and real text is seldom exactly one of them.
@@ -41,8 +41,13 @@ class Chooser:
         self._comparisons = [
             test
             for test in (matching_if_missing(condition) if deletes else ())
-            if not test.name.startswith("is ") and test.name != "attribute_type"
+            if not test.name.startswith("is ") and test.name not in ("attribute_type", "sample")
         ]
+        self.file_tests = [test for test in condition.tests() if test.file]
+        self._negated = matching_if_missing(condition)
+        # If a caller puts a set here, it gets the number of each entry of an `IN @FILE` that is
+        # found in a record which is taken, or for `NOT IN` in any record.
+        self.entries_found: set[int] | None = None
 
     def takes(self, record: Record, tabular: bool = False) -> bool:
         """Return whether the record matches.
@@ -51,6 +56,9 @@ class Chooser:
         values of different types.
         """
         matches = self._condition.matches(record)
+        for test in self.file_tests:
+            if self.entries_found is not None and (matches or test in self._negated):
+                self.entries_found.update(test.entries_in(record))
         unclear = [
             (test, reason)
             for test in self._null_tests
@@ -83,9 +91,14 @@ class Chooser:
         first, *others = [_type_of(operand, record) for operand in test.operands]
         if first is None or None in others:
             return None
-        if _comparable(test.name, first, others) and not _is_listed_as_text(test, record):
+        if test.file:
+            path = next((p for p in test.paths() if _type_of(p, record) not in LISTED_TYPES), None)
+        elif _comparable(test.name, first, others) and not _is_listed_as_text(test, record):
+            path = None
+        else:
+            path = test.paths()[0]
+        if path is None:
             return None
-        path = test.paths()[0]
         own = _type_of(path, record) or first
         advice = f"AND {path} IS NOT NULL to keep it, or OR {path} IS NULL"
         if own != "NULL":

@@ -6,6 +6,7 @@ from typing import Self
 from dynaferry.base.options import Shape
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.shaper import Shaper
+from dynaferry.model.where import Lists
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +19,7 @@ class ColumnUses:
     typed: frozenset[str] = frozenset()
     where: str | None = None
     delete_where: str | None = None
+    lists: Lists | None = None
 
     @classmethod
     def of(cls, shaper: Shaper, keys: KeySchema | None) -> Self:
@@ -35,6 +37,7 @@ class ColumnUses:
             typed=frozenset(shape.types),
             where=shape.where,
             delete_where=shape.delete_where,
+            lists=shape.lists,
         )
 
     def left_out(self, columns: tuple[str, ...]) -> set[str]:

@@ -1,17 +1,21 @@
 """The condition of `--where`, evaluated by DynamoDB's rules for types and missing attributes."""
 
+import hashlib
 import operator
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any
+from typing import Any, Protocol
 
+from dynaferry.model.casts import text_of
 from dynaferry.model.changes import same_value
-from dynaferry.model.values import Value, from_base64
+from dynaferry.model.values import Value, from_base64, normalised
 
 # An item, or a row in which `None` is an empty cell.
 Record = Mapping[str, Value | None]
 
+# An entry of an `IN @FILE` can stand for a value of any of these types.
+LISTED_TYPES = ("S", "N", "B", "BOOL")
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
@@ -69,16 +73,32 @@ class Size:
 Operand = Constant | Path | Size
 
 
+class ValueList(Protocol):
+    """The entries of an `IN @FILE`. Each has a text for each of the test's attributes."""
+
+    def find(self, values: Sequence[Value]) -> list[int]:
+        """Return the numbers of the entries that equal these values, in the values' own types."""
+
+    def __iter__(self) -> Iterator[list[str]]: ...
+
+
 @dataclass(frozen=True)
 class Test:
     """One comparison, `IS` or function. `name` is its operator, or its words in lower case."""
 
     name: str
     operands: tuple[Operand, ...]
+    # An `IN @FILE` has this file, and its entries once the job has read them.
+    file: str = ""
+    entries: ValueList | None = field(default=None, compare=False)
 
     def matches(self, record: Record) -> bool:
         first, *others = [operand.of(record) for operand in self.operands]
         match self.name:
+            case "in file":
+                return bool(self.entries_in(record))
+            case "sample":
+                return first is not None and _is_sampled(first, (others[0] or {})["N"])
             case "=" | "in":
                 return first is not None and any(same_value(first, other) for other in others)
             case "<>":
@@ -99,6 +119,14 @@ class Test:
             case "contains":
                 return first is not None and others[0] is not None and _contains(first, others[0])
         return in_order(self.name, first, others[0])
+
+    def entries_in(self, record: Record) -> list[int]:
+        """Return the numbers of the file's entries that the record has."""
+        values = [value for operand in self.operands if (value := operand.of(record))]
+        if len(values) < len(self.operands) or any(one.keys() - LISTED_TYPES for one in values):
+            return []
+        assert self.entries is not None
+        return self.entries.find(values)
 
     def tests(self) -> Iterator["Test"]:
         yield self
@@ -136,6 +164,16 @@ Condition = Test | Logic
 def names_in(condition: Condition) -> frozenset[str]:
     """Return the top-level attributes that a condition looks at."""
     return frozenset(path.name for test in condition.tests() for path in test.paths())
+
+
+def _is_sampled(value: Value, percent: str) -> bool:
+    """Choose by the value's text alone, so that the number 7 and the text '7' go together.
+
+    Users rely on getting the same sample from every release, so this must not change.
+    """
+    text = text_of(normalised(value)).encode("utf-8", "surrogatepass")
+    rank = int.from_bytes(hashlib.sha256(text).digest()[:8])
+    return "NULL" not in value and rank < float(percent) / 100 * 2**64
 
 
 def _comparable(

@@ -74,6 +74,7 @@ class Editor:
             replace(shape, where=None, transform=watched), keys, Guards(keeps_types=True)
         )
         self._chooser = self._where and Chooser(self._where, "--where", edit.deletes)
+        self.choosers = [self._chooser] if self._chooser else []
         self._dropper = Shaper(Shape(drop=shape.drop), None)
 
         templates = [column for template in shaper.sets.values() for column in template.columns]
@@ -102,7 +103,7 @@ class Editor:
             values = {
                 c for name in update.columns.values() for c in self.shaper.columns_behind(name)
             }
-            return update.idempotent and not _top_level(list(values)) & update.updated
+            return update.reads_only_others and not _top_level(list(values)) & update.updated
         recast = {kind.lower() for name, kind in shape.types.items() if name not in shape.set}
         return not (
             self._reads & self._writes

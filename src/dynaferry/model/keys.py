@@ -26,6 +26,10 @@ class KeyAttribute(NamedTuple):
     type: str
     max_bytes: int = 2048
 
+    @classmethod
+    def of(cls, name: str, type: str, role: str) -> "KeyAttribute":
+        return cls(name, type, _MAX_BYTES.get(role, MAX_ITEM_BYTES))
+
 
 @dataclass(frozen=True)
 class KeySchema:
@@ -42,7 +46,7 @@ class KeySchema:
         types = {d["AttributeName"]: d["AttributeType"] for d in table["AttributeDefinitions"]}
 
         def attribute(name: str, role: str) -> KeyAttribute:
-            return KeyAttribute(name, types[name], _MAX_BYTES.get(role, MAX_ITEM_BYTES))
+            return KeyAttribute.of(name, types[name], role)
 
         def attributes(holder: Mapping[str, Any]) -> list[KeyAttribute]:
             keys = sorted(holder["KeySchema"], key=lambda key: key["KeyType"])

@@ -1,6 +1,7 @@
 """What the library calls return."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
 from dynaferry.model.values import Item
@@ -50,6 +51,8 @@ class Comparison:
     ignored: int = 0
     # These items were ignored because they are past the TTL of each table that has them.
     expired: int = 0
+    # After a delete, `same` counts the keys that are gone, and `extra` those that are still there.
+    of_deleted_keys: bool = False
     files_passed_over: int = 0
     # These rows are not records (titles, for example), and these columns are not attributes.
     rows_passed_over: int = 0
@@ -95,6 +98,7 @@ class Estimate:
     advice: list[str]
     # An edit in place or an undo shows some items before and after. `None` means no item.
     first_changes: list[tuple[Item | None, Item | None]] = field(default_factory=list)
+    key_names: list[str] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
@@ -118,6 +122,12 @@ class Summary:
     # No record had these paths of `--select`, `--drop` and `--mask`, so the attributes that they
     # were meant for may have been copied.
     unmatched: list[str] = field(default_factory=list)
+    # This many values of an `IN @FILE` matched no record. The list has the first 1,000, each with
+    # a text for each attribute.
+    values_not_found: int = 0
+    first_values_not_found: list[list[str]] = field(default_factory=list)
+    # A multi-table job merges these, which have a bit for each value that was found.
+    _values_found: bytes = field(default=b"", repr=False, compare=False)
     # Before it was resumed, the job updated this many items from records that were then removed or
     # given another key. The file lists them. A record whose key changed has updated both its old
     # item and its new one.
@@ -260,6 +270,22 @@ class ImportSummary:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ItemChange:
+    """One change in a table's stream, with its values as `read` gives them."""
+
+    # DynamoDB gives this only approximately, and to the second.
+    time: datetime
+    event: Literal["INSERT", "MODIFY", "REMOVE"]
+    key: dict[str, Any]
+    # Each is `None` if there was no item, or if the stream does not carry that image.
+    old: dict[str, Any] | None
+    new: dict[str, Any] | None
+    # The table's TTL removed the item.
+    expired: bool
+    sequence: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class LateChange:
     """A change to the table that the application has left, which the other table does not have."""
 
@@ -280,7 +306,9 @@ class Cutover:
     # If the cut-over is `short`, this covers only the keys that were left to check.
     comparison: Comparison | None = None
     short: bool = False
-    kind: Literal["cutover", "rollback", "audit"] = "cutover"
+    kind: Literal["cutover", "rollback", "audit", "dry run"] = "cutover"
+    # A dry run is never `safe`. This says what its backfill would do.
+    backfill: Summary | None = None
     late: int = 0
     # This holds the first 1,000 late changes.
     late_changes: list[LateChange] = field(default_factory=list)

@@ -47,12 +47,14 @@ class Shaper:
         self.set_types, self.set_casts = self._types.set_names, self._types.set_casts
         self._keeps_types = guards.keeps_types
 
-        self.where = None if shape.where is None else parse_where(shape.where)
-        self.delete_where = _parse_delete_where(shape.delete_where)
+        self.where = None if shape.where is None else parse_where(shape.where, shape.lists)
+        self.delete_where = _parse_delete_where(shape)
         self._chooser = Chooser(self.where, "--where", guards.deletes) if self.where else None
         self._delete_chooser = None
         if self.delete_where:
             self._delete_chooser = Chooser(self.delete_where, "--delete-where", deletes=True)
+        self.choosers = list(filter(None, [self._chooser, self._delete_chooser]))
+        self.file_tests = [test for one in self.choosers for test in one.file_tests]
         where_names = names_in(self.where) if self.where else frozenset()
         delete_names = names_in(self.delete_where) if self.delete_where else frozenset()
         self._where_casts = self._types.casts_of(where_names)
@@ -377,9 +379,9 @@ def about_delete_where(message: str) -> str:
     return message.replace("--where", "--delete-where")
 
 
-def _parse_delete_where(text: str | None) -> Condition | None:
+def _parse_delete_where(shape: Shape) -> Condition | None:
     try:
-        return None if text is None else parse_where(text)
+        return None if shape.delete_where is None else parse_where(shape.delete_where, shape.lists)
     except DynaferryError as error:
         raise DynaferryError(about_delete_where(str(error))) from None
 

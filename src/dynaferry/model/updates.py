@@ -7,9 +7,10 @@ from itertools import pairwise
 from typing import Self
 
 from dynaferry.base.errors import BadRecordError, DynaferryError, quoted
+from dynaferry.model.casts import as_seconds
 from dynaferry.model.expiry import as_expiry, check_seconds
-from dynaferry.model.numbers import canonical
-from dynaferry.model.values import Item, Value
+from dynaferry.model.literals import end_of_brackets, literal
+from dynaferry.model.values import Item, Value, in_attribute
 
 # In an item to merge, the value of an attribute to remove. No item can hold it.
 REMOVED: Value = {"NULL": False}
@@ -19,6 +20,9 @@ _FUNCTIONS = ("if_not_exists", "list_append")
 _MAX_LENGTH = 4096
 # This starts the token of a literal value. No argument can hold it, so no column's name does.
 _CONSTANT = "\0"
+# This starts the token of a column's value inside `epoch()`.
+_EPOCH = "\1"
+_SECONDS_IN = {"days": 86_400, "hours": 3600, "minutes": 60}
 
 # Each token is one character in an action's outline: n a name, v a value, i a list index, f a
 # function.
@@ -50,6 +54,10 @@ class UpdateExpression:
     updated: frozenset[str]
     # Whether applying it twice gives what applying it once does.
     idempotent: bool
+    # It only sets attributes, and from none that it changes.
+    reads_only_others: bool = False
+    # The placeholders whose values are times, to be turned into seconds since 1970.
+    epochs: frozenset[str] = frozenset()
     # The placeholders whose values go into the TTL attribute.
     expiries: frozenset[str] = frozenset()
     # Each action with its clause.
@@ -85,13 +93,16 @@ class UpdateExpression:
             ]
             if parts:
                 clauses.append(f"{clause} {', '.join(parts)}")
+        updated = frozenset(tokens[0][1] for _, tokens in actions)
         return cls(
             text=" ".join(" ".join(clauses).split()),
             names={placeholder: name for name, placeholder in names.items()},
-            columns={p: column for column, p in columns.items() if column[0] != _CONSTANT},
-            constants={p: (c, _constant(c[1:])) for c, p in columns.items() if c[0] == _CONSTANT},
+            columns={p: c.removeprefix(_EPOCH) for c, p in columns.items() if c[0] != _CONSTANT},
+            epochs=frozenset(p for column, p in columns.items() if column[0] == _EPOCH),
+            constants={p: (c, literal(c[1:])) for c, p in columns.items() if c[0] == _CONSTANT},
             actions=tuple(actions),
-            updated=frozenset(tokens[0][1] for _, tokens in actions),
+            updated=updated,
+            reads_only_others=all(_reads_only_others(*action, updated) for action in actions),
             idempotent=all(_idempotent(clause, tokens) for clause, tokens in actions),
             expiries=frozenset(
                 columns[content]
@@ -108,6 +119,11 @@ class UpdateExpression:
             if column not in item:
                 raise BadRecordError(f"{quoted(column)} is empty, and --update-expression needs it")
         values = {placeholder: item[column] for placeholder, column in self.columns.items()}
+        for placeholder in self.epochs:
+            try:
+                values[placeholder] = as_seconds(values[placeholder])
+            except BadRecordError as error:
+                raise in_attribute(self.columns[placeholder], error) from None
         values |= {placeholder: value for placeholder, (_, value) in self.constants.items()}
         for placeholder in self.expiries:
             column = self.columns.get(placeholder, "TTL")
@@ -117,16 +133,8 @@ class UpdateExpression:
 
     def values_by_token(self, item: Item) -> Item:
         texts = self.columns | {p: text for p, (text, _) in self.constants.items()}
+        texts |= {placeholder: _EPOCH + texts[placeholder] for placeholder in self.epochs}
         return {texts[placeholder]: value for placeholder, value in self.values(item).items()}
-
-
-def _constant(text: str) -> Value:
-    if text[0] == "'":
-        return {"S": text[1:-1].replace("''", "'")}
-    try:
-        return {"N": canonical(text)}
-    except BadRecordError as error:
-        raise DynaferryError(f"--update-expression: {error}.") from None
 
 
 def _tokens(text: str, known: Iterable[str]) -> list[Token]:
@@ -135,10 +143,28 @@ def _tokens(text: str, known: Iterable[str]) -> list[Token]:
     ]
     name = "|".join([*longest_first, r"\w+"])
     constant = r"'(?:[^']|'')*+'|(?<![.\w])-?[0-9]+(?:\.[0-9]+)?(?![.\w])"
-    pattern = rf"([#:])(?:\{{([^}}]+)\}}|({name}))|(\[[0-9]+\])|({constant})|(\w+)(\s*\()?|(\S)"
+    named = rf"(?:\{{([^}}]+)\}}|({name}))"
+    pattern = re.compile(
+        rf"(?i:(epoch)\s*\(\s*[#:]?){named}\s*\)"
+        rf"|(?i:({'|'.join(_SECONDS_IN)}))\s*\(\s*([0-9]{{1,9}})\s*\)"
+        rf"|([#:]){named}|(\[[0-9]+\])|({constant})|(\w+)(\s*\()?|(\S)"
+    )
     tokens: list[Token] = []
-    for sigil, braced, bare, index, value, word, call, mark in re.findall(pattern, text):
-        if sigil:
+    at = 0
+    while found := pattern.search(text, at):
+        epoch, braced_time, bare_time, unit, count, *rest = found.groups("")
+        sigil, braced, bare, index, value, word, call, mark = rest
+        at = found.end()
+        if _takes_value(tokens) and found[0][0] in "[{":
+            at = end_of_brackets(text, found.start())
+            tokens.append(("v", _CONSTANT + text[found.start() : at]))
+        elif _takes_value(tokens) and found[0].lower() in ("true", "false", "null"):
+            tokens.append(("v", _CONSTANT + word))
+        elif epoch:
+            tokens.append(("v", _EPOCH + (braced_time or bare_time)))
+        elif unit:
+            tokens.append(("v", f"{_CONSTANT}{int(count) * _SECONDS_IN[unit.lower()]}"))
+        elif sigil:
             tokens.append(("n" if sigil == "#" else "v", braced or bare))
         elif index:
             tokens.append(("i", index))
@@ -159,6 +185,13 @@ def _tokens(text: str, known: Iterable[str]) -> list[Token]:
         else:
             tokens.append(("n", word) if word else (mark, mark))
     return tokens
+
+
+def _takes_value(tokens: list[Token]) -> bool:
+    """Say whether a value can come next, which is after `=` or inside a function's brackets."""
+    kinds = [kind for kind, _ in tokens]
+    is_in_call = kinds.count("(") > kinds.count(")")
+    return bool(kinds) and (kinds[-1] in ("=", "(") or (kinds[-1] == "," and is_in_call))
 
 
 def _actions(text: str, tokens: list[Token]) -> list[tuple[str, list[Token]]]:
@@ -183,13 +216,24 @@ def _actions(text: str, tokens: list[Token]) -> list[tuple[str, list[Token]]]:
         while calls and clause == "SET":
             outline, calls = _CALL.subn("v", outline)
         if not _OUTLINES[clause].fullmatch(outline):
+            written = " ".join(content.lstrip(_CONSTANT + _EPOCH) for _, content in action)
             raise DynaferryError(
                 f"--update-expression cannot be read at {clause} "
-                f"{quoted(' '.join(c.lstrip(_CONSTANT) for _, c in action))}. Actions look like: "
+                f"{quoted(written)}. Actions look like: "
                 "SET #a = :a, #b = #b + :b  ADD #c :c  REMOVE #d  DELETE #e :e. Write a name with "
                 "punctuation as #{a name} or :{a name}."
             )
     return actions
+
+
+def _reads_only_others(clause: str, tokens: list[Token], updated: frozenset[str]) -> bool:
+    if _idempotent(clause, tokens):
+        return True
+    if clause != "SET":
+        return False
+    equals = tokens.index(("=", "="))
+    reads = {content for kind, content in tokens[equals:] if kind == "n"}
+    return reads.isdisjoint(updated) and all(kind != "i" for kind, _ in tokens[:equals])
 
 
 def _idempotent(clause: str, tokens: list[Token]) -> bool:

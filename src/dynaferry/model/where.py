@@ -1,11 +1,21 @@
 """Reading `--where`: a condition in PartiQL's form, with its values written in place."""
 
 import re
-from functools import lru_cache
+from collections.abc import Callable
+from decimal import Decimal
 from typing import NamedTuple
 
 from dynaferry.base.errors import BadRecordError, DynaferryError
-from dynaferry.model.conditions import Condition, Constant, Logic, Operand, Path, Size, Test
+from dynaferry.model.conditions import (
+    Condition,
+    Constant,
+    Logic,
+    Operand,
+    Path,
+    Size,
+    Test,
+    ValueList,
+)
 from dynaferry.model.numbers import canonical
 from dynaferry.model.values import TAGS, Value
 
@@ -18,6 +28,7 @@ _TOKEN = re.compile(
       | (?P<quoted>"(?:[^"]|"")*+")
       | (?P<number>-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?(?!\w))
       | (?P<word>\w+)
+      | (?P<file>@(?:'(?:[^']|'')*+'|"(?:[^"]|"")*+"|[^\s()'"]+))
       | (?P<mark><>|!=|<=|>=|\S)
       | (?P<end>\Z)
     )""",
@@ -29,7 +40,7 @@ _WORDS: dict[str, Value] = {
     "null": {"NULL": True},
 }
 _KEYWORDS = ("and", "or", "not", "is", "in", "between", "missing")
-_FUNCTIONS = ("begins_with", "contains", "attribute_type")
+_FUNCTIONS = ("begins_with", "contains", "attribute_type", "sample")
 _COMPARISONS = ("=", "<>", "!=", "<", "<=", ">", ">=")
 
 
@@ -39,16 +50,28 @@ class _Token(NamedTuple):
     at: int
 
 
-@lru_cache(maxsize=16)
-def parse_where(text: str) -> Condition:
+# This gives the entries of an `IN @FILE`, by its file and the attributes that it tests.
+Lists = Callable[[str, tuple[Operand, ...]], ValueList]
+
+
+def parse_where(text: str, lists: Lists | None = None) -> Condition:
+    """Parse the condition. One with an `IN @FILE` can be evaluated only if it gets `lists`."""
     if len(text) > MAX_LENGTH:
-        raise DynaferryError(f"--where is over {MAX_LENGTH:,} characters, which is the limit.")
-    return _Parser(text).parse()
+        raise DynaferryError(
+            f"--where is over {MAX_LENGTH:,} characters, which is the limit. Put a long list of "
+            "values in a file, and write IN @FILE."
+        )
+    return _Parser(text, lists).parse()
+
+
+def without_file_names(text: str) -> str:
+    """Return the condition with a bare `@` in the place of each file."""
+    return _TOKEN.sub(lambda found: " @" if found["file"] else found[0], text)
 
 
 class _Parser:
-    def __init__(self, text: str) -> None:
-        self._text = text
+    def __init__(self, text: str, lists: Lists | None) -> None:
+        self._text, self._lists = text, lists
         self._tokens = [
             _Token(kind, found[kind], found.start(kind))
             for found in _TOKEN.finditer(text)
@@ -106,6 +129,8 @@ class _Parser:
             raise self._error(f"it is nested deeper than {_MAX_DEPTH} levels")
         if self._take("not"):
             return Logic("not", (self._term(depth + 1),))
+        if self._is_at_names():
+            return self._names_in_file()
         if self._take("("):
             inner = self._or_chain(depth + 1)
             self._expect(")")
@@ -119,6 +144,32 @@ class _Parser:
             raise self._error('this names no attribute; write a name bare or in "quotes"', start)
         return condition
 
+    def _is_at_names(self) -> bool:
+        """Say whether a bracket opens a row of names, as in `(pk, sk)`, and not a condition."""
+        for at in range(self._at + 1, len(self._tokens)) if self._next.text == "(" else ():
+            if (text := self._tokens[at].text.lower()) in ("(", ")", ",", *_KEYWORDS):
+                return text == ","
+        return False
+
+    def _names_in_file(self) -> Condition:
+        self._expect("(")
+        paths = [self._path()]
+        while self._expect(",", ")") == ",":
+            paths.append(self._path())
+        negated = self._take("not")
+        self._expect("in")
+        return _negated(self._in_file(tuple(paths)), negated)
+
+    def _in_file(self, operands: tuple[Operand, ...]) -> Test:
+        if self._next.kind != "file":
+            raise self._error("@FILE is expected")
+        if not all(isinstance(operand, Path) for operand in operands):
+            raise self._error("only attributes can be looked up in a file")
+        file = self._next.text[1:]
+        file = _unquoted(file) if file[0] in "'\"" else file
+        self._at += 1
+        return Test("in file", operands, file, self._lists(file, operands) if self._lists else None)
+
     def _call(self, function: str) -> Test:
         path = self._path()
         self._expect(",")
@@ -128,6 +179,8 @@ class _Parser:
             raise self._error("a type such as 'S', 'N' or 'M' is expected", start)
         if function == "begins_with" and value and "S" not in value:
             raise self._error("a 'text' is expected", start)
+        if function == "sample" and not 0 < Decimal((value or {}).get("N", 0)) <= 100:
+            raise self._error("a percentage above 0 and up to 100 is expected", start)
         self._expect(")")
         return Test(function, (path, argument))
 
@@ -148,6 +201,8 @@ class _Parser:
         if self._take("between"):
             return _negated(self._between(first), negated)
         if self._take("in"):
+            if self._next.kind == "file":
+                return _negated(self._in_file((first,)), negated)
             closing = ")" if self._expect("(", "[") == "(" else "]"
             members = [self._operand()]
             while self._expect(",", closing) == ",":

@@ -74,6 +74,8 @@ class WriteBatch:
     maybe_replaced: dict[int, str] = field(default_factory=dict)
     # At least one record of the batch has each of these `--drop` paths.
     dropped: frozenset[str] = frozenset()
+    # The batch's records have these entries of an `IN @FILE`.
+    entries_found: set[int] = field(default_factory=set)
     # This names the part that the batch came from, if its items probably share a partition.
     partition: str | None = None
     # The source's batch gave too many writes to hold at once, and more of it is still to come.
@@ -130,6 +132,7 @@ class Ack:
     # This counts the records that came through shaping, which is what `--limit` limits.
     shaped: int = 0
     dropped: frozenset[str] = frozenset()
+    entries_found: set[int] = field(default_factory=set)
     partial: bool = False
     omissions: Omissions | None = None
     progress: float = 0

@@ -1,5 +1,6 @@
 """Parsing a SOURCE or a TARGET into an address, which says what kind of thing it names."""
 
+import glob
 import re
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -128,6 +129,17 @@ def _looks_like_file(text: str) -> bool:
 def could_name_table(text: str) -> bool:
     """Whether a path may be a table's name that lacks its `ddb://`."""
     return bool(_NAME.fullmatch(text)) and not _looks_like_file(text)
+
+
+def is_bare_table(given: object) -> bool:
+    """Whether a word that could be a path is a table's name or pattern, as no file has it.
+
+    A word with a dot is not, because it is more often a file's name that is misspelt.
+    """
+    if not isinstance(given, str) or "." in given:
+        return False
+    is_name = _NAME.fullmatch(given) or ("*" in given and _PATTERN.fullmatch(given))
+    return bool(is_name) and not glob.glob(given)  # noqa: PTH207
 
 
 def table_address(text: str, connection: Connection) -> TableAddress:

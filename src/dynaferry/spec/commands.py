@@ -13,6 +13,7 @@ from dynaferry.base.options import (
     Job,
     Mark,
     Pace,
+    Period,
     Read,
     Shape,
     Write,
@@ -31,7 +32,11 @@ Command = Literal[
     "import",
     "inspect",
     "read",
+    "query",
+    "changes",
 ]
+# These commands write to no target, unless `verify` is asked to repair.
+READ_ONLY = ("verify", "inspect", "read", "query", "changes")
 
 
 def _every(group: type, *but: str) -> tuple[str, ...]:
@@ -56,8 +61,14 @@ LAMBDA_SHAPING = tuple(name for name in STREAM_SHAPING if name != "mask")
 _COPY: dict[type, tuple[str, ...]] = {
     group: _every(group) for group in (Format, Read, Shape, Write, Pace, Job)
 }
+_READ: dict[type, tuple[str, ...]] = {
+    Shape: _every(Shape, "delete_where"),
+    Format: READING,
+    Read: _every(Read, "via_export", "incremental"),
+    Pace: ("max_rcu", "raise_rcu", "after_rcu", "workers", "ray"),
+}
 _EVERY_JOB = ("job_id", "state", "metrics_port", "metrics_host")
-_SCANNING = (*EXPRESSIONS, "segments")
+_FINDING = (*EXPRESSIONS, "index", "segments")
 
 OPTIONS: dict[Command, dict[type, tuple[str, ...]]] = {
     "copy": _COPY,
@@ -65,14 +76,14 @@ OPTIONS: dict[Command, dict[type, tuple[str, ...]]] = {
     "update": {
         Shape: _every(Shape, "infer", "empty", "delete_where"),
         Write: ("update_expression", "at_least_once"),
-        Read: _SCANNING,
+        Read: _FINDING,
         Pace: _every(Pace),
         Job: _every(Job, "max_deletes"),
     },
     "delete": {
-        Shape: ("where", "limit"),
+        Shape: ("where", "limit", "lists"),
         Write: ("mode",),
-        Read: _SCANNING,
+        Read: _FINDING,
         Pace: _every(Pace),
         Job: _every(Job),
     },
@@ -91,7 +102,7 @@ OPTIONS: dict[Command, dict[type, tuple[str, ...]]] = {
         Shape: STREAM_SHAPING,
         Write: ("create", "key", "sort_key", "like", "create_wcu", "create_rcu", "batch_size"),
         Pace: _every(Pace),
-        Job: _every(Job, "dry_run", "undo_log"),
+        Job: _every(Job, "undo_log"),
     },
     "mark": {
         Mark: _every(Mark),
@@ -101,17 +112,14 @@ OPTIONS: dict[Command, dict[type, tuple[str, ...]]] = {
     },
     "inspect": {
         Inspect: _every(Inspect),
-        Shape: ("where", "types", "date_format", "decimal_comma"),
+        Shape: ("where", "lists", "types", "date_format", "decimal_comma"),
         Format: READING,
         Read: _every(Read, "via_export", "incremental", "order_key"),
         Pace: ("max_rcu", "raise_rcu"),
     },
-    "read": {
-        Shape: _every(Shape, "delete_where"),
-        Format: READING,
-        Read: _every(Read, "via_export", "incremental"),
-        Pace: ("max_rcu", "raise_rcu", "after_rcu", "workers", "ray"),
-    },
+    "read": _READ,
+    "query": _READ,
+    "changes": {Period: _every(Period), Shape: ("where", "lists")},
     "export": {
         Export: _every(Export),
         Read: EXPRESSIONS,

@@ -15,6 +15,7 @@ import msgspec
 
 from dynaferry.base.options import Shape, non_defaults
 from dynaferry.model.transforms import Script
+from dynaferry.model.where import without_file_names
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +84,7 @@ def known_as(value: Any) -> Any:
 
 
 def shape_identity(shape: Shape) -> tuple[Any, Any]:
-    """Return the settings that identify a shape, and a digest of its transform's code."""
+    """Return the settings that identify a shape, and a digest of its transform and its lists."""
     settings = non_defaults(shape)
     transform, code = settings.pop("transform", None), None
     if isinstance(transform, Script):
@@ -99,16 +100,20 @@ def shape_identity(shape: Shape) -> tuple[Any, Any]:
             else None
         )
     settings.pop("mask_key", None)
+    if lists := settings.pop("lists", None):
+        code = digest_of(code, lists.digest)
     return msgspec.to_builtins(settings, enc_hook=dict), code
 
 
 def portable_shape(shape: Shape) -> tuple[Any, Any, Any]:
     """Split a shape into its settings, its transform's name and that transform's code.
 
-    None of the three depends on the folder that holds the transform's file.
+    None of the three depends on where the transform's file or a list of values lies.
     """
     settings, code = shape_identity(shape)
     name = settings.pop("transform", None)
+    for option in settings.keys() & {"where", "delete_where"} if shape.lists else ():
+        settings[option] = [without_file_names(settings[option]), shape.lists.digest]
     if isinstance(script := shape.transform, Script):
         return settings, [Path(script.path).name, script.function], [code, script.function]
     # A function's name tells nothing by itself, as all lambdas have the same one.

@@ -1,6 +1,7 @@
 """One description of a job, for the command line, the library and Embulk files."""
 
 import os
+import shlex
 from collections.abc import Collection
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Protocol
@@ -17,6 +18,7 @@ from dynaferry.base.options import (
     Job,
     Mark,
     Pace,
+    Period,
     Read,
     Shape,
     Write,
@@ -26,8 +28,9 @@ from dynaferry.model import transforms
 from dynaferry.model.shaper import Shaper
 from dynaferry.spec.addresses import (
     Address,
+    is_bare_table,
 )
-from dynaferry.spec.commands import OPTIONS, READING, Command
+from dynaferry.spec.commands import OPTIONS, READ_ONLY, READING, Command
 from dynaferry.spec.masking import refuse_random_key, with_mask_key
 from dynaferry.spec.values import check_values
 
@@ -78,13 +81,14 @@ _VERIFY_NEEDS = _NEEDS | {
     "undo_log": ("repair",),
     "job_id": ("repair",),
 }
-# These commands take a table's name without `ddb://` on these sides.
+# On these sides a bare name is a table's, even if a file has that name.
 _BARE_TABLES = {
     "sync": ("source", "target"),
     "mark": ("source", "target"),
     "verify": ("target",),
     "export": ("source",),
     "import": ("target",),
+    "changes": ("source",),
 }
 _LONGEST_JOB_ID = 255
 _CONTRADICTIONS = (
@@ -97,6 +101,9 @@ _CONTRADICTIONS = (
     ("segments", "key_condition_expression"),
     ("via_export", "index"),
     ("incremental", "order_key"),
+    ("dry_run", "cutover"),
+    ("dry_run", "rollback"),
+    ("dry_run", "audit"),
     ("cutover", "rollback"),
     ("cutover", "audit"),
     ("rollback", "audit"),
@@ -128,6 +135,8 @@ class Receiver(Protocol):
 
     # If this is set, a bad record or a path that matches nothing is a failure.
     strict: bool
+    # The job sets this to the name of the source's table or file, without any ending.
+    source_name: str
     # The job sets this to the type of each key attribute, by the attribute's name after shaping.
     key_types: dict[str, str]
 
@@ -179,6 +188,7 @@ class JobSpec:
     export: Export = Export()
     importing: Import = Import()
     inspect: Inspect = Inspect()
+    period: Period = Period()
     # The target is compared with the source after a copy.
     verify: bool = False
     # The user has asked to delete every item, so the delete needs no condition.
@@ -190,7 +200,7 @@ class JobSpec:
     target_address: Address = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        with checking_usage():
+        with checking_usage(self.writes):
             if self.job.metrics_port is None and self.follow.metrics_port is not None:
                 job = replace(self.job, metrics_port=self.follow.metrics_port)
                 object.__setattr__(self, "job", job)
@@ -222,9 +232,19 @@ class JobSpec:
         return None if self.parent or self.follow.audit else self.job.job_id
 
     @property
+    def writes(self) -> bool:
+        """Whether the command can write to a target, and does not only read."""
+        return self.command not in READ_ONLY or self.check.repair
+
+    @property
+    def edits(self) -> bool:
+        """Whether the command changes the items of its one table, or of each of a pattern."""
+        return self.command in ("update", "delete")
+
+    @property
     def has_many_tables(self) -> bool:
         """Whether a `*` makes this a multi-table job."""
-        if self.command not in ("copy", "verify") or self.parent:
+        if self.command not in ("copy", "verify", "update", "delete") or self.parent:
             return False
         source, target = self.source_address, self.target_address
         # In a source path, a `*` is a glob, and all the files that it matches belong to one table.
@@ -293,6 +313,7 @@ class JobSpec:
             self.export,
             self.importing,
             self.inspect,
+            self.period,
         )
 
     @property
@@ -312,6 +333,10 @@ class JobSpec:
             given = os.fspath(given) if isinstance(given, os.PathLike) else given
             connection = getattr(self, f"{side}_connection")
             bare_tables = side in _BARE_TABLES.get(self.command, ())
+            # A format, or an undo log, shows that a file is meant.
+            format = self.format.from_format if side == "source" else self.format.to_format
+            if not (bare_tables or format or self.command == "undo") and is_bare_table(given):
+                given = f"ddb://{given}"
             address = Address.parse(given, connection, bare_tables=bare_tables)
             object.__setattr__(self, side, given)
             object.__setattr__(self, f"{side}_address", address)
@@ -325,8 +350,14 @@ class JobSpec:
         source, target = self.source_address, self.target_address
         if self.command == "sync" and not (source.is_table and target.is_table):
             raise DynaferryError(
-                f"sync goes from a table to a table. For files: dynaferry copy {source} {target}"
+                "sync goes from a table to a table. For files: dynaferry copy "
+                + shlex.join(
+                    f"ddb://{one.reference}" if one.is_table else str(one)
+                    for one in (source, target)
+                )
             )
+        if self.command == "changes" and not source.is_table:
+            raise DynaferryError(f"changes reads a table's stream, and {source} is not a table.")
         if self.command == "export" and target.kind != "s3":
             raise DynaferryError(
                 "export writes only to S3. For a file: "
@@ -374,9 +405,10 @@ class JobSpec:
                 raise DynaferryError(
                     f"{given[first]} and {given[second]} contradict each other. Choose one."
                 )
-        if self.verify and write.mode != "replace":
+        if self.verify and write.mode not in ("replace", "delete"):
             raise DynaferryError(
-                "--verify compares whole items, so it goes only with the default --mode replace."
+                f"--verify compares whole items, so it cannot go with --mode {write.mode}. Leave "
+                "it out."
             )
         if write.newer_by and write.mode == "insert":
             raise DynaferryError(

@@ -1,5 +1,6 @@
 """Times in options. They are ISO 8601, in UTC unless they have a zone."""
 
+import re
 from datetime import UTC, date, datetime, timedelta
 
 from dynaferry.base.errors import DynaferryError, quoted
@@ -23,6 +24,16 @@ def last_moment_of(text: str, flag: str) -> datetime:
     except ValueError:
         return time if "." in text or "," in text else time.replace(microsecond=999_999)
     return time + timedelta(days=1, microseconds=-1)
+
+
+def time_or_age(text: str, flag: str, now: float, *, last: bool = False) -> float:
+    """Return the seconds since the epoch of a time, or of an age such as `10m`."""
+    if age := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhd])", text):
+        return now - float(age[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86_400}[age[2]]
+    try:
+        return (last_moment_of if last else parse_time)(text, flag).timestamp()
+    except DynaferryError as error:
+        raise DynaferryError(f"{error} An age such as 10m works too.", code="usage") from None
 
 
 def shown_time(seconds: float) -> str:

@@ -53,6 +53,7 @@ class Checkpointer:
         self._half_recorded = False
         self._unsaved: dict[str, PartState] = {}
         self._journal_rows: list[int] = []
+        self._entries_found: set[int] = set()
 
     @property
     def seconds(self) -> float:
@@ -86,6 +87,7 @@ class Checkpointer:
         self.counts.add(ack.counts)
         self.shaped += ack.shaped
         self.dropped |= ack.dropped
+        self._entries_found |= ack.entries_found
         self.partial |= ack.partial
         if ack.omissions:
             self.omissions += ack.omissions
@@ -126,8 +128,12 @@ class Checkpointer:
         with self._job.database:
             if self._log.store() and self._rejects:
                 self._rejects.stale = True
+            self._job.database.executemany(
+                "INSERT OR IGNORE INTO entries_found VALUES (?)", zip(self._entries_found)
+            )
             self._job.save_checkpoint(checkpoint, self._unsaved, self._journal_rows)
         self._log.saved()
+        self._entries_found.clear()
         self._unsaved, self._journal_rows, self.sink_state = {}, [], sink_state
 
     def summary(self) -> Summary:
@@ -145,6 +151,13 @@ class Checkpointer:
             first_rejects=self.first_rejects,
             earlier_rejects_files=self._rejects.earlier_paths if self._rejects else [],
         )
+
+    def entries_found(self, count: int) -> bytes:
+        """Return a bit for each of this many entries of `IN @FILE`, set if it was found."""
+        bits = bytearray(count // 8 + 1)
+        for (number,) in self._job.database.execute("SELECT number FROM entries_found"):
+            bits[number // 8] |= 1 << number % 8
+        return bytes(bits)
 
     def repeated_keys(self) -> int:
         return count_repeats(self._keys.path)

@@ -39,6 +39,7 @@ CREATE INDEX IF NOT EXISTS doubts_by_key ON doubts (key);
 CREATE TABLE IF NOT EXISTS rejects (row INTEGER PRIMARY KEY, key BLOB, replaced BLOB, text BLOB);
 CREATE INDEX IF NOT EXISTS rejects_by_key ON rejects (key);
 CREATE TABLE IF NOT EXISTS quotas (name TEXT, key BLOB, PRIMARY KEY (name, key)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS entries_found (number INTEGER PRIMARY KEY);
 CREATE TABLE IF NOT EXISTS transactions (token TEXT PRIMARY KEY, sent REAL, body BLOB);
 """
 

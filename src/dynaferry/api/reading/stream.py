@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Generator
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from dynaferry.base.concurrency import JobThread, in_background
 from dynaferry.base.errors import StoppedError
@@ -13,7 +13,6 @@ from dynaferry.base.forks import refuse_unsafe_fork
 from dynaferry.base.redaction import Redactor
 from dynaferry.base.reporting import Reporter
 from dynaferry.commands.registry import run_job
-from dynaferry.model.results import Summary
 from dynaferry.runtime.runtime import on_runtime
 from dynaferry.spec.job import JobSpec
 
@@ -47,12 +46,13 @@ class JobStream:
         strict: bool,
         reporter: Reporter,
         redact: Redactor,
-        on_end: Callable[[Summary], None],
+        on_end: Callable[[Any], None],
     ) -> None:
         self.strict = strict
+        self.source_name = ""
         self.key_types: dict[str, str] = {}
         self._spec, self._reporter, self._redact, self._on_end = spec, reporter, redact, on_end
-        self._job: JobThread[Summary] | None = None
+        self._job: JobThread[Any] | None = None
         self._block: list[bytes] = []
         self._closed = False
         self._starting = threading.Lock()
@@ -81,7 +81,7 @@ class JobStream:
         if self._job:
             self._job.stop()
 
-    def _started(self) -> JobThread[Summary]:
+    def _started(self) -> JobThread[Any]:
         refuse_unsafe_fork()
         with self._starting:
             if self._closed:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, cast
 
-from dynaferry.base.errors import DynaferryError
+from dynaferry.base.errors import DynaferryError, OutputClosedError
 
 
 class _Forwarding(io.RawIOBase):
@@ -65,6 +65,7 @@ class StandardOutput:
                     rest = rest[count:]
             self._file.flush()
         except OSError as error:
-            raise DynaferryError(
+            kind = OutputClosedError if isinstance(error, BrokenPipeError) else DynaferryError
+            raise kind(
                 f"Standard output could not be written: {error.strerror}. What it got is not whole."
             ) from error

@@ -29,7 +29,7 @@ async def identity_of_copy(
     title = f"copy {info.name} {target}"
     identity = JobIdentity(
         id=digest_of("copy", info.identity.records, place.id, options),
-        title=f"{spec.command} {target}" if spec.command in ("update", "delete") else title,
+        title=f"{spec.command} {target}" if spec.edits else title,
         ends=digest_of("copy", info.identity.location, place.location) if is_shared else None,
         fingerprint=[info.identity.fingerprint, shape_identity(spec.shape)[1]],
         source_path=path_of(info.identity.location) if is_shared and not info.of_rejects else None,

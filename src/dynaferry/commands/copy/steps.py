@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Check, Job
+from dynaferry.commands.copy.deleted_keys import DeletedKeysCheck
 from dynaferry.commands.copy.identity import identity_of_copy
 from dynaferry.commands.copy.via_export import exported_source
 from dynaferry.commands.edit.in_place import is_in_place, refuse_read_of_target
@@ -42,7 +43,7 @@ class Copy(TransferSteps[Summary]):
     """Copies any source into any target. If they are one table, that is edited in place."""
 
     _increment: "IncrementalLoad | None" = None
-    _comparer: "Comparer | None" = None
+    _comparer: "Comparer | DeletedKeysCheck | None" = None
 
     async def plan(self) -> None:
         spec = self.spec
@@ -77,7 +78,7 @@ class Copy(TransferSteps[Summary]):
         spec, target = self.spec, self._target
         for limit in planned_limits(self, target.table, target.missing):
             limit.allowance()
-        if self.encoding.edit or target.missing:
+        if target.missing or (self.encoding.edit and not spec.edits):
             return
         identity = completed_identity(await self._identity(), spec)
         if not continues(identity, spec.job):
@@ -144,7 +145,15 @@ class Copy(TransferSteps[Summary]):
         self.use_sink(await target.open(self.state, self.encoding), target.short_name)
         if self.spec.read.via_export:
             self.source = await exported_source(self, self.source, self._request)
-        if self.spec.verify and target.table:
+        if self.spec.verify and target.table and self.spec.write.mode == "delete":
+            self._comparer = DeletedKeysCheck(
+                source=self.source,
+                plan=self.encoding,
+                target=target.table,
+                pace=self.spec.pace,
+                reporter=self.reporter,
+            )
+        elif self.spec.verify and target.table:
             from dynaferry.commands.verify.comparer import Comparer
 
             self._comparer = Comparer(

@@ -41,11 +41,21 @@ def check_in_place(spec: JobSpec, table: Table) -> None:
             f"{table} is both source and target. To change its items, use `dynaferry update "
             f"{table.name}`. If the target is elsewhere, give --to-profile or --to-region."
         )
+    if read.index and spec.command == "copy":
+        raise DynaferryError(
+            f"{table} is both source and target. To change the items that --index finds, use "
+            "`dynaferry update` or `dynaferry delete`."
+        )
     conflicts = {
         "--mode insert would write nothing": write.mode == "insert",
         "--newer-by would compare each item with itself": write.newer_by,
         "--verify would compare the table with itself": spec.verify,
-        "--index could miss items or give old ones; choose them with --where": read.index,
+        "--all would miss the items that --index lacks": read.index and spec.all_items,
+        "--workers could each meet an item that moves in --index": (
+            read.index and spec.pace.has_workers
+        ),
+        "--key-condition-expression would not hold for an item that has moved in --index; "
+        "--where does": read.index and read.key_condition_expression,
         "--via-export would give old items": read.via_export,
         "--eventually-consistent could miss an item that matches": read.eventually_consistent,
         "a dry run counts all of it, and not what is left for --resume": (
@@ -123,13 +133,14 @@ def _check_only_values(shape: Shape, expression: str) -> None:
         )
 
 
-async def confirm_delete(spec: JobSpec, table: Table, reporter: Reporter) -> None:
-    _, _, _, region, account, *_ = table.arn.split(":")
+async def confirm_delete(spec: JobSpec, tables: str, arn: str, reporter: Reporter) -> None:
+    """Ask the user. `tables` names them in words, and `arn` is that of any of them."""
+    _, _, _, region, account, *_ = arn.split(":")
     read = spec.read
     conditions = (spec.shape.where, read.key_condition_expression, read.filter_expression)
     condition = " AND ".join(filter(None, conditions))
     which = "EVERY item" if spec.all_items else "the items"
-    question = f"Delete {which} of the table {table.name}, in {region}, account {account}" + (
+    question = f"Delete {which} of {tables}, in {region}, account {account}" + (
         f", where {condition}?" if condition else "?"
     )
     if not await asyncio.to_thread(reporter.confirm, question):

@@ -60,7 +60,8 @@ def check_items(info: SourceInfo, reporter: Reporter, plan: Plan) -> None:
     """Check the shape against the items. A resumed job skips this, as some are edited already."""
     _check_names(info, Shaper(plan.shape, plan.keys), reporter)
     deletes = plan.edit is not None and plan.edit.deletes
-    check_conditions(info, Shaper(Shape(where=plan.shape.where), None), reporter, deletes)
+    choosing = Shape(where=plan.shape.where, lists=plan.shape.lists)
+    check_conditions(info, Shaper(choosing, None), reporter, deletes)
 
 
 def _refuse_paths(info: SourceInfo, shaper: Shaper, edit: Edit) -> None:

@@ -6,6 +6,7 @@ from typing import Self
 
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Shape
+from dynaferry.commands.edit.edited_keys import EditedKeys
 from dynaferry.commands.edit.in_place import (
     check_filter_names,
     check_in_place,
@@ -63,8 +64,10 @@ class EditedTable(TableTarget):
 
     async def create(self) -> None:
         await super().create()
-        if self.job.spec.write.mode == "delete":
-            await confirm_delete(self.job.spec, self.table, self.job.reporter)
+        spec, table = self.job.spec, self.table
+        # A job of many tables has asked once for all of them.
+        if spec.write.mode == "delete" and spec.parent is None:
+            await confirm_delete(spec, f"the table {table.name}", table.arn, self.job.reporter)
 
     def open_scan(self) -> TableSource:
         scan = super().open_scan()
@@ -85,6 +88,12 @@ class EditedTable(TableTarget):
             room = limit - transfer.checkpointer.shaped
             feed = feed_from(transfer.source, Encoder(transfer.plan), room)
             transfer.feed = with_edit_limit(Quota(self.state, "edits", limit), feed)
+        encoder = Encoder(transfer.plan)
+        if self.job.spec.read.index and encoder.editor and not encoder.editor.repeatable:
+            edited = EditedKeys(self.state, transfer.plan.mode.exactly_once)
+            self.job.resources.callback(edited.close)
+            transfer.feed = edited.each_once(transfer.feed or feed_from(transfer.source, encoder))
+            transfer.after_writing = edited.note_written
 
     async def report(self, summary: Summary) -> None:
         await super().report(summary)

@@ -108,7 +108,7 @@ class InspectSource(Steps[Inspection]):
         return False
 
     def how_far(self) -> str:
-        return "Nothing was written."
+        return ""
 
 
 def _filters(spec: JobSpec) -> list[str]:

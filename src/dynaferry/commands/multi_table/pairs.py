@@ -89,7 +89,7 @@ def target_of(member: Member, target: str) -> str:
 
 def checked_target(spec: JobSpec) -> str:
     """Check the job's target, and return it in the form that each table's job takes."""
-    target = spec.target
+    target = "ddb://*" if spec.edits else spec.target
     if spec.command == "verify" and spec.target_address.is_table and "*" in target:
         target = f"ddb://{spec.target_address.reference}"
     if "*" not in target and target and not target.endswith("/") and Path(target).is_dir():
@@ -119,7 +119,7 @@ def checked_target(spec: JobSpec) -> str:
 async def _tables(spec: JobSpec, runtime: Runtime) -> Sources:
     address = spec.source_address.table_pattern()
     pattern, client = address.reference, await runtime.client(address)
-    if pattern.count("*") > 1 and "*" in spec.target:
+    if pattern.count("*") > 1 and "*" in spec.target and not spec.edits:
         raise DynaferryError(
             f"{spec.source} has more than one *, so it is unclear what the one in the target "
             "stands for. Use one."
@@ -132,9 +132,11 @@ async def _tables(spec: JobSpec, runtime: Runtime) -> Sources:
         )
     reply = await client.call("DescribeTable", f"ddb://{names[0]}", {"TableName": names[0]})
     account = reply["Table"]["TableArn"].rpartition("/")[0]
+    # An edit's target is `ddb://*`, and its files are named after whole tables.
+    stems = None if spec.edits else pattern
     members = [
         Member(
-            name=name, source=f"ddb://{name}", stem=stem_of(name, pattern), arn=f"{account}/{name}"
+            name=name, source=f"ddb://{name}", stem=stem_of(name, stems), arn=f"{account}/{name}"
         )
         for name in names
     ]

@@ -112,7 +112,8 @@ class TablesPlan:
             self._reporter.progress(Progress("Checking each table", 0, fraction))
 
         await run_weighted(dict.fromkeys(due, 2), check)
-        checks.refuse_targets_that_are_sources(self.checked)
+        if not self._spec.edits:
+            checks.refuse_targets_that_are_sources(self.checked)
         shared = SharedMessages(self._spec.source, self.target)
         for name in sorted(faults):
             self.tables[name].outcome.error = faults[name]
@@ -146,7 +147,8 @@ class TablesPlan:
             if has := [path for path in self._paths if path not in checked.lacking]:
                 facts.append(f"has {', '.join(has)}")
             about = f" ({'; '.join(facts)})" if facts else ""
-            note(f"  {source} -> {outcome.target}{about}")
+            target = "" if self._spec.edits else f" -> {outcome.target}"
+            note(f"  {source}{target}{about}")
 
     def _settled_target(self) -> str:
         """Return the first run's target, in this run's spelling if that names the same place."""

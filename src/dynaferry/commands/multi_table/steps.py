@@ -10,12 +10,19 @@ from dynaferry.base.concurrency import alongside
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import non_defaults
 from dynaferry.base.reporting import Progress
+from dynaferry.base.wording import counted
+from dynaferry.commands.edit.in_place import confirm_delete
 from dynaferry.commands.multi_table.checks import refuse_writing_among_sources
 from dynaferry.commands.multi_table.extra_tables import extra_tables
 from dynaferry.commands.multi_table.pairs import Member, checked_target, find_sources
 from dynaferry.commands.multi_table.plans import TablesPlan
 from dynaferry.commands.multi_table.scheduling import PART_SLOTS, run_weighted, weight_of
-from dynaferry.commands.multi_table.totals import take_unmatched, total_comparison, total_summary
+from dynaferry.commands.multi_table.totals import (
+    take_unmatched,
+    take_values_not_found,
+    total_comparison,
+    total_summary,
+)
 from dynaferry.commands.registry import run_with_state
 from dynaferry.connectors.exports.runs import write_run
 from dynaferry.connectors.files.content import file_digest
@@ -50,7 +57,7 @@ async def run_multi_table(spec: JobSpec, runtime: Runtime) -> Any:
 
 
 class MultiTableJob(Steps[Summary | Comparison]):
-    """Runs a copy or a comparison for each table. A failed table does not stop the others."""
+    """Runs the command for each table. A failed table does not stop the others."""
 
     _plan: TablesPlan | None = None
 
@@ -90,6 +97,10 @@ class MultiTableJob(Steps[Summary | Comparison]):
         return await self._conclude()
 
     async def identify(self) -> JobIdentity:
+        if self.spec.command == "delete":
+            members = self._sources.members
+            tables = f"{counted(len(members), 'table')} ({', '.join(m.name for m in members)})"
+            await confirm_delete(self.spec, tables, str(members[0].arn), self.reporter)
         return self._identity
 
     async def claim(self) -> None:
@@ -154,7 +165,7 @@ class MultiTableJob(Steps[Summary | Comparison]):
 
     async def _make_identity(self) -> JobIdentity:
         spec, target = self._whole, self._whole.target
-        title = f"{spec.command} {spec.source} {target}"
+        title = f"{spec.command} {spec.source}{'' if spec.edits else f' {target}'}"
         if spec.command == "verify":
             return JobIdentity(id=temporary_id(), title=title)
         if spec.target_address.is_table:
@@ -180,7 +191,7 @@ class MultiTableJob(Steps[Summary | Comparison]):
             title=title,
             ends=both,
             fingerprint=shape_identity(spec.shape)[1],
-            repeats_updates=spec.write.update_expression is not None,
+            repeats_updates=spec.write.update_expression is not None or spec.command == "update",
         )
 
     async def _run_tables(self, state: JobState | None) -> None:
@@ -235,8 +246,11 @@ class MultiTableJob(Steps[Summary | Comparison]):
         return total
 
     def _total(self, outcomes: list[TableResult[Any]]) -> Summary | Comparison:
-        if self.spec.command == "copy":
+        if self.spec.command != "verify":
             summary = total_summary(outcomes, time.monotonic() - self._started)
+            summary.in_place = self.spec.edits
+            if self.spec.shape.lists:
+                take_values_not_found(outcomes, self.spec.shape.lists, summary)
             summary.age = None if self.spec.job.dry_run else self.state.age
             return summary
         # A folder keeps the backups of tables that are long gone.

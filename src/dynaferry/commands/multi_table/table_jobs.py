@@ -116,7 +116,7 @@ class TableJob:
 
     def claimed(self, steps: Steps[Any]) -> None:
         self.files = steps.state
-        self.touched |= steps.spec.command == "copy" or steps.spec.check.repair
+        self.touched |= steps.spec.command != "verify" or steps.spec.check.repair
         source, target = steps.source.info.table, steps.target_table
         pinned = source.id if source else self.member.version, target.id if target else None
         if self._record.ends != pinned:

@@ -4,6 +4,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from dynaferry.model.results import Comparison, Estimate, Summary, TableResult
+from dynaferry.state.value_lists import ValueLists
 
 
 def total_summary(tables: list[TableResult[Any]], seconds: float) -> Summary:
@@ -15,7 +16,11 @@ def total_summary(tables: list[TableResult[Any]], seconds: float) -> Summary:
         rejects_file=None,
         seconds=round(seconds, 3),
         collided=any(result.collided for result in results),
-        comparison=Comparison(**_sums(Comparison, comparisons)) if comparisons else None,
+        comparison=Comparison(
+            **_sums(Comparison, comparisons), of_deleted_keys=comparisons[0].of_deleted_keys
+        )
+        if comparisons
+        else None,
         estimate=_total_estimate(estimates) if estimates else None,
         tables=tables,
     )
@@ -41,6 +46,20 @@ def take_unmatched(tables: list[TableResult[Any]], paths: list[str]) -> list[str
     for result in results:
         result.unmatched = []
     return unmatched if with_records else []
+
+
+def take_values_not_found(
+    tables: list[TableResult[Any]], lists: ValueLists, total: Summary
+) -> None:
+    """Report the values of an `IN @FILE` that no table had, in place of each table's own."""
+    results = [table.result for table in tables if table.result]
+    found, total.values_not_found = 0, 0
+    for result in results:
+        found |= int.from_bytes(result._values_found)
+        result.values_not_found, result.first_values_not_found = 0, []
+    # A table that has failed, or was cut short by --limit, may have any of them.
+    if len(results) == len(tables) and all(result._values_found for result in results):
+        lists.report(found.to_bytes(lists.count // 8 + 1), total)
 
 
 def _has_records(result: Summary | Comparison) -> bool:

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from pathlib import PurePath
 
 from dynaferry.base.concurrency import on_callers_thread
 from dynaferry.base.errors import DynaferryError, quoted
@@ -35,8 +36,8 @@ from dynaferry.state.jobs import temporary_id
 class CallerSink(ImmediateSink):
     """Hands each batch to the caller's thread, and waits until that thread takes it."""
 
-    def __init__(self, receiver: Receiver, info: SourceInfo) -> None:
-        self._receiver, self._info = receiver, info
+    def __init__(self, receiver: Receiver, info: SourceInfo, advice: str) -> None:
+        self._receiver, self._info, self._advice = receiver, info, advice
         self.given = 0
 
     async def store(self, writes: WriteBatch) -> Outcome:
@@ -47,10 +48,8 @@ class CallerSink(ImmediateSink):
         if items:
             await on_callers_thread(partial(self._give, items))
         if bad is not None:
-            raise DynaferryError(
-                f"{self._place(writes, bad)}: {writes.rejected[bad]}. Fix it, or give "
-                "strict=False to ignore bad records and count them in `summary`."
-            )
+            place = self._place(writes, bad)
+            raise DynaferryError(f"{place}: {writes.rejected[bad]}. {self._advice}")
         return Outcome()
 
     def _give(self, items: list[bytes]) -> None:
@@ -83,10 +82,14 @@ class ReadSource(Steps[Summary]):
         shape = await inferred_shape(self.source, spec.shape, None, self.reporter)
         self._plan = await Survey.of(self).plan(shape, Write(), None, "")
         self._receiver.key_types = _key_types(self.source.info, shape)
-        self._sink = CallerSink(self._receiver, self.source.info)
+        self._receiver.source_name = _short_name(self.source.info)
+        advice = "Fix it, or give strict=False to ignore bad records and count them in `summary`."
+        if spec.command == "query":
+            advice = "Fix it, as an answer without it could be wrong."
+        self._sink = CallerSink(self._receiver, self.source.info, advice)
 
     async def identify(self) -> JobIdentity:
-        return JobIdentity(id=temporary_id(), title=f"read {self.source.info.name}")
+        return JobIdentity(id=temporary_id(), title=f"{self.spec.command} {self.source.info.name}")
 
     def limits(self) -> list[TableLimit]:
         return read_limits(self.source, self.spec.pace)
@@ -113,7 +116,12 @@ class ReadSource(Steps[Summary]):
             raise DynaferryError(
                 f"No record of {self.source.info.name} has "
                 f"{', '.join(map(quoted, self._summary.unmatched))}, which select, drop or mask "
-                "names. Check its spelling, or give strict=False to accept that."
+                "names. Check its spelling"
+                + (
+                    "."
+                    if self.spec.command == "query"
+                    else ", or give strict=False to accept that."
+                )
             )
 
     async def result(self, limits: JobLimits) -> Summary:
@@ -130,6 +138,12 @@ class ReadSource(Steps[Summary]):
 
     def how_to_go_on(self) -> str:
         return "Another read would begin at the start."
+
+
+def _short_name(info: SourceInfo) -> str:
+    if info.origin.table_arn:
+        return info.origin.table_arn.rpartition("/")[2]
+    return PurePath(info.name).name.partition(".")[0]
 
 
 def _key_types(info: SourceInfo, shape: Shape) -> dict[str, str]:

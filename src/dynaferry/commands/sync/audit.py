@@ -66,12 +66,7 @@ class Audit:
 
     async def _drain(self) -> None:
         """Read every shard to its end, or up to the present if the table keeps changing."""
-        follower, began = self.stream.follower, time.time()
-        quiet = asyncio.create_task(follower.quiet())
-        try:
-            await until(lambda: quiet.done() or (follower.listed and follower.is_past(began)))
-        finally:
-            quiet.cancel()
+        await self.stream.follower.read_past(time.time())
         self._take()
 
     async def _keep_taking(self) -> None:

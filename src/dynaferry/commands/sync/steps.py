@@ -37,7 +37,8 @@ from dynaferry.model import transforms
 from dynaferry.model.results import Cutover
 from dynaferry.runtime.ratelimit.job_limits import JobLimits, TableLimit
 from dynaferry.spec.identity import JobIdentity, digest_of, shape_identity
-from dynaferry.state.jobs import JobFiles, JobState
+from dynaferry.state.jobs import JobFiles, JobState, locked_job, temporary_id
+from dynaferry.state.local_store import machine_store
 from dynaferry.state.migration_records import MigrationRecord
 from dynaferry.state.upgrades.questions import has_unrecorded_writes
 
@@ -83,17 +84,29 @@ class Sync(TransferSteps[Cutover]):
 
     async def identify(self) -> JobIdentity:
         self.target_table = self._new = await self._target.ensure(self.reporter)
-        shape, self._transform_code = shape_identity(self.spec.shape)
-        # The tables' ids are left out, so that a re-created table stops this job instead of
-        # starting another.
-        locations = [*self._old.location, *self._new.location]
-        return JobIdentity(
-            id=digest_of("sync", *locations, shape),
-            title=f"sync {self._old} {self._new}",
-            ends=digest_of(*locations),
-            destination=digest_of(self._new.location),
-            fingerprint=self._transform_code,
-        )
+        return self._identity()
+
+    async def dry_run(self) -> Cutover:
+        """Make a new job's checks on a temporary state, and estimate its backfill."""
+        from dynaferry.engine.runner.dry_run import dry_run
+
+        earlier = JobFiles(self._identity().id) if self._target.existing else None
+        if earlier and earlier.saved_record() and not self.spec.job.restart:
+            raise DynaferryError(
+                f"This migration has begun, as the job {earlier.id}, and a dry run shows only what "
+                "a new one would do. `dynaferry jobs` shows how far it is."
+            )
+        if self._target.existing:
+            state = locked_job(temporary_id(), "dry run", machine_store())
+            self.state = self.resources.enter_context(state)
+            self.review(self.state)
+            await self._prepare_parts()
+        else:
+            self.encoding = self._plan_migration(MigrationRecord(), self.reporter)
+        backfill = await dry_run(self, self._new, new=self._target.existing is None)
+        stream = "" if view_type(self._old) else ", which it would first switch on"
+        reason = f"After that backfill it would follow the stream of {self._old}{stream}."
+        return Cutover(safe=False, reason=reason, kind="dry run", backfill=backfill)
 
     async def join(self, running: JobFiles) -> Cutover | None:
         request = Request.of(self.spec.follow)
@@ -153,30 +166,8 @@ class Sync(TransferSteps[Cutover]):
         spec, state, old, new = self.spec, self.state, self._old, self._new
         # A failed attempt at a cut-over completes nothing, so the job is not committed.
         state.record.committed = False
-        self._parts = parts = MigrationParts(
-            state=state,
-            source=self.source,
-            new=new,
-            plan=self.encoding,
-            inverse=self._inverse,
-            written=self._written,
-            deletes=self.deletes,
-            batch_size=spec.write.batch_size,
-            pace=spec.pace,
-            runtime=self.runtime,
-            reporter=self.reporter,
-            resources=self.resources,
-        )
-        earlier_runs.remember_options(
-            self._record,
-            spec,
-            self._written,
-            overwrite=spec.follow.overwrite or self._keys_unknown,
-            reverse_fingerprint=self._reverse_fingerprint if self._inverse else None,
-        )
+        await self._prepare_parts()
         if self._record.lineage is None:
-            if not self._target.new:
-                await parts.check_first_items()
             await ensure_stream(old, self.reporter)
             self._record.lineage = lineage_of(old, new)
             self._record.via_export = spec.read.via_export
@@ -188,8 +179,8 @@ class Sync(TransferSteps[Cutover]):
         state.save()
         self._target.settle()
         state.publish(verified=False, verification=None, cutover_seconds=None)
-        await parts.open()
-        self.use_sink(parts.sink, new.name)
+        await self._parts.open()
+        self.use_sink(self._parts.sink, new.name)
 
     def limits(self) -> list[TableLimit]:
         return self._parts.limits
@@ -250,6 +241,46 @@ class Sync(TransferSteps[Cutover]):
     @property
     def _record(self) -> MigrationRecord:
         return self.state.record.migration
+
+    def _identity(self) -> JobIdentity:
+        shape, self._transform_code = shape_identity(self.spec.shape)
+        # The tables' ids are left out, so that a re-created table stops this job instead of
+        # starting another.
+        locations = [*self._old.location, *self._new.location]
+        return JobIdentity(
+            id=digest_of("sync", *locations, shape),
+            title=f"sync {self._old} {self._new}",
+            ends=digest_of(*locations),
+            destination=digest_of(self._new.location),
+            fingerprint=self._transform_code,
+        )
+
+    async def _prepare_parts(self) -> None:
+        """Make the migration's parts, and check the first items if the job is new."""
+        spec = self.spec
+        self._parts = MigrationParts(
+            state=self.state,
+            source=self.source,
+            new=self._new,
+            plan=self.encoding,
+            inverse=self._inverse,
+            written=self._written,
+            deletes=self.deletes,
+            batch_size=spec.write.batch_size,
+            pace=spec.pace,
+            runtime=self.runtime,
+            reporter=self.reporter,
+            resources=self.resources,
+        )
+        earlier_runs.remember_options(
+            self._record,
+            spec,
+            self._written,
+            overwrite=spec.follow.overwrite or self._keys_unknown,
+            reverse_fingerprint=self._reverse_fingerprint if self._inverse else None,
+        )
+        if self._record.lineage is None and not self._target.new:
+            await self._parts.check_first_items()
 
     def _refuse_if_over(self, record: MigrationRecord) -> None:
         if reason := refusal(record, Request.of(self.spec.follow), str(self._old), str(self._new)):

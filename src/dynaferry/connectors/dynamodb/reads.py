@@ -12,12 +12,13 @@ from dynaferry.runtime.ratelimit.limiter import RateLimiter
 
 @dataclass
 class PacedReads:
-    """Consistent reads, which take their units from the limiter."""
+    """Reads by key, which take their units from the limiter."""
 
     table: Table
     limiter: RateLimiter
     # This is the size of the largest item in the latest read.
     largest: int = MAX_ITEM_BYTES
+    consistent: bool = True
 
     async def get(self, keys: list[Key]) -> dict[Key, Item]:
         found: dict[Key, Item] = {}
@@ -26,10 +27,10 @@ class PacedReads:
             count = self.limiter.batch_size(100)
             some, keys = keys[:count], keys[count:]
             reservation = self.limiter.reserve(len(some))
-            items = await self.table.get(some)
+            items = await self.table.get(some, self.consistent)
             sizes = list(map(item_size, items.values()))
             self.largest = max(sizes, default=self.largest // 2 + 1)
             units = len(some) - len(items) + sum(math.ceil(size / 4096) for size in sizes)
-            self.limiter.record(reservation, len(some), 0, {"total": units})
+            self.limiter.record(reservation, len(some), 0, {"total": units / (2 - self.consistent)})
             found |= items
         return found

@@ -27,7 +27,7 @@ class DmsFiles:
         loads = {file for file in files if _FULL_LOAD.fullmatch(file.path)}
         self._times = {file: found[1] for file in files if (found := _CHANGES.fullmatch(file.path))}
         condition = request.uses.delete_where
-        self._deletes = parse_where(condition) if condition else None
+        self._deletes = parse_where(condition, request.uses.lists) if condition else None
         names_op = self._deletes is not None and _OP in names_in(self._deletes)
         # A full load with no changes is a plain table, unless the job expects some.
         self._loads = loads if self._times or names_op else set()

@@ -57,10 +57,11 @@ class _ConditionCheck:
             for path in test.paths():
                 if not self._exists(path):
                     self._check_unseen(test, path)
-            if str(test.operands[0]) not in of_any_type:
+            if str(test.operands[0]) not in of_any_type and test.name != "sample":
                 self._check_types(test)
         if self.deletes:
             self._refuse_deleting_for_a_missing_name()
+            self._refuse_a_list_that_keeps_nothing()
 
     @property
     def _record(self) -> str:
@@ -97,14 +98,15 @@ class _ConditionCheck:
         lacks_column = columns and tabular and path.name not in columns
         # Double quotes confirm that the name is intended, unless they may have been meant to
         # enclose text.
-        if not lacks_column and (not path.quoted or len(test.paths()) > 1):
+        has_two_names = len(test.paths()) > 1 and not test.file
+        if not lacks_column and (not path.quoted or has_two_names):
             read_on_for(info, path)
         if not (lacks_column or (info.evidence.fully_known and self.items)):
             return
         lacks = f"{self.flag} names {quoted(path)}, which no {self._record} has."
         if lacks_column:
             lacks = f"{self.flag} names {quoted(path.name)}, which is not a column of {info.name}."
-        if len(test.paths()) > 1 and not path.steps:
+        if has_two_names and not path.steps:
             raise DynaferryError(f"{lacks} If it is meant as text, put it in single quotes.")
         if lacks_column:
             advice = f"Did you mean {quoted(near[0])}?" if near else "Check its spelling."
@@ -131,6 +133,16 @@ class _ConditionCheck:
                     f"{self.flag} would delete items for that. Check its spelling, and if it is "
                     "right, put its first name in double quotes."
                 )
+
+    def _refuse_a_list_that_keeps_nothing(self) -> None:
+        for test in (test for test in matching_if_missing(self.condition) if test.file):
+            if not any(map(test.matches, self.items)):
+                read_on_for(self.info, f"a value of {test.file}")
+                if self.info.evidence.fully_known and any(map(self.condition.matches, self.items)):
+                    raise DynaferryError(
+                        f"No {self._record} has a value of {test.file}, so NOT IN would keep no "
+                        "item from being deleted. Check that file, or leave the test out."
+                    )
 
     def _check_types(self, test: Test) -> None:
         info = self.info

@@ -38,8 +38,15 @@ class Encoder:
 
     def encode(self, batch: Batch) -> WriteBatch:
         """Return the writes of the batch, or only of its start if they are marked `unfinished`."""
+        found, choosers = set[int](), (self.editor or self.shaper).choosers
+        for chooser in choosers:
+            chooser.entries_found = found
         # Going over to the transform's thread for each record would cost more than most transforms.
-        return isolated(self._encode, batch) if self.shaper.transform else self._encode(batch)
+        writes = isolated(self._encode, batch) if self.shaper.transform else self._encode(batch)
+        for chooser in choosers:
+            chooser.entries_found = None
+        writes.entries_found = found
+        return writes
 
     def writes_of_item(self, item: Cells) -> list[EncodedWrite]:
         """Return the writes of one item, or raise `BadRecordError` if it cannot be stored."""

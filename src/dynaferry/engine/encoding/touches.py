@@ -50,6 +50,7 @@ _SHAPE_OPTIONS = {
     "decimal_comma": Touches.NOTHING,
     "date_format": Touches.NOTHING,
     "mask_key": Touches.NOTHING,
+    "lists": Touches.NOTHING,
     # `--infer` has become `types` before there is a plan, and the pipeline applies `--limit`.
     "infer": Touches.NOTHING,
     "limit": Touches.NOTHING,

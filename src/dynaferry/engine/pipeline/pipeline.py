@@ -210,6 +210,7 @@ class Pipeline:
             counts=writes.counts(outcome),
             shaped=writes.shaped,
             dropped=writes.dropped,
+            entries_found=writes.entries_found,
             partial=writes.batch.partial,
             omissions=writes.batch.omissions,
             progress=writes.batch.progress,

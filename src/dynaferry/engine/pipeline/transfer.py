@@ -180,4 +180,7 @@ def summary_of(checkpointer: Checkpointer, info: SourceInfo, plan: Plan) -> Summ
     summary.files_passed_over = info.coverage.files_ignored
     if summary.read > summary.rejected:
         summary.unmatched = plan.unmatched(checkpointer.dropped)
+    lists, limit = plan.shape.lists, plan.shape.limit
+    if lists and (limit is None or checkpointer.shaped < limit):
+        lists.report(checkpointer.entries_found(lists.count), summary)
     return summary

@@ -83,7 +83,7 @@ class _Sample:
         return None
 
 
-async def dry_run(steps: TransferSteps[Summary], target: Table | None, new: bool) -> Summary:
+async def dry_run(steps: TransferSteps[Any], target: Table | None, new: bool) -> Summary:
     """Run the job without writing, and estimate what it would take.
 
     `target` is the table that the job would write to, which is `new` if the job would create it.
@@ -132,6 +132,7 @@ async def dry_run(steps: TransferSteps[Summary], target: Table | None, new: bool
     summary.estimate = estimate(load, scale, table_limits, hottest, info, new, pace.raise_wcu)
     summary.estimate.first_items = tally.first_items
     summary.estimate.first_changes = [(one.before, one.after) for one in tally.first_changes]
+    summary.estimate.key_names = list(target.keys.names) if target else []
     limit = steps.spec.job.max_deletes
     if limit is not None and not is_share(limit) and tally.deletes > most_deletes(limit, 0):
         summary.estimate.advice.append(f"--max-deletes {limit} would refuse the real run.")

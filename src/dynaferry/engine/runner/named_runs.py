@@ -36,6 +36,8 @@ _RESULT_TYPES: dict[str, Any] = {
     "export": list[ExportStatus],
     "import": ImportSummary,
 }
+# A record is kept for good, and so holds neither items nor the values that a job was to erase.
+_NOT_RECORDED = ("first_differences", "first_values_not_found", "_values_found")
 
 
 async def recorded_result(
@@ -159,7 +161,7 @@ def with_result(job: FinishedJob, result: Any) -> FinishedJob:
 
     def without_items(value: Any) -> Any:
         if isinstance(value, dict):
-            return {k: without_items(v) for k, v in value.items() if k != "first_differences"}
+            return {k: without_items(v) for k, v in value.items() if k not in _NOT_RECORDED}
         return list(map(without_items, value)) if isinstance(value, list) else value
 
     job.result = msgspec.Raw(msgspec.json.encode(without_items(msgspec.to_builtins(result))))

@@ -10,6 +10,7 @@ from dynaferry.base.errors import (
     AbandonedError,
     ChangedError,
     DynaferryError,
+    OutputClosedError,
     RefusedError,
     StoppedError,
     before_writing,
@@ -53,7 +54,7 @@ async def run_steps(
     watcher: Watcher | None = None,
 ) -> Any:
     notes = Tally(reporter, is_one_of_many=spec.parent is not None)
-    with notes.running(), before_writing():
+    with notes.running(), before_writing(spec.writes):
         if spec.run_name:
             from dynaferry.engine.runner.named_runs import continuing, recorded_result
 
@@ -156,7 +157,8 @@ def _accounting_for_failure(steps: Steps[Any], identity: JobIdentity) -> Iterato
         yield
     except (Exception, asyncio.CancelledError) as error:
         changed = steps.touched
-        steps.state.record.started = changed
+        # The reader of a pipe has had all that it wanted, so no later run will continue.
+        steps.state.record.started = changed and not isinstance(error, OutputClosedError)
         # If a committed job were kept, it would pass its old result off as that of the next
         # scheduled run. Capacity that is still raised has a record of its own. A job that will not
         # run again needs its state to finish its clean-up.
@@ -169,7 +171,7 @@ def _accounting_for_failure(steps: Steps[Any], identity: JobIdentity) -> Iterato
         complete = is_done and runs_again and steps.finish()
         start_over = steps.how_to_start_over or how_to_restart(identity.repeats_updates)
         if not changed:
-            said = "Nothing was written."
+            said = "Nothing was written." * steps.spec.writes
         elif complete:
             steps.state.record.started = False
             said = steps.how_far()
@@ -184,12 +186,12 @@ def _accounting_for_failure(steps: Steps[Any], identity: JobIdentity) -> Iterato
             said = f"{steps.how_far()} {steps.how_to_go_on()}"
 
         if interrupted:
-            steps.reporter.note(f"Interrupted. {said}")
+            steps.reporter.note(f"Interrupted. {said}".rstrip())
             raise
         if isinstance(error, StoppedError):
             raise
         refused = not changed and isinstance(error, DynaferryError | OSError)
         kind = RefusedError if refused else StoppedError
-        failure = kind(f"{explain(error)} {said}", code=error_code_of(error))
+        failure = kind(f"{explain(error)} {said}".rstrip(), code=error_code_of(error))
         failure.result = error.result if isinstance(error, DynaferryError) else None
         raise failure from error

@@ -39,7 +39,7 @@ def source_request(
     return SourceRequest(
         address=spec.source_address,
         # A source knows only the stored values, and not what `--type` makes of them.
-        where=None if tested & spec.shape.types.keys() else spec.shape.where,
+        where=None if tested & spec.shape.types.keys() else shaper.where,
         format=spec.format,
         read=replace(spec.read, table=chain[0], at=chain[1]) if chain else spec.read,
         expected=frozenset(map(str.casefold, columns)),
@@ -48,7 +48,7 @@ def source_request(
         # A dry run takes its sample from the table, in place of the export.
         inspect=spec.job.dry_run or not spec.read.via_export,
         workers=spec.pace.workers,
-        short_pages=spec.command in ("update", "delete"),
+        for_editing=spec.edits,
     )
 
 
@@ -72,6 +72,11 @@ async def open_checked_source(
         ):
             raise DynaferryError(other)
         job.refusal_unless_resumed = refusal
+    if info.better_index:
+        job.reporter.note(
+            f"This scans all of {info.name}. With --index {info.better_index} it would be a query, "
+            "but an index can lag behind its table, and lacks the items that lack its keys."
+        )
     return source
 
 

@@ -107,6 +107,7 @@ class ItemColumns:
                 self._spool.add(observer.take(block).encoded())
             on_failure.pop_all()
         self._observed = observer.observed
+        self.count = self._observed.count
         columns = choice.columns(self._observed, leading)
         self._overflow = not (columns and choice.exact) or need_legend(columns)
         rows = self._observed.count if self._overflow else 0

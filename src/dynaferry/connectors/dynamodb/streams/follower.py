@@ -26,6 +26,8 @@ _EMPTY_PAGES_WHEN_QUIET, _EMPTY_PAGES_WHEN_DRAINED = 5, 25
 _LISTINGS_BEFORE_LOST = 60
 # A page whose last record is older than this has more behind it, however few it holds.
 _BEHIND_SECONDS = 5
+# The times of records are approximate, so a seek goes this many seconds further back.
+_SEEK_MARGIN = 60
 _GONE = ("TrimmedDataAccessException", "ResourceNotFoundException")
 # Records last 24 hours.
 _RETENTION_SECONDS = 23.5 * 3600
@@ -65,9 +67,13 @@ class Follower:
         clock: Callable[[], float] = time.time,
         *,
         since: float = 0,
+        seeks: bool = False,
     ) -> None:
-        """Prepare to read the stream. Records made before `since` only advance the position."""
-        self._since = since
+        """Prepare to read the stream. Records made before `since` only advance the position.
+
+        With `seeks`, the service is asked to skip most of those.
+        """
+        self._since, self._seeks = since, seeks
         # While this is set, records are not spooled, and only advance the position.
         self.dropping = False
         # This is the time of the newest record that has been read.
@@ -140,6 +146,16 @@ class Follower:
         finally:
             self._draining -= 1
 
+    async def read_past(self, moment: float) -> None:
+        """Wait until every shard is read to its end, or past this time if the table is busy."""
+        quiet = asyncio.create_task(self.quiet())
+        try:
+            # That task first makes the empty pages so far not count.
+            await asyncio.sleep(0)
+            await until(lambda: quiet.done() or (self.listed and self._is_past(moment)))
+        finally:
+            quiet.cancel()
+
     @property
     def ended(self) -> bool:
         """Whether the stream is off, and every shard is read to its end."""
@@ -171,7 +187,7 @@ class Follower:
             for id in self._empty_pages
         )
 
-    def is_past(self, moment: float) -> bool:
+    def _is_past(self, moment: float) -> bool:
         """Return whether every shard has given a record after this time, or has long been empty."""
         return not self._incomplete() and all(
             empty >= _EMPTY_PAGES_WHEN_DRAINED or self._newest_in.get(id, 0) > moment
@@ -359,6 +375,14 @@ class Follower:
                 "ShardIteratorType": "AFTER_SEQUENCE_NUMBER",
                 "SequenceNumber": shard.sequence,
             }
+        elif self._seeks:
+            near = {"ShardIteratorType": "AT_TIMESTAMP", "Timestamp": self._since - _SEEK_MARGIN}
+            try:
+                reply = await self._client.call("GetShardIterator", self._arn, request | near)
+                return str(reply["ShardIterator"])
+            except AwsError as error:
+                if error.code != "ValidationException":
+                    raise
         reply = await self._client.call("GetShardIterator", self._arn, request)
         # Without a sequence number, the service silently starts at the oldest record that is left.
         if (

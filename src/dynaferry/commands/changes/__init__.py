@@ -1,0 +1,1 @@
+"""The `changes` command, which shows what a table's stream holds."""

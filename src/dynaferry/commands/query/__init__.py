@@ -1,0 +1,1 @@
+"""The `query` command, which runs SQL over the items that a `read` gives."""

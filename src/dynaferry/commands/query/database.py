@@ -1,0 +1,127 @@
+"""Loading items into DuckDB as typed columns, and running a query on them."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import msgspec
+import pyarrow as pa
+
+from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.base.reporting import Reporter
+from dynaferry.commands.query.statement import ITEMS, Statement
+from dynaferry.formats.arrow.choice import listed
+from dynaferry.formats.arrow.columns import OVERFLOW, Column
+from dynaferry.formats.arrow.from_items import ItemColumns
+from dynaferry.model.batches import BATCH_BYTES
+from dynaferry.model.codec.attributes import raw_attributes
+
+_SETTINGS: dict[str, Any] = {
+    # Beyond this, DuckDB works on disk.
+    "memory_limit": "1GB",
+    "autoinstall_known_extensions": False,
+    # Otherwise a table's name could stand for one of the caller's variables.
+    "python_enable_replacements": False,
+}
+_ROWS_AT_ONCE = 8192
+
+
+@contextmanager
+def open_database(folder: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Open an empty database in the folder, and explain its errors."""
+    try:
+        with duckdb.connect(folder / "dynaferry-query.duckdb", config=_SETTINGS) as database:
+            database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            database.execute("PRAGMA disable_checkpoint_on_shutdown")
+            yield database
+    except (duckdb.Error, pa.ArrowException) as error:
+        reason = " ".join(str(error).partition("\n\nLINE ")[0].split()).rstrip(".")
+        raise DynaferryError(f"DuckDB cannot run the SQL. {reason}.") from error
+
+
+def load(
+    database: duckdb.DuckDBPyConnection,
+    blocks: Iterable[list[bytes]],
+    statement: Statement,
+    key_names: Sequence[str],
+    reporter: Reporter,
+) -> None:
+    """Make the table `items`, with a column for each attribute that the SQL may use."""
+    if statement.names is not None:
+        blocks = _with_only(statement.names, iter(blocks))
+    with closing(ItemColumns(blocks, key_names, compact=True)) as items:
+        columns = items.layout.columns
+        reader = pa.RecordBatchReader.from_batches(items.schema, items.batches())
+        shown = [quoted_name(column.name) for column in columns]
+        if not items.count:
+            # No item shows what there is, so every name stands for a column that has no rows.
+            unknown = {name.lower(): name for name in chain(key_names, statement.names or ())}
+            shown = [f"NULL AS {quoted_name(name)}" for name in unknown.values()]
+        database.register("arriving", reader)
+        selected = ", ".join(shown) or OVERFLOW
+        database.execute(f"CREATE TABLE {ITEMS} AS SELECT {selected} FROM arriving")
+        database.unregister("arriving")
+    for path, column in _all_of(columns):
+        if column.name != column.attribute:
+            reporter.note(
+                f"SQL ignores case, so the attribute {quoted(column.attribute)} is the column "
+                f"{quoted(path)}."
+            )
+    for stored_as, caution in (
+        ("text", "have values of several types, so they are compared and sorted as text"),
+        ("double", "have numbers that no decimal type holds, so they are rounded to doubles"),
+    ):
+        if paths := [path for path, one in _all_of(columns) if one.stored_as == stored_as]:
+            reporter.note(f"These columns {caution}: {listed(paths)}.")
+
+
+def run(database: duckdb.DuckDBPyConnection, sql: str, source_name: str) -> Any:
+    """Return a reader of the result's record batches."""
+    if source_name and source_name.lower() != ITEMS:
+        database.execute(f"CREATE VIEW {quoted_name(source_name)} AS FROM {ITEMS}")
+    return database.sql(sql).to_arrow_reader(_ROWS_AT_ONCE)
+
+
+def quoted_name(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _with_only(names: frozenset[str], blocks: Iterator[list[bytes]]) -> Iterator[list[bytes]]:
+    """Cut each item down to the attributes with these names, and give those in larger blocks.
+
+    SQL ignores case, so a name also stands for any spelling of it that the first items have.
+    """
+    first = next(blocks, [])
+    lower_names = {name.lower() for name in names}
+    spellings = {name for item in first for name in raw_attributes(item)}
+    wanted = sorted(names | {name for name in spellings if name.lower() in lower_names})
+    if any(json.dumps(name, ensure_ascii=False)[1:-1] != name for name in wanted):
+        # A struct's field cannot have a name that JSON escapes.
+        yield from filter(None, chain([first], blocks))
+        return
+    fields = {f"field{number}": name for number, name in enumerate(wanted)}
+    kind = msgspec.defstruct(
+        "Some", [(field, msgspec.Raw, msgspec.UNSET) for field in fields], rename=fields, gc=False
+    )
+    decode, encode = msgspec.json.Decoder(kind).decode, msgspec.json.Encoder().encode
+    items, size = list[bytes](), 0
+    for block in chain([first], blocks):
+        cut = list(map(encode, map(decode, block)))
+        items += cut
+        size += sum(map(len, cut))
+        if size >= BATCH_BYTES:
+            yield items
+            items, size = [], 0
+    if items:
+        yield items
+
+
+def _all_of(columns: Iterable[Column], prefix: str = "") -> Iterator[tuple[str, Column]]:
+    for column in columns:
+        yield prefix + column.name, column
+        inner = column.element.fields if column.element else column.fields
+        yield from _all_of(inner, f"{prefix}{column.name}.")
