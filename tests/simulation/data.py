@@ -44,7 +44,7 @@ class Keys:
         return tuple((kind, item[name][kind]) for name, kind in self.types.items())
 
 
-def create_table(world, name, keys, *, provisioned=False, stream_view=None):
+def create_table(world, name, keys, *, provisioned=False, stream_view=None, by_status=False):
     roles = zip(keys.types, ("HASH", "RANGE"), strict=False)
     request = {
         "TableName": name,
@@ -63,6 +63,13 @@ def create_table(world, name, keys, *, provisioned=False, stream_view=None):
         }
         request |= units | {"GlobalSecondaryIndexes": [index | units]}
         request["AttributeDefinitions"].append({"AttributeName": "owner", "AttributeType": "S"})
+    if by_status:
+        names = {"status": ("HASH", "S"), "price": ("RANGE", "N")}
+        schema = [{"AttributeName": name, "KeyType": role} for name, (role, _) in names.items()]
+        index = {"IndexName": "by-status", "Projection": {"ProjectionType": "KEYS_ONLY"}}
+        request["GlobalSecondaryIndexes"] = [index | {"KeySchema": schema}]
+        for key, (_, kind) in names.items():
+            request["AttributeDefinitions"].append({"AttributeName": key, "AttributeType": kind})
     if stream_view:
         request["StreamSpecification"] = {"StreamEnabled": True, "StreamViewType": stream_view}
     table = world.service.tables[name] = Table(request, world.clock, world.timing)

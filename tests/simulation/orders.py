@@ -25,10 +25,10 @@ class Event:
 class Orders:
     """With `unique`, the application never makes an item that there has been before."""
 
-    def __init__(self, world, keys=None, unique=False):
+    def __init__(self, world, keys=None, unique=False, by_status=False):
         chance = world.chance
         self.keys = keys or Keys(chance)
-        self.table = create_table(world, "orders", self.keys)
+        self.table = create_table(world, "orders", self.keys, by_status=by_status)
         self._serials = itertools.count()
         size = chance.choice([4, 8, 25])
         self.numbers = range(size + 3)

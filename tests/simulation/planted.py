@@ -6,6 +6,7 @@ import uuid
 from unittest import mock
 
 from dynaferry.commands.copy import identity as copy_identity
+from dynaferry.commands.edit.edited_keys import EditedKeys
 from dynaferry.commands.sync.cutover.attempt import CutoverAttempt
 from dynaferry.commands.sync.ownership import Ownership
 from dynaferry.commands.undo.history import History
@@ -165,6 +166,10 @@ def killed_job_taken_to_run():
     return mock.patch.object(S3StateStore, "is_alive", S3StateStore.is_running)
 
 
+def edited_keys_forgotten():
+    return mock.patch.object(EditedKeys, "note_written")
+
+
 PLANTED = {
     plant.__name__.replace("_", "-"): plant
     for plant in (
@@ -192,5 +197,6 @@ PLANTED = {
         spool_not_committed,
         file_known_by_its_time,
         killed_job_taken_to_run,
+        edited_keys_forgotten,
     )
 }

@@ -113,6 +113,10 @@ class PortableWorld(World):
             if json.loads(stored.body).get("content")
         ]
 
+    def is_claimed(self):
+        head = self.s3.objects.get(self._job_head)
+        return bool(head and json.loads(head.body).get("held"))
+
     def _join(self, first):
         """Start the first runner's job again, as a scheduler does that has lost sight of it."""
         spec = first.specs[-1] if first.specs else None

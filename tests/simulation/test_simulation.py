@@ -80,6 +80,7 @@ def test_job_keeps_its_promises(job, first, count):
             "--job short-cutover --with late-records --without kill --without interrupt --seed 169",
             "Exact",
         ),
+        ("edited-keys-forgotten", "--job index-edit --with kill", "Exact"),
         ("finished-job-forgotten", "--job retried-update", "Safe to retry"),
         ("every-disk-taken-to-last", "--job retried-update", "Safe to retry"),
         ("file-known-by-its-path", "--job retried-counters", "Safe to retry"),

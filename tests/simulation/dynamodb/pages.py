@@ -1,6 +1,7 @@
 """One page of a scan or a query."""
 
 import math
+from decimal import Decimal
 
 from simulation.dynamodb.conditions import parse_condition
 from simulation.dynamodb.errors import invalid
@@ -37,6 +38,31 @@ def read_page(table, request, most):
     items = [item for item in read if passes(item)]
     page |= {"Items": items, "Count": len(items), "ScannedCount": len(read)}
     return page, read_units(size, consistent)
+
+
+def read_index_page(table, request, most):
+    """Query a global index that holds only keys, is sorted by a number, and lags."""
+    indexes = table.describe()["GlobalSecondaryIndexes"]
+    (index,) = (one for one in indexes if one["IndexName"] == request["IndexName"])
+    names = [key["AttributeName"] for key in index["KeySchema"]]
+    if request.get("ConsistentRead"):
+        raise invalid("Consistent reads are not supported on global secondary indexes")
+    placeholders = Placeholders(request)
+    selects = parse_condition(request["KeyConditionExpression"], placeholders)
+    placeholders.check_all_used()
+
+    def place(entry):
+        return Decimal(entry[names[1]]["N"]), position_of(table.key_of(entry))
+
+    items = (table.read(key, consistent=False) or {} for key in table.keys_in_order())
+    held = [*names, *table.key_names]
+    entries = [{name: item[name] for name in held} for item in items if item.keys() >= {*held}]
+    entries = sorted(filter(selects, entries), key=place)
+    if start := request.get("ExclusiveStartKey"):
+        entries = [entry for entry in entries if place(entry) > place(start)]
+    page = {"LastEvaluatedKey": entries[most - 1]} if len(entries) >= most else {}
+    entries = entries[:most]
+    return page | {"Items": entries, "ScannedCount": len(entries)}, 0.5
 
 
 def read_units(size, consistent):

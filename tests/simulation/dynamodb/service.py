@@ -5,7 +5,7 @@ import re
 from collections import Counter
 
 from simulation.dynamodb.errors import ServiceError, invalid
-from simulation.dynamodb.pages import read_page, read_units
+from simulation.dynamodb.pages import read_index_page, read_page, read_units
 from simulation.dynamodb.tables import Table
 from simulation.dynamodb.transactions import Transactions
 from simulation.dynamodb.values import item_size, unpack
@@ -15,7 +15,7 @@ SINGLE_WRITES = ("PutItem", "UpdateItem", "DeleteItem")
 WRITES = (*SINGLE_WRITES, "BatchWriteItem", "TransactWriteItems")
 READS = ("GetItem", "BatchGetItem", "Scan", "Query")
 # Ignoring one of these would give a wrong answer that looks right.
-_NOT_IMPLEMENTED = {"IndexName", "ProjectionExpression", "Select", "ShardFilter", "Expected"}
+_NOT_IMPLEMENTED = {"ProjectionExpression", "Select", "ShardFilter", "Expected"}
 
 
 class Service:
@@ -111,9 +111,8 @@ class Service:
 
     def _do_scan(self, request):
         table = self._active_table(request["TableName"])
-        page, units = read_page(
-            table, request, 1 if self._partly else request.get("Limit", math.inf)
-        )
+        read = read_index_page if "IndexName" in request else read_page
+        page, units = read(table, request, 1 if self._partly else request.get("Limit", math.inf))
         return page | _consumed_by_one(request, table, units)
 
     def _do_query(self, request):

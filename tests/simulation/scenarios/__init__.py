@@ -7,6 +7,7 @@ from simulation.scenarios import (
     counters,
     delete,
     dump,
+    errands,
     load,
     many,
     mark,
@@ -38,4 +39,8 @@ SCENARIOS = {
     "retried-counters": retries.retry_counters,
     "retried-update": retries.retry_update,
     "meddled-sync": meddling.meddle_with_a_migration,
+    "listed-edit": errands.edit_listed_items,
+    "index-edit": errands.edit_through_an_index,
+    "many-edits": errands.add_to_many_tables,
+    "changes": errands.read_changes,
 }

@@ -20,13 +20,14 @@ class Edit:
     shape: Shape
     write: Write = Write()
     only_once: bool = False
+    read: Read | None = None
 
     def spec(self, chance):
         return JobSpec(
             command="delete" if self.write.mode == "delete" else "update",
             source="ddb://orders",
             target="ddb://orders",
-            read=Read() if self.queries else draw_read(chance),
+            read=self.read or (Read() if self.queries else draw_read(chance)),
             shape=self.shape,
             write=self.write,
             job=Job(rejects="edit.rejects.jsonl"),
@@ -75,16 +76,17 @@ _BACKFILL = Edit(
         where=OPEN, set={"label": "P#{price}"}, rename={"addr": "address"}, drop=["legacy"]
     ),
 )
+RAISE = Edit(
+    model=_raised,
+    shape=Shape(where=OPEN),
+    write=Write(update_expression="SET price = price + 1"),
+    only_once=True,
+)
 UPDATES = [
     _BACKFILL,
     _BACKFILL,
     Edit(model=_doubled, shape=Shape(transform=_double), only_once=True),
-    Edit(
-        model=_raised,
-        shape=Shape(where=OPEN),
-        write=Write(update_expression="SET price = price + 1"),
-        only_once=True,
-    ),
+    RAISE,
     Edit(model=_marked, shape=Shape(set={"note": "{note}!"}), only_once=True),
 ]
 
@@ -94,6 +96,7 @@ def update_in_place(world):
 
 
 def run_edit(world, orders, edit):
+    """Run the job beside the application, check it, and return its result."""
     orders.application.start()
     started = world.clock.now
 
@@ -105,6 +108,7 @@ def run_edit(world, orders, edit):
     if not world.may_have_resent:
         edited = sum(bool(orders.writes_by("job", key)) for key in orders.events)
         check_counts(summary, **{"deleted" if edit.write.mode == "delete" else "written": edited})
+    return summary
 
 
 def check_edits(world, orders, edit, rejects, started):
@@ -118,7 +122,9 @@ def check_edits(world, orders, edit, rejects, started):
         if edit.only_once:
             require(len(writes) <= 1, "Exact", f"{key} is edited {len(writes)} times")
         versions = [orders.first.get(key), *(event.new for event in events)]
-        if all(map(edit.changes, versions)):
+        # An item that the application moves in an index may get behind the job's position there.
+        may_be_missed = edit.read and edit.read.index and len(events) > len(writes)
+        if all(map(edit.changes, versions)) and not may_be_missed:
             require(writes or reason, "Exact", f"{key} always needed the edit, and never got it")
         if "in doubt" in reason:
             require(took_minutes, "Resumable", f"{key} is in doubt with no need")
