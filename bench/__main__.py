@@ -11,6 +11,7 @@ from pathlib import Path
 from bench import data
 from bench.arrow_loads import frame_load, parquet_load
 from bench.cutover import SETTLE, time_cutover
+from bench.errands import errands
 from bench.pacing import pacing
 from bench.parquet import parquet
 from bench.paths import paths, quick, small, startup
@@ -319,6 +320,7 @@ def main():
             parquet_load,
             frame_load,
             reads,
+            errands,
             sync,
             cutover,
             sql,

@@ -12,7 +12,7 @@ _ITEM = f"""STRUCT({", ".join(f"{name} {_S}" for name in _TEXTS)}, total {_N},
     gift STRUCT(BOOL BOOLEAN), tags STRUCT(SS VARCHAR[]),
     ship STRUCT(M STRUCT(street {_S}, city {_S}, zip {_S})),
     lines STRUCT(L STRUCT(M STRUCT(sku {_S}, qty {_N}, price {_N}))[]))"""
-_RUN_SQL = "import duckdb, sys; duckdb.sql(sys.argv[1])"
+RUN_SQL = "import duckdb, sys; duckdb.sql(sys.argv[1])"
 # With auto_detect left on, DuckDB takes five times as long.
 _SELECT = f"""COPY (
     SELECT {", ".join(f"Item.{name}.S AS {name}" for name in _TEXTS)},
@@ -30,7 +30,7 @@ def parquet(folder):
     """300,000 orders, from an export to Parquet"""
     export = data.export_of(data.order, folder, ITEMS)
     select = _SELECT.replace("EXPORT", str(export))
-    their = median(5, [sys.executable, "-c", _RUN_SQL, select], folder)
+    their = median(5, [sys.executable, "-c", RUN_SQL, select], folder)
     our = median(5, ours("copy", export, "out.parquet"), folder)
     detail = f"(ours {our}; theirs {their})"
     report("one file", our.cpu / their.cpu, "x DuckDB's CPU", at_most=2, detail=detail)

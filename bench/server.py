@@ -61,12 +61,13 @@ class Service:
         self.live, self.tables = live, tables
         self.simulator = Simulator(**table) if table else None
         self.stats, self.scan_began, self.lags = Counter(), None, []
-        self.s3 = S3(self.stats)
+        self.s3, self.keys_read = S3(self.stats), set()
 
     def Stats(self, body):
         return {
             **self.stats,
             **(self.simulator.stats if self.simulator else {}),
+            "different keys read": len(self.keys_read),
             "lag": max(self.lags, default=0),
         }
 
@@ -76,7 +77,9 @@ class Service:
 
     def BatchGetItem(self, body):
         (table,) = json.loads(body)["RequestItems"]
-        numbers = map(int, re.findall(rb'"user-(\d+)"', body))
+        numbers = list(map(int, re.findall(rb'"user-(\d+)"', body)))
+        self.stats["keys read"] += len(numbers)
+        self.keys_read.update(numbers)
         items = b",".join(ITEM % (n, n) for n in numbers if n < self.items)
         return b'{"Responses":{"%b":[%b]}}' % (table.encode(), items)
 
@@ -147,6 +150,7 @@ class Service:
         size, most = (350, 3000) if of_orders else (200, 5000)
         end = max(start, min(last, start + min(request.get("Limit", most), most)))
         units = -(-(end - start) * size // 4096)
+        self.stats["scanned"] += end - start
         if "Segment" in request:
             self._stamp("read")
             self.stats["read units"] += units
