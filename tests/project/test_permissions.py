@@ -210,6 +210,7 @@ def test_a_clone(db, proxy, user):
     ("row", "options"),
     [
         ("read by key", ["--where", "id = 'a'"]),
+        ("read listed keys", ["--where", "id IN @ids.txt"]),
         ("--index", ["--index", "by_g"]),
         ("--index", ["--index", "by_g", "--where", "g = 'x'"]),
     ],
@@ -217,8 +218,16 @@ def test_a_clone(db, proxy, user):
 def test_a_read(db, user, row, options):
     table = db.create(items=[item("a", g="x"), item("b")], indexes=["g:S"])
     user.has(table)
+    write("ids.txt", "a")
     user.may(row).run("copy", table, "out.jsonl", *options)
     assert read_items("out.jsonl") == [item("a", g="x")]
+
+
+def test_changes(db, user):
+    table = db.create(items=numbered(1), stream=BOTH)
+    user.has(table)
+    user.may("changes")
+    assert len(list(dynaferry.changes(table.name, since="1h"))) == 1
 
 
 def test_a_backup_and_its_restore(db, user):
