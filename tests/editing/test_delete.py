@@ -70,7 +70,7 @@ def test_a_dry_run_counts_deletes_that_the_first_page_lacks(cli, db):
     table = db.create(items=numbered(1600))
     late = sorted(int(one["n"]["N"]) for one in table.items()[-3:])
     where = f"n IN {json.dumps(late)}"
-    result = cli("delete", table, "--where", where, "--dry-run", "--json").says("no item")
+    result = cli("delete", table, "--where", where, "--dry-run", "--json").says("delete id=")
     assert result.counts("read", "deleted") == (1600, 3)
     assert len(table.items()) == 1600
 

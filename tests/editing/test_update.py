@@ -217,11 +217,11 @@ def test_an_expression_gives_what_the_server_makes_of_it(cli, db, dynalite_url, 
     assert here.items() != [start]
 
 
-def test_a_dry_run_counts_the_whole_table_and_shows_items_before_and_after(cli, db, proxy):
+def test_a_dry_run_counts_the_whole_table_and_shows_some_changes(cli, db, proxy):
     table = db.create(items=numbered(1500))
     result = cli("update", table, "--where", "n >= 1200", "--set", "t={n}", "--dry-run", "--json")
     assert result.counts("read", "written", "skipped") == (1500, 300, 1200)
-    result.says("before:", 'after:  {"t": {"S": "1', "300 write units")
+    result.says('t: absent -> "1', "300 write units")
     assert not proxy.made("UpdateItem")
 
 

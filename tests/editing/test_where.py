@@ -185,7 +185,7 @@ def test_a_fixed_partition_key_is_queried(db, proxy, where, queries, expected):
     table = db.create("id:S", "n:N", items=items)
     dynaferry.copy(str(table), "out.jsonl", shape=Shape(where=where))
     assert sorted(one["id"]["S"] + one["n"]["N"] for one in read_items("out.jsonl")) == expected
-    keys = {json.dumps(c.json["ExpressionAttributeValues"][":key"]) for c in proxy.made("Query")}
+    keys = {json.dumps(c.json["ExpressionAttributeValues"][":key0"]) for c in proxy.made("Query")}
     assert (len(keys), bool(proxy.made("Scan"))) == (queries, not queries)
 
 

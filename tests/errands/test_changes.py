@@ -96,6 +96,15 @@ def test_what_the_stream_cannot_answer_is_refused(db, table, proxy):
             events(where, **options)
 
 
+def test_without_since_it_starts_where_the_stream_does(cli, table, proxy):
+    proxy.on(
+        "GetRecords", lambda call: error("TrimmedDataAccessException") if call.number == 1 else None
+    )
+
+    start = re.search(r"Found 4 changes from (\S+)", cli("changes", table).err)[1]
+    assert datetime.now(UTC) - datetime.fromisoformat(start) < timedelta(minutes=5)
+
+
 def test_lost_records_are_an_error(table, proxy):
     changes = dynaferry.changes(table.name, since="1h", follow=True)
     next(changes)

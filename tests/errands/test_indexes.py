@@ -1,5 +1,7 @@
 """Finding items through an index."""
 
+import json
+
 import pytest
 
 import dynaferry
@@ -8,7 +10,7 @@ from dynaferry.model.keys import KeyAttribute
 from dynaferry.model.where import parse_where
 from support.command import eventually, read_items, write
 from support.db import item
-from support.proxy import reply
+from support.proxy import DROP, reply
 
 
 def create(db, items):
@@ -90,7 +92,12 @@ def test_an_item_that_moves_ahead_in_the_index_is_changed_once(
 
 @pytest.mark.parametrize(
     "more",
-    [["--all"], ["--where=n = 1", "--workers=2"], ["--key-condition-expression=tenant = :a"]],
+    [
+        ["--all"],
+        ["--where=n = 1 OR tenant = 'a'"],
+        ["--where=tenant = 'a'", "--workers=2"],
+        ["--key-condition-expression=tenant = :a"],
+    ],
 )
 def test_what_an_index_cannot_do_safely_is_refused(cli, db, more):
     table = create(db, of_tenants(1))
@@ -99,6 +106,21 @@ def test_what_an_index_cannot_do_safely_is_refused(cli, db, more):
 
     cli("delete", table.name, "--index=by_tenant", *more, status=2).says("--index")
     assert len(table.items()) == 2
+
+
+def test_a_resumed_edit_counts_the_items_that_it_had_moved_out_of_its_way(
+    cli, db, proxy, lasting_state
+):
+    table = create(db, of_tenants(3))
+    move = "update", table.name, "--index=by_tenant", "--where=tenant = 'a'", "--resume"
+    move += ("--update-expression=SET tenant = 'c' ADD n 10",)
+    proxy.on("TransactWriteItems", lambda call: call.forward() and DROP)
+    first = cli.start(*move)
+    eventually(lambda: '"c"' in json.dumps(table.items()))
+    first.kill()
+    proxy.heal()
+
+    assert cli(*move, "--json").counts("read", "written") == (3, 3)
 
 
 def test_a_partition_key_of_several_attributes_needs_each_of_them_fixed():

@@ -82,6 +82,8 @@ def test_no_items_give_an_empty_answer_and_not_an_error():
         ("SELECT 1; SELECT 2", "one SELECT"),
         ("SELEC 1", "syntax error"),
         ("SELECT count(*) FROM users", "reads 'users', and the source is called \"orders\""),
+        ('SELECT count(*) FROM "orders.jsonl"', 'the source is called "orders"'),
+        ("SELECT count(*) FROM orders.jsonl", 'the source is called "orders"'),
         ("SELECT stauts FROM orders", "stauts"),
     ],
 )
@@ -108,6 +110,22 @@ def test_text_stays_text_in_a_spreadsheet_and_on_a_terminal_and_numbers_keep_the
     rows = json.loads(cli(*query, "--json").out, parse_float=Decimal)["rows"]
     assert rows == [["=1+1", "\x1b[2J", Decimal(number), [Decimal(number)]]]
     assert "\\u001b[2J" in on_terminal(*query)
+
+
+def test_the_numbers_of_a_csv_file_are_numbers_even_from_a_pipe(cli):
+    sql = "SELECT max(total) AS total, min(zip) AS zip FROM items"
+
+    done = cli("query", "-", sql, stdin=b"total,zip\n9,00501\n100,10001\n")
+    assert done.out == "total,zip\n100,00501\n"
+
+
+@pytest.mark.parametrize(
+    "value", ["to_timestamp(1798761600000)", "CASE WHEN i < 900000 THEN 1 ELSE error('x') END"]
+)
+def test_an_answer_that_breaks_off_says_so(cli, value):
+    sql = f"SELECT {value} FROM range(1000000) t(i)"
+
+    cli("query", json_lines("a.jsonl", [{"n": 1}]), sql, status=3).says("is not whole")
 
 
 def test_it_can_be_awaited():

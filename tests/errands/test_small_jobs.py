@@ -42,7 +42,9 @@ def test_an_expression_takes_any_value_in_place(cli, db, command):
     }
 
 
-@pytest.mark.parametrize("value", ["[a]", "[1", "{'a' 1}", "[" * 40 + "]" * 40, "[1e999]"])
+@pytest.mark.parametrize(
+    "value", ["[a]", "[1", "{'a' 1}", "[" * 40 + "]" * 40, "[1e999]", "{a: 1, a: 2}", '["\\ud800"]']
+)
 def test_a_malformed_list_or_map_is_refused(db, value):
     with pytest.raises(RefusedError, match="--update-expression"):
         dynaferry.update(db.create().name, write=Write(update_expression=f"SET a = {value}"))
@@ -104,7 +106,7 @@ def test_head_ends_a_job_quietly_and_leaves_nothing(format):
         process.stdout.close()
         said = process.stderr.read().decode()
 
-    assert (process.returncode, said.count("\n")) == (0, 1)
+    assert (process.returncode, said) == (141, "")
     assert dynaferry.jobs().jobs == []
 
 
@@ -134,9 +136,16 @@ def test_a_bare_name_is_a_table_unless_a_file_or_a_format_says_otherwise(cli, db
     cli("inspect", source.name)
     cli("copy", source.name, "out.jsnl", status=2).says("nor a file of a known format")
 
-    cli("copy", source.name, source.name, "--to-format=csv", "--limit=1")
-    assert Path(source.name).is_file()
-    assert len(list(dynaferry.read(source.name))) == 1
+    cli("copy", source.name, f"{source.name}/")
+    for ends in (
+        (source.name, "again/"),
+        (f"{source.name[:-1]}*", "again/"),
+        ("out.jsonl", source.name),
+    ):
+        cli("copy", *ends, status=2).says("names a table, and also a file or folder")
+    assert len(list(dynaferry.read(Path(source.name)))) == 2
+    Path(source.name).rename("folder")
+    cli("copy", "folder", "restored.jsonl").says("2 written")
 
 
 def test_every_call_that_shapes_takes_the_keywords_that_read_does(db):

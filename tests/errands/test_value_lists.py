@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from dynaferry import RefusedError
 from support.command import eventually, json_lines, read_items, write
 from support.db import fresh_name, item, numbered
 from support.migrations import BOTH, NOW
+from support.proxy import DROP
 
 
 def order(pk, sk, **more):
@@ -71,7 +74,7 @@ def test_it_reads_only_what_it_must_and_names_the_values_that_matched_nothing(
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("ids", b"\xef\xbb\xbf7\r\n\r\n  b \r\n"),
+        ("ids", b"\xef\xbb\xbf7\r\n\r\n \r\nb\r\n"),
         ("my ids.txt.gz", gzip.compress(b"7\nb", mtime=0)),
         ("ids.csv", b"name;id\nx;7\ny;b\n"),
         ("ids.jsonl", b'{"id": 7}\n{"id": "b"}\n'),
@@ -95,6 +98,8 @@ def test_a_list_may_be_saved_in_any_way_and_its_values_take_the_attributes_type(
         ("ids.csv", b"id,n\nk1,1\n,2\n", "Line 3 has no text or number"),
         ("ids.jsonl", b'{"id": "k1"}\n{"id": \n{"id": "k2"}\n', "Line 2 cannot be read"),
         ("ids.txt", "k1\n".encode("utf-16"), "is not UTF-8 text"),
+        ("ids.txt", b"k1 \n", "'k1 ' has spaces round it"),
+        ("ids.csv", b"id,n\n k1,1\n", "' k1' has spaces round it"),
         ("other.txt", None, "There is no file"),
     ],
 )
@@ -125,10 +130,10 @@ def test_a_job_resumes_with_its_own_list_and_remembers_what_it_found(cli, db, pr
     source, target = db.create(items=numbered(250)), db.create()
     write("ids.txt", listed := "".join(f"k{n}\n" for n in range(252)))
     copy = "copy", source, target, "--where", "id IN @ids.txt", "--resume", "--json"
-    gate = proxy.gate("BatchGetItem", lambda call: b'"k200"' in call.body)
+    gate = proxy.gate("BatchGetItem", lambda call: b'"k99"' in call.body)
     first = cli.start(*copy)
     gate.wait()
-    eventually(lambda: [job for job in dynaferry.jobs().jobs if job.get("read") == 200])
+    eventually(lambda: [job for job in dynaferry.jobs().jobs if job.get("read") == 198])
     first.kill()
     proxy.heal()
 
@@ -148,10 +153,49 @@ def test_additions_are_known_by_their_list_wherever_it_lies(cli, db):
         where = f"id IN @{write(file, content)}"
         cli("update", table.name, "--update-expression=ADD n 10", "--where", where, status=status)
 
-    add("try1/ids.txt", "k0\n", 0)
-    add("try2/ids.txt", "k0\r\n", 2)
+    add("try1/ids.txt", "k0\nnobody\n", 0)
+    add("try2/ids.txt", "nobody\r\nk0\r\n", 2)
     add("try1/ids.txt", "k1\n", 0)
     table.holds(item("k0", n=10), item("k1", n=11))
+
+
+def test_a_resumed_delete_does_not_say_that_the_values_it_erased_matched_nothing(cli, db, proxy):
+    table = db.create(items=numbered(3))
+    write("ids", "k0\nk1\nk2\nk9")
+    delete = "delete", table.name, "--where=id IN @ids", "--resume"
+    proxy.on("DeleteItem", lambda call: call.forward() and DROP)
+    first = cli.start(*delete)
+    eventually(lambda: not table.items())
+    first.kill()
+    proxy.heal()
+
+    assert cli(*delete, "--json").json["first_values_not_found"] == [["k9"]]
+
+
+def test_verify_names_the_values_too_and_a_set_is_not_looked_up(cli, db):
+    stem = fresh_name()
+    items = [item("a", tags={"SS": ["x"]})]
+    table, other = (db.create(name=stem + name, items=items) for name in ("a-1", "b-1"))
+    write("lists/1.txt", "a\n")
+    write("lists/2.txt", "x\n")
+
+    for ends in ((table, other), (f"{stem}a-*", f"{stem}b-*")):
+        done = cli("verify", *ends, "--where=id IN @lists/*.txt", "--json")
+        assert done.says("matched nothing").counts("same", "values_not_found") == (1, 1)
+    cli("delete", table, "--where=tags IN @lists/2.txt", status=2).says("of type SS")
+
+
+def test_an_incremental_load_begins_again_for_another_list(cli, db):
+    with closing(sqlite3.connect("a.db", isolation_level=None)) as database:
+        database.execute("CREATE TABLE rows AS SELECT 'a' AS id, 1 AS n UNION SELECT 'b', 2")
+    table = db.create()
+    for values in ("b", "a\nb"):
+        write("ids", values)
+        cli(
+            "copy", "sqlite:///a.db", table, "--table=rows", "--incremental=n", "--where=id IN @ids"
+        )
+
+    table.holds(item("a", n=1), item("b", n=2))
 
 
 def test_workers_read_a_list_and_report_on_it(cli, db):

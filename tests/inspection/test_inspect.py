@@ -167,7 +167,7 @@ def test_bad_records_are_all_counted_and_give_status_1(cli):
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        (["orders"], "write ddb://orders"),
+        (["my.orders"], "write ddb://my.orders"),
         (["rows.csv", "--all", "--sample", "5"], "contradict"),
         (["rows.csv", "--sample", "0"], "larger number"),
         (["rows.csv", "--key", "idd"], "Did you mean 'id'"),

@@ -79,8 +79,8 @@ def test_a_later_file_without_the_key_is_found_before_the_first_is_written(cli, 
 @pytest.mark.parametrize(
     ("arguments", "hint"),
     [
-        (["copy", "rows.csv", "users"], "dynaferry copy rows.csv ddb://users"),
-        (["copy", "users", "out.csv"], "ddb://users"),
+        (["copy", "rows.csv", "my.users"], "dynaferry copy rows.csv ddb://my.users"),
+        (["copy", "my.users", "out.csv"], "ddb://my.users"),
         (["export", "users", "out.csv"], "dynaferry copy ddb://users out.csv"),
         (["import", "rows.csv", "users"], "dynaferry copy rows.csv ddb://users"),
         (["sync", "rows.csv", "users"], "dynaferry copy rows.csv"),

@@ -44,6 +44,8 @@ def test_each_command_runs(cli, db, proxy):
     run("update", old, "--set", "n=changed", "--undo-log", "update.undo")
     run("undo", "update.undo")
     run("verify", "rows.csv", old)
+    assert run("query", old, "SELECT count(*) AS n FROM items").out == "n\n2\n"
+    assert run("changes", db.create(items=[item("a")], stream="KEYS_ONLY")).json["eventName"]
     run("delete", old, "--where", "id = 'k1'")
     old.holds(item("k0", n="0"))
     assert "1 record" in run("inspect", old).out

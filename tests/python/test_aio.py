@@ -26,7 +26,7 @@ def test_every_call_has_an_async_form_with_its_signature():
     for name in filter(str.islower, dir(dynaferry)):
         blocking, awaited = getattr(dynaferry, name), getattr(aio, name)
         assert inspect.signature(awaited) == inspect.signature(blocking)
-        assert inspect.iscoroutinefunction(awaited) == (name != "read")
+        assert inspect.iscoroutinefunction(awaited) == (name not in ("read", "changes"))
 
 
 @on_dynalite

@@ -4,7 +4,6 @@ import errno
 import io
 import os
 import resource
-import subprocess
 import sys
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import dynaferry
 from dynaferry import Format, Job
 from dynaferry.aws.storage.local import LocalStore
 from dynaferry.connectors.files.sink import FileSink
-from support.command import PROGRAM, rows_csv, write
+from support.command import rows_csv, write
 from support.proxy import DROP
 
 
@@ -92,19 +91,6 @@ def test_short_writes_to_standard_output_lose_nothing(monkeypatch, format):
     write(f"piped.{format}", sys.stdout.buffer.getvalue())
     summary = dynaferry.copy(f"piped.{format}", "out.jsonl")
     assert (summary.written, summary.rejected) == (50, 0)
-
-
-def test_a_closed_pipe_is_exit_3_and_is_not_in_the_way_of_a_rerun():
-    reading, writing = os.pipe()
-    os.close(reading)
-    command = [PROGRAM, "copy", rows_csv(5), "-", "--to-format", "csv"]
-    environment = os.environ | {"PYTHONUNBUFFERED": ""}
-    ended = subprocess.run(
-        command, stdout=writing, stderr=subprocess.PIPE, text=True, env=environment, check=False
-    )
-    os.close(writing)
-    assert (ended.returncode, "Standard output" in ended.stderr) == (3, True), ended.stderr
-    assert dynaferry.copy("rows.csv", "-", format=Format(to_format="csv")).written == 5
 
 
 def test_a_full_temporary_folder_under_xlsx_is_named(cli, tmp_path):

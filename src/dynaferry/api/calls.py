@@ -77,7 +77,7 @@ def copy(
     spec = JobSpec(
         command="copy",
         source=source,
-        target=os.fspath(target),
+        target=cast(str, target),
         connection=connection,
         from_connection=from_connection,
         to_connection=to_connection,

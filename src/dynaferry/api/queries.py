@@ -60,11 +60,16 @@ def answering(
 
         with working_folder() as folder, open_database(folder) as database:
             statement, summaries = Statement.parse(sql, database), list[Summary]()
-            stream = JobStream(spec, True, reporter, Redactor([source]), summaries.append)
+
+            class Items(JobStream):
+                def check_source(self, name: str) -> None:
+                    statement.check_tables(name, spec.source_address)
+                    self.source_name = name
+
+            stream = Items(spec, True, reporter, Redactor([source]), summaries.append)
             with closing(blocks_of(stream)) as blocks:
-                # The source has a name only once it is open.
+                # The keys are known only once the source is open.
                 first = list(islice(blocks, 1))
-                statement.check_tables(stream.source_name)
                 load(database, chain(first, blocks), statement, list(stream.key_types), reporter)
             reporter.progress(Progress("Running the SQL", summaries[0].read))
             yield run(database, sql, stream.source_name), summaries[0]

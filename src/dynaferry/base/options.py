@@ -336,7 +336,7 @@ class Job:
     )
     max_deletes: str | int | None = option(
         None,
-        "stop rather than delete more than this many items, or this share of the target",
+        "stop rather than delete more than this many items, or this share, from each table",
         "N|P%",
     )
     max_rejects: int = option(1000, "stop if more than N records are bad", "N", parse=int)
@@ -469,8 +469,8 @@ class Period:
 
     since: str | None = option(
         None,
-        "start at this time, or this long ago, as in 90s, 10m or 2h (default: 23h, or now with "
-        "--follow)",
+        "start at this time, or this long ago, as in 90s, 10m or 2h (default: the oldest change, "
+        "or now with --follow)",
         "TIME",
     )
     until: str | None = option(None, "stop at this time, or this long ago (default: now)", "TIME")

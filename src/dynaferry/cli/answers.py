@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 
 from dynaferry.aws.storage.streams import StandardOutput
+from dynaferry.base.errors import StoppedError
 from dynaferry.base.wording import counted
 from dynaferry.cli import layout
 from dynaferry.cli.console import Console
@@ -74,8 +75,15 @@ def _write_csv(reader: Any, console: Console) -> None:
 
 def _blocks_of_rows(reader: Any) -> Iterator[list[tuple[Any, ...]]]:
     for batch in reader:
+        try:
+            columns = [column.to_pylist() for column in batch.columns]
+        except OverflowError:
+            raise StoppedError(
+                "The answer is not whole, because it has a time outside the years 1 to 9999. If "
+                "that comes from milliseconds, use epoch_ms(). Otherwise cast it to VARCHAR."
+            ) from None
         if batch.num_rows:
-            yield list(zip(*(column.to_pylist() for column in batch.columns), strict=True))
+            yield list(zip(*columns, strict=True))
 
 
 def _is_number(value: Any) -> bool:

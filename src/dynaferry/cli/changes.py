@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from dynaferry.aws.storage.streams import StandardOutput
+from dynaferry.base.errors import OutputClosedError
 from dynaferry.cli.console import Console
 from dynaferry.cli.differences import attribute_lines, key_in_words
 from dynaferry.spec.times import shown_time
@@ -17,7 +18,12 @@ def show_changes(blocks: Iterable[list[bytes]], console: Console) -> None:
     pipe = None if sys.stdout.isatty() else StandardOutput()
     for records in blocks:
         if pipe:
-            pipe.write(b"\n".join([*records, b""]))
+            try:
+                pipe.write(b"\n".join([*records, b""]))
+            except OutputClosedError:
+                # The job is about to be stopped, and would say that it was interrupted.
+                console.quiet = True
+                raise
         else:
             for line in (line for record in records for line in _lines_of(record)):
                 console.result(line)

@@ -86,7 +86,7 @@ class Console(Reporter):
         self.latest: Progress | None = None
         self.counts: Mapping[str, int] = {}
         self._state_options = list(state_options)
-        self._quiet = quiet
+        self.quiet = quiet
         self._yes = yes
         self._stdout = sys.stdout
         self._lock = threading.RLock()
@@ -107,7 +107,7 @@ class Console(Reporter):
         self._draws_bars = stat.S_ISREG(os.fstat(self._stdout.fileno()).st_mode)
 
     def note(self, message: str) -> None:
-        if not self._quiet:
+        if not self.quiet:
             self.say(message)
 
     def say(self, message: str) -> None:
@@ -198,7 +198,7 @@ class Console(Reporter):
 
     def progress(self, progress: Progress) -> None:
         self.latest, self.counts = progress, progress.counts or self.counts
-        if self._quiet or self._asking or not (self._draws_bars and sys.stderr.isatty()):
+        if self.quiet or self._asking or not (self._draws_bars and sys.stderr.isatty()):
             return
         with self._lock:
             if not self._closed.is_set():
@@ -206,7 +206,7 @@ class Console(Reporter):
 
     def start_progress_log(self) -> None:
         """Without a terminal, log the progress now and then, even while the job only waits."""
-        if not (self._quiet or sys.stderr.isatty()):
+        if not (self.quiet or sys.stderr.isatty()):
             threading.Thread(target=self._log_progress, daemon=True).start()
 
     def end_progress(self) -> None:

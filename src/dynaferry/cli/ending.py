@@ -14,6 +14,8 @@ from dynaferry.base.reporting import COUNT_NAMES
 from dynaferry.cli.console import Console
 
 INTERRUPTED = 130
+# A shell gives this status to a program that ends because its output has no reader.
+CLOSED_PIPE = 141
 # Kubernetes and ECS kill a process 30 seconds after SIGTERM. The job stops waiting for its clean-up
 # at the first of these times, so that it can still release its state before the second.
 CLEANUP_SECONDS = 18.0

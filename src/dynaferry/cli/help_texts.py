@@ -162,7 +162,7 @@ COMMANDS = {
             "backup/ 'SELECT sum(total) FROM items' --json",
             "orders 'SELECT * FROM items' --where \"pk = 'USER#7'\"",
         ],
-        common_options="--where --index --type --infer --max-rcu --json --region --profile",
+        common_options="--where --index --type --max-rcu --json --region --profile",
     ),
     "changes": CommandHelp(
         summary="show what has changed in a table, from its stream",

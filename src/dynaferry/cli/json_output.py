@@ -41,6 +41,8 @@ _OPTIONAL_COMPARISON_FIELDS = (
     "rows_passed_over",
     "columns_passed_over",
     "unmatched",
+    "values_not_found",
+    "first_values_not_found",
     "rejects_file",
 )
 

@@ -16,7 +16,7 @@ from dynaferry.base.errors import (
 )
 from dynaferry.cli.advice import state_options
 from dynaferry.cli.console import Console, redacted
-from dynaferry.cli.ending import Ending
+from dynaferry.cli.ending import CLOSED_PIPE, Ending
 from dynaferry.cli.help import Parser, UsageExit
 from dynaferry.cli.parser import build_parser
 from dynaferry.spec.commands import OPTIONS
@@ -95,8 +95,7 @@ def _outcome(arguments: Namespace, console: Console) -> tuple[int, ErrorCode | N
         raise
     except BaseException as error:
         if OutputClosedError in (type(error), type(error.__cause__)):
-            console.note("Stopped, as the program that reads the output has closed it.")
-            return 0, None, ""
+            return CLOSED_PIPE, "other", explain(error)
         if os.environ.get("DYNAFERRY_DEBUG"):
             sys.stderr.write(redacted(traceback.format_exc()))
         if isinstance(error, DynaferryError):

@@ -27,7 +27,12 @@ def show_tables(total: Summary | Comparison, console: Console) -> None:
         (console.note if total.ok else console.say)(
             f"Compared {counted(len(total.tables), 'table')}: {output.compared(total)}."
         )
-        output.show_comparison_details(Comparison(unmatched=total.unmatched), console)
+        of_all = Comparison(
+            unmatched=total.unmatched,
+            values_not_found=total.values_not_found,
+            first_values_not_found=total.first_values_not_found,
+        )
+        output.show_comparison_details(of_all, console)
         return
     # These details have already been printed under each table.
     output.show_summary(replace(total, repeated_keys=0, collided=False, guards_removed=0), console)

@@ -55,13 +55,6 @@ def show_summary_details(summary: Summary, console: Console) -> None:
     if summary.removed_backups:
         console.note(f"Removed {counted(len(summary.removed_backups), 'older backup')}.")
     _show_ignored(summary, console)
-    if summary.values_not_found:
-        console.note(f"{counted(summary.values_not_found, 'listed value')} matched nothing:")
-        for texts in summary.first_values_not_found[:_KEYS_SHOWN]:
-            console.note(f"  {', '.join(map(quoted, texts))}")
-        if len(summary.first_values_not_found) > _KEYS_SHOWN:
-            more = summary.values_not_found - _KEYS_SHOWN
-            console.note(f"  and {more:,} more; --json lists the first 1,000")
     if summary.guards_removed:
         cells = counted(summary.guards_removed, "cell")
         console.note(f"The leading ' that guards against formulas was removed from {cells}.")
@@ -121,6 +114,13 @@ def _show_ignored(result: Summary | Comparison, console: Console) -> None:
     }
     if parts := [counted(count, noun) for noun, count in counts.items() if count]:
         console.note(f"Ignored {', '.join(parts)}.")
+    if result.values_not_found:
+        console.note(f"{counted(result.values_not_found, 'listed value')} matched nothing:")
+        for texts in result.first_values_not_found[:_KEYS_SHOWN]:
+            console.note(f"  {', '.join(map(quoted, texts))}")
+        if len(result.first_values_not_found) > _KEYS_SHOWN:
+            more = result.values_not_found - _KEYS_SHOWN
+            console.note(f"  and {more:,} more; --json lists the first 1,000")
 
 
 def _unmatched_paths_message(paths: list[str]) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from dynaferry.base.errors import before_writing
 from dynaferry.base.options import Job
+from dynaferry.engine.runner.bare_names import refuse_ambiguous_names
 from dynaferry.engine.runner.run import run_steps
 from dynaferry.engine.runner.steps import Steps
 from dynaferry.runtime.runtime import Runtime
@@ -36,6 +37,8 @@ async def run_with_state(kind: type[Steps[Any]], spec: JobSpec, runtime: Runtime
                     from dynaferry.engine.runner.portable_checks import check_fit_for_portable_state
 
                     check_fit_for_portable_state(spec, store.location)
+        with before_writing(spec.writes):
+            await refuse_ambiguous_names(spec, runtime)
         if "@" in f"{spec.shape.where}{spec.shape.delete_where}":
             from dynaferry.engine.runner.list_files import with_lists
 

@@ -3,6 +3,7 @@
 import json
 import re
 from decimal import Decimal
+from typing import Any
 
 from dynaferry.base.errors import BadRecordError, DynaferryError, quoted
 from dynaferry.model.limits import check_values
@@ -32,8 +33,9 @@ def end_of_brackets(text: str, start: int) -> int:
 def literal(text: str) -> Value:
     """Parse JSON in which a text may be in single quotes, and a map's names may be bare."""
     try:
-        plain = json.loads(_PIECE.sub(_as_json, text), parse_float=Decimal, parse_int=Decimal)
-        value = from_plain(plain)
+        value = from_plain(_decode(_PIECE.sub(_as_json, text)))
+        # This refuses half of a surrogate pair, which an escape can spell.
+        json.dumps(value, ensure_ascii=False).encode()
         check_values({"value": value})
     except BadRecordError as error:
         raise DynaferryError(f"--update-expression: {error}.") from None
@@ -43,6 +45,17 @@ def literal(text: str) -> Value:
             "values that are written in place, as in ['a', 1] or {'paid': true}."
         ) from None
     return normalised(value)
+
+
+def _without_repeats(members: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(dict(members)) < len(members):
+        raise BadRecordError("a map has the same name twice")
+    return dict(members)
+
+
+_decode = json.JSONDecoder(
+    parse_float=Decimal, parse_int=Decimal, object_pairs_hook=_without_repeats
+).decode
 
 
 def _as_json(piece: re.Match[str]) -> str:

@@ -59,6 +59,10 @@ class Comparison:
     columns_passed_over: list[str] = field(default_factory=list)
     # No record had these paths of `--select`, `--drop` and `--mask`.
     unmatched: list[str] = field(default_factory=list)
+    # These are as in `Summary`.
+    values_not_found: int = 0
+    first_values_not_found: list[list[str]] = field(default_factory=list)
+    _values_found: bytes = field(default=b"", repr=False, compare=False)
     first_differences: list[Difference] = field(default_factory=list)
     first_rejects: list[dict[str, Any]] = field(default_factory=list)
     first_target_rejects: list[dict[str, Any]] = field(default_factory=list)

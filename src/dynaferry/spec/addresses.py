@@ -1,6 +1,5 @@
 """Parsing a SOURCE or a TARGET into an address, which says what kind of thing it names."""
 
-import glob
 import re
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -131,15 +130,14 @@ def could_name_table(text: str) -> bool:
     return bool(_NAME.fullmatch(text)) and not _looks_like_file(text)
 
 
-def is_bare_table(given: object) -> bool:
-    """Whether a word that could be a path is a table's name or pattern, as no file has it.
+def is_bare_word(given: object) -> bool:
+    """Whether the text could be a table's name or pattern as well as a path.
 
     A word with a dot is not, because it is more often a file's name that is misspelt.
     """
     if not isinstance(given, str) or "." in given:
         return False
-    is_name = _NAME.fullmatch(given) or ("*" in given and _PATTERN.fullmatch(given))
-    return bool(is_name) and not glob.glob(given)  # noqa: PTH207
+    return bool(_NAME.fullmatch(given) or ("*" in given and _PATTERN.fullmatch(given)))
 
 
 def table_address(text: str, connection: Connection) -> TableAddress:

@@ -1,5 +1,6 @@
 """One description of a job, for the command line, the library and Embulk files."""
 
+import glob
 import os
 import shlex
 from collections.abc import Collection
@@ -28,7 +29,7 @@ from dynaferry.model import transforms
 from dynaferry.model.shaper import Shaper
 from dynaferry.spec.addresses import (
     Address,
-    is_bare_table,
+    is_bare_word,
 )
 from dynaferry.spec.commands import OPTIONS, READ_ONLY, READING, Command
 from dynaferry.spec.masking import refuse_random_key, with_mask_key
@@ -135,10 +136,11 @@ class Receiver(Protocol):
 
     # If this is set, a bad record or a path that matches nothing is a failure.
     strict: bool
-    # The job sets this to the name of the source's table or file, without any ending.
-    source_name: str
     # The job sets this to the type of each key attribute, by the attribute's name after shaping.
     key_types: dict[str, str]
+
+    def check_source(self, name: str) -> None:
+        """Called before any item, with the name of the source's table or file. It may raise."""
 
     def receive(self, items: list[bytes]) -> None:
         """Called on the caller's thread, with items in DynamoDB JSON."""
@@ -254,6 +256,12 @@ class JobSpec:
             or ("*" in (self.read.table or "") and source.kind != "database")
         )
 
+    def may_be_table_or_path(self, side: str, given: object) -> bool:
+        """Whether neither the text, the command nor a format says which of the two is meant."""
+        format = self.format.from_format if side == "source" else self.format.to_format
+        is_settled = format or self.command == "undo" or side in _BARE_TABLES.get(self.command, ())
+        return is_bare_word(given) and not is_settled
+
     def option_that_does_not_apply(
         self, source: str, source_uses: Collection[str], target_uses: Collection[str]
     ) -> str | None:
@@ -330,13 +338,15 @@ class JobSpec:
     def _parse_addresses(self) -> None:
         for side in ("source", "target"):
             given = getattr(self, side)
-            given = os.fspath(given) if isinstance(given, os.PathLike) else given
+            is_path_object = isinstance(given, os.PathLike)
+            given = os.fspath(given) if is_path_object else given
+            if self.may_be_table_or_path(side, given):
+                if is_path_object:
+                    given = f"./{given}"
+                elif not glob.glob(given):  # noqa: PTH207
+                    given = f"ddb://{given}"
             connection = getattr(self, f"{side}_connection")
             bare_tables = side in _BARE_TABLES.get(self.command, ())
-            # A format, or an undo log, shows that a file is meant.
-            format = self.format.from_format if side == "source" else self.format.to_format
-            if not (bare_tables or format or self.command == "undo") and is_bare_table(given):
-                given = f"ddb://{given}"
             address = Address.parse(given, connection, bare_tables=bare_tables)
             object.__setattr__(self, side, given)
             object.__setattr__(self, f"{side}_address", address)

@@ -128,9 +128,7 @@ class Checkpointer:
         with self._job.database:
             if self._log.store() and self._rejects:
                 self._rejects.stale = True
-            self._job.database.executemany(
-                "INSERT OR IGNORE INTO entries_found VALUES (?)", zip(self._entries_found)
-            )
+            self._store_entries(self._entries_found)
             self._job.save_checkpoint(checkpoint, self._unsaved, self._journal_rows)
         self._log.saved()
         self._entries_found.clear()
@@ -151,6 +149,16 @@ class Checkpointer:
             first_rejects=self.first_rejects,
             earlier_rejects_files=self._rejects.earlier_paths if self._rejects else [],
         )
+
+    def save_entries_found(self, numbers: set[int]) -> None:
+        """Save entries of an `IN @FILE` at once, and not with the next checkpoint."""
+        if numbers:
+            with self._job.database:
+                self._store_entries(numbers)
+
+    def _store_entries(self, numbers: set[int]) -> None:
+        insert = "INSERT OR IGNORE INTO entries_found VALUES (?)"
+        self._job.database.executemany(insert, zip(numbers))
 
     def entries_found(self, count: int) -> bytes:
         """Return a bit for each of this many entries of `IN @FILE`, set if it was found."""

@@ -16,7 +16,7 @@ from dynaferry.base.errors import BadRecordError
 from dynaferry.model.casts import text_of
 from dynaferry.model.conditions import Operand
 from dynaferry.model.numbers import canonical
-from dynaferry.model.results import Summary
+from dynaferry.model.results import Comparison, Summary
 from dynaferry.model.values import Value
 
 _MOST_NAMED = 1000
@@ -25,6 +25,7 @@ _SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
 PRAGMA cache_size = -16000;
+CREATE TEMPORARY TABLE arriving (list INTEGER, form BLOB, texts BLOB);
 CREATE TABLE entries (
     number INTEGER PRIMARY KEY, list INTEGER, form BLOB, texts BLOB, UNIQUE (list, form, texts)
 );
@@ -35,7 +36,7 @@ _decode = msgspec.json.Decoder(list[str]).decode
 
 
 class ValueLists:
-    """Holds all the lists of one job. Their entries are numbered from 1, in the files' order."""
+    """Holds all the lists of one job. Their entries are numbered from 1."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -64,9 +65,14 @@ class ValueLists:
         number = self(file, operands).number
         rows = ((number, _form_of(texts), _encode(texts)) for texts in entries)
         with self.database:
-            self.database.executemany("INSERT OR IGNORE INTO entries VALUES (NULL, ?, ?, ?)", rows)
+            self.database.executemany("INSERT INTO arriving VALUES (?, ?, ?)", rows)
 
     def finish(self) -> None:
+        """Sort the entries, so that a file with the same values in another order is the same."""
+        with self.database:
+            self.database.execute(
+                "INSERT OR IGNORE INTO entries SELECT NULL, * FROM arriving ORDER BY 2, 3, 4"
+            )
         digest = hashlib.sha256()
         for row in self.database.execute("SELECT list, texts FROM entries ORDER BY number"):
             digest.update(b"%d%b" % row)
@@ -74,7 +80,7 @@ class ValueLists:
         self.digest = digest.hexdigest()
         self.close()
 
-    def report(self, found: bytes, summary: Summary) -> None:
+    def report(self, found: bytes, summary: Summary | Comparison) -> None:
         """Put in the summary the entries whose bits are not set."""
         missing = (n for n in range(1, self.count + 1) if not found[n // 8] >> n % 8 & 1)
         query = "SELECT texts FROM entries WHERE number = ?"

@@ -51,10 +51,9 @@ def edit_listed_items(world):
     if summary:
         missing = summary.first_values_not_found
         require(entries[-1] in missing, "Accounted for", "a value that no item has is not named")
-        # After a kill, a deleted item cannot show that its value matched.
-        for key in () if whole is _DELETE and world.may_have_resent else orders.events:
+        for key in orders.events:
             is_named = entry_of(orders.table.key_item(key)) in missing
-            was_edited = orders.writes_by("job", key) and len(orders.events[key]) == 1
+            was_edited = orders.writes_by("job", key)
             require(not (is_named and was_edited), "Accounted for", f"{key} is said not to match")
 
 

@@ -49,13 +49,15 @@ class JobStream:
         on_end: Callable[[Any], None],
     ) -> None:
         self.strict = strict
-        self.source_name = ""
         self.key_types: dict[str, str] = {}
         self._spec, self._reporter, self._redact, self._on_end = spec, reporter, redact, on_end
         self._job: JobThread[Any] | None = None
         self._block: list[bytes] = []
         self._closed = False
         self._starting = threading.Lock()
+
+    def check_source(self, name: str) -> None:
+        """Accept any source."""
 
     def receive(self, items: list[bytes]) -> None:
         self._block = items

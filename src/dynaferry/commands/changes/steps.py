@@ -25,8 +25,6 @@ from dynaferry.spec.times import shown_time, time_or_age
 from dynaferry.state.jobs import temporary_id
 
 _KEPT_SECONDS = 24 * 3600
-# The oldest records expire while they are being read, so the default leaves the last hour out.
-_DEFAULT_SECONDS = 23 * 3600
 # A stream that began this soon after its table was made with it.
 _CREATION_SECONDS = 2
 
@@ -48,13 +46,16 @@ class ReadChanges(Steps[int]):
                 f"ones, switch it on with the view type {BOTH_IMAGES}."
             )
         self._arn, self._client = arn, await self.runtime.client(table.address, "dynamodbstreams")
-        self._since = now if period.follow else now - _DEFAULT_SECONDS
+        request = {"StreamArn": arn, "Limit": 1}
+        stream = (await self._client.call("DescribeStream", arn, request))["StreamDescription"]
+        earliest = max(stream.get("CreationRequestDateTime", 0), now - _KEPT_SECONDS)
+        self._since = now if period.follow else min(now, earliest)
         self._until = math.inf if period.follow else now
         if period.until:
             self._until = time_or_age(period.until, "--until", now, last=True)
         if period.since:
             self._since = time_or_age(period.since, "--since", now)
-            await self._refuse_unrecorded_time(now)
+            self._refuse_time_before(earliest, now)
         if self._since > self._until:
             raise DynaferryError(
                 f"--since {shown_time(self._since)} is later than the end, "
@@ -71,6 +72,7 @@ class ReadChanges(Steps[int]):
         with closing(StreamSpool(self.state.folder / "spool.db")) as spool:
             # A record's time is rounded down to the second.
             follower = Follower(self._client, self._arn, spool, since=int(self._since), seeks=seeks)
+            follower.takes_what_is_left = self.spec.period.since is None
             try:
                 await alongside(self._give_all(spool, follower), follower.run())
             except GapError as error:
@@ -93,18 +95,13 @@ class ReadChanges(Steps[int]):
     def how_to_go_on(self) -> str:
         return f"To get them all, run it with --since {shown_time(self._since)}."
 
-    async def _refuse_unrecorded_time(self, now: float) -> None:
-        request = {"StreamArn": self._arn, "Limit": 1}
-        reply = await self._client.call("DescribeStream", self._arn, request)
-        began = reply["StreamDescription"].get("CreationRequestDateTime", 0)
+    def _refuse_time_before(self, earliest: float, now: float) -> None:
         created = self._table.description["CreationDateTime"]
-        earliest = max(began, now - _KEPT_SECONDS)
+        why = "it began then" if earliest > now - _KEPT_SECONDS else "it keeps them for 24 hours"
         if self._since < earliest and earliest > created + _CREATION_SECONDS:
             raise DynaferryError(
                 f"The stream of {self._table} has no changes from before "
-                f"{shown_time(math.ceil(earliest))}, as "
-                f"{'it began then' if earliest == began else 'it keeps them for 24 hours'}. Give a "
-                "later --since, or none."
+                f"{shown_time(math.ceil(earliest))}, as {why}. Give a later --since, or none."
             )
 
     async def _give_all(self, spool: StreamSpool, follower: Follower) -> None:

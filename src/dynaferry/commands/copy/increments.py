@@ -162,6 +162,7 @@ class IncrementalLoad:
                 write=replace(spec.write, at_least_once=False),
             )
         )
+        options += [spec.shape.lists.digest] if spec.shape.lists else []
         diff_path = self._diff_file and self._diff_file.location
         return PositionFile(digest_of(self._source, table.location, options, diff_path))
 

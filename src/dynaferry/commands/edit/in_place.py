@@ -9,17 +9,21 @@ from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Read, Shape, non_defaults
 from dynaferry.base.reporting import Reporter
-from dynaferry.connectors.dynamodb.source import TableSource
+from dynaferry.connectors.dynamodb.source import TableSource, index_of
 from dynaferry.connectors.source import SourceInfo
 from dynaferry.engine.checks.names import source_names
 from dynaferry.engine.checks.survey import Survey
 from dynaferry.engine.checks.witnesses import read_on_for
 from dynaferry.engine.pipeline.pipeline import Feed
 from dynaferry.model.batches import Position
+from dynaferry.model.choosing import outcome_without
+from dynaferry.model.conditions import Condition, names_in
+from dynaferry.model.shaper import Shaper
 from dynaferry.model.updates import UpdateExpression
 from dynaferry.model.writes import WriteBatch
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.job import JobSpec
+from dynaferry.state.checkpointer import Checkpointer
 from dynaferry.state.quotas import Quota
 
 _EDITS = {"types", "mask", "set", "rename", "select", "drop", "transform"}
@@ -50,7 +54,6 @@ def check_in_place(spec: JobSpec, table: Table) -> None:
         "--mode insert would write nothing": write.mode == "insert",
         "--newer-by would compare each item with itself": write.newer_by,
         "--verify would compare the table with itself": spec.verify,
-        "--all would miss the items that --index lacks": read.index and spec.all_items,
         "--workers could each meet an item that moves in --index": (
             read.index and spec.pace.has_workers
         ),
@@ -65,6 +68,8 @@ def check_in_place(spec: JobSpec, table: Table) -> None:
     for reason, given in conflicts.items():
         if given:
             raise DynaferryError(f"{table} is both source and target, so {reason}. Leave it out.")
+    if read.index:
+        _refuse_matches_outside_index(table, read.index, Shaper(shape, None).where)
     chooses = (
         shape.where or shape.transform or read.filter_expression or read.key_condition_expression
     )
@@ -86,6 +91,21 @@ def check_in_place(spec: JobSpec, table: Table) -> None:
         )
     if spec.command == "update" and write.update_expression is not None:
         _check_only_values(shape, write.update_expression)
+
+
+def _refuse_matches_outside_index(table: Table, index: str, where: Condition | None) -> None:
+    """Refuse a condition that can match an item which lacks the index's partition key."""
+    for key in index_of(table, index)[0]["KeySchema"]:
+        name = key["AttributeName"]
+        if key["KeyType"] != "HASH" or name in table.keys.names:
+            continue
+        others = [test for test in where.tests() if name not in names_in(test)] if where else []
+        if where is None or outcome_without(where, {}, others) is not False:
+            raise DynaferryError(
+                f"--index {index} lacks the items that have no {quoted(name)}, and the job would "
+                "miss those. Leave --index out, or make --where require that attribute, as with "
+                f"{name} = … or {name} IS NOT MISSING."
+            )
 
 
 async def check_filter_names(spec: JobSpec, table: Table, reporter: Reporter) -> None:
@@ -145,6 +165,21 @@ async def confirm_delete(spec: JobSpec, tables: str, arn: str, reporter: Reporte
     )
     if not await asyncio.to_thread(reporter.confirm, question):
         raise DynaferryError("The delete was not confirmed.")
+
+
+def saving_entries_found(checkpointer: Checkpointer, feed: Feed) -> Feed:
+    """Save which entries of an `IN @FILE` were found before their items are changed.
+
+    A resumed job would not find those items again.
+    """
+
+    async def saving(part: str, position: Position) -> AsyncGenerator[WriteBatch, None]:
+        async with aclosing(feed(part, position)) as pieces:
+            async for writes in pieces:
+                checkpointer.save_entries_found(writes.entries_found)
+                yield writes
+
+    return saving
 
 
 def with_edit_limit(quota: Quota, feed: Feed) -> Feed:

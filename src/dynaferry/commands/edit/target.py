@@ -11,6 +11,7 @@ from dynaferry.commands.edit.in_place import (
     check_filter_names,
     check_in_place,
     confirm_delete,
+    saving_entries_found,
     with_edit_limit,
 )
 from dynaferry.commands.edit.plan import check_items, make_edit_plan
@@ -94,9 +95,15 @@ class EditedTable(TableTarget):
             self.job.resources.callback(edited.close)
             transfer.feed = edited.each_once(transfer.feed or feed_from(transfer.source, encoder))
             transfer.after_writing = edited.note_written
+        if transfer.plan.shape.lists:
+            feed = transfer.feed or feed_from(transfer.source, encoder)
+            transfer.feed = saving_entries_found(transfer.checkpointer, feed)
 
     async def report(self, summary: Summary) -> None:
         await super().report(summary)
+        # An earlier run changed these items, which then left the part that was still to be read.
+        moved_away = len(self.journal.unclaimed_keys())
+        summary.read, summary.written = summary.read + moved_away, summary.written + moved_away
         if self.job.spec.shape.transform and summary.read == summary.skipped > 0:
             self.job.reporter.note(
                 "No item changed. A transform must return the item that it changes."

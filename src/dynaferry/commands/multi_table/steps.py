@@ -234,6 +234,8 @@ class MultiTableJob(Steps[Summary | Comparison]):
         total = self._total(outcomes)
         total.files_passed_over += self._sources.files_ignored
         total.tables_passed_over += self._sources.tables_ignored
+        if self.spec.shape.lists:
+            take_values_not_found(outcomes, self.spec.shape.lists, total)
         total.unmatched = take_unmatched(outcomes, self._planned.unseen_paths)
         try:
             if isinstance(total, Summary) and not total.unmatched:
@@ -249,8 +251,6 @@ class MultiTableJob(Steps[Summary | Comparison]):
         if self.spec.command != "verify":
             summary = total_summary(outcomes, time.monotonic() - self._started)
             summary.in_place = self.spec.edits
-            if self.spec.shape.lists:
-                take_values_not_found(outcomes, self.spec.shape.lists, summary)
             summary.age = None if self.spec.job.dry_run else self.state.age
             return summary
         # A folder keeps the backups of tables that are long gone.

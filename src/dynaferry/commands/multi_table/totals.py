@@ -49,7 +49,7 @@ def take_unmatched(tables: list[TableResult[Any]], paths: list[str]) -> list[str
 
 
 def take_values_not_found(
-    tables: list[TableResult[Any]], lists: ValueLists, total: Summary
+    tables: list[TableResult[Any]], lists: ValueLists, total: Summary | Comparison
 ) -> None:
     """Report the values of an `IN @FILE` that no table had, in place of each table's own."""
     results = [table.result for table in tables if table.result]

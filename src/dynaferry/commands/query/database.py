@@ -11,7 +11,7 @@ import duckdb
 import msgspec
 import pyarrow as pa
 
-from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.base.errors import DynaferryError, StoppedError, quoted
 from dynaferry.base.reporting import Reporter
 from dynaferry.commands.query.statement import ITEMS, Statement
 from dynaferry.formats.arrow.choice import listed
@@ -39,8 +39,11 @@ def open_database(folder: Path) -> Iterator[duckdb.DuckDBPyConnection]:
             database.execute("PRAGMA disable_checkpoint_on_shutdown")
             yield database
     except (duckdb.Error, pa.ArrowException) as error:
-        reason = " ".join(str(error).partition("\n\nLINE ")[0].split()).rstrip(".")
-        raise DynaferryError(f"DuckDB cannot run the SQL. {reason}.") from error
+        raise DynaferryError(f"DuckDB cannot run the SQL. {_reason_for(error)}") from error
+
+
+def _reason_for(error: Exception) -> str:
+    return " ".join(str(error).partition("\n\nLINE ")[0].split()).rstrip(".") + "."
 
 
 def load(
@@ -83,7 +86,15 @@ def run(database: duckdb.DuckDBPyConnection, sql: str, source_name: str) -> Any:
     """Return a reader of the result's record batches."""
     if source_name and source_name.lower() != ITEMS:
         database.execute(f"CREATE VIEW {quoted_name(source_name)} AS FROM {ITEMS}")
-    return database.sql(sql).to_arrow_reader(_ROWS_AT_ONCE)
+    reader = database.sql(sql).to_arrow_reader(_ROWS_AT_ONCE)
+
+    def batches() -> Iterator[Any]:
+        try:
+            yield from reader
+        except (OSError, pa.ArrowException) as error:
+            raise StoppedError(f"The answer is not whole. {_reason_for(error)}") from error
+
+    return pa.RecordBatchReader.from_batches(reader.schema, batches())
 
 
 def quoted_name(name: str) -> str:

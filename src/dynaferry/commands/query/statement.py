@@ -3,11 +3,13 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import duckdb
 
 from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.spec.addresses import Address
 
 # The source has this name in every query, as well as its own.
 ITEMS = "items"
@@ -44,17 +46,20 @@ class Statement:
         names |= {name for node in nodes for name in node.get("using_columns", ())}
         rows = {name.lower() for table in tables for name in (table["table_name"], table["alias"])}
         uses_all = not nodes or any(_may_use_any_attribute(node, rows) for node in nodes)
+        read = (".".join(filter(None, [one["schema_name"], one["table_name"]])) for one in tables)
         return cls(
-            frozenset(
-                table["table_name"] for table in tables if table["table_name"].lower() not in own
-            ),
+            frozenset(name for name in read if name.lower() not in own),
             None if uses_all else frozenset(names),
         )
 
-    def check_tables(self, source_name: str) -> None:
+    def check_tables(self, source_name: str, source: Address) -> None:
         for table in self.tables:
-            # DuckDB reads a file that is named in the place of a table.
-            if table.lower() not in (ITEMS, source_name.lower()) and "." not in table:
+            # DuckDB reads a file that is named as a table, and would read the source unshaped.
+            is_source = (
+                source.kind == "local" and Path(table).resolve() == Path(source.given).resolve()
+            )
+            is_other_file = "." in table and not is_source
+            if not (table.lower() in (ITEMS, source_name.lower()) or is_other_file):
                 raise DynaferryError(
                     f"The SQL reads {quoted(table)}, and the source is called "
                     f'"{source_name}". Write that, or {ITEMS}.',

@@ -78,13 +78,20 @@ class ReadSource(Steps[Summary]):
         assert spec.receiver is not None
         self._receiver = spec.receiver
         request = replace(source_request(spec), final_state=True)
+        is_query = spec.command == "query"
+        request = replace(
+            request, twice=request.twice or (is_query and spec.source_address.is_path)
+        )
         self.source = await open_checked_source(self, request, ())
-        shape = await inferred_shape(self.source, spec.shape, None, self.reporter)
+        self._receiver.check_source(_short_name(self.source.info))
+        # As text, 9 would be larger than 10.
+        infers = spec.shape.infer or (is_query and "infer" in self.source.info.options)
+        shape = replace(spec.shape, infer=infers)
+        shape = await inferred_shape(self.source, shape, None, self.reporter)
         self._plan = await Survey.of(self).plan(shape, Write(), None, "")
         self._receiver.key_types = _key_types(self.source.info, shape)
-        self._receiver.source_name = _short_name(self.source.info)
         advice = "Fix it, or give strict=False to ignore bad records and count them in `summary`."
-        if spec.command == "query":
+        if is_query:
             advice = "Fix it, as an answer without it could be wrong."
         self._sink = CallerSink(self._receiver, self.source.info, advice)
 

@@ -34,8 +34,8 @@ def refuse_restart_of_live_target(earlier: JobState, new: Table) -> None:
 def refuse_new_transform_after_cutover(earlier: JobRecord, transform_code: Any) -> None:
     if earlier.migration.cut_over and earlier.fingerprint != digest_of(transform_code):
         raise DynaferryError(
-            "The transform has changed since the cut-over, so the job cannot tell which old "
-            "item belongs to a new one. Put it back as it was."
+            "A list of values or the transform has changed since the cut-over, so the job cannot "
+            "tell which old item belongs to a new one. Put it back as it was."
         )
 
 
@@ -43,8 +43,9 @@ def refuse_other_transforms(running: JobRecord, follow: Follow, transform_code: 
     """Refuse to send a request to a running job whose transforms differ from this command's."""
     if running.fingerprint != digest_of(transform_code):
         raise DynaferryError(
-            "The transform has changed since the running job began, and the target holds what "
-            "the old one made. Put it back as it was, or stop the job and give --restart."
+            "A list of values or the transform has changed since the running job began, and the "
+            "target holds what the old one gave. Put it back as it was, or stop the job and give "
+            "--restart."
         )
     reverse, recorded = follow.reverse_transform, running.migration.reverse_fingerprint
     if reverse and recorded not in (None, fingerprint_of(reverse)):

@@ -118,7 +118,14 @@ class Comparer:
             result = await self.run(job, limits)
         # These fields describe the source, and the other job reports them itself.
         return replace(
-            result, unmatched=[], files_passed_over=0, rows_passed_over=0, columns_passed_over=[]
+            result,
+            values_not_found=0,
+            first_values_not_found=[],
+            _values_found=b"",
+            unmatched=[],
+            files_passed_over=0,
+            rows_passed_over=0,
+            columns_passed_over=[],
         )
 
     async def run(
@@ -150,6 +157,9 @@ class Comparer:
                 rows_passed_over=summary.rows_passed_over + target.rows_passed_over,
                 columns_passed_over=summary.columns_passed_over + target.columns_passed_over,
                 unmatched=summary.unmatched,
+                values_not_found=summary.values_not_found,
+                first_values_not_found=summary.first_values_not_found,
+                _values_found=summary._values_found,
                 first_rejects=summary.first_rejects,
                 first_target_rejects=target.first_rejects,
                 rejects_file=summary.rejects_file,

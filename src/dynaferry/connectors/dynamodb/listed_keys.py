@@ -19,7 +19,7 @@ _decode = msgspec.json.Decoder(Key).decode
 
 
 class ListedKeys:
-    """Holds each key once, on disk and in the order of the file. Making one blocks."""
+    """Holds each key once, on disk and in the order of the list. Making one blocks."""
 
     def __init__(self, listed: KeysInFile) -> None:
         self.schema = KeySchema(tuple(listed.attributes))

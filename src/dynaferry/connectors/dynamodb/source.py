@@ -132,7 +132,7 @@ class TableSource:
         described = table.description
         is_global = projected = False
         if read.index:
-            described, is_global = _index(table, read.index)
+            described, is_global = index_of(table, read.index)
             self._request["IndexName"] = read.index
             projected = described["Projection"]["ProjectionType"] != "ALL" and not for_editing
             if projected:
@@ -333,7 +333,8 @@ def _index_for(where: Condition, table: Table) -> str | None:
     return None
 
 
-def _index(table: Table, name: str) -> tuple[dict[str, Any], bool]:
+def index_of(table: Table, name: str) -> tuple[dict[str, Any], bool]:
+    """Return the index's description, and whether it is global."""
     indexes = {
         index["IndexName"]: (index, kind == "Global")
         for kind in ("Global", "Local")

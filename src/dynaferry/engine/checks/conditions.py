@@ -12,7 +12,7 @@ from dynaferry.connectors.source import SourceInfo
 from dynaferry.engine.checks.witnesses import read_on_for
 from dynaferry.model.batches import TextColumns
 from dynaferry.model.choosing import IN_WORDS, matching_if_missing, outcome_without
-from dynaferry.model.conditions import Condition, Constant, Path, Size, Test
+from dynaferry.model.conditions import LISTED_TYPES, Condition, Constant, Path, Size, Test
 from dynaferry.model.selectors import paths_in
 from dynaferry.model.shaper import Shaper, without_empty
 from dynaferry.model.values import Item
@@ -156,6 +156,14 @@ class _ConditionCheck:
                     f"{self.flag} takes the size of {quoted(size.path)}, which has none."
                 )
         paths = [one for one in test.operands if isinstance(one, Path)]
+        for path in paths if test.file else ():
+            tags = self._types_at(path)
+            if tags and tags.isdisjoint(LISTED_TYPES) and self._all_types_known(path):
+                raise DynaferryError(
+                    f"{self.flag} looks up {quoted(path)} in {test.file}, but in {info.name} it is "
+                    f"of type {' or '.join(sorted(tags))}, which no value in a list matches. Use "
+                    "contains(), or name a value inside it."
+                )
         given = {tag for one in test.operands if isinstance(one, Constant) for tag in one.value}
         if len(paths) != 1 or not given - {"NULL"} or test.name == "attribute_type":
             return

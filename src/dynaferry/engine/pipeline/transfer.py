@@ -77,7 +77,7 @@ class Transfer:
             # A table that has grown would be cut into other segments.
             stages = self.job.first_stages(stages)
         limit = self.plan.shape.limit
-        if self.pace.has_workers and limit is None:
+        if self.pace.has_workers and limit is None and not (self.plan.edit and self.feed):
             await self._move_with_workers(stages)
             return
         room = None if limit is None else limit - self.checkpointer.shaped

@@ -181,7 +181,7 @@ def _resume(state: JobState, identity: JobIdentity, options: Job, reporter: Repo
     restart = how_to_restart(identity.repeats_updates)
     reason = identity.unresumable
     if reason is None and not _has_same_input(record, identity):
-        reason = "its input or its transform has changed since"
+        reason = "its input, a list of values or its transform has changed since"
     if identity.mask_key != record.mask_key_digest:
         reason = "it was masked with another key, which you may still set again"
     # A committed job has only its clean-up left, which reads nothing.

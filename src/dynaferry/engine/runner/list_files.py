@@ -16,7 +16,7 @@ from dynaferry.connectors.registry import open_source
 from dynaferry.connectors.source import SourceRequest
 from dynaferry.formats.reading import Input, metered_text
 from dynaferry.formats.registry import format_by_name
-from dynaferry.model.batches import BATCH_RECORDS, Batch
+from dynaferry.model.batches import BATCH_RECORDS, Batch, TextColumns
 from dynaferry.model.casts import text_of
 from dynaferry.model.column_uses import ColumnUses
 from dynaferry.model.conditions import LISTED_TYPES, Path, Test
@@ -62,9 +62,8 @@ async def _entries(test: Test, spec: JobSpec, runtime: Runtime) -> AsyncGenerato
             raise DynaferryError("Write its values to a file first.")
         store = runtime.store(test.file, spec.connection)
         listing = await asyncio.to_thread(list_files, store, test.file)
-        is_one_file = listing.kind not in ("folder", "glob")
-        if is_one_file and len(test.operands) == 1 and format_by_name(test.file) is None:
-            blocks = Threaded(_lines(store, listing.files[0])).values()
+        if len(test.operands) == 1 and not any(format_by_name(f.path) for f in listing.files):
+            blocks = Threaded(_lines(store, listing.files)).values()
         else:
             blocks = _records(address, test.paths(), runtime, runtime.reporter)
         async with aclosing(blocks):
@@ -81,15 +80,26 @@ async def _entries(test: Test, spec: JobSpec, runtime: Runtime) -> AsyncGenerato
         ) from error
 
 
-def _lines(store: Store, file: File) -> Generator[Entries, None, None]:
-    with (
-        store.open(file) as raw,
-        decompressed(raw, file.path) as stream,
-        metered_text(Input(name=file.path, stream=stream), newline=None) as (text, meter),
-    ):
-        while lines := list(islice(text, BATCH_RECORDS)):
-            meter.take()
-            yield [[value] for value in map(str.strip, lines) if value]
+def _lines(store: Store, files: list[File]) -> Generator[Entries, None, None]:
+    for file in files:
+        with (
+            store.open(file) as raw,
+            decompressed(raw, file.path) as stream,
+            metered_text(Input(name=file.path, stream=stream), newline=None) as (text, meter),
+        ):
+            while lines := list(islice(text, BATCH_RECORDS)):
+                meter.take()
+                yield [[_unpadded(line.removesuffix("\n"))] for line in lines if line.strip()]
+
+
+def _unpadded(text: str) -> str:
+    """Refuse spaces round a value, because a table can have the keys "a" and "a " side by side."""
+    if text != text.strip():
+        raise DynaferryError(
+            f"Its value {quoted(text)} has spaces round it. Remove them, or if they are part of "
+            "the value, save the list as JSON Lines."
+        )
+    return text
 
 
 async def _records(
@@ -133,6 +143,7 @@ def _entries_in(batch: Batch, paths: list[Path]) -> Entries:
                 raise DynaferryError(
                     f"{place(index)} has no text or number for {quoted(path)}. Fix or remove it."
                 )
-            texts.append(text_of(value))
+            text = text_of(value)
+            texts.append(_unpadded(text) if isinstance(batch, TextColumns) else text)
         entries.append(texts)
     return entries

@@ -82,6 +82,8 @@ class Follower:
         self.slowest = 0.0
         # If this is set, a stream that is switched off has ended as expected, and is no gap.
         self.may_end = False
+        # If this is set, records may expire from a shard until its first has been read.
+        self.takes_what_is_left = False
         self._disabled = False
         self._began = clock()
         self._client, self._arn, self._spool, self._clock = client, arn, spool, clock
@@ -365,6 +367,8 @@ class Follower:
 
     def _needs_none_expired(self, shard: Shard) -> bool:
         """Return whether the shard is still before `since`, and nothing later can have expired."""
+        if self.takes_what_is_left and shard.sequence is None:
+            return True
         among_old = shard.sequence is None or (shard.seen or 0) < self._since
         return among_old and self._clock() - self._since < _RETENTION_SECONDS
 
