@@ -113,6 +113,9 @@ class PortableWorld(World):
             if json.loads(stored.body).get("content")
         ]
 
+    def has_finished_record(self):
+        return any("/finished/" in key for key in self.s3.objects)
+
     def is_claimed(self):
         head = self.s3.objects.get(self._job_head)
         return bool(head and json.loads(head.body).get("held"))

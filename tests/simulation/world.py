@@ -13,6 +13,7 @@ from pathlib import Path
 
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Connection
+from dynaferry.state.finished import finished_jobs
 from dynaferry.state.jobs import all_jobs
 from dynaferry.state.lasting import declare_lasting
 from simulation.checks import BrokenPromiseError, check_equal, require
@@ -153,6 +154,9 @@ class World:
 
     def job_states(self):
         return [job.id for job in all_jobs() if (job.files() / "state.db").exists()]
+
+    def has_finished_record(self):
+        return bool(finished_jobs())
 
     def is_claimed(self):
         """Whether the last run was killed while it held a job of which it had saved nothing."""

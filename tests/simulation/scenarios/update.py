@@ -100,7 +100,9 @@ def run_edit(world, orders, edit):
     orders.application.start()
     started = world.clock.now
 
-    summary = world.complete(edit.spec(world.chance))
+    # A job that finds nothing to change leaves only its record.
+    has_output = world.has_finished_record if edit.only_once else None
+    summary = world.complete(edit.spec(world.chance), has_output)
 
     rejects = orders.rejects("edit")
     check_edits(world, orders, edit, rejects, started)
