@@ -84,7 +84,7 @@ def test_no_items_give_an_empty_answer_and_not_an_error():
         ("SELECT count(*) FROM users", "reads 'users', and the source is called \"orders\""),
         ('SELECT count(*) FROM "orders.jsonl"', 'the source is called "orders"'),
         ("SELECT count(*) FROM orders.jsonl", 'the source is called "orders"'),
-        ("SELECT stauts FROM orders", "stauts"),
+        ("SELECT di FROM orders", "names 'di', which no item has. The first items have 'id'"),
     ],
 )
 def test_a_mistake_in_the_sql_is_refused(sql, phrase):

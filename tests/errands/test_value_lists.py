@@ -54,7 +54,7 @@ def ids(source, where):
         ),
         ("user IN @list.txt AND sk = 0", "2\n2.0\n", [("u2", 0)], [["2.0"]], "Scan"),
         ("pk NOT IN @list.txt AND sk = 0", "u0\nu1\nu2\nu9\n", [("u3", 0)], [["u9"]], "Scan"),
-        ("pk IN @list.txt", "", [], None, None),
+        ("pk IN @list.txt", "\n", [], None, None),
     ],
 )
 def test_it_reads_only_what_it_must_and_names_the_values_that_matched_nothing(
@@ -76,7 +76,7 @@ def test_it_reads_only_what_it_must_and_names_the_values_that_matched_nothing(
     [
         ("ids", b"\xef\xbb\xbf7\r\n\r\n \r\nb\r\n"),
         ("my ids.txt.gz", gzip.compress(b"7\nb", mtime=0)),
-        ("ids.csv", b"name;id\nx;7\ny;b\n"),
+        ("ids.csv", b"name;ID\nx;7\ny;b\n"),
         ("ids.jsonl", b'{"id": 7}\n{"id": "b"}\n'),
         ("ids.json", b'[{"id": {"N": "7"}}, {"id": {"S": "b"}}]'),
     ],
@@ -100,12 +100,13 @@ def test_a_list_may_be_saved_in_any_way_and_its_values_take_the_attributes_type(
         ("ids.txt", "k1\n".encode("utf-16"), "is not UTF-8 text"),
         ("ids.txt", b"k1 \n", "'k1 ' has spaces round it"),
         ("ids.csv", b"id,n\n k1,1\n", "' k1' has spaces round it"),
+        ("ids.txt", b"", "It is empty"),
         ("other.txt", None, "There is no file"),
     ],
 )
 def test_a_list_that_could_be_misread_is_refused(db, name, content, phrase):
     table = db.create(items=numbered(3))
-    if content:
+    if content is not None:
         Path(name).write_bytes(content)
 
     with pytest.raises(RefusedError, match=phrase):
@@ -117,7 +118,7 @@ def test_not_in_deletes_nothing_for_a_list_that_keeps_nothing_or_for_a_null(cli,
     items = [item("a", user="1"), item("b", user="2"), item("c") | {"user": {"NULL": True}}]
     table = db.create(items=items)
     delete = "delete", table.name, "--where", "user NOT IN @keep.txt"
-    for content in ("", '"1"\n'):
+    for content in ("\n", '"1"\n'):
         write("keep.txt", content)
         cli(*delete, status=2).says("would keep no item")
 
@@ -202,9 +203,9 @@ def test_workers_read_a_list_and_report_on_it(cli, db):
     source, target = db.create(items=numbered(150)), db.create()
     write("ids.txt", "".join(f"k{n}\n" for n in range(1, 151)))
 
-    done = cli("copy", source, target, "--where", "id IN @ids.txt", "--workers", 2)
+    done = cli("copy", source, target, "--where", "id IN @ids.txt", "--workers", 2, "--quiet")
 
-    done.says("149 written", "1 listed value matched nothing:\n  'k150'")
+    done.says("1 listed value matched nothing:\n  'k150'")
     assert len(target.items()) == 149
 
 

@@ -14,6 +14,7 @@ from dynaferry.base.extras import needs_extra
 from dynaferry.base.options import Connection, Format, Pace, Read, Shape
 from dynaferry.base.redaction import Redactor
 from dynaferry.base.reporting import Progress, Reporter
+from dynaferry.model.codec.attributes import raw_attributes
 from dynaferry.model.results import Summary
 from dynaferry.spec.addresses import refuse_connection_string
 from dynaferry.spec.job import JobSpec
@@ -70,6 +71,8 @@ def answering(
             with closing(blocks_of(stream)) as blocks:
                 # The keys are known only once the source is open.
                 first = list(islice(blocks, 1))
-                load(database, chain(first, blocks), statement, list(stream.key_types), reporter)
+                names = [*{n for block in first for item in block for n in raw_attributes(item)}]
+                keys = list(stream.key_types)
+                load(database, chain(first, blocks), statement, names, keys, reporter)
             reporter.progress(Progress("Running the SQL", summaries[0].read))
-            yield run(database, sql, stream.source_name), summaries[0]
+            yield run(database, sql, stream.source_name, names), summaries[0]

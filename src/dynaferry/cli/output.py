@@ -115,12 +115,12 @@ def _show_ignored(result: Summary | Comparison, console: Console) -> None:
     if parts := [counted(count, noun) for noun, count in counts.items() if count]:
         console.note(f"Ignored {', '.join(parts)}.")
     if result.values_not_found:
-        console.note(f"{counted(result.values_not_found, 'listed value')} matched nothing:")
+        console.say(f"{counted(result.values_not_found, 'listed value')} matched nothing:")
         for texts in result.first_values_not_found[:_KEYS_SHOWN]:
-            console.note(f"  {', '.join(map(quoted, texts))}")
+            console.say(f"  {', '.join(map(quoted, texts))}")
         if len(result.first_values_not_found) > _KEYS_SHOWN:
             more = result.values_not_found - _KEYS_SHOWN
-            console.note(f"  and {more:,} more; --json lists the first 1,000")
+            console.say(f"  and {more:,} more; --json lists the first 1,000")
 
 
 def _unmatched_paths_message(paths: list[str]) -> str:

@@ -1,6 +1,8 @@
 """Loading items into DuckDB as typed columns, and running a query on them."""
 
+import difflib
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import chain
@@ -18,7 +20,6 @@ from dynaferry.formats.arrow.choice import listed
 from dynaferry.formats.arrow.columns import OVERFLOW, Column
 from dynaferry.formats.arrow.from_items import ItemColumns
 from dynaferry.model.batches import BATCH_BYTES
-from dynaferry.model.codec.attributes import raw_attributes
 
 _SETTINGS: dict[str, Any] = {
     # Beyond this, DuckDB works on disk.
@@ -50,12 +51,13 @@ def load(
     database: duckdb.DuckDBPyConnection,
     blocks: Iterable[list[bytes]],
     statement: Statement,
+    attributes: list[str],
     key_names: Sequence[str],
     reporter: Reporter,
 ) -> None:
     """Make the table `items`, with a column for each attribute that the SQL may use."""
     if statement.names is not None:
-        blocks = _with_only(statement.names, iter(blocks))
+        blocks = _with_only(statement.names, attributes, blocks)
     with closing(ItemColumns(blocks, key_names, compact=True)) as items:
         columns = items.layout.columns
         reader = pa.RecordBatchReader.from_batches(items.schema, items.batches())
@@ -82,11 +84,23 @@ def load(
             reporter.note(f"These columns {caution}: {listed(paths)}.")
 
 
-def run(database: duckdb.DuckDBPyConnection, sql: str, source_name: str) -> Any:
-    """Return a reader of the result's record batches."""
+def run(
+    database: duckdb.DuckDBPyConnection, sql: str, source_name: str, attributes: list[str]
+) -> Any:
+    """Return a reader of the result's record batches. `attributes` are the first items'."""
     if source_name and source_name.lower() != ITEMS:
         database.execute(f"CREATE VIEW {quoted_name(source_name)} AS FROM {ITEMS}")
-    reader = database.sql(sql).to_arrow_reader(_ROWS_AT_ONCE)
+    try:
+        reader = database.sql(sql).to_arrow_reader(_ROWS_AT_ONCE)
+    except duckdb.BinderException as error:
+        # DuckDB would suggest only the columns that the SQL names, as it has no others.
+        if unknown := re.search(r'Referenced column "(.*)" not found', str(error)):
+            near = difflib.get_close_matches(unknown[1], attributes, n=10, cutoff=0)
+            raise DynaferryError(
+                f"The SQL names {quoted(unknown[1])}, which no item has. The first items have "
+                f"{listed(near)}."
+            ) from error
+        raise
 
     def batches() -> Iterator[Any]:
         try:
@@ -101,18 +115,18 @@ def quoted_name(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def _with_only(names: frozenset[str], blocks: Iterator[list[bytes]]) -> Iterator[list[bytes]]:
+def _with_only(
+    names: frozenset[str], spellings: list[str], blocks: Iterable[list[bytes]]
+) -> Iterator[list[bytes]]:
     """Cut each item down to the attributes with these names, and give those in larger blocks.
 
     SQL ignores case, so a name also stands for any spelling of it that the first items have.
     """
-    first = next(blocks, [])
     lower_names = {name.lower() for name in names}
-    spellings = {name for item in first for name in raw_attributes(item)}
     wanted = sorted(names | {name for name in spellings if name.lower() in lower_names})
     if any(json.dumps(name, ensure_ascii=False)[1:-1] != name for name in wanted):
         # A struct's field cannot have a name that JSON escapes.
-        yield from filter(None, chain([first], blocks))
+        yield from blocks
         return
     fields = {f"field{number}": name for number, name in enumerate(wanted)}
     kind = msgspec.defstruct(
@@ -120,7 +134,7 @@ def _with_only(names: frozenset[str], blocks: Iterator[list[bytes]]) -> Iterator
     )
     decode, encode = msgspec.json.Decoder(kind).decode, msgspec.json.Encoder().encode
     items, size = list[bytes](), 0
-    for block in chain([first], blocks):
+    for block in blocks:
         cut = list(map(encode, map(decode, block)))
         items += cut
         size += sum(map(len, cut))

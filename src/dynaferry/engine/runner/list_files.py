@@ -62,6 +62,11 @@ async def _entries(test: Test, spec: JobSpec, runtime: Runtime) -> AsyncGenerato
             raise DynaferryError("Write its values to a file first.")
         store = runtime.store(test.file, spec.connection)
         listing = await asyncio.to_thread(list_files, store, test.file)
+        if all(file.size == 0 for file in listing.files):
+            raise DynaferryError(
+                "It is empty. Check the step that produced it. A list of no values needs a header, "
+                "or an empty line."
+            )
         if len(test.operands) == 1 and not any(format_by_name(f.path) for f in listing.files):
             blocks = Threaded(_lines(store, listing.files)).values()
         else:
@@ -111,7 +116,6 @@ async def _records(
         expected=names,
         uses=ColumnUses(as_text=names),
         final_state=True,
-        may_be_empty=True,
     )
     async with open_source(request, runtime, reporter) as source:
         for part in (part for stage in source.info.parts.stages for part in stage):
@@ -125,8 +129,14 @@ def _entries_in(batch: Batch, paths: list[Path]) -> Entries:
     def place(index: int) -> str:
         return f"Line {batch.lines[index]:,}" if batch.lines else "A record"
 
-    for path in paths if batch.columns else ():
-        if not {path.name, str(path)} & set(batch.names()):
+    columns = {name.casefold(): name for name in batch.columns or ()}
+    # A header's case does not matter, unless it tells two columns apart.
+    names = [
+        str(path) if str(path) in (batch.columns or ()) else columns.get(str(path).casefold())
+        for path in paths
+    ]
+    for path, name in zip(paths, names, strict=True) if batch.columns else ():
+        if name is None and path.name not in batch.names():
             raise DynaferryError(
                 f"It has no column {quoted(path)}, but only {some_paths(batch.names())}. Put that "
                 "name in its header. If it has no header, and a value on each line, end its name "
@@ -137,8 +147,8 @@ def _entries_in(batch: Batch, paths: list[Path]) -> Entries:
     entries = []
     for index, cells in enumerate(batch.cells()):
         texts = []
-        for path in paths:
-            value = cells.get(str(path)) or path.of(cells)
+        for path, name in zip(paths, names, strict=True):
+            value = cells.get(name or str(path)) or path.of(cells)
             if value is None or next(iter(value)) not in LISTED_TYPES:
                 raise DynaferryError(
                     f"{place(index)} has no text or number for {quoted(path)}. Fix or remove it."
