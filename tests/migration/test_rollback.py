@@ -313,12 +313,14 @@ def test_a_second_job_may_not_fill_a_target_that_goes_back_whole(cli, db):
 @pytest.mark.parametrize("view", [BOTH, "KEYS_ONLY"])
 def test_an_audit_tells_a_forgotten_writer_from_the_jobs_own_writes(cli, db, view):
     old, new = db.create(items=numbered(2), stream=view), db.create()
-    turn_round(cli, old, new)
+    running = turn_round(cli, old, new)
     changed = item("k0", n={"N": "1.50"}, tags={"SS": ["b", "a"]})
     new.put(changed)
     new.call("DeleteItem", Key=item("k1"))
     soon_holds(old, changed)
     cli("sync", old, new, "--audit").says("No other writer")
+    # The job would put k0 right again, and its write could not be told from the last one below.
+    running.kill()
     for stray in (item("stray"), item("k0", n=2), changed):
         old.put(stray)
     result = cli("sync", old, new, "--audit", "--json", status=1)

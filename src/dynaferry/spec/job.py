@@ -31,6 +31,7 @@ from dynaferry.spec.addresses import (
     Address,
     is_bare_word,
 )
+from dynaferry.spec.combinations import check_combinations
 from dynaferry.spec.commands import OPTIONS, READ_ONLY, READING, Command
 from dynaferry.spec.masking import refuse_random_key, with_mask_key
 from dynaferry.spec.values import check_values
@@ -63,25 +64,6 @@ _TARGET_OPTIONS = (
     "max_deletes",
     "delete_where",
 )
-# Each of these options has an effect only together with one of those listed for it.
-_NEEDS = {
-    "sort_key": ("key",),
-    "like": ("create",),
-    "create_wcu": ("create",),
-    "create_rcu": ("create",),
-    "delete_extra": ("repair",),
-    "metrics_host": ("metrics_port",),
-    "until": ("since",),
-    "accelerated": ("bulk_put",),
-    "errors_to": ("bulk_put",),
-    "close_stream": ("cutover", "rollback"),
-    "reverse_transform": ("reversible", "rollback"),
-}
-_VERIFY_NEEDS = _NEEDS | {
-    "max_deletes": ("delete_extra",),
-    "undo_log": ("repair",),
-    "job_id": ("repair",),
-}
 # On these sides a bare name is a table's, even if a file has that name.
 _BARE_TABLES = {
     "sync": ("source", "target"),
@@ -92,30 +74,6 @@ _BARE_TABLES = {
     "changes": ("source",),
 }
 _LONGEST_JOB_ID = 255
-_CONTRADICTIONS = (
-    ("resume", "restart"),
-    ("delete_extra", "one_way"),
-    ("at", "since"),
-    ("all", "sample"),
-    ("bulk_put", "key"),
-    ("bulk_put", "create"),
-    ("segments", "key_condition_expression"),
-    ("via_export", "index"),
-    ("incremental", "order_key"),
-    ("dry_run", "cutover"),
-    ("dry_run", "rollback"),
-    ("dry_run", "audit"),
-    ("cutover", "rollback"),
-    ("cutover", "audit"),
-    ("rollback", "audit"),
-    ("rollback", "restart"),
-    ("audit", "restart"),
-    ("settle", "close_stream"),
-    ("mask", "reversible"),
-    ("mask", "rollback"),
-    ("verify", "newer_by"),
-    ("verify", "update_expression"),
-)
 
 
 class DiffFile(Protocol):
@@ -210,7 +168,7 @@ class JobSpec:
             for group in (self.source_connection, self.target_connection, *self._groups):
                 check_values(group)
             self._check_command()
-            self._check_combinations()
+            check_combinations(self.command, self._given, self.write, self.target_address)
             self._check_job_id()
             object.__setattr__(self, "shape", loaded_shape(self.shape))
             self._check_mask_key()
@@ -403,43 +361,6 @@ class JobSpec:
         for why, applies in needs.items():
             if applies:
                 refuse_random_key(self.shape, why)
-
-    def _check_combinations(self) -> None:
-        given, write = self._given, self.write
-        for name, needed in (_VERIFY_NEEDS if self.command == "verify" else _NEEDS).items():
-            if name in given and not given.keys() & needed:
-                flags = " or ".join("--" + other.replace("_", "-") for other in needed)
-                raise DynaferryError(f"{given[name]} needs {flags}. Give both, or neither.")
-        for first, second in _CONTRADICTIONS:
-            if first in given and second in given:
-                raise DynaferryError(
-                    f"{given[first]} and {given[second]} contradict each other. Choose one."
-                )
-        if self.verify and write.mode not in ("replace", "delete"):
-            raise DynaferryError(
-                f"--verify compares whole items, so it cannot go with --mode {write.mode}. Leave "
-                "it out."
-            )
-        if write.newer_by and write.mode == "insert":
-            raise DynaferryError(
-                "--mode insert never writes over an item, so --newer-by does not apply. Choose one."
-            )
-        if write.update_expression is not None and write.mode in ("insert", "delete"):
-            raise DynaferryError(
-                f"--update-expression cannot go with --mode {write.mode}. Choose one."
-            )
-        if "delete_where" in given and write.mode == "delete":
-            raise DynaferryError(
-                "--mode delete deletes the item of every record. Leave it out to write the records "
-                "that --delete-where does not match, or give --where in its place to skip them."
-            )
-        if "incremental" in given and not self.target_address.is_table:
-            raise DynaferryError(
-                f"--incremental adds rows to a table, and {self.target} is not one. For a file, "
-                "choose the rows with --query."
-            )
-        if write.batch_size > 25:
-            raise DynaferryError("--batch-size is from 1 to 25.")
 
 
 def loaded_shape(shape: Shape) -> Shape:
