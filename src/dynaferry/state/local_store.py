@@ -61,7 +61,15 @@ def remove_folder(folder: Path) -> None:
 
 
 class _FolderClaim(Claim):
+    def __init__(self, folder: Path, lock: Lock, records: dict[str, bytes]) -> None:
+        super().__init__(folder, lock)
+        self._records = records
+
+    def note_record(self, record: bytes) -> None:
+        self._records[self.folder.name] = record
+
     def release(self, *, keep: bool) -> None:
+        self._records.pop(self.folder.name, None)
         try:
             if not keep:
                 remove_folder(self.folder)
@@ -75,6 +83,8 @@ class LocalStateStore(StateStore):
     def __init__(self, root: Path) -> None:
         self._root = root
         self.location = str(root)
+        # Each table of a job looks at the records of all the others, which this run has written.
+        self._own_records: dict[str, bytes] = {}
 
     def folder(self, name: str) -> Path:
         """Return one of the store's top folders, which is made if it is missing."""
@@ -131,6 +141,8 @@ class LocalStateStore(StateStore):
         return read_json(self.files_of(job) / "status.json")
 
     def record_of(self, job: str) -> Any:
+        if own := self._own_records.get(job):
+            return own
         path = self.files_of(job) / "state.db"
         try:
             with closing(read_database(path)) as database:
@@ -151,7 +163,7 @@ class LocalStateStore(StateStore):
 
     def claim(self, job: str, wait: float = 0, then_read: Sequence[str] = ()) -> Claim | None:
         lock = self.try_lock(job, wait)
-        return _FolderClaim(self.files_of(job), lock) if lock else None
+        return _FolderClaim(self.files_of(job), lock, self._own_records) if lock else None
 
     def forget(self, job: str) -> bool:
         if claim := self.claim(job):

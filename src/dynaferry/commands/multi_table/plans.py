@@ -87,8 +87,7 @@ class TablesPlan:
             surveyed=surveyed,
             paths_found=found,
         )
-        whole = replace(self._spec, target=self.target, parent=parent)
-        return table.spec(whole, self._sources.kind == "backups")
+        return table.spec(self._spec, parent, self._sources.kind == "backups")
 
     async def check(self) -> None:
         """Check every table's job.

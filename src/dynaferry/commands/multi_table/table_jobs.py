@@ -23,7 +23,7 @@ from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.addresses import (
     table_address,
 )
-from dynaferry.spec.job import JobSpec
+from dynaferry.spec.job import JobSpec, ParentJob
 from dynaferry.state.jobs import JobFiles, JobState
 
 
@@ -57,10 +57,9 @@ class TableJob:
     def is_due(self) -> bool:
         return self.member.source is not None and not (self.outcome.result or self.outcome.error)
 
-    def spec(self, whole: JobSpec, of_backups: bool) -> JobSpec:
+    def spec(self, whole: JobSpec, parent: ParentJob, of_backups: bool) -> JobSpec:
         """Derive this table's spec from that of the whole job."""
         member, read, job = self.member, whole.read, whole.job
-        assert whole.parent is not None
         if whole.command == "verify" and "*" not in whole.target:
             # The target is a folder of backups, so the table must be named.
             read = replace(read, table=member.name)
@@ -75,7 +74,7 @@ class TableJob:
             read=read,
             job=replace(job, rejects=self._own(job.rejects), undo_log=self._own(job.undo_log)),
             check=replace(whole.check, diff=self._own(whole.check.diff)),
-            parent=replace(whole.parent, chain=member.chain),
+            parent=replace(parent, chain=member.chain),
         )
 
     async def replaced_side(self, spec: JobSpec, runtime: Runtime) -> str | None:
