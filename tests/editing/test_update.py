@@ -1,5 +1,8 @@
 """`update`, with an application that gets in between a read and the write that follows."""
 
+import threading
+from contextlib import suppress
+
 import pytest
 
 import dynaferry
@@ -126,6 +129,26 @@ def test_a_kill_and_a_resume_double_each_item_once(cli, db, proxy, edit):
     result = cli("update", table, *edit, "--resume", "--json")
     assert table.column("n") == {f"k{n}": str(2 * n) for n in range(60)}
     assert result.counts("written", "skipped") == (59, 1)
+
+
+def test_a_resume_asks_about_all_unanswered_updates_at_once(cli, db, proxy):
+    table = db.create(items=numbered(4))
+    edit = "update", table, "--update-expression", "ADD n 1"
+    sent, sent_again = threading.Barrier(4), threading.Barrier(4, timeout=10)
+    gate = proxy.gate("TransactWriteItems", lambda call: (call.forward(), sent.wait()))
+    running = cli.start(*edit)
+    gate.wait()
+    running.kill()
+    proxy.heal()
+
+    def wait_for_the_others(call):
+        with suppress(threading.BrokenBarrierError):
+            sent_again.wait()
+
+    proxy.on("TransactWriteItems", wait_for_the_others)
+    cli(*edit, "--resume")
+    assert not sent_again.broken
+    assert table.column("n") == {f"k{n}": str(n + 1) for n in range(4)}
 
 
 def test_a_refusal_is_not_believed_while_an_earlier_try_can_still_land(cli, db, proxy):

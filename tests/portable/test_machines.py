@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from dynaferry.connectors.dynamodb import sink
 from support import embulk
 from support.command import eventually, rows_csv, write
 from support.db import fresh_name, item, numbered
@@ -74,12 +75,13 @@ def test_counters_go_on_from_a_fresh_checkout_and_then_never_run_again(machines,
 
 
 def test_a_run_that_wakes_after_a_takeover_writes_nothing_more(machines, db, proxy):
-    table = db.create(items=numbered(30))
+    at_first = sink._FIRST_IN_FLIGHT * sink._WAITING_FOR_COMMITS
+    table = db.create(items=numbered(at_first + 20))
     update = "update", table.name, "--update-expression=ADD n 100", "--resume"
     gate = proxy.gate("TransactWriteItems")
     first = machines.start(*update)
     # A request that has passed its check cannot be held back, so let all of those arrive first.
-    eventually(lambda: len(proxy.made("TransactWriteItems")) == 8)
+    eventually(lambda: len(proxy.made("TransactWriteItems")) == at_first)
     first.process.send_signal(signal.SIGSTOP)
     gate.open(drop=True)
     machines(*update).says("Resuming")
@@ -88,7 +90,7 @@ def test_a_run_that_wakes_after_a_takeover_writes_nothing_more(machines, db, pro
     first.process.send_signal(signal.SIGCONT)
     first.wait(3).says("Another run has taken over")
     assert len(proxy.made("TransactWriteItems")) == sent
-    table.holds(*(item(f"k{n}", n=n + 100) for n in range(30)))
+    table.holds(*(item(f"k{n}", n=n + 100) for n in range(at_first + 20)))
     machines(*update, status=2).says("This job has run before")
 
 

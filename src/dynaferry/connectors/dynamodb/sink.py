@@ -40,11 +40,13 @@ from dynaferry.spec.addresses import TableAddress
 from dynaferry.state.quotas import Quota
 from dynaferry.state.unacknowledged_writes import UnacknowledgedWrites
 
+_FIRST_IN_FLIGHT = 8
 # This is enough to hide a long round trip, and is under the 256 open files that macOS allows.
 _MOST_IN_FLIGHT = 192
 # With state on S3, a journalled write waits for the commit that is under way, then for its own, and
-# only then takes a connection. So many times more must be waiting to keep the connections busy.
-_COMMIT_ROUND_TRIPS = 4
+# only then takes a connection. The writes of one commit also move on together. So many times more
+# must be waiting to keep the connections busy.
+_WAITING_FOR_COMMITS = 8
 _SLOW_REPLY_SECONDS = 2.0
 # No network holds a request back on its way to an emulator.
 _LOCAL_LANDING_SECONDS = 3.0
@@ -134,9 +136,8 @@ class TableSink:
         # This many tasks are sending. The idle ones wait on these futures.
         self._running = 0
         self._idle: list[asyncio.Future[None]] = []
-        self._most_running = 8
-        waits_for_commits = write_guard.get() and not sender.shareable
-        self._ceiling = _MOST_IN_FLIGHT * (_COMMIT_ROUND_TRIPS if waits_for_commits else 1)
+        times = _WAITING_FOR_COMMITS if write_guard.get() and not sender.shareable else 1
+        self._most_running, self._ceiling = _FIRST_IN_FLIGHT * times, _MOST_IN_FLIGHT * times
         self._shortest_round_trip = _SLOW_REPLY_SECONDS
         self._room = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None

@@ -12,7 +12,7 @@ import msgspec
 from dynaferry.aws.client import backoff
 from dynaferry.aws.errors import AwsError, ThrottledError
 from dynaferry.aws.tables import Table
-from dynaferry.base.concurrency import Coalescer
+from dynaferry.base.concurrency import Coalescer, all_of
 from dynaferry.connectors.dynamodb.actions import Action
 from dynaferry.connectors.dynamodb.attempts import (
     LAST_LANDING_SECONDS,
@@ -50,10 +50,17 @@ class Transactions:
         self._entries = Coalescer(self._write_entries, at_once=1, most=1000)
 
     async def recover(self) -> None:
-        """Settle the transactions that an earlier run sent and that were never acknowledged."""
-        for token, sent, body in self._journal.unanswered():
-            attempt = Attempt([], False, unacknowledged_at=time.monotonic() - LATE_WRITE_SECONDS)
-            await self._settle(token, sent, body, attempt)
+        """Settle the transactions that an earlier run sent and that were never acknowledged.
+
+        They go together, as they first did, because their tokens expire.
+        """
+        since = time.monotonic() - LATE_WRITE_SECONDS
+        await all_of(
+            *(
+                self._settle(token, sent, body, Attempt([], False, unacknowledged_at=since))
+                for token, sent, body in self._journal.unanswered()
+            )
+        )
         self._journal.load()
         self._is_resumed = True
 
