@@ -116,7 +116,7 @@ def test_a_load_of_changes_that_hold_a_delete(db, user, mode):
     table = db.create(items=[item("a")])
     write_export("changes", [change(item("a")), change(item("b"), item("b"))], 2e9, since=1e9)
     user.has(target=table)
-    user.may(f"--mode {mode}").run("copy", "changes", table, "--mode", mode)
+    user.may(f"--mode {mode}").run("copy", "./changes", table, "--mode", mode)
     table.holds(item("b"))
 
 

@@ -63,6 +63,8 @@ def answering(
             statement, summaries = Statement.parse(sql, database), list[Summary]()
 
             class Items(JobStream):
+                """Checks the statement against its source before any item is read."""
+
                 def check_source(self, name: str) -> None:
                     statement.check_tables(name, spec.source_address)
                     self.source_name = name
