@@ -11,7 +11,7 @@ from dynaferry import RefusedError, Write
 from support.command import PROGRAM, on_terminal, rows_csv, write
 from support.db import fresh_name, item, numbered
 from support.migrations import BOTH
-from support.proxy import reply
+from support.proxy import error, reply
 
 
 def test_a_delete_by_key_says_only_what_is_known_and_verify_proves_it(cli, db, proxy):
@@ -191,3 +191,11 @@ def test_a_run_that_loses_the_race_to_create_a_table_leaves_the_winner_its_recor
 
     cli(*copy).says("Finished creating")
     assert len(proxy.made("UpdateTimeToLive")) == 2
+
+
+def test_a_backup_is_not_taken_for_its_table_when_the_table_cannot_be_described(cli, db, proxy):
+    table = db.create(items=[item("a")])
+    backup = "copy", table.name, f"{table.name}/"
+    cli(*backup)
+    proxy.on("DescribeTable", lambda call: error("AccessDeniedException", "not allowed"))
+    cli(*backup, status=2).says(f"ddb://{table.name}")
