@@ -132,7 +132,10 @@ class Read:
         None, "read this table of a database, or of a file or folder that holds several", "NAME"
     )
     at: str | None = option(
-        None, "read the newest backup or export that is not later than this time or day", "TIME"
+        None,
+        "read a continuous backup as of this second, or else the newest backup or export that is "
+        "not later than this time or day",
+        "TIME",
     )
     order_key: Sequence[str] = option(
         (),
@@ -436,8 +439,8 @@ class Follow:
     )
     settle: float | None = option(
         None,
-        "how long a cut-over waits for late stream records (default: 30, or more if the stream "
-        "has been slower)",
+        "how long a cut-over or a continuous backup waits for late stream records (default: 30, "
+        "or more if the stream has been slower)",
         "SECONDS",
         parse=float,
     )
@@ -459,6 +462,12 @@ class Follow:
         "FILE.py:FUNC",
     )
     rollback: bool = option(False, "once writes to NEW have stopped: cut over back to OLD")
+    keep_days: float | None = option(
+        None,
+        "in a continuous backup, remove what is needed only to restore a time over N days ago",
+        "N",
+        parse=float,
+    )
     # This is another way to give `Job.metrics_port`.
     metrics_port: int | None = None
 

@@ -54,6 +54,11 @@ def steps_of(spec: JobSpec) -> type[Steps[Any]]:
             from dynaferry.commands.verify.steps import Verify
 
             return Verify
+        case "sync" if spec.target_address.is_path:
+            from dynaferry.commands.continuous_backup.steps import KeepBackup
+            from dynaferry.commands.continuous_backup.tables import KeepBackups
+
+            return KeepBackups if spec.source_address.has_wildcard else KeepBackup
         case "sync" if spec.follow.audit:
             from dynaferry.commands.sync.audit_steps import AuditSwitch
 

@@ -44,6 +44,8 @@ class ChangeEvent:
     sequence: str | None = None
     # The item is known to have existed before.
     modifies: bool = False
+    # The table's TTL deleted the item.
+    expired: bool = False
 
 
 class TextRows(Sequence[list[str]]):

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import shlex
 from collections.abc import Collection
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Protocol
@@ -34,6 +33,7 @@ from dynaferry.spec.addresses import (
 from dynaferry.spec.combinations import check_combinations
 from dynaferry.spec.commands import OPTIONS, READ_ONLY, READING, Command
 from dynaferry.spec.masking import refuse_random_key, with_mask_key
+from dynaferry.spec.syncs import check_sync
 from dynaferry.spec.values import check_values
 
 # Whether these options apply is known only once the source is open, or the target's format is
@@ -316,14 +316,8 @@ class JobSpec:
                 if name not in taken:
                     raise DynaferryError(f"{self.command} does not take {flag}. Leave it out.")
         source, target = self.source_address, self.target_address
-        if self.command == "sync" and not (source.is_table and target.is_table):
-            raise DynaferryError(
-                "sync goes from a table to a table. For files: dynaferry copy "
-                + shlex.join(
-                    f"ddb://{one.reference}" if one.is_table else str(one)
-                    for one in (source, target)
-                )
-            )
+        if self.command == "sync":
+            check_sync(source, target, self._given)
         if self.command == "changes" and not source.is_table:
             raise DynaferryError(f"changes reads a table's stream, and {source} is not a table.")
         if self.command == "export" and target.kind != "s3":
