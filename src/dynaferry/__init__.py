@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         export as export,
         import_from_s3 as import_from_s3,
         mark as mark,
+        rewind as rewind,
         run as run,
         sync as sync,
         undo as undo,
@@ -82,7 +83,7 @@ if TYPE_CHECKING:
     )
 
 _EXPORTS = {
-    "api.calls": "copy delete export import_from_s3 mark run sync undo update verify",
+    "api.calls": "copy delete export import_from_s3 mark rewind run sync undo update verify",
     "api.changes": "Changes changes",
     "api.exports": "list_exports",
     "api.inspection": "inspect",

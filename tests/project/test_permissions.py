@@ -14,7 +14,7 @@ from support.command import read_items, rows_csv, write
 from support.db import Db, fresh_name, item, numbered
 from support.exports import HOUR, ExportService, change, write_export
 from support.iam import Policy, documented_grants
-from support.migrations import BOTH, NOW
+from support.migrations import BOTH, NOW, age_streams
 from support.proxy import reply
 from support.servers import ROOT
 
@@ -286,6 +286,14 @@ def test_an_undo(db, user):
     for log in ("2.undo", "1.undo"):
         user.may("undo").run("undo", log)
     table.holds(item("k0", n="old"), item("gone"))
+
+
+def test_a_rewind(db, proxy, user):
+    table = db.create(items=[item("created")], stream=BOTH)
+    age_streams(proxy)
+    user.has(table, table)
+    user.may("rewind").run("rewind", table, "--at=5m", "--undo-log=1.undo", *NOW)
+    table.holds()
 
 
 def test_a_mark(db, user):

@@ -1,7 +1,9 @@
 """One small job for each command and each format, so that `make check` touches them all."""
 
 import sqlite3
+import time
 from contextlib import closing
+from datetime import UTC, datetime
 
 import pytest
 
@@ -46,6 +48,10 @@ def test_each_command_runs(cli, db, proxy):
     run("verify", "rows.csv", old)
     assert run("query", old, "SELECT count(*) AS n FROM items").out == "n\n2\n"
     assert run("changes", db.create(items=[item("a")], stream="KEYS_ONLY")).json["eventName"]
+    live = db.create(stream="NEW_AND_OLD_IMAGES")
+    created = int(time.time())
+    time.sleep(created + 1 - time.time())
+    run("rewind", live, "--at", datetime.fromtimestamp(created, UTC).isoformat(), "--settle=0")
     run("delete", old, "--where", "id = 'k1'")
     old.holds(item("k0", n="0"))
     assert "1 record" in run("inspect", old).out

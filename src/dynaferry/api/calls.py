@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, Unpack, cast
@@ -21,6 +22,7 @@ from dynaferry.base.options import (
     Mark,
     Pace,
     Read,
+    Rewind,
     Shape,
     Write,
     non_defaults,
@@ -31,6 +33,7 @@ from dynaferry.model.results import Comparison, Cutover, ExportStatus, ImportSum
 from dynaferry.runtime.runtime import with_runtime
 from dynaferry.spec.addresses import refuse_connection_string
 from dynaferry.spec.job import JobSpec
+from dynaferry.spec.times import time_text
 from dynaferry.spec.values import check_path, refuse_broken_url
 
 
@@ -182,6 +185,41 @@ def undo(
         check_path("The undo log", log, ("s3",))
     spec = JobSpec(
         command="undo", source=log, target=os.fspath(log), connection=connection, pace=pace, job=job
+    )
+    return cast(Summary, run_spec(spec, reporter))
+
+
+@redacted
+def rewind(
+    table: str,
+    *,
+    at: str | datetime,
+    until: str | datetime | None = None,
+    where: str | None = None,
+    settle: float | None = None,
+    connection: Connection = Connection(),
+    pace: Pace = Pace(),
+    job: Job = Job(),
+    reporter: Reporter = Reporter(),
+) -> Summary:
+    """Put the items of a live table back as they were `at` a time, and return the counts.
+
+    The job reverses the changes after `at` and up to `until`, which are times, or ages such as
+    "10m". It reads them from the table's stream. `where` takes the items that match before or after
+    those changes. An item that has been written since is left, and is counted as `rejected`. The
+    job calls `reporter.confirm` before it writes, and the default reporter agrees.
+
+    Check the result's `ok`. The call raises `RefusedError` and `StoppedError` as `copy` does.
+    """
+    spec = JobSpec(
+        command="rewind",
+        source=_table_url(table),
+        target=_table_url(table),
+        connection=connection,
+        rewind=Rewind(at=time_text(at), until=time_text(until), settle=settle),
+        shape=Shape(where=where),
+        pace=pace,
+        job=job,
     )
     return cast(Summary, run_spec(spec, reporter))
 

@@ -4,17 +4,17 @@ from collections.abc import AsyncGenerator, Generator
 from contextlib import closing
 from datetime import UTC, datetime
 
-import msgspec
-
 from dynaferry.api.reading.stream import JobStream, blocks_of
 from dynaferry.base.async_calls import CallThread
 from dynaferry.base.forks import library_call
 from dynaferry.base.options import Connection, Period, Shape
 from dynaferry.base.redaction import Redactor
 from dynaferry.base.reporting import Reporter
+from dynaferry.commands.changes.records import decode_record
 from dynaferry.model.results import ItemChange
 from dynaferry.model.values import item_to_plain
 from dynaferry.spec.job import JobSpec
+from dynaferry.spec.times import time_text
 
 
 class Changes:
@@ -68,15 +68,10 @@ def changes(
         source=table,
         target="",
         connection=connection,
-        period=Period(since=_as_text(since), until=_as_text(until), follow=follow),
+        period=Period(since=time_text(since), until=time_text(until), follow=follow),
         shape=Shape(where=where),
     )
     return Changes(spec, reporter)
-
-
-def _as_text(time: str | datetime | None) -> str | None:
-    # In Python, a time with no zone is a local one.
-    return time.astimezone(UTC).isoformat() if isinstance(time, datetime) else time
 
 
 def _changes_in(stream: JobStream) -> Generator[ItemChange, None, None]:
@@ -86,15 +81,13 @@ def _changes_in(stream: JobStream) -> Generator[ItemChange, None, None]:
 
 
 def _change_in(encoded: bytes) -> ItemChange:
-    record = msgspec.json.decode(encoded)
-    change = record["dynamodb"]
-    old, new = (change.get(image) for image in ("OldImage", "NewImage"))
+    change = decode_record(encoded)
     return ItemChange(
-        time=datetime.fromtimestamp(change.get("ApproximateCreationDateTime", 0), UTC),
-        event=record["eventName"],
-        key=item_to_plain(change["Keys"]),
-        old=item_to_plain(old) if old else None,
-        new=item_to_plain(new) if new else None,
-        expired=bool(record.get("userIdentity")),
-        sequence=change["SequenceNumber"],
+        time=datetime.fromtimestamp(change.time, UTC),
+        event=change.event,
+        key=item_to_plain(change.key),
+        old=change.old and item_to_plain(change.old),
+        new=change.new and item_to_plain(change.new),
+        expired=change.expired,
+        sequence=change.sequence,
     )

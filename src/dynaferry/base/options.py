@@ -474,7 +474,7 @@ class Follow:
 
 @dataclass(frozen=True, kw_only=True)
 class Period:
-    """Which changes `changes` gives. A time is ISO 8601, by default in UTC, or an age."""
+    """Which changes `changes` gives. A time is ISO 8601, a time of today, or an age."""
 
     since: str | None = option(
         None,
@@ -484,6 +484,27 @@ class Period:
     )
     until: str | None = option(None, "stop at this time, or this long ago (default: now)", "TIME")
     follow: bool = option(False, "keep waiting for new changes, until Ctrl-C")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rewind:
+    """Which changes `rewind` reverses. Its times are written as those of `Period` are."""
+
+    at: str | None = option(
+        None,
+        "put items back as they were at this second: a date and time in UTC, a time of today such "
+        "as 14:02Z, or an age such as 10m",
+        "TIME",
+    )
+    until: str | None = option(
+        None, "reverse the changes up to this second, and keep later ones (default: now)", "TIME"
+    )
+    settle: float | None = option(
+        None,
+        "how long to wait for late stream records (default: 30, or more if the stream is slower)",
+        "SECONDS",
+        parse=float,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

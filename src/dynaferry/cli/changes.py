@@ -3,12 +3,11 @@
 import sys
 from collections.abc import Iterable, Iterator
 
-import msgspec
-
 from dynaferry.aws.storage.streams import StandardOutput
 from dynaferry.base.errors import OutputClosedError
 from dynaferry.cli.console import Console
 from dynaferry.cli.differences import attribute_lines, key_in_words
+from dynaferry.commands.changes.records import decode_record
 from dynaferry.spec.times import shown_time
 
 _VERBS = {"INSERT": "create", "MODIFY": "change", "REMOVE": "delete"}
@@ -30,10 +29,8 @@ def show_changes(blocks: Iterable[list[bytes]], console: Console) -> None:
 
 
 def _lines_of(encoded: bytes) -> Iterator[str]:
-    record = msgspec.json.decode(encoded)
-    change, key = record["dynamodb"], record["dynamodb"]["Keys"]
-    verb = "expire" if record.get("userIdentity") else _VERBS[record["eventName"]]
-    time = shown_time(change.get("ApproximateCreationDateTime", 0))
-    yield f"{time}  {verb}  {key_in_words(key, sorted(key))}"
-    for line in attribute_lines(change.get("OldImage"), change.get("NewImage"), key):
+    change = decode_record(encoded)
+    verb = "expire" if change.expired else _VERBS[change.event]
+    yield f"{shown_time(change.time)}  {verb}  {key_in_words(change.key, sorted(change.key))}"
+    for line in attribute_lines(change.old, change.new, change.key):
         yield f"    {line}"

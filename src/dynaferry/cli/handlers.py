@@ -22,6 +22,7 @@ from dynaferry.base.options import (
     Pace,
     Period,
     Read,
+    Rewind,
     Shape,
     Write,
 )
@@ -116,6 +117,17 @@ def delete(arguments: Namespace, console: Console) -> int:
 def undo(arguments: Namespace, console: Console) -> int:
     groups = _groups(arguments, Pace, Job, sides=False)
     return _summary(arguments, console, dynaferry.undo(arguments.log, **groups, reporter=console))
+
+
+def rewind(arguments: Namespace, console: Console) -> int:
+    summary = dynaferry.rewind(
+        arguments.table,
+        **asdict(options_from(arguments, Rewind)),
+        where=options_from(arguments, Shape).where,
+        **_groups(arguments, Pace, Job, sides=False),
+        reporter=console,
+    )
+    return _summary(arguments, console, summary)
 
 
 def verify(arguments: Namespace, console: Console) -> int:

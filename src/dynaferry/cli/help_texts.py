@@ -38,7 +38,7 @@ POSITIONALS = {
     "TABLES": "a table's name or ARN, or a pattern such as 'prod-*'",
     "SQL": "a SELECT in DuckDB's SQL, in which the source has its own name, or the name items",
     "OLD": "the source table's name or ARN",
-    "NEW": "the target table's name or ARN",
+    "NEW": "the target table's name or ARN, or for sync a folder ending in /",
     "S3URL": "s3://BUCKET/PREFIX",
     "OUT.zip": "the bundle to write; its CloudFormation template goes beside it",
     "JOB.yml": "a job for embulk-output-dynamodb; .yml.liquid is a Liquid template",
@@ -93,20 +93,20 @@ COMMANDS = {
         "--region --profile",
     ),
     "sync": CommandHelp(
-        summary="copy a live table, then follow its stream",
-        description="Copy a live table and keep following its changes. Once the application has "
-        "stopped writing, run the same command with --cutover: it exits 0 only when "
-        "it is safe to switch. With --verify that takes seconds at any size, and "
-        "--reversible lets you switch back.",
+        summary="follow a live table into a table or a continuous backup",
+        description="Copy a live table and keep following its changes. Once writes have stopped, "
+        "add --cutover: it exits 0 only when it is safe to switch. A target folder "
+        "keeps a continuous backup, which can be restored to any second.",
         examples=[
             "old new --create --enable-stream",
             "old new --cutover",
+            "shop s3://backups/shop/ --enable-stream --keep-days 35",
             "old new --enable-stream --reversible",
             "old new --rollback",
             "users app --set 'pk=USER#{id}' --set sk=PROFILE",
         ],
         common_options="--enable-stream --verify --cutover --reversible --rollback --create --set "
-        "--max-wcu --state --region --profile",
+        "--keep-days --max-wcu --state --region --profile",
     ),
     "update": CommandHelp(
         summary="change a live table's items in place",
@@ -140,6 +140,18 @@ COMMANDS = {
         examples=["reprice.undo --dry-run", "reprice.undo"],
         common_options="--dry-run --resume --max-deletes --json --max-wcu --state --region "
         "--profile",
+    ),
+    "rewind": CommandHelp(
+        summary="put a live table's items back as they were at a time",
+        description="Reverse the changes after --at, from the table's stream or a continuous "
+        "backup. An item that has been written since --until is left as it is, and "
+        "listed as a conflict.",
+        examples=[
+            "shop --at 14:02Z --until 14:20Z --where \"tenant = 'acme'\" --dry-run",
+            "shop --at 10m --undo-log rewind.undo",
+        ],
+        common_options="--at --until --where --dry-run --undo-log --yes --resume --max-wcu --state "
+        "--region --profile",
     ),
     "inspect": CommandHelp(
         summary="show what a source holds: entities, types, sizes",

@@ -55,6 +55,8 @@ def show_summary_details(summary: Summary, console: Console) -> None:
     if summary.removed_backups:
         console.note(f"Removed {counted(len(summary.removed_backups), 'older backup')}.")
     _show_ignored(summary, console)
+    if summary.expired:
+        console.note(f"Ignored {counted(summary.expired, 'delete')} by the table's TTL.")
     if summary.guards_removed:
         cells = counted(summary.guards_removed, "cell")
         console.note(f"The leading ' that guards against formulas was removed from {cells}.")

@@ -16,6 +16,7 @@ from dynaferry.base.options import (
     Pace,
     Period,
     Read,
+    Rewind,
     Shape,
     Write,
 )
@@ -161,6 +162,16 @@ def _add_undo(undo: argparse.ArgumentParser) -> None:
     add_connection(undo, sides=False)
 
 
+def _add_rewind(rewind: argparse.ArgumentParser) -> None:
+    _add_options(rewind, "rewind", "when", Rewind)
+    _add_options(rewind, "rewind", "which", Shape)
+    job = _add_options(rewind, "rewind", "job", Job)
+    _add_yes(job, "rewinding")
+    add_output(job)
+    _add_options(rewind, "rewind", "pace", Pace)
+    add_connection(rewind, sides=False)
+
+
 def _add_inspect(inspect: argparse.ArgumentParser) -> None:
     add_output(_add_options(inspect, "inspect", "inspect", Inspect))
     _add_options(inspect, "inspect", "choose and convert", Shape)
@@ -184,10 +195,8 @@ def _add_changes(changes: argparse.ArgumentParser) -> None:
     add_connection(changes, sides=False)
 
 
-def _add_yes(group: Any) -> None:
-    group.add_argument(
-        "--yes", action="store_true", help="do not ask before deleting a table's items in place"
-    )
+def _add_yes(group: Any, doing: str = "deleting a table's items in place") -> None:
+    group.add_argument("--yes", action="store_true", help=f"do not ask before {doing}")
 
 
 def _add_export(export: argparse.ArgumentParser) -> None:
@@ -287,6 +296,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[argparse.ArgumentParser], None] | None
     "update": ("TABLES", _add_update),
     "delete": ("TABLES", _add_delete),
     "undo": ("LOG", _add_undo),
+    "rewind": ("TABLE", _add_rewind),
     "inspect": ("SOURCE", _add_inspect),
     "query": ("SOURCE SQL", _add_query),
     "changes": ("TABLE", _add_changes),

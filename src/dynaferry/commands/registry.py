@@ -87,6 +87,10 @@ def steps_of(spec: JobSpec) -> type[Steps[Any]]:
             from dynaferry.commands.undo.steps import Undo
 
             return Undo
+        case "rewind":
+            from dynaferry.commands.rewind.steps import RewindTable
+
+            return RewindTable
         case "export" | "import":
             from dynaferry.commands.export_import.steps import ExportToS3, ImportFromS3
 

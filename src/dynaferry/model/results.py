@@ -153,6 +153,11 @@ class Summary:
     differing_columns: list[str] = field(default_factory=list)
     # The job changed a table's own items, so its rejects are items that it left as they were.
     in_place: bool = False
+    # A rewind reversed the changes after the first of these seconds and up to the second, which
+    # are in ISO 8601. It ignored this many deletes by the table's TTL.
+    at: str | None = None
+    until: str | None = None
+    expired: int | None = None
     # These are the folders of the new backup, and of the older ones that `--keep` removed.
     backup: str | None = None
     removed_backups: list[str] = field(default_factory=list)

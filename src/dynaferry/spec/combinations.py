@@ -15,7 +15,6 @@ _NEEDS = {
     "create_rcu": ("create",),
     "delete_extra": ("repair",),
     "metrics_host": ("metrics_port",),
-    "until": ("since",),
     "accelerated": ("bulk_put",),
     "errors_to": ("bulk_put",),
     "close_stream": ("cutover", "rollback"),
@@ -26,6 +25,7 @@ _VERIFY_NEEDS = _NEEDS | {
     "undo_log": ("repair",),
     "job_id": ("repair",),
 }
+_NEEDS_OF = {"verify": _VERIFY_NEEDS, "export": _NEEDS | {"until": ("since",)}}
 _CONTRADICTIONS = (
     ("resume", "restart"),
     ("delete_extra", "one_way"),
@@ -56,7 +56,7 @@ def check_combinations(
     command: Command, given: Mapping[str, str], write: Write, target: Address
 ) -> None:
     """`given` has the flag of each option that was given, by the option's name."""
-    for name, needed in (_VERIFY_NEEDS if command == "verify" else _NEEDS).items():
+    for name, needed in _NEEDS_OF.get(command, _NEEDS).items():
         if name in given and not given.keys() & needed:
             flags = " or ".join("--" + other.replace("_", "-") for other in needed)
             raise DynaferryError(f"{given[name]} needs {flags}. Give both, or neither.")

@@ -15,6 +15,7 @@ from dynaferry.base.options import (
     Pace,
     Period,
     Read,
+    Rewind,
     Shape,
     Write,
 )
@@ -25,6 +26,7 @@ Command = Literal[
     "update",
     "delete",
     "undo",
+    "rewind",
     "verify",
     "sync",
     "mark",
@@ -88,6 +90,12 @@ OPTIONS: dict[Command, dict[type, tuple[str, ...]]] = {
         Job: _every(Job),
     },
     "undo": {Pace: _every(Pace, "workers", "ray"), Job: _every(Job, "undo_log", "max_rejects")},
+    "rewind": {
+        Rewind: _every(Rewind),
+        Shape: ("where", "lists"),
+        Pace: _every(Pace, "workers", "ray"),
+        Job: _every(Job, "max_rejects"),
+    },
     "verify": {
         Check: _every(Check),
         Format: (*READING, "overwrite"),

@@ -20,6 +20,7 @@ from dynaferry.base.options import (
     Pace,
     Period,
     Read,
+    Rewind,
     Shape,
     Write,
     flag_of,
@@ -149,6 +150,7 @@ class JobSpec:
     importing: Import = Import()
     inspect: Inspect = Inspect()
     period: Period = Period()
+    rewind: Rewind = Rewind()
     # The target is compared with the source after a copy.
     verify: bool = False
     # The user has asked to delete every item, so the delete needs no condition.
@@ -217,7 +219,8 @@ class JobSpec:
     def may_be_table_or_path(self, side: str, given: object) -> bool:
         """Whether neither the text, the command nor a format says which of the two is meant."""
         format = self.format.from_format if side == "source" else self.format.to_format
-        is_settled = format or self.command == "undo" or side in _BARE_TABLES.get(self.command, ())
+        is_settled = format or self.command in ("undo", "rewind")
+        is_settled = is_settled or side in _BARE_TABLES.get(self.command, ())
         return is_bare_word(given) and not is_settled
 
     def option_that_does_not_apply(
@@ -280,6 +283,7 @@ class JobSpec:
             self.importing,
             self.inspect,
             self.period,
+            self.rewind,
         )
 
     @property
@@ -320,6 +324,11 @@ class JobSpec:
             check_sync(source, target, self._given)
         if self.command == "changes" and not source.is_table:
             raise DynaferryError(f"changes reads a table's stream, and {source} is not a table.")
+        if self.command == "rewind" and self.rewind.at is None:
+            raise DynaferryError(
+                "rewind needs --at, the last second at which the items were right. `dynaferry "
+                f"changes {target.reference}` shows what has changed, and when."
+            )
         if self.command == "export" and target.kind != "s3":
             raise DynaferryError(
                 "export writes only to S3. For a file: "

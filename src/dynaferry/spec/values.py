@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from dynaferry.base.errors import DynaferryError, quoted
-from dynaferry.base.options import Check, Write, flag_of
+from dynaferry.base.options import Check, Rewind, Write, flag_of
 from dynaferry.spec.addresses import Address
 from dynaferry.spec.times import parse_time
 
@@ -80,7 +80,7 @@ def check_values(group: Any, side: str | None = None) -> None:
             raise DynaferryError(f"{option.name} takes a list of names, not one string.")
         if option.name in ("max_wcu", "max_rcu"):
             parse_limit(value, flag)
-        if option.name == "at":
+        if option.name == "at" and not isinstance(group, Rewind):
             parse_time(value, flag)
         if option.name == "max_deletes":
             most_deletes(value, 0)

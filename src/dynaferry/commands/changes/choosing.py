@@ -2,30 +2,13 @@
 
 from collections.abc import Iterator
 
-import msgspec
-
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Shape
+from dynaferry.commands.changes.records import decode_record
 from dynaferry.connectors.dynamodb.streams.settings import BOTH_IMAGES
 from dynaferry.model.conditions import names_in
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.shaper import Shaper
-
-_NULL = msgspec.Raw(b"null")
-
-
-class _Change(msgspec.Struct):
-    Keys: msgspec.Raw
-    NewImage: msgspec.Raw = _NULL
-    OldImage: msgspec.Raw = _NULL
-    ApproximateCreationDateTime: float = 0
-
-
-class _Record(msgspec.Struct):
-    dynamodb: _Change
-
-
-_decode = msgspec.json.Decoder(_Record).decode
 
 
 class ChangeChooser:
@@ -42,13 +25,12 @@ class ChangeChooser:
             )
 
     def takes(self, record: bytes) -> bool:
-        change = _decode(record).dynamodb
-        if change.ApproximateCreationDateTime > self._until:
+        change = decode_record(record)
+        if change.time > self._until:
             return False
         if self._where is None:
             return True
-        both = map(msgspec.json.decode, (change.OldImage, change.NewImage))
-        images = list(filter(None, both)) or [msgspec.json.decode(change.Keys)]
+        images = list(filter(None, (change.old, change.new))) or [change.key]
         self._has_tested = True
         self._unseen.difference_update(*images if self._unseen else ())
         return any(map(self._where.matches, images))

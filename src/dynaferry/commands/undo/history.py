@@ -27,7 +27,7 @@ _decode = msgspec.json.decode
 
 
 class History:
-    """The log's changes, in a temporary database on disk."""
+    """The `Reversals` of a log's changes, in a temporary database on disk."""
 
     def __init__(self, keys: KeySchema) -> None:
         self._keys = keys
@@ -55,15 +55,10 @@ class History:
         )
 
     def keys(self, start: int, end: int) -> list[Key]:
-        """Return a slice of all the keys, which are always in the same order."""
         query = "SELECT key FROM keys WHERE rowid > ? AND rowid <= ? ORDER BY rowid"
         return [tuple(_decode(key)) for (key,) in self._database.execute(query, (start, end))]
 
     def reversal(self, key: Key, stored: Item | None) -> Change | None:
-        """Return the change that puts the item back.
-
-        Raise `BadRecordError` if no change is safe.
-        """
         item, conflict = stored, None
         query = "SELECT id, before, after, acknowledged FROM changes WHERE key = ? ORDER BY id DESC"
         for id, before, after, acknowledged in self._database.execute(query, (_encode(key),)):

@@ -1,20 +1,18 @@
-"""The keys in an undo log as a source, and the writes that put their items back."""
+"""The keys of the items to put back as a source, and the writes that put them back."""
 
-import asyncio
 from collections.abc import AsyncGenerator
+from typing import Protocol
 
 import msgspec
 
-from dynaferry.aws.storage.base import File
-from dynaferry.base.errors import BadRecordError, ChangedError
-from dynaferry.commands.undo.history import History
+from dynaferry.base.errors import BadRecordError
 from dynaferry.connectors.dynamodb.reads import PacedReads
-from dynaferry.connectors.source import Parts, SourceIdentity, SourceInfo
+from dynaferry.connectors.source import Parts, SourceInfo
 from dynaferry.engine.encoding.edit_encoder import writes_of_changes
-from dynaferry.formats.undo_log import LogFile
 from dynaferry.model.batches import Position, RawItems
 from dynaferry.model.changes import Change
 from dynaferry.model.keys import Key
+from dynaferry.model.values import Item
 from dynaferry.model.writes import WriteBatch
 
 # This is the most keys that one request reads.
@@ -22,29 +20,41 @@ _KEYS_AT_ONCE = 100
 _PARTS = 16
 
 
-class UndoSource:
-    """A source that gives one key-only item for each key in the log.
+class Reversals(Protocol):
+    """The keys of the items that are to be put back, and the way to put back each."""
 
-    A position is a count of keys.
-    """
+    @property
+    def count(self) -> int:
+        """The number of keys."""
 
-    def __init__(self, log: LogFile, file: File, history: History, reads: PacedReads) -> None:
-        self._log, self._file = log, file
-        self._history = history
+    def keys(self, start: int, end: int) -> list[Key]:
+        """Return a slice of all the keys, which are always in the same order."""
+
+    def reversal(self, key: Key, stored: Item | None) -> Change | None:
+        """Return the change that puts the item back, or `None` if it is back already.
+
+        Raise `BadRecordError` if no change is safe.
+        """
+
+
+class ReversalSource:
+    """A source that gives one key-only item for each key. A position is a count of keys."""
+
+    def __init__(self, name: str, reversals: Reversals, reads: PacedReads) -> None:
+        self._reversals = reversals
         self._reads = reads
         self.limiter = reads.limiter
         self.info = SourceInfo(
-            name=file.path,
-            identity=SourceIdentity(fingerprint=log.fingerprint(file)),
-            size=history.count,
+            name=name,
+            size=reversals.count,
             parts=Parts(stages=[[str(part) for part in range(_PARTS)]], at_once=4, ordered=False),
         )
 
     async def read(self, part: str, after: Position) -> AsyncGenerator[RawItems, None]:
-        start, end = (self._history.count * at // _PARTS for at in (int(part), int(part) + 1))
+        start, end = (self._reversals.count * at // _PARTS for at in (int(part), int(part) + 1))
         for first in range(after or start, end, _KEYS_AT_ONCE):
             last = min(end, first + _KEYS_AT_ONCE)
-            keys = map(self._reads.table.keys.key_item, self._history.keys(first, last))
+            keys = map(self._reads.table.keys.key_item, self._reversals.keys(first, last))
             yield RawItems(
                 records=list(map(msgspec.json.encode, keys)),
                 position=last,
@@ -61,7 +71,7 @@ class UndoSource:
             conflicts = {}
             for index, key in enumerate(keys):
                 try:
-                    if change := self._history.reversal(key, stored.get(key)):
+                    if change := self._reversals.reversal(key, stored.get(key)):
                         changes[index] = key, change
                 except BadRecordError as error:
                     conflicts[index] = str(error)
@@ -73,5 +83,4 @@ class UndoSource:
             yield writes
 
     async def confirm(self) -> None:
-        if await asyncio.to_thread(self._log.find) != self._file:
-            raise ChangedError(f"{self._log.name} was changed or removed while the job ran.")
+        """Do nothing, because the job has its own copy of the reversals."""
