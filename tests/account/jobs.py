@@ -1,7 +1,9 @@
 """One short pass of each job. Every table and object is named after the run, which removes it."""
 
 import os
+import time
 from contextlib import closing
+from datetime import UTC, datetime
 
 import pytest
 
@@ -173,6 +175,23 @@ def test_update_delete_and_undo(run, cli):
     cli("undo", "delete.undo")
     cli("undo", "update.undo")
     table.holds(*ITEMS)
+
+
+def test_rewind_and_its_undo(run, cli, settle):
+    table = run.create(name=run.name("rewind"), items=ITEMS, stream="NEW_AND_OLD_IMAGES")
+    # A record's time is approximate, and comes from another clock.
+    run.pause(10)
+    at = datetime.now(UTC).replace(microsecond=0).isoformat()
+    time.sleep(1)
+    run.pause(10)
+    table.put(item("k0", n=-1), item("created"))
+    table.call("DeleteItem", Key=item("all"))
+    damaged = table.items()
+    run.pause(10)
+    cli("rewind", table, "--at", at, "--undo-log", "rewind.undo", *settle)
+    table.holds(*ITEMS)
+    cli("undo", "rewind.undo")
+    table.holds(*damaged)
 
 
 def test_raised_capacity(run, cli):

@@ -5,8 +5,10 @@ import json
 import uuid
 from unittest import mock
 
+from dynaferry.commands.changes import stream
 from dynaferry.commands.copy import identity as copy_identity
 from dynaferry.commands.edit.edited_keys import EditedKeys
+from dynaferry.commands.rewind.pairs import Pairs
 from dynaferry.commands.sync.cutover.attempt import CutoverAttempt
 from dynaferry.commands.sync.ownership import Ownership
 from dynaferry.commands.undo.history import History
@@ -19,6 +21,7 @@ from dynaferry.engine.runner import repeats, run, starting
 from dynaferry.formats.undo_log import UndoLog
 from dynaferry.model.changes import Change
 from dynaferry.runtime.ratelimit import capacity
+from dynaferry.state.jobs import JobState
 from dynaferry.state.journal import identity
 from dynaferry.state.portable.changes import Changes
 from dynaferry.state.portable.store import S3StateStore
@@ -170,6 +173,23 @@ def edited_keys_forgotten():
     return mock.patch.object(EditedKeys, "note_written")
 
 
+def late_changes_not_awaited():
+    return mock.patch.object(stream, "_SETTLE_SECONDS", 0)
+
+
+def later_writes_only_compared():
+    return mock.patch.object(Pairs, "add_later_changes")
+
+
+def range_taken_anew_on_resume():
+    document = JobState.document
+
+    def without_rewinds(state, name, kind):
+        return None if name.startswith("rewind") else document(state, name, kind)
+
+    return mock.patch.object(JobState, "document", without_rewinds)
+
+
 PLANTED = {
     plant.__name__.replace("_", "-"): plant
     for plant in (
@@ -198,5 +218,8 @@ PLANTED = {
         file_known_by_its_time,
         killed_job_taken_to_run,
         edited_keys_forgotten,
+        late_changes_not_awaited,
+        later_writes_only_compared,
+        range_taken_anew_on_resume,
     )
 }

@@ -14,7 +14,7 @@ from support.forking import Forked
 
 TESTS = Path(__file__).parents[1]
 LONG_JOBS = ("sync", "short-cutover", "rollback", "many-backups")
-JOBS_WITH_MANY_RUNS = ("retried-counters", "retried-update", "meddled-sync")
+JOBS_WITH_MANY_RUNS = ("retried-counters", "retried-update", "meddled-sync", "rewind")
 # Without --job, these seeds run each scenario once.
 SEEDS = range(2, len(SCENARIOS) + 2)
 
@@ -81,6 +81,9 @@ def test_job_keeps_its_promises(job, first, count):
             "Exact",
         ),
         ("edited-keys-forgotten", "--job index-edit --with kill", "Exact"),
+        ("late-changes-not-awaited", "--job rewind --with late-records", "Harmless"),
+        ("later-writes-only-compared", "--job rewind --seed 8", "Safe to retry"),
+        ("range-taken-anew-on-resume", "--job rewind --with kill --seed 14", "Harmless"),
         ("finished-job-forgotten", "--job retried-update", "Safe to retry"),
         ("every-disk-taken-to-last", "--job retried-update", "Safe to retry"),
         ("file-known-by-its-path", "--job retried-counters", "Safe to retry"),

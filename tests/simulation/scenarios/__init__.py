@@ -13,6 +13,7 @@ from simulation.scenarios import (
     mark,
     meddling,
     retries,
+    rewind,
     sync,
     undo,
     update,
@@ -43,4 +44,5 @@ SCENARIOS = {
     "index-edit": errands.edit_through_an_index,
     "many-edits": errands.add_to_many_tables,
     "changes": errands.read_changes,
+    "rewind": rewind.rewind_a_bad_deploy,
 }

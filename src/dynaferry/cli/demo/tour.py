@@ -1,4 +1,4 @@
-"""Runs the demo: a load with bad rows, an edit and its undo, and a live migration."""
+"""Runs the demo: a load with bad rows, an undo, a bad edit's rewind, and a live migration."""
 
 import csv
 import os
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from dynaferry.api.calls import copy, sync, undo, update
+from dynaferry.api.calls import copy, rewind, sync, undo, update
 from dynaferry.api.jobs import jobs
 from dynaferry.aws.session import Session
 from dynaferry.base.errors import DynaferryError, before_writing
@@ -26,6 +26,7 @@ from dynaferry.cli import json_output, output
 from dynaferry.cli.console import Console
 from dynaferry.cli.demo.emulator import Emulator, isolated_environment
 from dynaferry.cli.demo.installation import emulator_python
+from dynaferry.connectors.dynamodb.streams.settings import BOTH_IMAGES
 from dynaferry.connectors.registry import open_source
 from dynaferry.connectors.source import SourceRequest
 from dynaferry.engine.checks.keys_and_types import shaped_sample
@@ -34,6 +35,7 @@ from dynaferry.runtime.runtime import Runtime, with_runtime
 from dynaferry.spec.addresses import (
     Address,
 )
+from dynaferry.spec.times import shown_time
 
 _ROWS = 2000
 
@@ -85,7 +87,9 @@ def demo(
         console.step("The first items in the table")
         for item in client.scan(TableName="demo", Limit=3)["Items"]:
             console.result(json_output.json_text(item))
-        undone = file is not None or _edit_and_undo(connection, console)
+        undone = file is not None or (
+            _edit_and_undo(connection, console) and _damage_and_rewind(client, connection, console)
+        )
         safe = _migrate(client, connection, console) and undone
         if keep:
             emulation.pop_all()
@@ -143,6 +147,38 @@ def _edit_and_undo(connection: Connection, console: Console) -> bool:
     undone = undo(log, connection=connection)
     output.show_summary(undone, console)
     return edited.ok and undone.ok
+
+
+def _damage_and_rewind(client: Any, connection: Connection, console: Console) -> bool:
+    """Make an edit that keeps no undo log, and reverse it from the table's stream."""
+    stream = {"StreamEnabled": True, "StreamViewType": BOTH_IMAGES}
+    client.update_table(TableName="demo", StreamSpecification=stream)
+    at = int(time.time())
+    # A rewind tells changes apart by their second, so the bad edit must fall in the next one.
+    time.sleep(max(0, at + 1 - time.time()))
+    where = "city = 'Osaka' AND total > 490"
+    console.step(
+        f'dynaferry update demo --where "{where}" --drop total  (a mistake, with no undo log; '
+        "the table's stream is on)"
+    )
+    edited = update("demo", connection=connection, shape=Shape(where=where, drop=["total"]))
+    output.show_summary(edited, console)
+    console.step(f"dynaferry rewind demo --at {shown_time(at)} --settle 0 --yes")
+    rewound = rewind(
+        "demo", at=shown_time(at), settle=0, connection=connection, reporter=_Agreeing(console)
+    )
+    output.show_summary(rewound, console)
+    return rewound.ok and rewound.written == edited.written
+
+
+class _Agreeing(Reporter):
+    """Shows a job's notes, and asks nothing."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+
+    def note(self, message: str) -> None:
+        self._console.note(message)
 
 
 def _migrate(client: Any, connection: Connection, console: Console) -> bool:

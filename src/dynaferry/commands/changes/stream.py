@@ -88,8 +88,11 @@ class TableStream:
                     spool.trim(page[0])
                 await asyncio.sleep(0 if page else 0.05)
 
+        async def read_to_end() -> None:
+            await all_of(reach_end(), empty_spool())
+
         with working_folder() as folder, closing(StreamSpool(folder / "spool.db")) as spool:
             # A record's time is rounded down to the second.
             follower = Follower(self.client, self.arn, spool, since=int(since), seeks=seeks)
             follower.takes_what_is_left = takes_what_is_left
-            await alongside(all_of(reach_end(), empty_spool()), follower.run())
+            await alongside(read_to_end(), follower.run())
