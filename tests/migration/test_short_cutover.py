@@ -268,7 +268,7 @@ def test_a_record_that_comes_within_the_settle_time_is_applied(cli, db, proxy):
 
 def test_the_settle_time_grows_with_how_late_the_stream_has_been(cli, db, proxy):
     old, new = db.create(stream=BOTH), db.create()
-    job = old, new, *with_constant("cutover.attempt", "_SETTLE_SECONDS", 0)
+    job = old, new, *with_constant("cutover.attempt", "SETTLE_SECONDS", 0)
     running = start_verified(cli, *job, "--verify")
     wait_for_a_later_check(proxy, old)
     hiding, polls = hide_records(proxy), len(proxy.made("GetRecords"))

@@ -9,12 +9,14 @@ from typing import Literal
 from dynaferry.api.passwords import redacted
 from dynaferry.aws.client import DynamoDB
 from dynaferry.aws.errors import AwsError
-from dynaferry.aws.storage.base import Store
+from dynaferry.aws.storage.base import Store, for_each
 from dynaferry.aws.tables import on_demand, table_names
 from dynaferry.base.concurrency import all_of
 from dynaferry.base.errors import DynaferryError, before_writing
 from dynaferry.base.options import Connection
 from dynaferry.base.reporting import Reporter
+from dynaferry.connectors.continuous.finding import backups_in
+from dynaferry.connectors.continuous.listing import rows_of
 from dynaferry.connectors.exports.folders import Export, ExportFolders, moment
 from dynaferry.connectors.files.listing import list_files
 from dynaferry.model.keys import KeySchema
@@ -103,11 +105,13 @@ def _backups(store: Store, path: str) -> list[ListedBackup]:
     listing = list_files(store, path)
     if listing.kind == "file":
         raise DynaferryError(f"{path} is a file. Name a folder, or see `dynaferry inspect`.")
-    folders = ExportFolders(store, listing.files)
+    continuous, others = backups_in(store, listing)
+    folders = ExportFolders(store, others)
     exports, damaged = folders.read([])
     exports.sort(key=lambda export: (export.table, export.arn, export.summary.reaches))
     return [
-        *map(_backup, exports, folders.each(folders.damage, exports)),
+        *(row for backup in continuous for row in rows_of(backup)),
+        *map(_backup, exports, for_each(store, folders.damage, exports)),
         *(ListedBackup(folder=f"{f}/", state="damaged", reason=str(e)) for f, e in damaged.items()),
         *(
             ListedBackup(folder=f"{folder}/", state="unfinished", reason="It has no manifest.")
@@ -121,9 +125,6 @@ def _backup(export: Export, damage: str | None) -> ListedBackup:
     kind: Literal["backup", "export", "incremental export"] = "backup"
     if summary.export_arn or summary.incremental:
         kind = "incremental export" if summary.incremental else "export"
-    state: Literal["whole", "shaped", "partial"] = "whole"
-    if not scope.whole:
-        state = "partial" if scope.partial else "shaped"
     return ListedBackup(
         folder=f"{export}/",
         kind=kind,
@@ -132,6 +133,6 @@ def _backup(export: Export, damage: str | None) -> ListedBackup:
         time=moment(summary.reaches),
         since=moment(summary.begins) if summary.incremental else None,
         items=summary.item_count,
-        state="damaged" if damage else state,
+        state="damaged" if damage else scope.state,
         reason=damage or str(scope) or None,
     )

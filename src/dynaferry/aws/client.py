@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import Callable
+from email.utils import mktime_tz, parsedate_tz
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -37,6 +38,7 @@ _PAGES = {"Scan", "Query"}
 # Every other operation counts as a write.
 _READS = ("Scan", "Query", "Get", "BatchGet", "TransactGet", "Describe", "List")
 
+_CLOCKS_AGREE_SECONDS = 3
 _TROUBLE_SECONDS = 2
 # A wrong endpoint should be reported at once, where an outage in mid-job is worth waiting out.
 _FIRST_CONTACT_SECONDS, _FIRST_CONTACT_ATTEMPTS = 3.0, 3
@@ -80,8 +82,17 @@ class DynamoDB:
         self._renewing = asyncio.Lock()
         self._answered = self._accepted = False
         self._sends_checksums = False
+        # These are the last reply's `Date`, and when it came by this machine's clock.
+        self._dated: tuple[bytes, float] | None = None
         # For each request that is being retried, this has its start time and its last failure.
         self._failing: dict[int, tuple[float, DynaferryError]] = {}
+
+    def now(self) -> float:
+        """Return the time by the service's clock, which dates a stream's records."""
+        parsed = self._dated and parsedate_tz(self._dated[0].decode("latin-1"))
+        error = mktime_tz(parsed) - self._dated[1] if self._dated and parsed else 0
+        # The header has whole seconds, and a reply takes a moment to arrive.
+        return time.time() + (error if abs(error) > _CLOCKS_AGREE_SECONDS else 0)
 
     def trouble(self) -> str | None:
         """Return why a request has been failing for some time, if one has."""
@@ -212,6 +223,8 @@ class DynamoDB:
                 self._signer.headers(self._target + operation, body), body
             )
             slots.widen()
+            if reply.date:
+                self._dated = reply.date, time.time()
             return reply
         except TransportError as error:
             # Our own requests may be overloading the link.

@@ -117,19 +117,21 @@ class _Handle:
         self.curl.setopt(pycurl.POSTFIELDS, body)
 
     def reply(self) -> Reply:
-        checksum, headers_ended = None, False
+        checksum, date, headers_ended = None, None, False
         for line in self._header_lines:
             if line.startswith(b"HTTP/"):
                 headers_ended = False
             elif line in (b"\r\n", b"\n"):
                 headers_ended = True
+            elif line.startswith((b"Date:", b"date:")):
+                date = line[5:]
             elif line.lower().startswith(_CHECKSUM):
                 checksum = line[len(_CHECKSUM) :].strip().decode("latin-1")
         status = self.curl.getinfo(pycurl.RESPONSE_CODE)
         # libcurl reports success when the connection closes in the middle of the headers.
         if not headers_ended or status < 200:
             raise TransportError("the reply was cut off", may_have_arrived=True)
-        return Reply(status, b"".join(self._chunks), checksum)
+        return Reply(status, b"".join(self._chunks), checksum, date)
 
     def failure(self, error: pycurl.error) -> TransportError:
         code, reason = error.args

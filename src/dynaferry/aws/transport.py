@@ -1,7 +1,7 @@
 """The seam between the DynamoDB client and the network."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
@@ -13,11 +13,12 @@ Headers = list[tuple[str, str]]
 
 @dataclass(slots=True)
 class Reply:
-    """An HTTP response. `crc32` is its `x-amz-crc32` header."""
+    """An HTTP response. `crc32` and `date` are its `x-amz-crc32` and `Date` headers."""
 
     status: int
     body: bytes
     crc32: str | None = None
+    date: bytes | None = field(default=None, compare=False)
 
 
 class TransportError(Exception):

@@ -2,6 +2,7 @@
 
 import getpass
 import logging
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -33,6 +34,13 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def restorable_in_words(newest: int | None) -> str:
+    """Say how old the newest second is that a continuous backup can restore."""
+    if not newest:
+        return "nothing to restore yet"
+    return f"restores up to {duration(max(0, time.time() - newest))} ago"
 
 
 class Reporter:

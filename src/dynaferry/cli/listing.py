@@ -41,9 +41,9 @@ def show_backups(backups: Sequence[ListedBackup], console: Console) -> None:
     rows = [
         [
             (backup.table_arn if backup.table in shared else backup.table) or "-",
-            f"{backup.time[:19]}Z" if backup.time else "-",
+            _times_of(backup),
             "-" if backup.items is None else f"{backup.items:,}",
-            "changes" if backup.since and backup.whole else backup.state,
+            "changes" if backup.kind == "incremental export" and backup.whole else backup.state,
             backup.folder.removeprefix(common).rstrip("/"),
         ]
         for backup in backups
@@ -53,6 +53,12 @@ def show_backups(backups: Sequence[ListedBackup], console: Console) -> None:
     reasons = {(b.state, b.reason): None for b in backups if b.reason and b.state != "unfinished"}
     for state, reason in reasons:
         console.note(f"{state}: {reason}")
+
+
+def _times_of(backup: ListedBackup) -> str:
+    if backup.kind == "continuous backup" and backup.since:
+        return f"{backup.since} to {backup.time or 'now'}"
+    return f"{backup.time[:19]}Z" if backup.time else "-"
 
 
 def _row(table: ListedTable) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dynaferry.base.errors import quoted
-from dynaferry.base.reporting import duration
+from dynaferry.base.reporting import duration, restorable_in_words
 from dynaferry.base.wording import counted
 from dynaferry.cli.console import Console
 from dynaferry.cli.differences import attribute_lines, key_in_words
@@ -352,6 +352,8 @@ def job_line(job: dict[str, Any]) -> str:
             f"lag {job['lag']:.0f} s",
             f"spool {job['spool_records']:,} changes ({job['spool_bytes'] / 2**20:,.1f} MB)",
         ]
+    if "restorable" in job:
+        parts.append(restorable_in_words(job["restorable"]))
     if job["running"] and job.get("verification"):
         parts.append(job["verification"])
     if job["running"] and job.get("trouble"):

@@ -55,10 +55,9 @@ def steps_of(spec: JobSpec) -> type[Steps[Any]]:
 
             return Verify
         case "sync" if spec.target_address.is_path:
-            from dynaferry.commands.continuous_backup.steps import KeepBackup
-            from dynaferry.commands.continuous_backup.tables import KeepBackups
+            from dynaferry.commands.continuous_backup.steps import KeepBackups
 
-            return KeepBackups if spec.source_address.has_wildcard else KeepBackup
+            return KeepBackups
         case "sync" if spec.follow.audit:
             from dynaferry.commands.sync.audit_steps import AuditSwitch
 

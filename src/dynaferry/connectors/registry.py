@@ -75,7 +75,7 @@ async def open_path(
     store = runtime.store(request.address.given, request.address.connection)
     listing = await asyncio.to_thread(list_files, store, request.address.given)
     opening: AbstractAsyncContextManager[Source]
-    if chain := await asyncio.to_thread(find_exports, store, listing, request.read):
+    if chain := await asyncio.to_thread(find_exports, store, listing, request.read, request.view):
         from dynaferry.connectors.exports.source import ExportChain
 
         opening = ExportChain(chain).open_source(request, runtime, reporter)

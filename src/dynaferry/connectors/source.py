@@ -49,6 +49,8 @@ class SourceRequest:
     for_editing: bool = False
     # This is set if the job is to read only what is new.
     increment: Increment | None = None
+    # This is the `SourceIdentity.view` of an earlier run, which is to be read again.
+    view: Any = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ class SourceIdentity:
     fingerprint: Any = None
     # A resume needs this JSON value unchanged too, but stored jobs may not have recorded it.
     pin: Any = None
+    # If the source keeps growing, this JSON value says which state of it is read.
+    view: Any = None
     # This is set for files. It blocks, and its argument says whether to download those in S3.
     content: Callable[[bool], Content] | None = None
     # This says why the source cannot be read again in the same way, if it cannot.

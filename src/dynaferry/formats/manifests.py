@@ -3,7 +3,7 @@
 import base64
 import hashlib
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -81,6 +81,10 @@ class Scope(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
     @property
     def whole(self) -> bool:
         return not (self.partial or self.projected or self.shaped)
+
+    @property
+    def state(self) -> Literal["whole", "shaped", "partial"]:
+        return "whole" if self.whole else "partial" if self.partial else "shaped"
 
     def __str__(self) -> str:
         return ", ".join((*self.partial, *self.projected, *self.shaped))

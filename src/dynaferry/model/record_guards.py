@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from dynaferry.base.errors import BadRecordError, quoted
 from dynaferry.base.options import Shape
+from dynaferry.model.changes import same_value
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.masks import Masker, ShownValue
 from dynaferry.model.spellings import SpellingGuard
@@ -28,6 +29,8 @@ class Guards:
     revealing_keys: tuple[ShownValue, ...] = ()
     # The paths in `--select`, `--drop` and `--mask` that no item of a live table has had so far.
     unseen: tuple[str, ...] = ()
+    # A transform must give at most one item, in which these attributes are unchanged.
+    kept_key: tuple[str, ...] = ()
 
 
 class RecordGuards:
@@ -38,7 +41,7 @@ class RecordGuards:
     ) -> None:
         """`key_sources` are the columns that `--type` or `--set` turns into a key's text."""
         self._key_sources = sorted(key_sources)
-        self._revealing_keys = guards.revealing_keys
+        self._revealing_keys, self._kept_key = guards.revealing_keys, guards.kept_key
         # The keys and index keys, of the source and of the target, that may show a masked value.
         self.watched_keys: set[str] = set()
         if shape.mask:
@@ -65,6 +68,14 @@ class RecordGuards:
             if value and (what := _CONTAINERS.get(next(iter(value)))):
                 raise BadRecordError(
                     f"{quoted(column)} is {what}, which cannot be a key{_key_advice(column, value)}"
+                )
+
+    def check_kept_key(self, given: Item, made: list[Item]) -> None:
+        """Reject an item that the transform has given another key, or has made several of."""
+        for name in self._kept_key if made else ():
+            if len(made) > 1 or not same_value(made[0].get(name), given.get(name)):
+                raise BadRecordError(
+                    f"the transform must return one item with the same {quoted(name)}, or none"
                 )
 
     def check_spellings(self, flags: Iterable[str], item: Item, columns: Collection[str]) -> None:

@@ -230,17 +230,21 @@ class ListedTable:
 
 @dataclass(frozen=True, kw_only=True)
 class ListedBackup:
-    """A backup or an export, as `ls` shows it. What its manifests do not say is `None`."""
+    """A backup or an export, as `ls` shows it. What its manifests do not say is `None`.
+
+    A continuous backup has one of these for each period that it can restore, and for each gap.
+    """
 
     folder: str
-    kind: Literal["backup", "export", "incremental export"] | None = None
+    kind: Literal["backup", "export", "incremental export", "continuous backup"] | None = None
     table: str | None = None
     table_arn: str | None = None
-    # These are the moment that it shows and the start of an incremental export, in ISO 8601.
+    # These are the moment that it shows, and the start of an incremental export or of a period, in
+    # ISO 8601.
     time: str | None = None
     since: str | None = None
     items: int | None = None
-    state: Literal["whole", "shaped", "partial", "unfinished", "damaged"]
+    state: Literal["whole", "shaped", "partial", "unfinished", "damaged", "gap"]
     # This says why it is not whole.
     reason: str | None = None
 

@@ -103,6 +103,7 @@ class Shaper:
         items = [item]
         if self.transform:
             items = transforms.apply(self.transform, item)
+            self.guards.check_kept_key(item, items)
             # The transform may be what makes the keys from the masks.
             self._check_masked_keys(record, items)
         # This comes after the transform, which may be what turns the text into seconds.

@@ -182,13 +182,12 @@ class JobState(JobFiles):
                 self._store("parts", name, part)
             self.database.executemany("DELETE FROM updates WHERE row = ?", zip(journal_rows))
 
-    def first_stages(self, stages: list[list[str]]) -> list[list[str]]:
-        """Return the stages of the job's first run. If this is that run, save the given ones."""
-        first = self._load("documents", "stages", list[list[str]])
+    def of_first_run(self, name: str, value: T, kind: Any) -> T:
+        """Return the value that the job's first run had. If this is that run, save this one."""
+        first: T | None = self.document(name, kind)
         if first is None:
-            with self.database:
-                self._store("documents", "stages", stages)
-        return first or stages
+            self.save_document(name, value)
+        return first or value
 
     def publish(self, **status: Unpack[Status]) -> None:
         self._status.update(status)

@@ -175,6 +175,10 @@ class Status(TypedDict, total=False):
     differences: int
     # A cut-over that compares the tables in full is likely to take this long.
     cutover_seconds: int | None
+    # A continuous backup can restore up to this second since 1970, which is 0 until it can any.
+    restorable: int
+    late_changes: int
+    gaps: int
 
 
 class Controls(TypedDict, total=False):

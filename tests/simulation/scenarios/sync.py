@@ -70,7 +70,7 @@ class _Migration:
         _disturb_stream(world, self.source)
         world.log(f"job: {self.spec}")
         # The simulated service is on loopback, yet its stream can be as late as the real one.
-        with mock.patch.object(attempt, "_LOCAL_SETTLE_SECONDS", attempt._SETTLE_SECONDS):
+        with mock.patch.object(attempt, "_LOCAL_SETTLE_SECONDS", attempt.SETTLE_SECONDS):
             world.repeat(self._command)
         live = self.successor or self.writer
         self._check_tables(live.items, "Exact, Ordered or Resumable")

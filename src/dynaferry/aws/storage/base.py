@@ -1,11 +1,17 @@
 """The seam between formats and the places that hold files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, Protocol, TypeVar
 
 from dynaferry.base.errors import ChangedError, DynaferryError
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -76,3 +82,14 @@ def confirm_files(store: Store, files: Iterable[File]) -> None:
 def read_whole(store: Store, file: File) -> bytes:
     with store.open(file) as stream:
         return stream.read()
+
+
+def for_each(store: Store, call: Callable[[T], U], values: list[T]) -> list[U]:
+    """Call a function on each value.
+
+    On S3 several calls run at once, as backups add up to thousands of small requests.
+    """
+    if not store.remote or len(values) < 2:
+        return list(map(call, values))
+    with ThreadPoolExecutor(_AT_ONCE) as threads:
+        return list(threads.map(call, values))

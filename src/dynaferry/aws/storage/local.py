@@ -112,4 +112,6 @@ class LocalStore:
 
 
 def _raise(error: OSError) -> None:
-    raise error
+    # A folder that has been removed since its parent was listed holds nothing.
+    if not isinstance(error, FileNotFoundError):
+        raise error

@@ -1,7 +1,7 @@
 """The steps of a copy from any source into any target."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Check, Job
@@ -9,6 +9,7 @@ from dynaferry.commands.copy.deleted_keys import DeletedKeysCheck
 from dynaferry.commands.copy.identity import identity_of_copy
 from dynaferry.commands.copy.via_export import exported_source
 from dynaferry.commands.edit.in_place import is_in_place, refuse_read_of_target
+from dynaferry.connectors.registry import open_source
 from dynaferry.engine.checks.first_rejects import check_first_records
 from dynaferry.engine.checks.survey import Survey, has_resumable_job
 from dynaferry.engine.encoding.encoder import Encoder
@@ -140,11 +141,12 @@ class Copy(TransferSteps[Summary]):
         self.state.save()
         prepare_to_resume(self.state, self.source.info.name, self.encoding.mode, self.reporter)
         target = self._target
+        await self._keep_first_view()
         if self._increment and target.table:
             self._increment.claim(target.table)
         self.use_sink(await target.open(self.state, self.encoding), target.short_name)
         if self.spec.read.via_export:
-            self.source = await exported_source(self, self.source, self._request)
+            self.source = await exported_source(self, self.state, self.source, self._request)
         if self.spec.verify and target.table and self.spec.write.mode == "delete":
             self._comparer = DeletedKeysCheck(
                 source=self.source,
@@ -221,6 +223,13 @@ class Copy(TransferSteps[Summary]):
         options = target.options | target.abilities.options
         self.source = await open_checked_source(self, self._request, options, str(target))
         self._increment = increment if increment and increment.used else None
+
+    async def _keep_first_view(self) -> None:
+        """Read a source that keeps growing as the job's first run did."""
+        view = self.source.info.identity.view
+        if view and (first := self.state.of_first_run("view", view, Any)) != view:
+            opening = open_source(replace(self._request, view=first), self.runtime, self.reporter)
+            self.source = await self.resources.enter_async_context(opening)
 
     async def _identity(self) -> JobIdentity:
         spec = self.spec

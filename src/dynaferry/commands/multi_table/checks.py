@@ -75,13 +75,13 @@ def refuse_targets_that_are_sources(checked: dict[str, TableCheck]) -> None:
             )
 
 
-def paths_found(paths: list[str], checked: list[TableCheck]) -> list[str]:
-    """Return those of the shape's paths that any table has."""
-    found = [path for path in paths if any(path not in one.lacking for one in checked)]
+def paths_found(paths: list[str], lacking: list[dict[str, bool]]) -> list[str]:
+    """Return those of the shape's paths that any table has, given what each one is `lacking`."""
+    found = [path for path in paths if any(path not in one for one in lacking)]
     for path in paths:
         if path in found:
             continue
-        if all(one.lacking[path] for one in checked):
+        if all(one[path] for one in lacking):
             raise DynaferryError(
                 f"No table has {quoted(path)}, which --select, --drop or --mask names. Correct it: "
                 "`dynaferry inspect` lists a table's attributes."

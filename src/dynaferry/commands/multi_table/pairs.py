@@ -12,10 +12,14 @@ from dynaferry.aws.storage.base import Store
 from dynaferry.aws.tables import table_names
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Read
+from dynaferry.connectors.continuous.backup import ContinuousBackup
+from dynaferry.connectors.continuous.finding import backups_in, of_table, only_one
+from dynaferry.connectors.continuous.restoring import choose_restore
 from dynaferry.connectors.exports.chains import choose_chain, chosen_by, latest_moment
 from dynaferry.connectors.exports.finding import (
     count_ignored_files,
     finished_exports,
+    refuse_both_kinds,
     refuse_damaged,
 )
 from dynaferry.connectors.exports.folders import Export, ExportFolders, is_table_of, moment
@@ -160,6 +164,38 @@ def _in_files(store: Store, spec: JobSpec) -> Sources | None:
 
 def backups_under(store: Store, listing: Listing, read: Read) -> Sources | None:
     """Find the backup or chain of exports to read for each table, or `None` for plain files."""
+    backups, others = backups_in(store, listing)
+    listing, chosen = replace(listing, files=others), of_table(backups, read.table)
+    if not chosen:
+        return _ordinary_backups(store, listing, read)
+    folders = ExportFolders(store, others)
+    exports = [export for export in folders.read([])[0] if export.is_of(read.table or "*")]
+    refuse_both_kinds(chosen[0], exports, listing.path)
+    found = Sources(kind="backups", members=[], location=store.absolute(listing.path))
+    for name in sorted({backup.table for backup in chosen}):
+        backup = only_one([backup for backup in chosen if backup.table == name], listing.path)
+        found.members.append(_of_continuous(backup, read))
+    if not any(member.source for member in found.members):
+        raise DynaferryError(found.members[0].problem)
+    found.files_ignored = count_ignored_files(folders, [], found.notes)
+    return found
+
+
+def _of_continuous(backup: ContinuousBackup, read: Read) -> Member:
+    stem = stem_of(backup.table, read.table and read.table.rpartition("/")[2])
+    member = Member(name=backup.table, source=str(backup), stem=stem, arn=backup.table_arn)
+    try:
+        restore = choose_restore(backup, read.at)
+    except DynaferryError as error:
+        # One table that was made later, or has been deleted, must not keep the others back.
+        member.source, member.problem = None, str(error)
+    else:
+        if read.at:
+            member.chain, member.as_of = (backup.table_arn, read.at), moment(restore.as_of)
+    return member
+
+
+def _ordinary_backups(store: Store, listing: Listing, read: Read) -> Sources | None:
     folders, where = ExportFolders(store, listing.files), store.absolute(listing.path)
     found = Sources(kind="backups", members=[], location=where)
     exports, damaged = finished_exports(folders, found.notes)

@@ -119,8 +119,8 @@ class TablesPlan:
             shared.add(self.tables[name].outcome, faults[name])
         if not self._resumes:
             checks.refuse_faults(shared.lines(), len(faults), len(self.tables))
-            checked = list(self.checked.values())
-            self._record.paths_found = checks.paths_found(self._paths, checked)
+            lacking = [one.lacking for one in self.checked.values()]
+            self._record.paths_found = checks.paths_found(self._paths, lacking)
 
     def save(self, state: JobState) -> None:
         """Save the plan. From now on, the tables record their progress in the state."""

@@ -34,16 +34,24 @@ def plan_migration(
             "on."
         )
     _check_shape(Shaper(shape, target.keys), source.keys, target.keys, "OLD" in view)
+    # The backfill's keys are always recorded, because a restart needs them.
+    plan = plan_for_stream(info, shape, target.keys, str(target), reporter)
+    return replace(plan, count_repeats=True)
+
+
+def plan_for_stream(
+    info: SourceInfo, shape: Shape, keys: KeySchema | None, target: str, reporter: Reporter
+) -> Plan:
+    """Make the plan for a table whose later items may have other attributes than today's."""
     # `check_live_table` has judged the names that today's items lack, when the job began.
     fully_known, info = (
         info.evidence.fully_known,
         replace(info, evidence=replace(info.evidence, fully_sampled=False, surveyed=False)),
     )
-    # The backfill's keys are always recorded, because a restart needs them.
-    plan = make_plan(info, shape, Write(), target.keys, str(target), reporter)
+    plan = make_plan(info, shape, Write(), keys, target, reporter)
     # A name that no item has yet may be misspelt, so each later item is checked for one like it.
     guards = replace(plan.guards, unseen=plan.unseen_drops if fully_known else ())
-    return replace(plan, count_repeats=True, unseen_drops=(), guards=guards)
+    return replace(plan, unseen_drops=(), guards=guards)
 
 
 def has_same_keys(shape: Shape, source: KeySchema, target: KeySchema) -> bool:

@@ -1,26 +1,26 @@
 """Keeping any target equal to a table: fix a stream position, backfill, and replay the stream."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from dynaferry.base.concurrency import alongside, until
-from dynaferry.base.options import Pace
+from dynaferry.aws.client import DynamoDB
+from dynaferry.aws.tables import Table
+from dynaferry.base.concurrency import alongside
+from dynaferry.base.options import Connection, Pace
 from dynaferry.base.reporting import Progress
 from dynaferry.connectors.dynamodb.streams.source import StreamSource
 from dynaferry.engine.pipeline.transfer import Transfer
+from dynaferry.runtime.runtime import Runtime
 from dynaferry.state.migration_records import MigrationRecord
 
 T = TypeVar("T")
 Prepare = Callable[[Transfer], Awaitable[Transfer]]
 
-FOLLOWING = "Following"
-# Old records that remain after this long are replayed instead of dropped. That is slower, but the
-# result is the same.
-_POSITIONING_SECONDS = 60
+POSITIONING, FOLLOWING = "Finding the stream's position", "Following"
 
 
 async def _unchanged(transfer: Transfer) -> Transfer:
@@ -68,25 +68,30 @@ class ContinuousCopy:
         return await alongside(stop(replay), replay.run())
 
     async def _fix_position(self) -> None:
-        await alongside(self._skip_old_records(), self._keep_showing_positioning())
+        await alongside(self.stream.follower.skip_old_records(), self._keep_showing_positioning())
         # This is saved before the table's first read, as no later record may ever be dropped.
         self.stream.follower.dropping = False
         self._record.scan_begun = True
         self.backfill.job.save()
 
-    async def _skip_old_records(self) -> None:
-        follower, began = self.stream.follower, time.time()
-        await until(lambda: follower.listed)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_POSITIONING_SECONDS):
-                await until(lambda: not follower.dropping or follower.has_read_up_to(began))
-
     async def _keep_showing_positioning(self) -> None:
         while True:
-            phase, trouble = "Finding the stream's position", self.backfill.runtime.trouble()
+            phase, trouble = POSITIONING, self.backfill.runtime.trouble()
             self.backfill.job.publish(phase=phase, trouble=trouble)
             self.backfill.reporter.progress(Progress(phase, 0, None, trouble or ""))
             await asyncio.sleep(0.1)
+
+
+async def streams_of(table: Table, runtime: Runtime) -> DynamoDB:
+    """Return the client of a table's stream, for a job that runs for days.
+
+    It and the table's client then wait out any outage, unless `--retry-for` says otherwise.
+    """
+    streams = await runtime.client(table.address, "dynamodbstreams")
+    for client in (table.client, streams):
+        if client.retry_timeout == Connection().retry_for:
+            client.retry_timeout = math.inf
+    return streams
 
 
 def replay_of(stream: StreamSource, transfer: Transfer, phase: str) -> Transfer:

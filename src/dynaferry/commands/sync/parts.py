@@ -1,6 +1,5 @@
 """Building the objects that a `Migration` is made of, and owning their files."""
 
-import math
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack, closing
@@ -8,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from dynaferry.aws.tables import Table
-from dynaferry.base.options import Check, Connection, Pace, Read
+from dynaferry.base.options import Check, Pace, Read
 from dynaferry.base.reporting import Reporter
 from dynaferry.commands.sync.checks import REPLAY_MARGIN_SECONDS
 from dynaferry.commands.sync.cutover.handler import CutoverHandler
 from dynaferry.commands.sync.cutover.requests import Request, Requests
 from dynaferry.commands.sync.first_items import check_first_items
-from dynaferry.commands.sync.follow import Prepare
+from dynaferry.commands.sync.follow import Prepare, streams_of
 from dynaferry.commands.sync.lineage import followed_arn
 from dynaferry.commands.sync.migration import Backward, Forward, Migration
 from dynaferry.commands.sync.ownership import Ownership
@@ -99,12 +98,8 @@ class MigrationParts:
         )
 
     async def open(self) -> None:
-        # A migration runs for days, so it waits out any outage unless --retry-for says otherwise.
         for table in (self._old, self.new):
-            streams = await self.runtime.client(table.address, "dynamodbstreams")
-            for client in (table.client, streams):
-                if client.retry_timeout == Connection().retry_for:
-                    client.retry_timeout = math.inf
+            await streams_of(table, self.runtime)
         created, pace = self.state.record.created_target, self.pace
         self.sink = self._sink_to(self.new, UnacknowledgedWrites(self.state))
         self._comparer = Comparer(

@@ -10,7 +10,7 @@ from functools import partial
 from dynaferry.base.errors import DynaferryError, StoppedError
 from dynaferry.base.options import Job, Read
 from dynaferry.base.reporting import Reporter, duration
-from dynaferry.commands.copy.via_export import exported_source
+from dynaferry.commands.copy.via_export import STREAM_AGE_FOR_EXPORT, exported_source
 from dynaferry.commands.sync import checks, earlier_runs, related_syncs
 from dynaferry.commands.sync.cutover.requests import Request, refusal, request_cutover
 from dynaferry.commands.sync.cutover.verdicts import stream_is_off
@@ -41,9 +41,6 @@ from dynaferry.state.jobs import JobFiles, JobState, locked_job, temporary_id
 from dynaferry.state.local_store import machine_store
 from dynaferry.state.migration_records import MigrationRecord
 from dynaferry.state.upgrades.questions import has_unrecorded_writes
-
-# An export's cut can lie a minute before its stated time, and the stream must reach back past that.
-_STREAM_AGE_FOR_EXPORT = 180
 
 
 class Sync(TransferSteps[Cutover]):
@@ -329,11 +326,13 @@ class Sync(TransferSteps[Cutover]):
         arn = followed_arn(self._record)
         reply = await streams.call("DescribeStream", arn, {"StreamArn": arn, "Limit": 1})
         began = reply["StreamDescription"].get("CreationRequestDateTime", 0)
-        wait = began + _STREAM_AGE_FOR_EXPORT - time.time()
+        wait = began + STREAM_AGE_FOR_EXPORT - time.time()
         if wait > 0:
             self.reporter.note(
                 f"Waiting {wait:.0f} seconds, so that the stream reaches back past the export."
             )
             await asyncio.sleep(wait)
         request = replace(self._request, read=Read(via_export=url))
-        return replace(transfer, source=await exported_source(self, self.source, request))
+        return replace(
+            transfer, source=await exported_source(self, self.state, self.source, request)
+        )

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Read
+from dynaferry.connectors.continuous.restoring import Restore
 from dynaferry.connectors.exports.folders import Export, moment
 from dynaferry.connectors.files.listing import some_paths
 from dynaferry.spec.times import last_moment_of
@@ -23,6 +24,8 @@ class Chain:
     # This counts the files in the folder that belong to no export, to an unfinished one, or to a
     # shaped or partial one that shows the same moment.
     files_ignored: int = 0
+    # This is set if the one export is the base of a continuous backup.
+    restore: Restore | None = None
 
 
 def latest_moment(read: Read) -> datetime:

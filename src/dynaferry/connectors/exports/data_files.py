@@ -14,6 +14,7 @@ from dynaferry.aws.storage.compression import decompressed
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Format
 from dynaferry.base.scratch import scratch_file
+from dynaferry.connectors.exports.folders import DamagedError
 from dynaferry.formats.batcher import Run, batched
 from dynaferry.formats.json.reader import read_json
 from dynaferry.formats.manifests import DataFile, Summary, checksum, new_md5
@@ -36,7 +37,7 @@ def matches(stream: BinaryIO, entry: DataFile) -> bool:
 
 def check(stream: BinaryIO, file: File, entry: DataFile) -> None:
     if not matches(stream, entry):
-        raise DynaferryError(
+        raise DamagedError(
             f"{file.path} is damaged: it does not match the manifest's checksum. Fetch it again."
         )
 

@@ -1,12 +1,16 @@
 """Finding the exports that a path names, whether it is a data file, a manifest or a folder."""
 
 import posixpath
+from dataclasses import replace
 from datetime import datetime
 
 from dynaferry.aws.errors import AwsError
 from dynaferry.aws.storage.base import Store
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Read
+from dynaferry.connectors.continuous.backup import ContinuousBackup
+from dynaferry.connectors.continuous.finding import backups_in, none_of_table, of_table, only_one
+from dynaferry.connectors.continuous.restoring import View, choose_restore
 from dynaferry.connectors.exports.chains import Chain, choose_chain, chosen_by, latest_moment
 from dynaferry.connectors.exports.folders import (
     IN_EXPORT,
@@ -23,11 +27,52 @@ from dynaferry.connectors.files.listing import Listing, some_paths
 from dynaferry.formats import manifests
 
 
-def find_exports(store: Store, listing: Listing, read: Read | None) -> Chain | None:
-    """Return the exports that the listing names, or `None` if it holds plain files.
+def find_exports(
+    store: Store, listing: Listing, read: Read | None, view: View | None = None
+) -> Chain | None:
+    """Return the exports or continuous backup that the listing names, or `None` for plain files.
 
-    `read` chooses among them. It is `None` for a command that has no such options.
+    `read` chooses among them. It is `None` for a command that has no such options. `view` is what
+    an earlier run of the job read of a continuous backup.
     """
+    backups, others = backups_in(store, listing)
+    table, listing = read.table if read else None, replace(listing, files=others)
+    if chosen := of_table(backups, table):
+        return _continuous(only_one(chosen, listing.path), listing, read, view)
+    chain = _find_chain(store, listing, read)
+    if backups and chain is None:
+        raise none_of_table(backups, listing.path, table)
+    return chain
+
+
+def refuse_both_kinds(backup: ContinuousBackup, exports: list[Export], where: str) -> None:
+    """Refuse to choose between a continuous backup and these other backups or exports."""
+    if exports:
+        raise DynaferryError(
+            f"{where} holds a continuous backup, and also other backups or exports. Name the "
+            f"folder of the kind that you want: {backup} or "
+            f"{posixpath.dirname(exports[0].folder)}/."
+        )
+
+
+def _continuous(
+    backup: ContinuousBackup, rest: Listing, read: Read | None, view: View | None
+) -> Chain:
+    if read is None:
+        raise DynaferryError(
+            f"{backup} is a continuous backup, whose log only dynaferry can apply. First make an "
+            f"ordinary backup of it: dynaferry copy {backup} FOLDER/"
+        )
+    folders = ExportFolders(backup.store, rest.files)
+    exports = [one for one in folders.read([])[0] if read.table is None or one.is_of(read.table)]
+    refuse_both_kinds(backup, exports, rest.path)
+    restore = choose_restore(backup, read.at, view)
+    notes = restore.notes()
+    ignored = count_ignored_files(folders, [], notes)
+    return Chain(rest.path, [restore.export], notes, ignored, restore)
+
+
+def _find_chain(store: Store, listing: Listing, read: Read | None) -> Chain | None:
     notes: list[str] = []
     path, folders = store.absolute(listing.path).rstrip("/"), None
     damaged: dict[str, DamagedError] = {}

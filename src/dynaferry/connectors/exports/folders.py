@@ -3,25 +3,19 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from fnmatch import fnmatchcase
-from typing import TypeVar
 
 import msgspec
 
-from dynaferry.aws.storage.base import File, Store, read_whole
+from dynaferry.aws.storage.base import File, Store, for_each, read_whole
 from dynaferry.base.errors import DynaferryError
 from dynaferry.formats import manifests
 from dynaferry.formats.manifests import DataFile, Details, Summary
 
-T = TypeVar("T")
-U = TypeVar("U")
-
 IN_EXPORT = re.compile(rf"(.*{manifests.ROOT}/[0-9]{{14}}-[0-9a-f]{{8}})/")
-_AT_ONCE = 16
 
 Find = Callable[[str], File | None]
 
@@ -90,7 +84,9 @@ class ExportFolders:
                     error.arn = _read_details(self._store, folder, self.find).table_arn or ""
                 return error
 
-        results = dict(zip(self.finished, self.each(attempt, self.finished), strict=True))
+        results = dict(
+            zip(self.finished, for_each(self._store, attempt, self.finished), strict=True)
+        )
         return (
             [one for one in results.values() if isinstance(one, Export)],
             {folder: one for folder, one in results.items() if isinstance(one, DamagedError)},
@@ -104,16 +100,6 @@ class ExportFolders:
         except DamagedError as error:
             return str(error)
         return None
-
-    def each(self, call: Callable[[T], U], values: list[T]) -> list[U]:
-        """Call a function on each value.
-
-        On S3 several calls run at once, as nightly backups add up to thousands of small requests.
-        """
-        if not self._store.remote:
-            return list(map(call, values))
-        with ThreadPoolExecutor(_AT_ONCE) as threads:
-            return list(threads.map(call, values))
 
     def _holding(self, *names: str) -> set[str]:
         return {posixpath.dirname(path) for path in self.files if posixpath.basename(path) in names}

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import partial
 
-from dynaferry.aws.storage.base import Store
+from dynaferry.aws.storage.base import Store, for_each
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.wording import counted
 from dynaferry.connectors.exports.folders import Export, ExportFolders
@@ -40,13 +40,13 @@ def remove_older(store: Store, target: str, new: Collection[str], keep: int) -> 
     surplus = {folder for folder in folders.removed if posixpath.dirname(folder) == root}
     newest = [f"{root}/{posixpath.basename(folder.rstrip('/'))}" for folder in new]
     spared: dict[str, str] = {}
-    for found in folders.each(partial(_retention, folders, ours, keep), newest):
+    for found in for_each(store, partial(_retention, folders, ours, keep), newest):
         surplus |= found.removed
         spared |= found.spared
     contents: dict[str, list[str]] = {folder: [] for folder in surplus}
     for file in filter(None, map(_OUR_FILE.fullmatch, folders.files)):
         contents.get(file[1], []).append(file[0])
-    folders.each(lambda folder: _remove(store, folder, contents[folder]), sorted(surplus))
+    for_each(store, lambda folder: _remove(store, folder, contents[folder]), sorted(surplus))
     left = [e.summary.start_time for e in exports if e.folder not in surplus]
     store.remove(obsolete_runs(files, list(filter(None, left))))
     return Retention(surplus, spared)

@@ -53,6 +53,7 @@ class BackupSink(ItemSink):
     ) -> None:
         self._store, self._format, self._output, self._job = store, format, output, job
         self.details = details or Details()
+        self._writer = job.id.replace("/", "-")
         # If the items come from an earlier backup or an export, this is the moment that they show.
         self.as_of: datetime | None = None
         if job.record.output.backup_id is None:
@@ -167,7 +168,7 @@ class BackupSink(ItemSink):
             self._put(manifests.STARTED, b"")
         md5 = new_md5()
         with (
-            self._store.create(f"{self.folder}/{name}", self._job.id) as file,
+            self._store.create(f"{self.folder}/{name}", self._writer) as file,
             writing_to(file.write, md5.update) as hashed,
             compressed(hashed, "gzip") as stream,
         ):
@@ -202,5 +203,5 @@ class BackupSink(ItemSink):
             self._put(name, content)
 
     def _put(self, name: str, content: bytes) -> None:
-        with self._store.create(f"{self.folder}/{name}", self._job.id) as file:
+        with self._store.create(f"{self.folder}/{name}", self._writer) as file:
             file.write(content)

@@ -1,22 +1,17 @@
-"""A chain of exports, or one of our backups, as a source."""
+"""A chain of exports, one of our backups, or a continuous backup at one time, as a source."""
 
 import asyncio
-import sqlite3
-import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator, Sequence
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass, replace
-from typing import Any
-
-import msgspec
 
 from dynaferry.aws.storage.base import Store, confirm_files
 from dynaferry.base.catalog import FORMATS, load
 from dynaferry.base.concurrency import Threaded
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.reporting import Reporter
-from dynaferry.base.scratch import scratch_database
 from dynaferry.connectors.exports.chains import Chain
+from dynaferry.connectors.exports.changed_items import ChangedItems
 from dynaferry.connectors.exports.data_files import check, read_data
 from dynaferry.connectors.exports.folders import locate_data
 from dynaferry.connectors.source import (
@@ -29,16 +24,13 @@ from dynaferry.connectors.source import (
     SourceRequest,
     skipping,
 )
-from dynaferry.formats.batcher import batched
 from dynaferry.model.batches import (
     Batch,
     ChangeEvent,
     Position,
-    RawItems,
     Unreadable,
 )
 from dynaferry.model.keys import KeySchema
-from dynaferry.model.values import Item, normalised
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.identity import digest_of
@@ -83,14 +75,19 @@ class ExportSource:
         self._store, self._exports = store, chain.exports
         self._files = [locate_data(store, export) for export in chain.exports]
         stages = [[f"{e}/{f}" for f in range(len(files))] for e, files in enumerate(self._files)]
-        first = chain.exports[0]
+        first, restore = chain.exports[0], chain.restore
         definition, scope = first.details.definition, first.details.scope
+        if restore and restore.span.scope.partial:
+            scope = restore.span.scope
         # These options may have given one key to several items.
         keyed = None if {"--transform", "--mask"} & {*scope.shaped} else definition
         items = sum(entry.item_count for export in chain.exports for entry in export.entries)
         checksums = digest_of(
             [[entry.md5_checksum for entry in export.entries] for export in chain.exports]
         )
+        if restore:
+            # The base and the end of the log move on while a job is stopped. Its `view` has those.
+            checksums = digest_of(restore.backup_id, restore.at)
         self.info = SourceInfo(
             name=chain.name,
             identity=SourceIdentity(
@@ -98,6 +95,7 @@ class ExportSource:
                 records=store.absolute(chain.name),
                 fingerprint=checksums,
                 content=lambda download: Content(checksums),
+                view=restore and restore.view,
             ),
             parts=Parts(
                 reopen=reopen,
@@ -123,7 +121,7 @@ class ExportSource:
                 files_ignored=chain.files_ignored,
             ),
             origin=Origin(
-                as_of=chain.exports[-1].summary.reaches,
+                as_of=restore.as_of if restore else chain.exports[-1].summary.reaches,
                 definition=definition,
                 table_arn=first.arn or None,
                 source=first.details.source or (digest_of(first.arn) if first.arn else None),
@@ -134,24 +132,13 @@ class ExportSource:
             keys=KeySchema.of(keyed.table) if keyed else None,
         )
         self._checked = False
-        self._key_names: list[str] = []
-        self._changed: sqlite3.Connection | None = None
-        self._looking_up = threading.Lock()
-        incremental = [
-            stage
-            for stage, export in zip(stages, chain.exports, strict=True)
-            if export.summary.incremental
-        ]
-        if reopen.final_state and incremental:
-            try:
-                self._gather_changes([part for stage in incremental for part in stage])
-            except DynaferryError:
-                self.close()
-                raise
-            full = stages[: len(stages) - len(incremental)]
-            self.info = replace(
-                self.info, parts=replace(self.info.parts, stages=[*full, [_CHANGED]])
-            )
+        self._changed: ChangedItems | None = None
+        full = [stage for n, stage in enumerate(stages) if not chain.exports[n].summary.incremental]
+        if restore:
+            self._lay_over(full, restore.changes(store))
+        elif reopen.final_state and len(full) < len(stages):
+            parts = (part for stage in stages[len(full) :] for part in stage)
+            self._lay_over(full, (events for part in parts for events in self._changes_in(part)))
 
     def inspect(self) -> None:
         if any(export.summary.output_format == "ION" for export in self._exports):
@@ -165,22 +152,14 @@ class ExportSource:
                     with self._store.open(file) as stream:
                         check(stream, file, entry)
         self._checked = not self._store.remote
-        for export in [e for e in self._exports if any(entry.item_count for entry in e.entries)][
-            :1
-        ]:
-            sizes = {
-                f: entry.item_count for f, entry in enumerate(export.entries) if entry.item_count
-            }
-            batches = self._read_file(
-                f"{self._exports.index(export)}/{min(sizes, key=sizes.__getitem__)}"
-            )
-            with closing(batches):
-                sample = next(batches)
-            everything = sample.count == self.info.size
-            self.info = replace(
-                self.info,
-                evidence=replace(self.info.evidence, samples=[sample], fully_sampled=everything),
-            )
+        for part in self._parts_to_sample():
+            with closing(self._read_from(part, 0)) as batches:
+                sample = next((batch for batch in batches if batch.count), None)
+            if sample:
+                everything = sample.count == self.info.size and not self._changed
+                evidence = replace(self.info.evidence, samples=[sample], fully_sampled=everything)
+                self.info = replace(self.info, evidence=evidence)
+                return
 
     def read(self, part: str, after: Position) -> AsyncGenerator[Batch, None]:
         return Threaded(self._read_from(part, after or 0)).values()
@@ -195,66 +174,56 @@ class ExportSource:
         if self._changed:
             self._changed.close()
 
+    def _parts_to_sample(self) -> Iterator[str]:
+        """Yield the parts that have records, stage by stage, and the smallest file first."""
+        for stage in self.info.parts.stages:
+            yield from sorted(filter(self._count_in, stage), key=self._count_in)
+
+    def _count_in(self, part: str) -> int:
+        if part == _CHANGED:
+            return self._changed.count if self._changed else 0
+        export, number = map(int, part.split("/"))
+        return self._exports[export].entries[number].item_count
+
     def _read_from(self, part: str, skip: int) -> Generator[Batch, None, None]:
-        for batch, seen in skipping(
-            self._latest_items() if part == _CHANGED else self._read_file(part), skip
-        ):
-            batch.position = seen
-            yield self._unchanged(batch) if part != _CHANGED and self._key_names else batch
+        changed = self._changed
+        if changed and part == _CHANGED:
+            batches, changed = changed.latest_items(self.info.name), None
+        else:
+            batches = self._read_file(part)
+        with closing(batches):
+            for batch, seen in skipping(batches, skip):
+                batch.position = seen
+                yield changed.without_changed(batch) if changed else batch
 
     def _read_file(self, part: str) -> Generator[Batch, None, None]:
         export, number = map(int, part.split("/"))
         held, file = self._exports[export], self._files[export][number]
         return read_data(self._store, file, held.entries[number], held.summary, self._checked)
 
-    def _key(self, item: Item) -> bytes:
-        return msgspec.json.encode([normalised(item[name]) for name in self._key_names])
+    def _lay_over(self, full: list[list[str]], changes: Iterator[Sequence[ChangeEvent]]) -> None:
+        """Read these stages without the items that are changed, and then those as they end up."""
+        changed = self._changed = ChangedItems()
+        try:
+            for events in changes:
+                changed.add(events)
+            changed.finish()
+        except BaseException:
+            changed.close()
+            raise
+        stages = [*full, [_CHANGED]]
+        size = sum(self._count_in(part) for stage in stages for part in stage)
+        parts = replace(self.info.parts, stages=stages)
+        self.info = replace(self.info, parts=parts, size=size, estimated_items=size)
 
-    def _gather_changes(self, parts: list[str]) -> None:
-        """Keep the last change to each key, in a temporary database on disk."""
-        schema = "CREATE TABLE changed (key BLOB PRIMARY KEY, item BLOB)"
-        database = self._changed = scratch_database(schema)
-        for batch in (batch for part in parts for batch in self._read_file(part)):
+    def _changes_in(self, part: str) -> Iterator[list[ChangeEvent]]:
+        for batch in self._read_file(part):
+            events = []
             for line, event in zip(batch.lines, batch.in_order(), strict=True):
                 if not isinstance(event, ChangeEvent) or event.keys is None:
                     reason = event.reason if isinstance(event, Unreadable) else "it has no Keys"
                     raise DynaferryError(
                         f"{batch.origin}, line {line}, is not a change: {reason}. Export again."
                     )
-                keys = msgspec.json.decode(event.keys)
-                self._key_names = self._key_names or sorted(keys)
-                row = self._key(keys), event.new
-                database.execute("INSERT OR REPLACE INTO changed VALUES (?, ?)", row)
-        # Committing now leaves the reads nothing to write.
-        database.commit()
-
-    def _unchanged(self, batch: Batch) -> Batch:
-        """Return the batch without the items that a later export changes."""
-        kept = [
-            (line, record)
-            for line, record in zip(batch.lines, batch.in_order(), strict=True)
-            if isinstance(record, Unreadable) or not self._is_changed(record)
-        ]
-        return type(batch).of(
-            [record for _, record in kept],  # type: ignore[misc]
-            lines=[line for line, _ in kept],
-            origin=batch.origin,
-            position=batch.position,
-            progress=batch.progress,
-        )
-
-    def _is_changed(self, record: Any) -> bool:
-        assert self._changed is not None
-        key = self._key(msgspec.json.decode(record) if isinstance(record, bytes) else record)
-        # From Python 3.12, threads that run one statement at once corrupt each other's result.
-        with self._looking_up:
-            found = self._changed.execute("SELECT 1 FROM changed WHERE key = ?", (key,))
-            return bool(found.fetchall())
-
-    def _latest_items(self) -> Iterator[Batch]:
-        assert self._changed is not None
-        rows = self._changed.execute("SELECT item FROM changed WHERE item IS NOT NULL ORDER BY key")
-        runs = (((item,), (number,), len(item)) for number, (item,) in enumerate(rows, 1))
-        for batch in batched(runs, RawItems.of, self.info.name):
-            batch.progress = batch.count
-            yield batch
+                events.append(event)
+            yield events

@@ -9,8 +9,8 @@ import msgspec
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from dynaferry.engine.encoding.key_mapping import KeyMapping
-from dynaferry.engine.encoding.key_reader import key_reader
 from dynaferry.model.batches import RawItems
+from dynaferry.model.codec.key_reader import key_reader
 from dynaferry.model.codec.normalising import normalised_bytes
 from dynaferry.model.keys import Key, KeySchema
 from dynaferry.model.selectors import Selector, union

@@ -12,7 +12,6 @@ import msgspec
 from dynaferry.base.errors import BadRecordError
 from dynaferry.engine.encoding.encoded_shaper import EncodedShaper
 from dynaferry.engine.encoding.general_path import EncodedWrite, GeneralPath, batch_of_puts
-from dynaferry.engine.encoding.key_reader import key_reader
 from dynaferry.engine.encoding.row_template import RowTemplate
 from dynaferry.engine.encoding.touches import Touches
 from dynaferry.model.batches import (
@@ -25,6 +24,7 @@ from dynaferry.model.batches import (
     row_cells,
 )
 from dynaferry.model.codec.attributes import raw_attributes
+from dynaferry.model.codec.key_reader import key_reader
 from dynaferry.model.limits import MAX_ITEM_BYTES
 from dynaferry.model.shaper import Cells, without_empty
 from dynaferry.model.writes import Operation, WriteBatch

@@ -75,7 +75,7 @@ class Transfer:
         stages = stages_of(self.source.info, self.plan)
         if not self.source.info.parts.ordered:
             # A table that has grown would be cut into other segments.
-            stages = self.job.first_stages(stages)
+            stages = self.job.of_first_run("stages", stages, list[list[str]])
         limit = self.plan.shape.limit
         if self.pace.has_workers and limit is None and not (self.plan.edit and self.feed):
             await self._move_with_workers(stages)

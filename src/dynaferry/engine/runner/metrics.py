@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
@@ -19,6 +20,8 @@ _GAUGES = {
     "spool_bytes": "spool_bytes",
     "dirty_keys": "dirty_keys",
     "differences": "differences",
+    "late_changes": "late_changes",
+    "gaps": "gaps",
 }
 _LABEL_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
 
@@ -26,7 +29,11 @@ _LABEL_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
 def exposition(status: Mapping[str, Any], is_sync: bool) -> str:
     """Return the status in Prometheus's text format."""
     gauges = {metric: status.get(name) for name, metric in _GAUGES.items()}
-    if is_sync:
+    if "restorable" in status:
+        # The age is worked out here, so that it keeps growing if the job hangs.
+        age = round(time.time() - status["restorable"], 1) if status["restorable"] else "+Inf"
+        gauges["restorable_age_seconds"] = age
+    elif is_sync:
         gauges["backfill_ratio"] = status.get("progress")
         gauges["verified"] = int(status.get("verified", False))
     phase = status.get("phase", "").lower().translate(_LABEL_ESCAPES)

@@ -14,6 +14,7 @@ from dynaferry.model.templates import parse_selector
 from dynaferry.spec.commands import EXPRESSIONS
 from dynaferry.spec.identity import digest_of, shape_identity
 from dynaferry.state.checkpointer import Checkpointer
+from dynaferry.state.records import Checkpoint
 
 
 async def shaped_definition(info: SourceInfo, shape: Shape) -> Definition | None:
@@ -29,7 +30,9 @@ async def shaped_definition(info: SourceInfo, shape: Shape) -> Definition | None
     return replace(definition, time_to_live=None if nested else name)
 
 
-def backup_scope(info: SourceInfo, read: Read, shape: Shape, totals: Checkpointer) -> Scope:
+def backup_scope(
+    info: SourceInfo, read: Read, shape: Shape, totals: Checkpointer | Checkpoint
+) -> Scope:
     """Work out what the backup lacks or has changed. Call this after the last record is handled."""
     partial = _given(read, "index", "filter_expression", "key_condition_expression")
     partial += _given(shape, "where")

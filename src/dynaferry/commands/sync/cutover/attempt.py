@@ -1,7 +1,6 @@
 """One attempt at a cut-over or a rollback."""
 
 import asyncio
-import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import astuple, dataclass, field, replace
@@ -13,6 +12,7 @@ from dynaferry.base.reporting import Reporter, duration
 from dynaferry.commands.sync.cutover import verdicts
 from dynaferry.commands.sync.cutover.requests import Request
 from dynaferry.commands.sync.verification.verifier import Verifier
+from dynaferry.connectors.dynamodb.streams.follower import SETTLE_SECONDS, settle_seconds
 from dynaferry.connectors.dynamodb.streams.settings import switch_stream_off
 from dynaferry.connectors.dynamodb.streams.source import StreamSource
 from dynaferry.model.results import Comparison, Cutover
@@ -21,7 +21,7 @@ from dynaferry.state.migration_records import MigrationRecord, SwitchRecord
 from dynaferry.state.writers import busy_writer, last_writers
 
 # A change may take this long to show in the stream. On an emulator it shows at once.
-_SETTLE_SECONDS, _LOCAL_SETTLE_SECONDS = 30, 0
+_LOCAL_SETTLE_SECONDS = 0
 # A record's time is rounded down to the second.
 _CLOCK_SLACK_SECONDS = 1
 _MOST_LISTED = 1000
@@ -138,14 +138,14 @@ class CutoverAttempt:
         for given in (self.request.settle, self._record.settle):
             if given is not None:
                 return given
-        return max(usual, math.ceil(2 * self._slowest()))
+        return settle_seconds(self._slowest(), usual)
 
     def _slowest(self) -> float:
         return max(self._record.slowest, self.stream.follower.slowest)
 
     async def _settle(self) -> None:
         self.show_phase("Settling")
-        seconds, slowest = self._settle_seconds(_SETTLE_SECONDS), self._slowest()
+        seconds, slowest = self._settle_seconds(SETTLE_SECONDS), self._slowest()
         if seconds:
             self.reporter.note(f"Waiting {duration(seconds)}, in case the stream is late.")
         if slowest > max(1, seconds / 3):
@@ -153,7 +153,7 @@ class CutoverAttempt:
                 f"By this machine's clock, it has been {duration(slowest)} late before."
             )
         await self._until(
-            lambda: time.time() >= self._asked_at + self._settle_seconds(_SETTLE_SECONDS)
+            lambda: time.time() >= self._asked_at + self._settle_seconds(SETTLE_SECONDS)
         )
 
     async def _await_baseline(self) -> None:
@@ -175,7 +175,7 @@ class CutoverAttempt:
         return self.stream.spool.arrived != arrived
 
     async def _wait_for_late_changes(self, why: str) -> None:
-        usual = _LOCAL_SETTLE_SECONDS if self.stream.table.client.loopback else _SETTLE_SECONDS
+        usual = _LOCAL_SETTLE_SECONDS if self.stream.table.client.loopback else SETTLE_SECONDS
         deadline = self._asked_at + self._settle_seconds(usual)
         if deadline > time.time() and not self._record.stream_closed:
             self.reporter.note(
@@ -232,7 +232,7 @@ class CutoverAttempt:
         return verdicts.proof(
             self.target,
             baseline_items=record.baseline.items if self.verifier and record.baseline else None,
-            settled=None if record.stream_closed else self._settle_seconds(_SETTLE_SECONDS),
+            settled=None if record.stream_closed else self._settle_seconds(SETTLE_SECONDS),
             rollback=self.request.rollback,
         )
 

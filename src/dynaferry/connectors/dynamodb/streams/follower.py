@@ -1,6 +1,7 @@
 """Reading every shard of a stream into the spool, each parent to its end before its children."""
 
 import asyncio
+import math
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from dynaferry.aws.client import DynamoDB
 from dynaferry.aws.errors import AwsError
 from dynaferry.base.concurrency import until
 from dynaferry.base.errors import DynaferryError
-from dynaferry.connectors.dynamodb.streams.spool import Shard, StreamSpool
+from dynaferry.connectors.dynamodb.streams.spool import PageStore, Shard
 
 # The service allows ten listings a second, and a few reads of each shard.
 _LIST_PAGE_SECONDS = 0.2
@@ -28,6 +29,10 @@ _LISTINGS_BEFORE_LOST = 60
 _BEHIND_SECONDS = 5
 # The times of records are approximate, so a seek goes this many seconds further back.
 _SEEK_MARGIN = 60
+# Old records that remain after this long are kept instead of dropped. That is slower, but the
+# result is the same.
+_POSITIONING_SECONDS = 60
+SETTLE_SECONDS = 30
 _GONE = ("TrimmedDataAccessException", "ResourceNotFoundException")
 # Records last 24 hours.
 _RETENTION_SECONDS = 23.5 * 3600
@@ -35,6 +40,11 @@ _RETENTION_SECONDS = 23.5 * 3600
 
 class GapError(DynaferryError):
     """Changes have been lost."""
+
+
+def settle_seconds(slowest: float, usual: float = SETTLE_SECONDS) -> float:
+    """Return how long to wait for late records, given the longest delay that has been seen."""
+    return max(usual, math.ceil(2 * slowest))
 
 
 class _Change(msgspec.Struct):
@@ -63,7 +73,7 @@ class Follower:
         self,
         client: DynamoDB,
         arn: str,
-        spool: StreamSpool,
+        spool: PageStore,
         clock: Callable[[], float] = time.time,
         *,
         since: float = 0,
@@ -99,6 +109,8 @@ class Follower:
         self._empty_pages: dict[str, int] = {}
         self._current_at: dict[str, float] = {}
         self._newest_in: dict[str, float] = {}
+        # Each of these shards has given every record that it had at this time.
+        self._read_to: dict[str, float] = {}
         self._draining = 0
         self._drain_begun = asyncio.Event()
         self._list_now = asyncio.Event()
@@ -147,6 +159,14 @@ class Follower:
             await until(is_drained, every=0.02)
         finally:
             self._draining -= 1
+
+    async def skip_old_records(self) -> None:
+        """Wait until the records from before now have been read, if they are being dropped."""
+        began = self._clock()
+        await until(lambda: self.listed)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_POSITIONING_SECONDS):
+                await until(lambda: not self.dropping or self.has_read_up_to(began))
 
     async def read_past(self, moment: float) -> None:
         """Wait until every shard is read to its end, or past this time if the table is busy."""
@@ -199,6 +219,22 @@ class Follower:
     def behind_since(self) -> float | None:
         """Return the time up to which the slowest shard has been read."""
         return min(self._current_at.values(), default=None)
+
+    def read_up_to(self) -> float:
+        """Return the time before which every shard, even one yet to be listed, has been read.
+
+        Records that the stream had not shown by then are the exception.
+        """
+        parents = {shard.parent for shard in self._shards.values()}
+        waited_for = (s for s in self._shards.values() if not (s.finished and s.id in parents))
+        times = [self._listed_at or 0 if self.listed else 0, *map(self._time_of, waited_for)]
+        return min(times)
+
+    def _time_of(self, shard: Shard) -> float:
+        # A shard's records are all later than its parent's.
+        while shard.id not in self._read_to and shard.parent in self._shards:
+            shard = self._shards[shard.parent]
+        return self._read_to.get(shard.id, 0)
 
     def _incomplete(self) -> bool:
         """Return whether a shard has yet to be read, or a child shard has yet to be listed."""
@@ -292,12 +328,14 @@ class Follower:
         ]
         for id in old:
             del self._shards[id]
+            self._read_to.pop(id, None)
         self._spool.drop_shards(old)
 
     async def _read(self, shard: Shard) -> None:
         iterator, saved_at = None, self._clock()
         self._current_at[shard.id] = shard.seen or saved_at
         while not shard.finished:
+            await self._spool.room()
             asked = self._clock()
             try:
                 iterator = iterator or await self._iterator(shard)
@@ -335,6 +373,10 @@ class Follower:
             if records or shard.finished or asked - saved_at > 60:
                 self._save(shard, page, made)
                 saved_at = asked
+            if records:
+                self._read_to[shard.id] = made[-1]
+            elif empty >= _EMPTY_PAGES_WHEN_DRAINED and shard.id not in self._closed:
+                self._read_to[shard.id] = asked
             full = len(records) >= 1000 or len(reply) > 900_000
             full |= bool(made) and asked - made[-1] > _BEHIND_SECONDS
             if not full and not shard.finished:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
+from typing import Any
 
 import msgspec
 
@@ -31,6 +32,7 @@ class _Change(msgspec.Struct):
 class _Record(msgspec.Struct):
     dynamodb: _Change
     eventName: str = ""
+    userIdentity: Any = None
 
 
 _decode = msgspec.json.Decoder(list[_Record]).decode
@@ -57,7 +59,7 @@ async def replay(
         ):
             position, records = page
             size += len(records)
-            events += [_event(one, needs_old_images) for one in _decode(on_one_line(records))]
+            events += events_in(records, needs_old_images)
         if events:
             if rereads:
                 await _read_new_images(events, rereads)
@@ -65,6 +67,11 @@ async def replay(
             await asyncio.sleep(0)
         else:
             await spool.grown.wait()
+
+
+def events_in(records: bytes, needs_old_images: bool = True) -> list[ChangeEvent]:
+    """Decode the records of one page of a stream."""
+    return [_event(one, needs_old_images) for one in _decode(on_one_line(records))]
 
 
 def _event(record: _Record, needs_old_image: bool) -> ChangeEvent:
@@ -80,6 +87,7 @@ def _event(record: _Record, needs_old_image: bool) -> ChangeEvent:
         change.ApproximateCreationDateTime,
         change.SequenceNumber,
         record.eventName == "MODIFY",
+        bool(record.userIdentity),
     )
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import astuple, dataclass
 from pathlib import Path
+from typing import Protocol
 
 from dynaferry.aws.storage.compression import zstd
 from dynaferry.state.databases import open_database
@@ -29,6 +30,24 @@ class Shard:
     finished: bool = False
 
 
+class PageStore(Protocol):
+    """Where a follower puts the records that it reads, with the state of each shard."""
+
+    def shards(self) -> dict[str, Shard]:
+        """Return the shards as they were last saved, by their ids."""
+
+    def save(
+        self, shards: list[Shard], records: bytes | None = None, count: int = 0, made: float = 0
+    ) -> None:
+        """Store a page and the position after it together, so that neither is ever ahead."""
+
+    def drop_shards(self, ids: list[str]) -> None:
+        """Forget shards that are finished and have expired."""
+
+    async def room(self) -> None:
+        """Return once the store can take another page."""
+
+
 class StreamSpool:
     """Pages of stream records that are not yet replayed, and the state of each shard."""
 
@@ -46,7 +65,6 @@ class StreamSpool:
     def save(
         self, shards: list[Shard], records: bytes | None = None, count: int = 0, made: float = 0
     ) -> None:
-        """Store a page and the position after it together, so that neither is ever ahead."""
         with self._database:
             if records:
                 records = zstd.compress(records, level=1)
@@ -65,6 +83,9 @@ class StreamSpool:
     def drop_shards(self, ids: list[str]) -> None:
         with self._database:
             self._database.executemany("DELETE FROM shards WHERE id = ?", zip(ids))
+
+    async def room(self) -> None:
+        return None
 
     def page_after(self, id: int) -> tuple[int, bytes] | None:
         row = self._database.execute(

@@ -48,3 +48,10 @@ def key_reader(keys: KeySchema | None) -> Callable[[list[bytes]], list[Key] | No
         return list(zip(*columns[: len(keys.names)], strict=True))
 
     return keys_of
+
+
+def valid_key_reader(keys: KeySchema) -> Callable[[list[bytes]], list[Key]]:
+    """Make a function that returns the keys of encoded items that a table has held."""
+    primary = KeySchema(keys.primary)
+    quickly = key_reader(primary)
+    return lambda items: quickly(items) or [primary.key(msgspec.json.decode(i)) for i in items]

@@ -1,0 +1,1 @@
+"""`sync` into a folder, which keeps a continuous backup of each table."""

@@ -1,0 +1,1 @@
+"""A continuous backup: reading its log, choosing what a restore applies, and writing it."""
