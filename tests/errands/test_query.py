@@ -68,6 +68,16 @@ def test_an_attribute_that_only_late_items_have_is_a_column():
     assert answer("SELECT count(*), sum(late) FROM items", items) == [(3001, 5)]
 
 
+def test_a_name_stands_for_every_spelling_however_late_it_comes():
+    early = [{"id": n, "kind": "a"} for n in range(3000)]
+    assert answer("SELECT count(late) FROM items", [*early, {"id": -1, "Late": 5}]) == [(1,)]
+
+    items, sql = [*early, {"id": -1, "Kind": "a"}], "SELECT count(kind) FROM items"
+    with pytest.raises(RefusedError, match=r"both 'kind' and 'Kind'.*--rename"):
+        answer(sql, items)
+    assert answer(sql, items, rename={"Kind": "other"}) == [(3000,)]
+
+
 def test_no_items_give_an_empty_answer_and_not_an_error():
     sql = "SELECT status, sum(total) FROM items WHERE status <> 'x' GROUP BY 1"
 

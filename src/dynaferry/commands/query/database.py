@@ -1,7 +1,6 @@
 """Loading items into DuckDB as typed columns, and running a query on them."""
 
 import difflib
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -20,6 +19,7 @@ from dynaferry.formats.arrow.choice import listed
 from dynaferry.formats.arrow.columns import OVERFLOW, Column
 from dynaferry.formats.arrow.from_items import ItemColumns
 from dynaferry.model.batches import BATCH_BYTES
+from dynaferry.model.codec.attributes import raw_attributes
 
 _SETTINGS: dict[str, Any] = {
     # Beyond this, DuckDB works on disk.
@@ -57,9 +57,10 @@ def load(
 ) -> None:
     """Make the table `items`, with a column for each attribute that the SQL may use."""
     if statement.names is not None:
-        blocks = _with_only(statement.names, attributes, blocks)
+        blocks = _with_only(statement.names, blocks)
     with closing(ItemColumns(blocks, key_names, compact=True)) as items:
         columns = items.layout.columns
+        _refuse_ambiguous_names(statement.names or (), columns)
         reader = pa.RecordBatchReader.from_batches(items.schema, items.batches())
         shown = [quoted_name(column.name) for column in columns]
         if not items.count:
@@ -115,27 +116,17 @@ def quoted_name(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def _with_only(
-    names: frozenset[str], spellings: list[str], blocks: Iterable[list[bytes]]
-) -> Iterator[list[bytes]]:
+def _with_only(names: frozenset[str], blocks: Iterable[list[bytes]]) -> Iterator[list[bytes]]:
     """Cut each item down to the attributes with these names, and give those in larger blocks.
 
-    SQL ignores case, so a name also stands for any spelling of it that the first items have.
+    SQL ignores case, so a name stands for every spelling of it.
     """
-    lower_names = {name.lower() for name in names}
-    wanted = sorted(names | {name for name in spellings if name.lower() in lower_names})
-    if any(json.dumps(name, ensure_ascii=False)[1:-1] != name for name in wanted):
-        # A struct's field cannot have a name that JSON escapes.
-        yield from blocks
-        return
-    fields = {f"field{number}": name for number, name in enumerate(wanted)}
-    kind = msgspec.defstruct(
-        "Some", [(field, msgspec.Raw, msgspec.UNSET) for field in fields], rename=fields, gc=False
-    )
-    decode, encode = msgspec.json.Decoder(kind).decode, msgspec.json.Encoder().encode
+    lower_names, encode = {name.lower() for name in names}, msgspec.json.Encoder().encode
     items, size = list[bytes](), 0
     for block in blocks:
-        cut = list(map(encode, map(decode, block)))
+        whole = list(map(raw_attributes, block))
+        wanted = {name for name in set().union(*whole) if name.lower() in lower_names}
+        cut = [encode({name: item[name] for name in item if name in wanted}) for item in whole]
         items += cut
         size += sum(map(len, cut))
         if size >= BATCH_BYTES:
@@ -143,6 +134,19 @@ def _with_only(
             items, size = [], 0
     if items:
         yield items
+
+
+def _refuse_ambiguous_names(names: Iterable[str], columns: Iterable[Column]) -> None:
+    """Refuse a name that fits two attributes, as DuckDB would take whichever was read first."""
+    lower_names, spellings = {name.lower() for name in names}, dict[str, str]()
+    for spelling in (column.attribute for column in columns):
+        other = spellings.setdefault(spelling.lower(), spelling)
+        if other != spelling and spelling.lower() in lower_names:
+            raise DynaferryError(
+                f"The items have both {quoted(other)} and {quoted(spelling)}. SQL ignores case, "
+                "so it cannot tell which is meant. Give one of them another name with --rename "
+                "OLD=NEW."
+            )
 
 
 def _all_of(columns: Iterable[Column], prefix: str = "") -> Iterator[tuple[str, Column]]:
