@@ -8,6 +8,7 @@ from dynaferry.base.options import Pace
 from dynaferry.base.reporting import Progress, Reporter
 from dynaferry.connectors.dynamodb.reads import PacedReads
 from dynaferry.connectors.source import Source
+from dynaferry.connectors.whole_reads import read_in_order
 from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.pipeline import feed_from
@@ -39,17 +40,16 @@ class DeletedKeysCheck:
     async def run_apart(self, parent: JobState, limits: JobLimits) -> Comparison:
         result = Comparison(of_deleted_keys=True)
         feed = feed_from(self.source, Encoder(self.plan), self.plan.shape.limit)
-        for part in (part for stage in self.source.info.parts.stages for part in stage):
-            async with aclosing(feed(part, None)) as batches:
-                async for writes in batches:
-                    found = await self._reads.get(writes.keys)
-                    extra = [key for key in writes.keys if key in found]
-                    result.same += len(writes.keys) - len(extra)
-                    result.extra += len(extra)
-                    for key in extra[: _MOST_SHOWN - len(result.first_differences)]:
-                        key_item = self.target.keys.key_item(key)
-                        result.first_differences.append(Difference(kind="extra", key=key_item))
-                    self.reporter.progress(Progress("Verifying", result.same + result.extra))
+        async with aclosing(read_in_order(self.source.info.parts, feed)) as batches:
+            async for writes in batches:
+                found = await self._reads.get(writes.keys)
+                extra = [key for key in writes.keys if key in found]
+                result.same += len(writes.keys) - len(extra)
+                result.extra += len(extra)
+                for key in extra[: _MOST_SHOWN - len(result.first_differences)]:
+                    key_item = self.target.keys.key_item(key)
+                    result.first_differences.append(Difference(kind="extra", key=key_item))
+                self.reporter.progress(Progress("Verifying", result.same + result.extra))
         await self.source.confirm()
         await self.target.confirm()
         return result

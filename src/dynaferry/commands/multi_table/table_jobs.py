@@ -115,7 +115,7 @@ class TableJob:
 
     def claimed(self, steps: Steps[Any]) -> None:
         self.files = steps.state
-        self.touched |= steps.spec.command != "verify" or steps.spec.check.repair
+        self.touched |= steps.spec.writes
         source, target = steps.source.info.table, steps.target_table
         pinned = source.id if source else self.member.version, target.id if target else None
         if self._record.ends != pinned:

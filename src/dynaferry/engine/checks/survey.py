@@ -10,6 +10,7 @@ from dynaferry.base.options import Pace, Shape, Write
 from dynaferry.base.reporting import BufferedNotes, Progress, Reporter
 from dynaferry.connectors.rewinding import reading_ahead
 from dynaferry.connectors.source import Source, SourceInfo
+from dynaferry.connectors.whole_reads import read_in_order
 from dynaferry.engine.checks.witnesses import NeedsMoreRecordsError, WitnessFinder
 from dynaferry.engine.encoding.plan import Plan, make_plan
 from dynaferry.engine.runner.sources import read_limits
@@ -89,10 +90,9 @@ class Survey:
         source = self.source
         JobLimits().add_all(read_limits(source, self.pace))
         with reading_ahead(source):
-            for part in (part for stage in source.info.parts.stages for part in stage):
-                async with aclosing(source.read(part, None)) as batches:
-                    async for batch in batches:
-                        yield batch
+            async with aclosing(read_in_order(source.info.parts, source.read)) as batches:
+                async for batch in batches:
+                    yield batch
 
 
 def has_resumable_job(ends: str) -> bool:

@@ -14,6 +14,7 @@ from dynaferry.base.reporting import Progress, Reporter
 from dynaferry.connectors.files.listing import list_files, some_paths
 from dynaferry.connectors.registry import open_source
 from dynaferry.connectors.source import SourceRequest
+from dynaferry.connectors.whole_reads import read_in_order
 from dynaferry.formats.reading import Input, metered_text
 from dynaferry.formats.registry import format_by_name
 from dynaferry.model.batches import BATCH_RECORDS, Batch, TextColumns
@@ -118,10 +119,9 @@ async def _records(
         final_state=True,
     )
     async with open_source(request, runtime, reporter) as source:
-        for part in (part for stage in source.info.parts.stages for part in stage):
-            async with aclosing(source.read(part, None)) as batches:
-                async for batch in batches:
-                    yield _entries_in(batch, paths)
+        async with aclosing(read_in_order(source.info.parts, source.read)) as batches:
+            async for batch in batches:
+                yield _entries_in(batch, paths)
         await source.confirm()
 
 
