@@ -210,12 +210,12 @@ def test_a_long_page_of_a_scan_is_a_part(ending, partial):
 def test_only_known_markers_are_passed_over_and_all_are_counted():
     for name in ("a.csv", "_b.csv", "_2024/c.csv", "_temporary/d.csv", ".e.csv", "_SUCCESS"):
         write(f"data/{name}", f"id\n{name}\n")
-    summary = dynaferry.copy("data", "folder.jsonl")
+    summary = dynaferry.copy("./data", "folder.jsonl")
     assert (summary.written, summary.files_passed_over) == (3, 3)
     assert dynaferry.copy("data/*.csv", "glob.jsonl").written == 2
     Path("data/gone.csv").symlink_to("nowhere")
     with pytest.raises(dynaferry.RefusedError, match=r"gone\.csv"):
-        dynaferry.copy("data", "link.jsonl")
+        dynaferry.copy("./data", "link.jsonl")
 
 
 def test_files_beside_a_backup_are_counted():

@@ -123,9 +123,9 @@ def test_a_gap_an_overlap_or_several_tables_are_refused(cli, db, chain):
 
 def test_the_newest_full_export_that_the_chain_fits_is_the_start(cli, chain):
     write_export("prefix", [item("stray")], T + HOUR / 2)
-    assert len(cli("copy", "prefix", "-").out.splitlines()) == len(FINAL)
+    assert len(cli("copy", "./prefix", "-").out.splitlines()) == len(FINAL)
     write_export("prefix", [item("newest")], T + 3 * HOUR)
-    assert cli("copy", "prefix", "-").json == {"Item": item("newest")}
+    assert cli("copy", "./prefix", "-").json == {"Item": item("newest")}
 
 
 @pytest.mark.parametrize("damage", ["missing", "flipped", "unlisted", "miscounted"])

@@ -44,7 +44,7 @@ def test_changes_are_replayed_in_the_order_of_their_times_across_files(db):
     table = db.create(items=[item("old"), item("other")])
     assert dynaferry.copy("in", str(table)).rows_passed_over == 1
     table.holds(item("b", v=2), item("other"))
-    assert left_by("in") == [item("b", v=2)]
+    assert left_by("./in") == [item("b", v=2)]
     with pytest.raises(RefusedError, match="--delete-extra"):
         dynaferry.verify("in", str(table), check=dynaferry.Check(repair=True, delete_extra=True))
 
@@ -69,16 +69,16 @@ def test_a_record_inside_kinesis_has_its_binary_decoded_twice():
 def test_changes_of_one_moment_go_by_their_images_or_are_refused():
     firehose("in/1", kinesis(1, "MODIFY", "a", new=3, old=2))
     firehose("in/2", kinesis(1, "MODIFY", "a", new=2, old=1))
-    assert left_by("in") == [item("a", v=3)]
+    assert left_by("./in") == [item("a", v=3)]
 
     put, removal = kinesis(1, "INSERT", "b", 1), kinesis(1, "REMOVE", "b")
-    assert left_by(firehose("one", put, removal, put)) == []
+    assert left_by(firehose("./one", put, removal, put)) == []
     firehose("in/1", put)
     firehose("in/2", removal)
     with pytest.raises(RefusedError, match=r'item \{"id":"b"\} in in/1, in/2 came last'):
-        left_by("in")
+        left_by("./in")
     firehose("in/3", kinesis(0, "INSERT", "b", 0))
-    assert left_by("in") == [item("b", v=1)]
+    assert left_by("./in") == [item("b", v=1)]
 
 
 def test_a_change_with_no_new_image_is_a_reject_and_no_delete(db):
@@ -96,10 +96,10 @@ def test_changes_of_several_tables_need_a_choice():
     firehose("in/1", kinesis(1, "INSERT", "a", 1))
     firehose("in/2", kinesis(2, "REMOVE", "a", table="u"))
     with pytest.raises(RefusedError, match=r"'t', 'u'.*--table"):
-        left_by("in")
+        left_by("./in")
     with pytest.raises(RefusedError, match="no changes of the table 'x'"):
-        left_by("in", read=Read(table="x"))
-    assert left_by("in", read=Read(table="t")) == [item("a", v=1)]
+        left_by("./in", read=Read(table="x"))
+    assert left_by("./in", read=Read(table="t")) == [item("a", v=1)]
 
 
 @pytest.mark.parametrize("other", [item("a"), streamed(1, "REMOVE", "a")])
@@ -107,7 +107,7 @@ def test_what_has_no_common_order_is_refused(other):
     firehose("in/1", other)
     firehose("in/2", kinesis(1, "INSERT", "a", 1))
     with pytest.raises(RefusedError, match="order"):
-        left_by("in")
+        left_by("./in")
 
 
 def test_changes_after_many_files_of_items_stop_the_job():
@@ -115,7 +115,7 @@ def test_changes_after_many_files_of_items_stop_the_job():
         firehose(f"in/{number}", item("a"))
     firehose("in/100", kinesis(1, "INSERT", "a", 1))
     with pytest.raises(StoppedError, match="in/100 holds change records"):
-        left_by("in")
+        left_by("./in")
 
 
 def test_a_replay_resumes_where_it_stopped(db):
@@ -139,5 +139,5 @@ def test_a_replay_does_not_pass_over_a_file_with_no_ending():
     firehose("in/1/a.json", kinesis(1, "INSERT", "a", 1), kinesis(2, "INSERT", "b", 1))
     firehose("in/2/b", kinesis(3, "REMOVE", "a"))
     with pytest.raises(RefusedError, match=r"'in/\*\*/\*' takes them all"):
-        left_by("in")
+        left_by("./in")
     assert left_by("in/**/*") == [item("b", v=1)]

@@ -59,7 +59,8 @@ def test_an_ordinary_form_gives_the_same_items_with_or_without_a_key_to_go_by(db
 )
 def test_names_and_endings(name):
     dynaferry.copy(
-        write(name, gzip.compress(CLEAN.encode()) if name.endswith("GZ") else CLEAN), "out.jsonl"
+        write(f"./{name}", gzip.compress(CLEAN.encode()) if name.endswith("GZ") else CLEAN),
+        "out.jsonl",
     )
     assert read_items("out.jsonl") == ITEMS
 

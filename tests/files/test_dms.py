@@ -33,7 +33,7 @@ def folder(ending="csv", header=True, marked=False):
         if ending == "parquet":
             records = list(csv.DictReader(io.StringIO(names + rows)))
             pq.write_table(pa.Table.from_pylist(records), path)
-    return "trees"
+    return "./trees"
 
 
 @pytest.mark.parametrize(

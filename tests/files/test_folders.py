@@ -27,7 +27,7 @@ def test_each_record_gets_the_values_of_its_folders(format):
     rows = "(VALUES ('a', 'US', 1), ('b', 'a/b=é +%', 2), ('c', NULL, 2)) t(id, country, n)"
     duckdb.sql(f"COPY (FROM {rows}) TO 'sales' (FORMAT {format}, PARTITION_BY (country, n))")
     expected = [item("a", country="US", n=1), item("b", country="a/b=é +%", n=2), item("c", n=2)]
-    assert bag(loaded("sales", shape=Shape(types={"n": "N"}))) == bag(expected)
+    assert bag(loaded("./sales", shape=Shape(types={"n": "N"}))) == bag(expected)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_what_the_file_holds_comes_first():
 @pytest.mark.parametrize("name", ["", "a.jsonl", "a.json", "a.ion", "a.parquet"])
 def test_our_own_backups_stay_exact_in_dated_folders(name):
     dynaferry.copy([{"id": "a"}], f"backups/day=1/{name}")
-    assert loaded("backups") == [item("a")]
+    assert loaded("./backups") == [item("a")]
 
 
 def test_a_folder_on_s3_gives_the_key_of_a_table(db):
@@ -95,7 +95,7 @@ def test_a_table_with_deleted_rows_is_refused_however_it_is_named(kind):
     log, data = LOGS[kind]
     write(f"lake/t/{log}", "{}")
     parquet(f"lake/t/{data}c=US/0.parquet")
-    for source in ("lake", "lake/t", f"lake/t/{data}c=US", "lake/**/*.parquet"):
+    for source in ("./lake", "lake/t", f"lake/t/{data}c=US", "lake/**/*.parquet"):
         with pytest.raises(RefusedError, match=f"lake/t is an? {kind} table.*plain Parquet"):
             loaded(source)
     assert loaded(f"lake/t/{data}c=US/0.parquet") == [item("a")]
@@ -124,7 +124,7 @@ def emr_export(folder, ids):
         json_lines(f"{folder}/{id}", [item(id)])
 
 
-@pytest.mark.parametrize("source", ["all", "all/day=1", "all/day=1/*", "all/day=1/manifest"])
+@pytest.mark.parametrize("source", ["./all", "all/day=1", "all/day=1/*", "all/day=1/manifest"])
 def test_a_manifest_says_which_files_are_the_export(source):
     emr_export("all/day=1", "ab")
     json_lines("all/day=1/stray.json", [item("stray")])
@@ -151,9 +151,9 @@ def test_several_exports_are_not_mixed():
     emr_export("all/1", "ab")
     emr_export("all/2", "a")
     with pytest.raises(RefusedError, match="all/1/manifest, all/2/manifest"):
-        loaded("all")
+        loaded("./all")
 
 
 def test_another_file_called_manifest_is_data():
     write("ship/manifest", "id\na\n")
-    assert loaded("ship") == [item("a")]
+    assert loaded("./ship") == [item("a")]

@@ -45,12 +45,12 @@ FROM_JAVA = item(
     ],
 )
 def test_an_emr_export_keeps_its_types(content):
-    assert items_of(write("000000_0", content + b"\n")) == [FROM_JAVA]
+    assert items_of(write("./000000_0", content + b"\n")) == [FROM_JAVA]
     assert items_of(write("000000_0.gz", gzip.compress(content))) == [FROM_JAVA]
 
 
 def test_a_damaged_line_of_hive_is_a_reject_that_loads_once_fixed():
-    summary = convert(write("part", 'id\x03{"s":"a"}\nid\x03{"s":"b"}\x02n\x03{"n":"1x"}\n'))
+    summary = convert(write("./part", 'id\x03{"s":"a"}\nid\x03{"s":"b"}\x02n\x03{"n":"1x"}\n'))
     (reject,) = read_lines(summary.rejects_file)
     reject["record"]["n"]["n"] = "1"
     assert items_of(json_lines("fixed.jsonl", [reject])) == [item("b", n=1)]
@@ -198,7 +198,7 @@ def test_a_record_with_a_list_of_maps_stays_a_record(db):
 
 
 def test_long_records_that_share_a_line_are_not_one_record():
-    assert len(items_of(write("part", json.dumps({"id": "x" * 40_000}) * 3))) == 3
+    assert len(items_of(write("./part", json.dumps({"id": "x" * 40_000}) * 3))) == 3
 
 
 def test_a_document_that_is_cut_off_is_not_read_as_lines():

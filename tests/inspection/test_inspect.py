@@ -106,10 +106,10 @@ def test_a_chain_of_exports_counts_as_the_items_that_it_leaves(cli):
     write_export("chain", numbered(10), at=1000)
     changes = [change(item("k0")), change(item("k1"), item("k1", n="one"))]
     write_export("chain", changes, at=2000, since=1000)
-    found = cli("inspect", "chain", "--json").json
+    found = cli("inspect", "./chain", "--json").json
     assert (found["items"], found["complete"]) == (9, True)
     assert found["attributes"][1]["types"] == {"N": 8, "S": 1}
-    assert cli("inspect", "chain", "--sample", 4, "--json").counts("items", "complete") == (
+    assert cli("inspect", "./chain", "--sample", 4, "--json").counts("items", "complete") == (
         4,
         False,
     )
@@ -136,7 +136,7 @@ def test_an_index_covers_the_items_with_all_of_its_keys_in_their_types():
     ]
     write("things/schema.json", json.dumps({"Table": table}))
     write("things/data/0001.json", json.dumps({"Items": items, "Count": 3}))
-    found = dynaferry.inspect("things")
+    found = dynaferry.inspect("./things")
     assert [(one.keys, one.items, one.invalid) for one in found.indexes] == [
         (("a", "b", "c"), 1, 1)
     ]

@@ -55,13 +55,13 @@ def test_parquet_whose_columns_hold_the_nearest_value():
 
 def test_a_partitioned_run_of_parquet():
     shutil.copytree(VERSION_2 / "parquet_run", "lake")
-    dynaferry.copy("lake", "out.jsonl")
+    dynaferry.copy("./lake", "out.jsonl")
     first = item("a", day=1, ship={"M": {"city": {"S": "Lyon"}}})
     second = item("b", lines={"L": [{"M": {"qty": {"N": "2"}}}]})
     assert bag(read_items("out.jsonl")) == bag([first, second])
     shutil.rmtree("lake/day=1")
     with pytest.raises(dynaferry.RefusedError, match="1 of its 2 files"):
-        dynaferry.copy("lake", "part.jsonl")
+        dynaferry.copy("./lake", "part.jsonl")
 
 
 def test_parquet_whose_rows_have_legends():
@@ -87,7 +87,7 @@ def test_the_list_of_tables_of_a_backup_of_many():
     shutil.copytree(VERSION_1 / "backups_of_tables", "nightly")
     listed = (VERSION_2 / "run.json").read_text()
     path = write("nightly/AWSDynamoDB/runs/01798836080000-0123456789ab.json", listed)
-    tables = dynaferry.copy("nightly", "out/*.jsonl").tables
+    tables = dynaferry.copy("./nightly", "out/*.jsonl").tables
     assert {table.name: table.ok for table in tables} == {
         "orders": True,
         "sessions": False,
@@ -95,7 +95,7 @@ def test_the_list_of_tables_of_a_backup_of_many():
     }
     write(path, '{"version": 2}')
     with pytest.raises(dynaferry.RefusedError, match="newer dynaferry"):
-        dynaferry.copy("nightly", "newer/*.jsonl")
+        dynaferry.copy("./nightly", "newer/*.jsonl")
 
 
 def test_rejects():
@@ -109,7 +109,7 @@ def test_a_newer_version_is_refused_by_name():
         "table-definition.json"
     )
     definition.write_text('{"version": 3}')
-    for name in ("newer.jsonl", "backup"):
+    for name in ("newer.jsonl", "./backup"):
         with pytest.raises(dynaferry.RefusedError, match="newer dynaferry"):
             dynaferry.copy(name, "out.jsonl")
 

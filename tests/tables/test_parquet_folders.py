@@ -42,7 +42,7 @@ def test_each_worker_writes_files_and_all_have_the_same_columns(cli):
     assert len(schemas) > 1
     assert all(schema.equals(schemas[0]) for schema in schemas)
     assert duckdb.sql("SELECT count(*), sum(late) FROM 'lake/*.parquet'").fetchall() == [(6002, 1)]
-    assert loaded("lake") == bag(items)
+    assert loaded("./lake") == bag(items)
 
 
 def test_hive_folders_stand_for_their_values_exactly(cli):
@@ -64,7 +64,7 @@ def test_hive_folders_stand_for_their_values_exactly(cli):
     assert (ddl.count("`day`"), ddl.count("TABLE `orders`")) == (1, 2)
     rows = duckdb.sql("SELECT day, count(*) FROM 'orders/*/*.parquet' GROUP BY ALL").fetchall()
     assert dict(rows) == {"a/b=c": 1, "A/B=C": 1, "1": 2, "true": 1, None: 5}
-    assert loaded("orders") == bag(items)
+    assert loaded("./orders") == bag(items)
     cli("copy", source, "other/", *PARQUET, "--partition-by=day", status=2).says("'Day'")
     cli("copy", source, "a.parquet", "--partition-by=Day", status=2).says("does not apply")
 
@@ -121,7 +121,7 @@ def test_only_our_own_earlier_run_is_replaced_and_only_on_request(cli):
     cli("copy", second, "lake/", *PARQUET, "--overwrite", status=2).says("n=1/notes.txt")
     mine.unlink()
     cli("copy", second, "lake/", *PARQUET, "--overwrite")
-    assert loaded("lake") == bag([item("new")])
+    assert loaded("./lake") == bag([item("new")])
     assert len(files_in()) == 1
     cli("copy", second, "./", *PARQUET, status=2).says("Name a folder inside it")
 
@@ -151,11 +151,11 @@ def test_a_local_folder_shows_the_old_run_or_the_new_one(monkeypatch, step):
         patches.setattr(publishing.LocalFolder, step, failing)
         with pytest.raises(dynaferry.StoppedError):
             run(new)
-    assert loaded("lake") == bag(numbered(3, v=1) if step == "tidy" else numbered(2))
+    assert loaded("./lake") == bag(numbered(3, v=1) if step == "tidy" else numbered(2))
     everywhere = duckdb.sql("SELECT count(*) FROM './**/*.parquet'").fetchall()
     assert everywhere == [(3 if step == "tidy" else 2,)]
     assert "`v` decimal" in run(new, resume=True).athena_ddl
-    assert loaded("lake") == bag(numbered(3, v=1))
+    assert loaded("./lake") == bag(numbered(3, v=1))
     assert not list(Path().glob(".*"))
 
 
@@ -181,10 +181,10 @@ def test_a_folder_that_has_lost_a_file_does_not_pass_for_whole(cli):
     cli("copy", json_lines("in.jsonl", numbered(2)), "lake/", *PARQUET, "--partition-by=n")
     assert len(pl.read_parquet("lake/")) == 2
     files_in()[0].unlink()
-    for source in ("lake", "lake/*/*.parquet"):
+    for source in ("./lake", "lake/*/*.parquet"):
         cli("copy", source, "-", status=2).says("1 of its 2 files")
     Path("lake/_SUCCESS").unlink()
-    cli("copy", "lake", "-", status=2).says("1 of its 2 files")
+    cli("copy", "./lake", "-", status=2).says("1 of its 2 files")
     assert len(cli("copy", files_in()[0], "-").out.splitlines()) == 1
 
 
@@ -218,7 +218,7 @@ def test_the_same_job_on_two_machines_does_not_mix_their_files(cli, db, proxy, m
 def test_staged_files_that_were_left_do_not_spoil_a_whole_run(cli):
     cli("copy", json_lines("in.jsonl", numbered(2)), "lake/", *PARQUET)
     write("lake/_dynaferry-staged/0123/0.staged", "left")
-    assert loaded("lake") == bag(numbered(2))
+    assert loaded("./lake") == bag(numbered(2))
 
 
 def test_a_night_with_no_items_leaves_the_partitions_of_the_others_alone(cli, db):
