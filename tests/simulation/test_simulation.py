@@ -45,6 +45,10 @@ def failure_in(output):
     return output[output.index("FAILED") : output.index("Repeat it")]
 
 
+def arguments_to_repeat(output):
+    return re.search(r"Repeat it: .* -m simulation (.*)", output)[1]
+
+
 def seed_ranges():
     """Yield each job's first seed and count. A long job is split, so that no test takes long."""
     for job in SCENARIOS:
@@ -61,6 +65,7 @@ def test_job_keeps_its_promises(job, first, count):
     assert done.returncode == 0, done.stdout
 
 
+# Each search starts at its --seed. If a case grows slow, give it the seed that now fails first.
 @pytest.mark.parametrize(
     ("planted", "where", "promise"),
     [
@@ -77,7 +82,7 @@ def test_job_keeps_its_promises(job, first, count):
         ("undo-to-the-first-image", "--job undo", "Harmless"),
         (
             "no-settle-time",
-            "--job short-cutover --with late-records --without kill --without interrupt --seed 169",
+            "--job short-cutover --with late-records --without kill --without interrupt --seed 230",
             "Exact",
         ),
         ("edited-keys-forgotten", "--job index-edit --with kill", "Exact"),
@@ -99,7 +104,14 @@ def test_planted_fault_is_caught_and_its_command_repeats_it(planted, where, prom
 
     assert found.returncode == 1, found.stdout
     assert promise in failure_in(found.stdout).partition(":")[0], found.stdout
-    repeated = simulate_by_command(re.search(r"Repeat it: .* -m simulation (.*)", found.stdout)[1])
+    repeated = simulate(arguments_to_repeat(found.stdout))
+    assert failure_in(repeated.stdout) == failure_in(found.stdout)
+
+
+def test_a_new_interpreter_repeats_a_failure_too():
+    found = simulate("--plant no-key-order --job load --count 300 --most-failures 1")
+
+    repeated = simulate_by_command(arguments_to_repeat(found.stdout))
     assert failure_in(repeated.stdout) == failure_in(found.stdout)
 
 
@@ -113,7 +125,7 @@ def test_planted_fault_is_caught_and_its_command_repeats_it(planted, where, prom
             "Resumable",
         ),
         ("capacity-forgotten-at-a-kill", "--job capacity --with kill", "Harmless"),
-        ("spool-not-committed", "--job sync --with kill --seed 18", "Resumable"),
+        ("spool-not-committed", "--job sync --with kill --seed 23", "Resumable"),
         ("lease-not-checked", "--job load --with stall --seed 8", "One runner"),
         ("file-known-by-its-time", "--job load --with kill", "Resumable"),
         ("killed-job-taken-to-run", "--job many-counters --with kill --seed 1", "Resumable"),
