@@ -60,10 +60,11 @@ $(BIN)/python:
 	touch $@
 
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --upgrade 'pip>=25.1'
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[all,demo,ray]' --group dev
+	$(BIN)/python -m pip install --quiet -c constraints.txt uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv -c constraints.txt \
+		-e '.[all,demo,ray]' --group dev
 	@# ministack pins a botocore from before bulk put, so the newer service model is fetched on its own.
-	$(BIN)/python -m pip install --quiet --no-deps --no-compile --upgrade --target .tools/botocore botocore==1.45.11
+	$(BIN)/uv pip install --quiet --python .venv --no-deps --target .tools/botocore botocore==1.45.11
 	touch $@ .venv/demo
 
 $(LOWEST)/done: pyproject.toml | .venv/dev
