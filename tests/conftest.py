@@ -8,12 +8,13 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("support")
 
 import dynaferry  # noqa: E402
-from support import forking, servers  # noqa: E402
+from support import botocore_caches, forking, servers  # noqa: E402
 from support.command import Command  # noqa: E402
 from support.db import Db  # noqa: E402
 from support.proxy import Proxy  # noqa: E402
 
 servers.isolate()
+botocore_caches.share()
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -318,8 +318,10 @@ def test_a_read_after_each_position_gives_exactly_the_rest_in_a_fresh_process(ca
     assert sum(map(len, from_the_start)) == COUNT
     assert len(starts) > 3
 
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        assert process.submit(read_after_each, case.request, starts).result() == rests
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
+        assert (
+            process.submit(read_after_each, case.request, starts, {**os.environ}).result() == rests
+        )
 
 
 def test_a_change_while_it_is_read_is_noticed(case):

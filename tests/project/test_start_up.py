@@ -4,6 +4,7 @@ import gzip
 import json
 import subprocess
 import sys
+from copy import deepcopy
 from pathlib import Path
 
 import botocore.session
@@ -15,6 +16,7 @@ from dynaferry.aws.session import Session
 from dynaferry.base.options import Connection
 from dynaferry.cli.help_texts import COMMANDS
 from dynaferry.cli.parser import build_parser
+from support.botocore_caches import read_model
 from support.command import rows_csv
 
 UNUSED_PACKAGES = "boto3 liquid numpy pandas pyarrow rich shtab yaml"
@@ -55,6 +57,8 @@ def test_a_command_has_the_same_options_when_it_is_built_alone(name, capsys):
 
 
 def test_models_and_endpoints_are_botocores():
+    # botocore adds to the endpoint data as it uses it.
+    read_model.cache_clear()
     ours, theirs = ModelLoader(None), botocore.session.Session().get_component("data_loader")
     for service in ("dynamodb", "dynamodbstreams", "s3", "sts"):
         for kind in ("service-2", "endpoint-rule-set-1"):
@@ -68,7 +72,7 @@ def test_models_and_endpoints_are_botocores():
 
 @pytest.mark.parametrize(("ending", "pack"), [("json", bytes), ("json.gz", gzip.compress)])
 def test_a_model_under_aws_data_path_wins(monkeypatch, ending, pack):
-    model = ModelLoader(None).load_service_model("sts", "service-2")
+    model = deepcopy(ModelLoader(None).load_service_model("sts", "service-2"))
     model["metadata"]["serviceFullName"] = "Mine"
     folder = Path("models/sts/2099-01-01")
     folder.mkdir(parents=True)

@@ -1,5 +1,6 @@
 """Every kind of `--order-key` resumes exactly, or is refused before anything is written."""
 
+import os
 import shutil
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -95,6 +96,12 @@ KEYS = {
 @pytest.fixture(autouse=True)
 def _smallest_batches(monkeypatch):
     monkeypatch.setattr(sql_source, "fetched_from", lambda fetch: iter(lambda: list(fetch(1)), []))
+
+
+@pytest.fixture(autouse=True)
+def _no_system_certificates(monkeypatch):
+    """PyMySQL parses them all for each connection, and these tests make hundreds without TLS."""
+    monkeypatch.setenv("SSL_CERT_FILE", os.devnull)
 
 
 @pytest.fixture(scope="session")

@@ -28,7 +28,7 @@ KILLED = 9
 BATCHES = [[item("a", n=1), item("b", n=2)], [item("a", n=3)], [item("b", n=4), item("c", n=5)]]
 # After the batches, a last one deletes this.
 DELETED = item("b")
-PIPED = "piped"
+PIPED = "./piped"
 
 
 def drive(address, options, environment, fatal_step):

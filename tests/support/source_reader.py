@@ -1,6 +1,7 @@
 """Reads a source through its contract. It can run in a process of its own."""
 
 import json
+import os
 from contextlib import aclosing, asynccontextmanager, closing
 from dataclasses import dataclass
 
@@ -49,8 +50,9 @@ def with_source(request, work):
     return with_runtime(main)
 
 
-def read_after_each(request, starts):
+def read_after_each(request, starts, environment):
     """The records after each (part, position), from a source that is opened for that alone."""
+    os.environ.update(environment)
 
     def rest(part, position):
         batches = with_source(request, lambda source: read_part(source, part, position))
