@@ -184,7 +184,8 @@ def undo_log(fixture):
 
     save(COUNT)
     opener = UndoLogOpener("a.undo", str(table))
-    return Case(SourceRequest(address=Address.parse(opener)), partial(save, 5))
+    # The source reads the job's own copy of the log, so a change to the log does not disturb it.
+    return Case(SourceRequest(address=Address.parse(opener)), partial(save, 5), live=True)
 
 
 # One scheme for each class.
@@ -205,7 +206,7 @@ RESUMABLE = {
         "export chain's final state": partial(export_chain, True),
     },
     "FilteredSource": {"Embulk filters": embulk_filters},
-    "UndoSource": {"undo log": undo_log},
+    "ReversalSource": {"undo log": undo_log},
 }
 # These can be read only once, and `RewindingSource` lets the checks read ahead in them.
 TRANSIENT = {
@@ -319,9 +320,8 @@ def test_a_read_after_each_position_gives_exactly_the_rest_in_a_fresh_process(ca
     assert len(starts) > 3
 
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
-        assert (
-            process.submit(read_after_each, case.request, starts, {**os.environ}).result() == rests
-        )
+        reading = process.submit(read_after_each, case.request, starts, dict(os.environ))
+        assert reading.result() == rests
 
 
 def test_a_change_while_it_is_read_is_noticed(case):
@@ -340,8 +340,7 @@ def test_a_change_while_it_is_read_is_noticed(case):
         return records
 
     if case.live:
-        (batches,) = undisturbed.values()
-        expected = [record for _, records in batches for record in records]
+        expected = [one for part in undisturbed.values() for _, records in part for one in records]
         assert with_source(case.request, read_disturbed) == expected
     else:
         with pytest.raises((DynaferryError, FileNotFoundError)):

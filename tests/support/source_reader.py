@@ -6,7 +6,7 @@ from contextlib import aclosing, asynccontextmanager, closing
 from dataclasses import dataclass
 
 from dynaferry.commands.undo.history import History
-from dynaferry.commands.undo.source import UndoSource
+from dynaferry.commands.undo.source import ReversalSource
 from dynaferry.connectors.dynamodb.reads import PacedReads
 from dynaferry.connectors.registry import open_source
 from dynaferry.formats.undo_log import LocalLogFile
@@ -29,7 +29,7 @@ class UndoLogOpener:
             log = LocalLogFile(self.path)
             history.load(log)
             reads = PacedReads(table, RateLimiter())
-            yield UndoSource(log, log.find(), history, reads)
+            yield ReversalSource(self.path, history, reads)
 
 
 def contents(batch):
