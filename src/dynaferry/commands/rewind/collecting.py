@@ -146,8 +146,8 @@ class Collector:
                 pairs.add_changes(one for one in within if not one.expired)
                 self._expired += sum(self._chooser.takes(one.old) for one in within if one.expired)
         self._read += len(changes)
-        phase = "Reading changes" if records else "Waiting for late changes"
-        self._job.reporter.progress(Progress(phase, self._read))
+        detail = "" if records else "waiting for late records"
+        self._job.reporter.progress(Progress("Reading changes", self._read, detail=detail))
 
     def _is_undone(self, moment: float) -> bool:
         return any(began <= moment <= ended for began, ended in self._undone)
