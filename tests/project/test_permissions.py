@@ -11,6 +11,7 @@ from dynaferry.cli.console import Console
 from dynaferry.cli.parser import build_parser
 from support import manual
 from support.command import read_items, rows_csv, write
+from support.continuous import MadeUpBackup, at
 from support.db import Db, fresh_name, item, numbered
 from support.exports import HOUR, ExportService, change, write_export
 from support.iam import Policy, documented_grants
@@ -294,6 +295,16 @@ def test_a_rewind(db, proxy, user):
     user.has(table, table)
     user.may("rewind").run("rewind", table, "--at=5m", "--undo-log=1.undo", *NOW)
     table.holds()
+
+    backup = MadeUpBackup(table=table.name, table_id=table.describe()["TableId"])
+    backup.segment((5, item("deleted"), None), horizon=9)
+    for path in backup.folder.rglob("*.gz"):
+        user.put(f"data/log/{path.name}", path.read_bytes())
+    user.may(READ_S3)
+    assert len(list(dynaferry.changes(f"{user.url}/"))) == 1
+    user.may("rewind", READ_S3)
+    user.run("rewind", table, f"{user.url}/", "--at", at(1), "--until", at(9), *NOW)
+    table.holds(item("deleted"))
 
 
 def test_a_mark(db, user):

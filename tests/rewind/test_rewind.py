@@ -62,7 +62,7 @@ def test_a_later_write_is_a_conflict_even_if_it_leaves_the_item_as_the_range_did
     past.delete(31, "gone")
     proxy.on("UpdateItem", lambda call: past.table.put(item("racing", n=4)))
 
-    done = cli(*past.command("--json"), status=1).says('{"id":"later"} has been written since')
+    done = cli(*past.command("--json"), status=1).says("id='later': conflict: it has been")
 
     assert done.counts(*COUNTS) == (5, 0, 0, 1, 4, 0)
     assert len(read_lines(done.json["rejects_file"])) == 4

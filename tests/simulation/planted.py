@@ -174,7 +174,7 @@ def edited_keys_forgotten():
 
 
 def late_changes_not_awaited():
-    return mock.patch.object(stream, "_SETTLE_SECONDS", 0)
+    return mock.patch.object(stream, "settle_seconds", return_value=0)
 
 
 def later_writes_only_compared():

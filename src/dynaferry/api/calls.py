@@ -10,7 +10,7 @@ from typing import Any, Protocol, Unpack, cast
 
 from dynaferry.api.keywords import ShapeKeywords, with_keywords
 from dynaferry.api.passwords import redacted
-from dynaferry.base.errors import DynaferryError, before_writing
+from dynaferry.base.errors import DynaferryError, RefusedError, before_writing
 from dynaferry.base.options import (
     Check,
     Connection,
@@ -192,6 +192,7 @@ def undo(
 @redacted
 def rewind(
     table: str,
+    backup: str | os.PathLike[str] | None = None,
     *,
     at: str | datetime,
     until: str | datetime | None = None,
@@ -205,15 +206,18 @@ def rewind(
     """Put the items of a live table back as they were `at` a time, and return the counts.
 
     The job reverses the changes after `at` and up to `until`, which are times, or ages such as
-    "10m". It reads them from the table's stream. `where` takes the items that match before or after
-    those changes. An item that has been written since is left, and is counted as `rejected`. The
-    job calls `reporter.confirm` before it writes, and the default reporter agrees.
+    "10m". It reads them from the table's stream, or from the continuous backup in the folder
+    `backup`. `where` takes the items that match before or after those changes. An item that has
+    been written since is left, and is counted as `rejected`. The job calls `reporter.confirm`
+    before it writes, and the default reporter agrees.
 
     Check the result's `ok`. The call raises `RefusedError` and `StoppedError` as `copy` does.
     """
+    if backup == "":
+        raise RefusedError("The backup's name is empty. Give a folder, or none.", code="usage")
     spec = JobSpec(
         command="rewind",
-        source=_table_url(table),
+        source=_table_url(table) if backup is None else backup,
         target=_table_url(table),
         connection=connection,
         rewind=Rewind(at=time_text(at), until=time_text(until), settle=settle),

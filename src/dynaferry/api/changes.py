@@ -1,5 +1,6 @@
-"""The `changes` call, which gives the changes in a table's stream to Python."""
+"""The `changes` call, which gives the changes in a table's stream or its backup to Python."""
 
+import os
 from collections.abc import AsyncGenerator, Generator
 from contextlib import closing
 from datetime import UTC, datetime
@@ -7,7 +8,7 @@ from datetime import UTC, datetime
 from dynaferry.api.reading.stream import JobStream, blocks_of
 from dynaferry.base.async_calls import CallThread
 from dynaferry.base.forks import library_call
-from dynaferry.base.options import Connection, Period, Shape
+from dynaferry.base.options import Connection, Period, Read, Shape
 from dynaferry.base.redaction import Redactor
 from dynaferry.base.reporting import Reporter
 from dynaferry.commands.changes.records import decode_record
@@ -47,16 +48,20 @@ class Changes:
 
 @library_call()
 def changes(
-    table: str,
+    table: str | os.PathLike[str],
     *,
     since: str | datetime | None = None,
     until: str | datetime | None = None,
     follow: bool = False,
     where: str | None = None,
+    read: Read = Read(),
     connection: Connection = Connection(),
     reporter: Reporter = Reporter(),
 ) -> Changes:
     """Return the changes that the stream of `table` holds, with each item's changes in order.
+
+    `table` may also be the folder of a continuous backup. If that holds several tables, choose one
+    with `read=Read(table=NAME)`.
 
     `since` and `until` are times, or ages such as "10m". With `follow=True` the iterator waits for
     new changes, and does not end. `where` takes the changes whose item matches before or after.
@@ -69,6 +74,7 @@ def changes(
         target="",
         connection=connection,
         period=Period(since=time_text(since), until=time_text(until), follow=follow),
+        read=read,
         shape=Shape(where=where),
     )
     return Changes(spec, reporter)

@@ -122,6 +122,7 @@ def undo(arguments: Namespace, console: Console) -> int:
 def rewind(arguments: Namespace, console: Console) -> int:
     summary = dynaferry.rewind(
         arguments.table,
+        arguments.backup,
         **asdict(options_from(arguments, Rewind)),
         where=options_from(arguments, Shape).where,
         **_groups(arguments, Pace, Job, sides=False),
@@ -192,7 +193,7 @@ def changes(arguments: Namespace, console: Console) -> int:
         arguments.table,
         **asdict(options_from(arguments, Period)),
         where=options_from(arguments, Shape).where,
-        **_groups(arguments, sides=False),
+        **_groups(arguments, Read, sides=False),
         reporter=console,
     )
     with closing(blocks_of(found.stream)) as blocks:

@@ -35,6 +35,8 @@ POSITIONALS = {
     ),
     "OTHER": "a table's name or ARN, or a file, folder, glob or s3://...",
     "TABLE": "a table's name or ARN",
+    "BACKUP": "the folder or s3://... of a continuous backup (default: the table's stream)",
+    "TABLE|BACKUP": "a table's name or ARN, or the folder or s3://... of a continuous backup",
     "TABLES": "a table's name or ARN, or a pattern such as 'prod-*'",
     "SQL": "a SELECT in DuckDB's SQL, in which the source has its own name, or the name items",
     "OLD": "the source table's name or ARN",
@@ -149,6 +151,7 @@ COMMANDS = {
         examples=[
             "shop --at 14:02Z --until 14:20Z --where \"tenant = 'acme'\" --dry-run",
             "shop --at 10m --undo-log rewind.undo",
+            "shop s3://backups/shop/ --at 2026-12-20T09:00:00",
         ],
         common_options="--at --until --where --dry-run --undo-log --yes --resume --max-wcu --state "
         "--region --profile",
@@ -177,12 +180,14 @@ COMMANDS = {
         common_options="--where --index --type --max-rcu --json --region --profile",
     ),
     "changes": CommandHelp(
-        summary="show what has changed in a table, from its stream",
-        description="Show the changes in a table's stream. A terminal gets each change's time, key "
-        "and attributes. A file or a pipe gets JSON lines that copy can replay.",
+        summary="show what has changed in a table, and when",
+        description="Show the changes in a table's stream or in its continuous backup. A terminal "
+        "gets each change's time, key and attributes. A file or a pipe gets JSON lines "
+        "that copy can replay.",
         examples=[
             "orders --since 10m",
             "orders --where \"tenant = 'acme'\" --follow",
+            "s3://backups/shop/ --where \"pk = 'USER#7'\"",
             "orders --since 2h --until 1h > changes.jsonl",
         ],
         common_options="--since --until --follow --where --quiet --region --profile",

@@ -84,7 +84,7 @@ def _add_command(
     parser.set_defaults(handler=name.replace(" ", "_"), parser=parser)
     for positional in positionals:
         plain = positional.strip("[]")
-        dest = plain.partition(".")[0].lower()
+        dest = plain.partition(".")[0].partition("|")[0].lower()
         argument = parser.add_argument(
             dest,
             metavar=plain,
@@ -191,6 +191,7 @@ def _add_query(query: argparse.ArgumentParser) -> None:
 
 def _add_changes(changes: argparse.ArgumentParser) -> None:
     _add_options(changes, "changes", "when", Period)
+    _add_options(changes, "changes", "from a backup", Read)
     add_quiet(_add_options(changes, "changes", "which", Shape))
     add_connection(changes, sides=False)
 
@@ -296,10 +297,10 @@ _COMMANDS: dict[str, tuple[str, Callable[[argparse.ArgumentParser], None] | None
     "update": ("TABLES", _add_update),
     "delete": ("TABLES", _add_delete),
     "undo": ("LOG", _add_undo),
-    "rewind": ("TABLE", _add_rewind),
+    "rewind": ("TABLE [BACKUP]", _add_rewind),
     "inspect": ("SOURCE", _add_inspect),
     "query": ("SOURCE SQL", _add_query),
-    "changes": ("TABLE", _add_changes),
+    "changes": ("TABLE|BACKUP", _add_changes),
     "export": ("TABLE [S3URL]", _add_export),
     "import": ("S3URL TABLE", _add_import),
     "lambda": ("", None),

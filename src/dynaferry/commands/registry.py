@@ -74,6 +74,10 @@ def steps_of(spec: JobSpec) -> type[Steps[Any]]:
             from dynaferry.commands.inspect.steps import InspectSource
 
             return InspectSource
+        case "changes" if spec.source_address.is_path:
+            from dynaferry.commands.changes.from_backup import ReadLoggedChanges
+
+            return ReadLoggedChanges
         case "changes":
             from dynaferry.commands.changes.steps import ReadChanges
 

@@ -127,7 +127,7 @@ OPTIONS: dict[Command, dict[type, tuple[str, ...]]] = {
     },
     "read": _READ,
     "query": _READ,
-    "changes": {Period: _every(Period), Shape: ("where", "lists")},
+    "changes": {Period: _every(Period), Shape: ("where", "lists"), Read: ("table",)},
     "export": {
         Export: _every(Export),
         Read: EXPRESSIONS,

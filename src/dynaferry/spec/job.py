@@ -322,8 +322,16 @@ class JobSpec:
         source, target = self.source_address, self.target_address
         if self.command == "sync":
             check_sync(source, target, self._given)
-        if self.command == "changes" and not source.is_table:
-            raise DynaferryError(f"changes reads a table's stream, and {source} is not a table.")
+        is_backup = source.kind in ("local", "s3")
+        if self.command == "changes" and not (source.is_table or is_backup):
+            raise DynaferryError(f"{source} is neither a table nor a continuous backup's folder.")
+        if self.command == "changes" and source.is_table and self.read.table:
+            raise DynaferryError(
+                f"--table chooses within a backup, and {source} is a table. Leave it out, or for a "
+                f"folder write {source.reference}/."
+            )
+        if self.command == "rewind" and not (is_backup or self.source == self.target):
+            raise DynaferryError(f"{source} is not the folder of a continuous backup.")
         if self.command == "rewind" and self.rewind.at is None:
             raise DynaferryError(
                 "rewind needs --at, the last second at which the items were right. `dynaferry "

@@ -1,1 +1,1 @@
-"""The `changes` command, which shows what a table's stream holds."""
+"""The `changes` command, which shows what a table's stream or its continuous backup holds."""

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from dynaferry.model.batches import NO_ITEM, ChangeEvent
 from dynaferry.model.values import Item
 
 
@@ -35,6 +36,8 @@ class ChangeRecord(msgspec.Struct, kw_only=True):
     expired: bool
 
 
+_TTL = {"Type": "Service", "PrincipalId": "dynamodb.amazonaws.com"}
+
 _decode = msgspec.json.Decoder(_Record).decode
 
 
@@ -50,3 +53,16 @@ def decode_record(encoded: bytes) -> ChangeRecord:
         sequence=change.SequenceNumber,
         expired=bool(record.userIdentity),
     )
+
+
+def encode_record(event: ChangeEvent, stream_arn: str) -> bytes:
+    """Encode a change from a backup's log, which has both images."""
+    images = {"Keys": event.keys, "NewImage": event.new, "OldImage": event.old}
+    change: dict[str, Any] = {
+        "ApproximateCreationDateTime": event.time,
+        **{name: msgspec.Raw(one) for name, one in images.items() if one and one != NO_ITEM},
+        "SequenceNumber": event.sequence,
+    }
+    name = "MODIFY" if event.modifies else "INSERT" if event.new else "REMOVE"
+    record = {"eventName": name, "eventSourceARN": stream_arn, "dynamodb": change}
+    return msgspec.json.encode(record | {"userIdentity": _TTL} if event.expired else record)

@@ -28,7 +28,7 @@ class ReadChanges(Steps[int]):
     _given = 0
 
     async def plan(self) -> None:
-        spec, period, now = self.spec, self.spec.period, time.time()
+        spec, now = self.spec, time.time()
         table = self._table = await self.runtime.table(spec.source_address.table())
         stream = await TableStream.find(table, self.runtime)
         if stream is None:
@@ -37,36 +37,45 @@ class ReadChanges(Steps[int]):
                 f"ones, switch it on with the view type {BOTH_IMAGES}."
             )
         self._stream, earliest = stream, stream.earliest(now)
-        self._since = now if period.follow else min(now, earliest)
-        self._until = math.inf if period.follow else now
-        if period.until:
-            self._until = time_or_age(period.until, "--until", now, last=True)
-        if period.since:
-            self._since = time_or_age(period.since, "--since", now)
+        self.read_times(now, oldest=min(now, earliest), newest=now)
+        if spec.period.since:
             self._refuse_time_before(earliest, now)
-        if self._since > self._until:
+        self.chooser = ChangeChooser(spec.shape, self.until, table.keys, str(view_type(table)))
+
+    def read_times(self, now: float, oldest: float, newest: float) -> None:
+        """Set `since` and `until`. Without `--follow`, they default to `oldest` and `newest`."""
+        period = self.spec.period
+        self.since, self.until = (now, math.inf) if period.follow else (oldest, newest)
+        if period.until:
+            self.until = time_or_age(period.until, "--until", now, last=True)
+        if period.since:
+            self.since = time_or_age(period.since, "--since", now)
+        self.refuse_empty_period()
+
+    def refuse_empty_period(self) -> None:
+        if self.since > self.until:
+            start = "--since" if self.spec.period.since else "The start at"
             raise DynaferryError(
-                f"--since {shown_time(self._since)} is later than the end, "
-                f"{shown_time(self._until)}. A time with no zone is in UTC."
+                f"{start} {shown_time(self.since)} is later than the end, "
+                f"{shown_time(self.until)}. A time with no zone is in UTC."
             )
-        self._chooser = ChangeChooser(spec.shape, self._until, table.keys, str(view_type(table)))
 
     async def identify(self) -> JobIdentity:
-        return JobIdentity(id=temporary_id(), title=f"changes {self._table}")
+        return JobIdentity(id=temporary_id(), title=f"changes {self.spec.source_address}")
 
     async def move(self, limits: JobLimits) -> None:
         takes_what_is_left = self.spec.period.since is None
         try:
             await self._stream.read(
-                self._since, self._until, self._give, takes_what_is_left=takes_what_is_left
+                self.since, self.until, self.give, takes_what_is_left=takes_what_is_left
             )
         except GapError as error:
             raise DynaferryError(f"{error}, so some changes are missing.") from error
 
     async def result(self, limits: JobLimits) -> int:
-        for note in self._chooser.notes():
+        for note in self.chooser.notes():
             self.reporter.note(note)
-        period = f"from {shown_time(self._since)} to {shown_time(self._until)}"
+        period = f"from {shown_time(self.since)} to {shown_time(self.until)}"
         self.reporter.note(f"Found {counted(self._given, 'change')} {period}.")
         return self._given
 
@@ -78,20 +87,20 @@ class ReadChanges(Steps[int]):
         return f"The read stopped after {counted(self._given, 'change')}."
 
     def how_to_go_on(self) -> str:
-        return f"To get them all, run it with --since {shown_time(self._since)}."
+        return f"To get them all, run it with --since {shown_time(self.since)}."
 
     def _refuse_time_before(self, earliest: float, now: float) -> None:
         created = self._table.description["CreationDateTime"]
         why = "it began then" if earliest > now - KEPT_SECONDS else "it keeps them for 24 hours"
-        if self._since < earliest and earliest > created + _CREATION_SECONDS:
+        if self.since < earliest and earliest > created + _CREATION_SECONDS:
             raise DynaferryError(
                 f"The stream of {self._table} has no changes from before "
                 f"{shown_time(math.ceil(earliest))}, as {why}. Give a later --since, or none."
             )
 
-    async def _give(self, records: list[bytes]) -> None:
+    async def give(self, records: list[bytes]) -> None:
         assert self.spec.receiver is not None
-        if chosen := list(filter(self._chooser.takes, records)):
+        if chosen := [record for record in records if self.chooser.takes(record)]:
             await on_callers_thread(partial(self.spec.receiver.receive, chosen))
             self._given += len(chosen)
         self.reporter.progress(Progress("Reading changes", self._given))

@@ -14,14 +14,13 @@ import msgspec
 from dynaferry.aws.client import DynamoDB, on_one_line
 from dynaferry.aws.tables import Table
 from dynaferry.base.concurrency import all_of, alongside, until
-from dynaferry.connectors.dynamodb.streams.follower import Follower
+from dynaferry.connectors.dynamodb.streams.follower import Follower, settle_seconds
 from dynaferry.connectors.dynamodb.streams.settings import stream_arn
 from dynaferry.connectors.dynamodb.streams.spool import StreamSpool
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.state.opening import working_folder
 
 KEPT_SECONDS = 24 * 3600
-_SETTLE_SECONDS = 30
 
 # This is given encoded records, with each item's changes in order. While none arrive, it is given
 # an empty list a few times a second.
@@ -72,7 +71,7 @@ class TableStream:
         seeks = str(urlsplit(self.client.url).hostname).endswith((".amazonaws.com", ".api.aws"))
 
         def last_moment() -> float:
-            usual = max(_SETTLE_SECONDS, 2 * follower.slowest)
+            usual = settle_seconds(follower.slowest)
             return max(end, settled + (usual if settle is None else settle))
 
         async def reach_end() -> None:

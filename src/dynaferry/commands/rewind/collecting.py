@@ -13,6 +13,7 @@ from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.reporting import Progress
 from dynaferry.base.scratch import scratch_database
+from dynaferry.commands.changes.log import BackupLog
 from dynaferry.commands.changes.records import decode_record
 from dynaferry.commands.changes.stream import KEPT_SECONDS, Receive, TableStream
 from dynaferry.commands.rewind.choosing import ItemChooser
@@ -22,6 +23,8 @@ from dynaferry.commands.undo.undone_rewinds import undone_periods
 from dynaferry.connectors.dynamodb.streams.follower import GapError
 from dynaferry.connectors.dynamodb.streams.settings import BOTH_IMAGES, view_type
 from dynaferry.engine.runner.context import JobContext
+from dynaferry.formats.backup_log.records import Span
+from dynaferry.formats.backup_log.segments import DamagedLogError
 from dynaferry.model.changes import same_item
 from dynaferry.spec.times import shown_time
 
@@ -56,7 +59,10 @@ class Collector:
     async def collect(self, chosen: Pairs, stored: Callable[[], Awaitable[None]]) -> Findings:
         """Fill `chosen`, and await `stored` after each addition to it."""
         with closing(Pairs(self._table.keys, scratch_database(SCHEMA))) as changed:
-            await self._read_stream(partial(self._receive, changed, True))
+            if self._job.spec.source_address.is_table:
+                await self._read_stream(partial(self._receive, changed, True))
+            else:
+                await self._read_backup(changed)
             findings = Findings(read_until=self._began, expired=self._expired)
             pairs = iter(changed)
             while block := list(islice(pairs, _PAIRS_AT_ONCE)):
@@ -85,6 +91,41 @@ class Collector:
         except GapError as error:
             self._job.reporter.note(f"{error}, so later writes are found only by comparing items.")
 
+    async def _read_backup(self, pairs: Pairs) -> None:
+        first, last = self._range.start, self._range.until
+        log = await BackupLog.find(self._job, self._table.name)
+        receive, receive_later = (partial(self._receive, pairs, takes) for takes in (True, False))
+        self._refuse_unfit(log, log.backup.span_with(first, last))
+        await log.read(await log.span_with(first, last, "--until", receive), first, last, receive)
+        logged_until = last
+        for span in log.backup.spans:
+            if span.table_id == self._table.id and span.scope.whole and span.newest > last:
+                try:
+                    await log.read(span, last + 1, span.newest, receive_later)
+                except DamagedLogError as error:
+                    self._job.reporter.note(
+                        f"The segment {error.number} of {log.backup} cannot be read, so some later "
+                        "writes are found only by comparing items."
+                    )
+                    break
+            if span.since <= logged_until:
+                logged_until = max(logged_until, span.horizon)
+        await self.find_later_writes(pairs, logged_until + 1)
+
+    def _refuse_unfit(self, log: BackupLog, span: Span) -> None:
+        table = self._table
+        if span.table_id != table.id:
+            raise DynaferryError(
+                f"At that time {log.backup} followed another table called {table.name}: this one "
+                "has been re-created since, or is in another account or region. To get that "
+                "table's items, restore the backup with `dynaferry copy --at`."
+            )
+        if not span.scope.whole:
+            raise DynaferryError(
+                f"{log.backup} was made with {span.scope}, so it does not hold the items as the "
+                "table had them. Name a backup that is whole, or for the last 24 hours name none."
+            )
+
     async def _read_stream(self, receive: Receive) -> None:
         table = self._table
         stream = await TableStream.find(table, self._job.runtime)
@@ -92,8 +133,8 @@ class Collector:
             state = "off" if stream is None else view_type(table)
             raise DynaferryError(
                 f"The stream of {table} is {state}, and a rewind needs one with {BOTH_IMAGES} that "
-                "was on at the time. If the table has point-in-time recovery, export it as it was "
-                "with `dynaferry export --at`, and compare that with `dynaferry verify`."
+                "was on at the time, or the name of a continuous backup. With point-in-time "
+                "recovery, `dynaferry export --at` gives the table as it was."
             )
         self._refuse_start_before(stream)
         try:
@@ -132,7 +173,7 @@ class Collector:
         raise DynaferryError(
             f"The stream of {self._table} lacks the changes after {shown_time(self._range.at)}, as "
             f"{why}. The earliest that works is --at {shown_time(nearest)}. To go further back, "
-            "name a continuous backup after the table."
+            "give the folder of a continuous backup too."
         )
 
     async def _receive(self, pairs: Pairs, takes_range: bool, records: list[bytes]) -> None:

@@ -11,7 +11,7 @@ from dynaferry.base.errors import BadRecordError
 from dynaferry.commands.changes.records import ChangeRecord
 from dynaferry.model.changes import Change, same_item
 from dynaferry.model.keys import Key, KeySchema
-from dynaferry.model.values import Item, plain_json
+from dynaferry.model.values import Item
 
 # A row's number is the place of its key in the job's source.
 SCHEMA = """
@@ -92,9 +92,8 @@ class Pairs:
             return None
         # An item that was written since can equal `after` again, and is then the application's.
         if pair.written_since or not same_item(stored, pair.after):
-            named = plain_json({"M": self._keys.key_item(key)})
             happened = "written" if stored else "deleted, or has expired,"
-            raise BadRecordError(f"conflict: {named} has been {happened} since, so it is left")
+            raise BadRecordError(f"conflict: it has been {happened} since, so it is left")
         return Change(stored, pair.before)
 
     def close(self) -> None:
