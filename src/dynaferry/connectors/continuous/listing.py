@@ -44,7 +44,9 @@ def _damage(backup: ContinuousBackup) -> Iterator[str]:
     oldest = min((base.record.first for base in backup.bases), default=runs[0].start if runs else 1)
     # Each number is the first of some that are missing.
     missing = [run.stop for run, _ in pairwise(runs) if run.stop > oldest]
-    missing += [] if any(oldest in run for run in runs) else [oldest]
+    # A new base names the next segment, which may not have been written yet.
+    if oldest != backup.log.last + 1 and not any(oldest in run for run in runs):
+        missing.append(oldest)
     yield from (str(backup.log.missing(number)) for number in sorted(missing))
     if backup.damaged_end:
         yield str(backup.damaged_end)

@@ -3,9 +3,10 @@
 import asyncio
 import math
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -24,6 +25,8 @@ _DRAIN_POLL_SECONDS, _POLL_SECONDS, _IDLE_POLL_SECONDS = 0.01, 0.25, 1.0
 _SHARDS_AT_FULL_RATE = 500
 # Several empty pages can come before data, so one proves nothing.
 _EMPTY_PAGES_WHEN_QUIET, _EMPTY_PAGES_WHEN_DRAINED = 5, 25
+# After a longer pause between two reads, a reader may have a new run of empty pages to get through.
+_PAUSE_SECONDS = 5
 _LISTINGS_BEFORE_LOST = 60
 # A page whose last record is older than this has more behind it, however few it holds.
 _BEHIND_SECONDS = 5
@@ -334,6 +337,8 @@ class Follower:
     async def _read(self, shard: Shard) -> None:
         iterator, saved_at = None, self._clock()
         self._current_at[shard.id] = shard.seen or saved_at
+        # These are the times at which the last empty pages of this iterator were asked for.
+        empty_at = deque[float](maxlen=_EMPTY_PAGES_WHEN_DRAINED)
         while not shard.finished:
             await self._spool.room()
             asked = self._clock()
@@ -352,6 +357,7 @@ class Follower:
                 elif error.code != "ExpiredIteratorException":
                     raise
                 iterator = None
+                empty_at.clear()
                 await asyncio.sleep(_POLL_SECONDS)
                 continue
             page = _decode_page(reply)
@@ -375,8 +381,11 @@ class Follower:
                 saved_at = asked
             if records:
                 self._read_to[shard.id] = made[-1]
-            elif empty >= _EMPTY_PAGES_WHEN_DRAINED and shard.id not in self._closed:
-                self._read_to[shard.id] = asked
+                empty_at.clear()
+            else:
+                empty_at.append(asked)
+            if len(empty_at) == empty_at.maxlen and shard.id not in self._closed:
+                self._read_to[shard.id] = self._time_before_any_pause(empty_at)
             full = len(records) >= 1000 or len(reply) > 900_000
             full |= bool(made) and asked - made[-1] > _BEHIND_SECONDS
             if not full and not shard.finished:
@@ -387,6 +396,10 @@ class Follower:
         del self._empty_pages[shard.id], self._current_at[shard.id]
         self._newest_in.pop(shard.id, None)
         self._list_now.set()
+
+    def _time_before_any_pause(self, times: deque[float]) -> float:
+        longest = _PAUSE_SECONDS * self._crowding
+        return next((one for one, later in pairwise(times) if later - one > longest), times[-1])
 
     async def _pause(self, shard: Shard, empty_pages: int) -> None:
         if self._draining and empty_pages < _EMPTY_PAGES_WHEN_DRAINED:
