@@ -116,7 +116,15 @@ class ContinuousBackup:
 
     def logged(self) -> list[Period]:
         """List the periods of which the log has every change. They need no base."""
-        return [Period(self._start(span)[1] + 1, span.horizon, span) for span in self.spans]
+        # The header still names a span for a while after retention has begun to remove it.
+        kept_from = self.bases[0].record.first if self.bases else 0
+        return [
+            Period(self._start(span)[1] + 1, span.horizon, span)
+            for span in self.spans
+            if span is self.spans[-1]
+            or span.last >= kept_from
+            or not self.first_missing(span.first, span.last)
+        ]
 
     def span_with(self, first: int, last: int) -> Span:
         """Return the span that has the changes from one second to another, or raise.
