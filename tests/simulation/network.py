@@ -3,6 +3,7 @@
 import asyncio
 import json
 import zlib
+from email.utils import formatdate
 from types import SimpleNamespace
 
 from dynaferry.aws.session import Endpoint
@@ -89,7 +90,7 @@ class Network:
         checksum = str(zlib.crc32(body))
         if fate.corrupted:
             body = body.replace(b"1", b"7").replace(b"{", b"{ ")
-        return Reply(status, body, checksum)
+        return Reply(status, body, checksum, formatdate(world.clock.time(), usegmt=True).encode())
 
 
 class Session:

@@ -86,6 +86,9 @@ class S3:
         # A job begins one only to check that it may write. Nothing here is large enough for parts.
         return {"UploadId": "1"}
 
+    def list_multipart_uploads(self, Prefix):
+        return {}
+
     def abort_multipart_upload(self, Key, UploadId):
         return {}
 

@@ -17,7 +17,7 @@ from simulation.checks import BrokenPromiseError
 from simulation.faults import Faults
 from simulation.planted import PLANTED
 from simulation.portable_world import PortableWorld
-from simulation.scenarios import SCENARIOS
+from simulation.scenarios import SCENARIOS, WITH_THREADS
 from simulation.world import World
 
 
@@ -50,7 +50,8 @@ def run_schedule(schedule):
     faults, failure = Faults(schedule.seed, schedule.forced, schedule.left_out), None
     with contextlib.ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
-        kind = PortableWorld if "state-on-s3" in faults else World
+        has_threads = "state-on-s3" in faults or schedule.job in WITH_THREADS
+        kind = PortableWorld if has_threads else World
         world = kind(schedule.seed, root, faults)
         _set_up(stack, world, schedule)
         try:

@@ -21,6 +21,8 @@ _NOT_IMPLEMENTED = {"ProjectionExpression", "Select", "ShardFilter", "Expected"}
 class Service:
     def __init__(self, clock, chance):
         self.tables = {}
+        # These can still be read, by their ARNs, though no table has them any more.
+        self.retired_streams = {}
         self._clock, self._chance = clock, chance
         self._transactions = Transactions(clock, self._active_table)
         self._partly = False
@@ -46,7 +48,8 @@ class Service:
         return table
 
     def _stream(self, arn):
-        return self._table(arn.partition("/stream/")[0]).stream
+        retired = self.retired_streams.get(arn.split()[0])
+        return retired or self._table(arn.partition("/stream/")[0]).stream
 
     def _do_create_table(self, request):
         if request["TableName"] in self.tables:

@@ -6,6 +6,7 @@ from simulation.dynamodb.errors import ServiceError
 
 _SHARDS_IN_A_PAGE = 4
 _ITERATOR_SECONDS = 15 * 60
+_PAUSE_SECONDS = 12
 _RETENTION_SECONDS = 24 * 3600
 
 
@@ -28,6 +29,11 @@ class Stream:
         # How long a new record may stay unreadable, and how many empty pages may precede one.
         self.most_delay = 0
         self.most_empty_pages = 2
+        # A reader that is new to a shard, or has been away, gets this many before any record.
+        self.empty_pages_after_a_pause = 0
+        # A record's date is off by up to this many seconds.
+        self.most_date_error = 0
+        self.last_date = None
         self.lists_parents_first = True
         self._clock, self._chance = clock, chance
         self._created = clock.time()
@@ -36,10 +42,12 @@ class Stream:
 
     def record(self, partition, keys, old, new):
         self._sequence += self._chance.randint(1, 1000)
+        error = self.most_date_error and self._chance.uniform(-1, 1) * self.most_date_error
+        self.last_date = int(self._clock.time() + error)
         change = {
             "Keys": keys,
             "SequenceNumber": str(self._sequence),
-            "ApproximateCreationDateTime": int(self._clock.time()),
+            "ApproximateCreationDateTime": self.last_date,
             "StreamViewType": self.view,
         }
         if new and "NEW" in self.view:
@@ -112,7 +120,7 @@ class Stream:
             at = numbers.index(request["SequenceNumber"]) + kind.startswith("AFTER")
         else:
             raise NotImplementedError(kind)
-        return {"ShardIterator": self._iterator(shard, at, 0)}
+        return {"ShardIterator": self._iterator(shard, at, -self.empty_pages_after_a_pause)}
 
     def read(self, request, short):
         """A `short` page holds fewer records than there are, or none."""
@@ -122,6 +130,11 @@ class Stream:
             raise ServiceError("ExpiredIteratorException", "The iterator has expired")
         if at < self._trimmed(shard):
             raise ServiceError("TrimmedDataAccessException", "The records have been trimmed")
+        # A negative count is that of the empty pages which are still to come.
+        if empty_pages == 0 and self._clock.now > float(issued) + _PAUSE_SECONDS:
+            empty_pages = -self.empty_pages_after_a_pause
+        if empty_pages < 0:
+            return {"Records": [], "NextShardIterator": self._iterator(shard, at, empty_pages + 1)}
         most = request.get("Limit", 1000)
         if short:
             most = self._chance.choice([0, 1, 3])

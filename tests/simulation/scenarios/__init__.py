@@ -3,6 +3,7 @@
 from simulation.scenarios import (
     backup,
     capacity,
+    continuous,
     copy,
     counters,
     delete,
@@ -45,4 +46,7 @@ SCENARIOS = {
     "many-edits": errands.add_to_many_tables,
     "changes": errands.read_changes,
     "rewind": rewind.rewind_a_bad_deploy,
+    "continuous": continuous.keep_a_backup,
 }
+# These run several processes at once, wherever their state is.
+WITH_THREADS = {"continuous"}
