@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
+from dynaferry.aws.storage.base import ExistsError
 from dynaferry.base.errors import ChangedError, DynaferryError
 from dynaferry.base.options import Format, Pace, Read
 from dynaferry.commands.continuous_backup.planning import BackupPlan
@@ -81,12 +82,12 @@ class BaseMaker:
             try:
                 async with AsyncExitStack() as resources:
                     name = await self._scan(replace(self.job, resources=resources), state, scan)
+                ended = int(self.recorder.latest_time() + self.recorder.settle)
+                await self._record(msgspec.structs.replace(scan.base, backup=name, ended=ended))
             except DynaferryError as error:
                 if error.error_code in ("input_changed", "too_many_rejects"):
                     state.clear()
                 raise
-            ended = int(self.recorder.latest_time() + self.recorder.settle)
-            await self._record(msgspec.structs.replace(scan.base, backup=name, ended=ended))
             state.clear()
         return ended
 
@@ -207,8 +208,13 @@ class BaseMaker:
             yield unshapeable(self.plan.table, item, reason)
 
     async def _record(self, base: Base) -> None:
+        path = self.backup.base_path(base.backup)
+
         def write() -> None:
-            with self.backup.store.create(self.backup.base_path(base.backup), "base") as file:
+            with self.backup.store.create(path, "base", replace=False) as file:
                 file.write(msgspec.json.format(msgspec.json.encode(base)))
 
-        await asyncio.to_thread(write)
+        try:
+            await asyncio.to_thread(write)
+        except ExistsError:
+            raise ChangedError(f"Another process has written {path} in the meantime.") from None

@@ -2,8 +2,10 @@
 
 import posixpath
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
 
+from dynaferry.aws.storage.base import ExistsError, read_whole
 from dynaferry.connectors.continuous.backup import ContinuousBackup
 from dynaferry.connectors.continuous.log import Log
 from dynaferry.formats import manifests
@@ -12,6 +14,8 @@ from dynaferry.formats.backup_log.packs import write_pack
 # An hour with no changes has 60 segments.
 _FEWEST_IN_A_PACK = 50
 _PACK_BYTES = 128 << 20
+# Readers ignore this, as it is no record of a base.
+_ABANDONED = b'{"version": 1, "abandoned": true}\n'
 
 
 def pack_segments(log: Log, first: int, last: int) -> None:
@@ -67,8 +71,20 @@ def remove_abandoned_bases(backup: ContinuousBackup) -> None:
     """
     folders, recorded = backup.base_folders, {base.record.backup for base in backup.bases}
     for name in map(posixpath.basename, (*folders.finished, *folders.unfinished)):
-        if name < max(recorded, default="") and not backup.store.find(backup.base_path(name)):
+        if name < max(recorded, default="") and name not in recorded and _abandon(backup, name):
             _remove_base_folder(backup, name)
+
+
+def _abandon(backup: ContinuousBackup, name: str) -> bool:
+    """Take the place of the backup's record, unless it has one. Return whether it is abandoned.
+
+    A stalled process that wrote the backup then cannot make a base of it when it wakes.
+    """
+    store, path = backup.store, backup.base_path(name)
+    with suppress(ExistsError), store.create(path, "abandoned", replace=False) as stream:
+        stream.write(_ABANDONED)
+    file = store.find(path)
+    return file is not None and read_whole(store, file) == _ABANDONED
 
 
 def _remove_base_folder(backup: ContinuousBackup, name: str) -> None:

@@ -126,18 +126,26 @@ class LogWriter:
                 "now."
             )
         self.has_written = True
-        if is_first and self._create(number, content):
+        is_replaced = is_first and self._create(number, content)
+        if self._was_used_before(number, is_first):
+            raise FencedError(
+                f"{log.segment_path(number)} does not continue the log. Another process keeps this "
+                "backup now, or its files have been removed."
+            )
+        if is_replaced:
             raise DynaferryError(
                 f"The server of {log.folder}/ replaced an object that it was told to keep, so it "
                 "cannot keep two writers apart. Use one that honours If-None-Match."
             )
-        # Packing frees old numbers, lowest first, so a process that has long stalled finds its
-        # next number free, and its last one too.
-        if not is_first and not log.store.find(log.segment_path(number - 1)):
-            raise FencedError(
-                f"{log.segment_path(number - 1)} is gone. Another process keeps this backup now, "
-                "or its files have been removed."
-            )
+
+    def _was_used_before(self, number: int, is_first: bool) -> bool:
+        """Return whether the number was free only because packing or retention had freed it."""
+        log = Log(self._log.store, self._log.folder)
+        if is_first:
+            log.list_files()
+            return log.last > number
+        # Numbers are freed lowest first, so this writer's last segment would be gone too.
+        return not log.store.find(log.segment_path(number - 1))
 
     def _create(self, number: int, content: bytes) -> bool:
         with suppress(ExistsError):
