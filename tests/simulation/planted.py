@@ -26,6 +26,7 @@ from dynaferry.state.journal import identity
 from dynaferry.state.portable.changes import Changes
 from dynaferry.state.portable.store import S3StateStore
 from simulation import patches
+from simulation.continuous.planted import PLANTS
 from simulation.network import Network
 
 
@@ -221,5 +222,6 @@ PLANTED = {
         late_changes_not_awaited,
         later_writes_only_compared,
         range_taken_anew_on_resume,
+        *PLANTS,
     )
 }

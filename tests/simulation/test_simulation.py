@@ -14,7 +14,7 @@ from support.forking import Forked
 
 TESTS = Path(__file__).parents[1]
 LONG_JOBS = ("sync", "short-cutover", "rollback", "many-backups")
-JOBS_WITH_MANY_RUNS = ("retried-counters", "retried-update", "meddled-sync", "rewind")
+JOBS_WITH_MANY_RUNS = ("retried-counters", "retried-update", "meddled-sync", "rewind", "continuous")
 # Without --job, these seeds run each scenario once.
 SEEDS = range(2, len(SCENARIOS) + 2)
 

@@ -156,7 +156,11 @@ class Auditor:
         for first, last, span in self.backup.logged():
             expected = defaultdict(list)
             for change in self._shaped_changes():
-                if first <= change.second <= last and change.earliest <= last:
+                if (
+                    change.is_recorded
+                    and first <= change.second <= last
+                    and change.earliest <= last
+                ):
                     expected[change.key].append((change.second, change.new))
             check_items(self._logged(span, first, last), expected, "Logged")
             for key in list(expected)[:3]:

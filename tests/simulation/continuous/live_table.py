@@ -22,6 +22,7 @@ class Change:
     new: dict | None
     # Whatever its date, it belongs to no earlier second, as those are another stream's.
     earliest: int
+    is_recorded: bool = False
 
 
 class LiveTable:
@@ -64,7 +65,7 @@ class LiveTable:
             stream.most_delay = 120
         table.store(key, new)
         second = stream.last_date if stream else self._unrecorded_date()
-        change = Change(second, key, old, new, self._earliest)
+        change = Change(second, key, old, new, self._earliest, is_recorded=bool(stream))
         self._world.log(f"the application writes {change}")
         self.changes.append(change)
         if is_overdue:
@@ -144,10 +145,10 @@ class LiveTable:
 
         def reshard():
             if self._is_writing and (stream := self._disturbed_stream()):
-                # A child with a listed sibling cannot be missed, so it must come within the
-                # settle time. Any other may take longer.
+                # Nothing shows that a listed child has a sibling, so that must come within the
+                # settle time. Children that are listed together may take longer.
                 listed_after = [chance.choice([0, 2, 2, 60])] * chance.choice([1, 1, 2])
-                if "uneven-children" in faults:
+                if "uneven-children" in faults and listed_after[0] < 60:
                     listed_after[1:] = [s + chance.uniform(1, 15) for s in listed_after[1:]]
                 self._world.log(f"a shard closes, and its children come after {listed_after} s")
                 stream.reshard(listed_after)

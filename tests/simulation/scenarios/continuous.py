@@ -32,8 +32,6 @@ _OUTRUN = ("has been removed since", "oldest base is later", "is missing", "chan
 
 def keep_a_backup(world):
     scheduler, threads = _Scheduler(world), world.threads
-    # The machine's clock may differ from the service's.
-    ahead = scheduler.ahead = world.chance.choice([0, 0, 0, 0, 600, -600])
     small = patches.constants(
         _FEWEST_IN_A_PACK=3,
         _UPKEEP_SECONDS=40,
@@ -43,7 +41,7 @@ def keep_a_backup(world):
     with ExitStack() as stack:
         stack.enter_context(small)
         stack.enter_context(mock.patch.object(steps, "TICK_SECONDS", 20))
-        stack.enter_context(mock.patch.object(time, "time", lambda: world.clock.time() + ahead))
+        stack.enter_context(mock.patch.object(time, "time", scheduler.machine_time))
         stack.enter_context(
             disk.watching(lambda kind: threads.process and threads.process.step(kind))
         )
@@ -57,7 +55,8 @@ class _Scheduler:
     def __init__(self, world):
         self._world, self._chance = world, random.Random(world.chance.random())
         chance, self._numbers = self._chance, itertools.count(1)
-        self.ahead = 0
+        # The machine's clock is this far ahead of the service's.
+        self._ahead = world.chance.choice([0, 0, 0, 0, 600, -600])
         self._live = LiveTable(world)
         # A record that is overdue when a gap begins is lost, so a schedule has one or the other.
         self._has_gaps = chance.random() < 0.75
@@ -85,7 +84,7 @@ class _Scheduler:
 
     def run(self):
         world, chance, live = self._world, self._chance, self._live
-        world.log(f"job: {self._spec}; the machine's clock is {self.ahead} s ahead")
+        world.log(f"job: {self._spec}; the machine's clock is {self._ahead} s ahead")
         events = [self._lose_state, self._start_second_runner, self._restore, self._restore]
         if self._has_gaps:
             events += [self._be_down, live.switch_stream_off, live.recreate]
@@ -105,6 +104,9 @@ class _Scheduler:
         if self._spec.shape == Shape() and chance.random() < 0.7:
             self._rewind()
 
+    def machine_time(self):
+        return self._world.clock.time() + self._ahead
+
     def kill_all(self):
         for process in self._processes:
             process.kill("for good")
@@ -117,7 +119,7 @@ class _Scheduler:
         world.faults.suspended = True
         self._live.stop()
         # A base ends by the later of the two clocks.
-        deadline = world.clock.now + _RECOVERY_SECONDS + max(self.ahead, 0)
+        deadline = world.clock.now + _RECOVERY_SECONDS + max(self._ahead, 0)
         present = world.clock.time() + (120 if self._live.overdue else 3)
 
         def has_recovered():
@@ -235,7 +237,7 @@ class _Scheduler:
         # The backup's own checks would take the rewind's writes for errors.
         self._stop_runners()
         # A rewind refuses a time that is in the future by the machine's clock.
-        self._world.threads.wait(max(0, -self.ahead))
+        self._world.threads.wait(max(0, -self._ahead))
         spec = JobSpec(command="rewind", source=self._target, target="ddb://shop", rewind=rewind)
         self._complete(spec, beside_the_backup=False)
         for key, allowed in expected.items():
