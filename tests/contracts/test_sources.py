@@ -7,6 +7,7 @@ import ast
 import json
 import multiprocessing
 import os
+import shutil
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import aclosing, suppress
@@ -19,9 +20,12 @@ import pytest
 
 import dynaferry
 from dynaferry import DynaferryError, Format, Read
+from dynaferry.aws.storage.local import LocalStore
 from dynaferry.base.catalog import DATABASES, FORMATS
 from dynaferry.base.concurrency import alongside
 from dynaferry.commands.embulk.job import read_embulk_job
+from dynaferry.connectors.continuous.backup import ContinuousBackup
+from dynaferry.connectors.continuous.following import BrokenLogError, LogSource, Place
 from dynaferry.connectors.dynamodb.streams.follower import GapError
 from dynaferry.connectors.rewinding import reading_ahead
 from dynaferry.connectors.source import SourceRequest
@@ -32,6 +36,7 @@ from dynaferry.spec.addresses import (
     Address,
 )
 from support.command import rows_csv, write
+from support.continuous import MadeUpBackup
 from support.db import fresh_name, item, numbered
 from support.exports import change, write_export
 from support.servers import ROOT
@@ -131,6 +136,20 @@ def export_chain(final_state, fixture):
     )
 
 
+def continuous_backup(fixture):
+    def save(count):
+        made = MadeUpBackup()
+        made.base(*numbered(count), ended=1)
+        changes = ((2, item(f"k{n}"), item(f"k{n}", n="new")) for n in range(count // 2))
+        made.segment(*changes, horizon=5)
+
+    def remove_base():
+        shutil.rmtree("backups/continuous/shop/bases")
+
+    save(COUNT)
+    return Case(SourceRequest(address=Address.parse("backups/")), remove_base)
+
+
 def database(scheme, fixture):
     url, name = "sqlite:///rows.db", fresh_name()
     if scheme == "sqlite":
@@ -202,6 +221,7 @@ RESUMABLE = {
     "TableSource": {"table": table},
     "ExportSource": {
         "backup": backup,
+        "continuous backup": continuous_backup,
         "export chain": partial(export_chain, False),
         "export chain's final state": partial(export_chain, True),
     },
@@ -213,8 +233,8 @@ TRANSIENT = {
     "IterableSource": lambda: iter(rows(COUNT)),
     "FrameSource": lambda: pa.Table.from_pylist(rows(COUNT)).to_reader(BATCH_RECORDS),
 }
-# A stream has no end, and changes to its table are its records, so it has a test of its own.
-ENDLESS = {"StreamSource"}
+# These have no end, and changes to a table are their records, so each has a test of its own.
+ENDLESS = {"StreamSource", "LogSource"}
 # `inspect` reads a sample once and keeps no position.
 OTHERS = {"RewindingSource", "Sample"}
 CASES = {name: (kind, make) for kind, cases in RESUMABLE.items() for name, make in cases.items()}
@@ -287,6 +307,36 @@ def test_a_stream_gives_exactly_the_rest_after_each_position_and_notices_its_los
     table.call("UpdateTable", StreamSpecification={"StreamEnabled": False})
     with pytest.raises(GapError):
         read(positions[-1], 1)
+
+
+def test_a_log_gives_exactly_the_rest_after_each_position_and_notices_its_loss():
+    made = MadeUpBackup()
+    start = Place.after(made.spans[0])
+    for numbers in (range(COUNT - 1), (), [COUNT]):
+        last = made.segment(*((1, None, item(f"k{n}")) for n in numbers), horizon=0)
+
+    def read(after):
+        """Open the log afresh, and return each batch's position and records, up to its end."""
+
+        async def take(runtime):
+            backup, found = ContinuousBackup(LocalStore(), str(made.folder)), []
+            source = LogSource(backup, made.spans[0].id, start)
+            async with aclosing(source.read(source.part, after)) as batches:
+                async for batch in batches:
+                    found.append((json.loads(json.dumps(batch.position)), contents(batch)))
+                    if source.place == Place.after(made.spans[0]):
+                        return found
+
+        return with_runtime(take)
+
+    batches = read(None)
+    assert len({record for _, records in batches for record in records}) == COUNT
+    for done, (position, _) in enumerate(batches[:-1], 1):
+        assert read(position) == batches[done:]
+
+    last.unlink()
+    with pytest.raises(BrokenLogError):
+        read(batches[-1][0])
 
 
 @pytest.fixture(params=CASES)

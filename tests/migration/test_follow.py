@@ -5,7 +5,7 @@ from contextlib import closing
 
 from dynaferry import Read
 from dynaferry.base.concurrency import until
-from dynaferry.commands.sync.follow import ContinuousCopy
+from dynaferry.commands.sync.follow import ContinuousCopy, StreamChanges
 from dynaferry.connectors.dynamodb.source import TableSource
 from dynaferry.connectors.sink import ImmediateSink
 from dynaferry.engine.encoding.plan import Plan
@@ -61,7 +61,8 @@ def test_a_sink_in_memory_gets_the_backfill_and_then_every_change(db):
                     runtime=runtime,
                     reporter=runtime.reporter,
                 )
-                await ContinuousCopy(stream=stream, backfill=backfill).run(stop=add_one_more_item)
+                copy = ContinuousCopy(changes=StreamChanges(stream), backfill=backfill)
+                await copy.run(stop=add_one_more_item)
 
     with_runtime(follow)
     assert bag(sink.items.values()) == bag([item("b", v=2), item("c", v=1), item("d", v=1)])

@@ -29,12 +29,26 @@ class SwitchRecord(msgspec.Struct, kw_only=True):
     stream_closed: bool
 
 
+class FollowedLog(msgspec.Struct, kw_only=True):
+    """The continuous backup that a migration follows in place of a stream."""
+
+    folder: str
+    # This is the id of the span that it follows.
+    span: str
+    # These are the view of the restore that is its backfill, and the place in the log after that.
+    view: list[Any]
+    start: list[int]
+    # The target may still hold items of an earlier run that the backfill does not have.
+    may_have_leftovers: bool = False
+
+
 class MigrationRecord(msgspec.Struct, kw_only=True):
     """How far a live migration has come."""
 
     # These ids must stay the same during the migration. Each is stored under the message that
     # reports its change.
     lineage: dict[str, str | None] | None = None
+    log: FollowedLog | None = None
     via_export: str | None = None
     # The scan or the export shows every change that was made before this time.
     replays_from: float = 0

@@ -33,7 +33,22 @@ def plan_migration(
             f"The stream of {source} is off. Give --enable-stream to switch it on; it then stays "
             "on."
         )
-    _check_shape(Shaper(shape, target.keys), source.keys, target.keys, "OLD" in view)
+    return plan_for_changes(
+        info, source.keys, target, shape, reporter, has_old_images="OLD" in view
+    )
+
+
+def plan_for_changes(
+    info: SourceInfo,
+    source: KeySchema,
+    target: Table,
+    shape: Shape,
+    reporter: Reporter,
+    *,
+    has_old_images: bool,
+) -> Plan:
+    """Make a sync's plan, or refuse a shape under which changes cannot keep the target exact."""
+    _check_shape(Shaper(shape, target.keys), source, target.keys, has_old_images)
     # The backfill's keys are always recorded, because a restart needs them.
     plan = plan_for_stream(info, shape, target.keys, str(target), reporter)
     return replace(plan, count_repeats=True)

@@ -1,8 +1,9 @@
-"""Keeping any target equal to a table: fix a stream position, backfill, and replay the stream."""
+"""Keeping any target equal to a table: fix a position, backfill, and replay the changes."""
 
 import asyncio
 import math
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from dynaferry.base.concurrency import alongside
 from dynaferry.base.options import Connection, Pace
 from dynaferry.base.reporting import Progress
 from dynaferry.connectors.dynamodb.streams.source import StreamSource
+from dynaferry.connectors.source import Source
 from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.state.migration_records import MigrationRecord
@@ -27,15 +29,56 @@ async def _unchanged(transfer: Transfer) -> Transfer:
     return transfer
 
 
+class Changes(ABC):
+    """A table's changes, which are kept from before a backfill until they have been applied."""
+
+    # This has one part, which never ends.
+    source: Source
+
+    async def keep(self, record: MigrationRecord) -> None:  # noqa: B027
+        """Save the changes as they arrive, if nothing else does. This runs beside the whole job."""
+
+    async def fix_position(self, backfill: Transfer) -> None:  # noqa: B027
+        """Return once no change is missed that the backfill may not show."""
+
+    @abstractmethod
+    def after_checkpoint(self, transfer: Transfer) -> str:
+        """Publish the lag, and return it in words. What the checkpoint covers may be dropped."""
+
+
+@dataclass
+class StreamChanges(Changes):
+    """The changes in a table's stream, which wait in a spool."""
+
+    source: StreamSource
+
+    async def keep(self, record: MigrationRecord) -> None:
+        # An export shows an earlier moment than the job's start, so it needs the older records.
+        self.source.follower.dropping = not (record.via_export or record.scan_begun)
+        await self.source.fill_spool()
+
+    async def fix_position(self, backfill: Transfer) -> None:
+        follower = self.source.follower
+        await alongside(follower.skip_old_records(), _keep_showing_positioning(backfill))
+        follower.dropping = False
+
+    def after_checkpoint(self, transfer: Transfer) -> str:
+        stream, spool = self.source, self.source.spool
+        spool.trim(transfer.checkpointer.part(stream.part).position or 0)
+        lag, records, size = stream.lag(), spool.records, spool.bytes
+        transfer.job.publish(lag=round(lag, 1), spool_records=records, spool_bytes=size)
+        return f"lag {lag:.0f} s, spool {records:,} changes ({size / 2**20:,.1f} MB)"
+
+
 @dataclass(kw_only=True)
 class ContinuousCopy:
     """Copies a table into any sink that takes deletes, and then applies the table's changes to it.
 
-    Changes wait in the spool until every backfill write is acknowledged, because a backfill that
-    races the stream can bring a deleted item back. A stopped job continues from its saved state.
+    Changes wait until every backfill write is acknowledged, because a backfill that races them can
+    bring a deleted item back. A stopped job continues from its saved state.
     """
 
-    stream: StreamSource
+    changes: Changes
     # The replay uses the same sink, plan and job as this transfer.
     backfill: Transfer
     # Each of these is called just before its transfer begins, and returns the transfer to run.
@@ -51,35 +94,30 @@ class ContinuousCopy:
 
         `stop` is called with the replay's transfer when the replay begins.
         """
-        # An export shows an earlier moment than the job's start, so it needs the older records.
-        self.stream.follower.dropping = not (self._record.via_export or self._record.scan_begun)
-        return await alongside(self._copy(stop), self.stream.fill_spool())
+        return await alongside(self._copy(stop), self.changes.keep(self._record))
 
     async def _copy(self, stop: Callable[[Transfer], Coroutine[Any, Any, T]]) -> T:
         if not self._record.scan_begun:
-            await self._fix_position()
+            await self.changes.fix_position(self.backfill)
+            # This is saved before the table's first read, as no later record may ever be dropped.
+            self._record.scan_begun = True
+            self.backfill.job.save()
         if not self._record.backfilled:
-            backfill = await self.prepare_backfill(_tending_spool(self.backfill, self.stream))
+            backfill = await self.prepare_backfill(_showing_lag(self.backfill, self.changes))
             await backfill.run()
             self._record.backfilled, self._record.backfilled_at = True, time.time()
             self.backfill.job.save()
         in_order = replace(self.backfill, plan=replace(self.backfill.plan, ordered=True))
-        replay = await self.prepare_replay(replay_of(self.stream, in_order, FOLLOWING))
+        replay = await self.prepare_replay(replay_of(self.changes, in_order, FOLLOWING))
         return await alongside(stop(replay), replay.run())
 
-    async def _fix_position(self) -> None:
-        await alongside(self.stream.follower.skip_old_records(), self._keep_showing_positioning())
-        # This is saved before the table's first read, as no later record may ever be dropped.
-        self.stream.follower.dropping = False
-        self._record.scan_begun = True
-        self.backfill.job.save()
 
-    async def _keep_showing_positioning(self) -> None:
-        while True:
-            phase, trouble = POSITIONING, self.backfill.runtime.trouble()
-            self.backfill.job.publish(phase=phase, trouble=trouble)
-            self.backfill.reporter.progress(Progress(phase, 0, None, trouble or ""))
-            await asyncio.sleep(0.1)
+async def _keep_showing_positioning(backfill: Transfer) -> None:
+    while True:
+        phase, trouble = POSITIONING, backfill.runtime.trouble()
+        backfill.job.publish(phase=phase, trouble=trouble)
+        backfill.reporter.progress(Progress(phase, 0, None, trouble or ""))
+        await asyncio.sleep(0.1)
 
 
 async def streams_of(table: Table, runtime: Runtime) -> DynamoDB:
@@ -94,23 +132,16 @@ async def streams_of(table: Table, runtime: Runtime) -> DynamoDB:
     return streams
 
 
-def replay_of(stream: StreamSource, transfer: Transfer, phase: str) -> Transfer:
-    """Return an endless transfer of the stream's changes, with the sink and job of `transfer`."""
+def replay_of(changes: Changes, transfer: Transfer, phase: str) -> Transfer:
+    """Return an endless transfer of the changes, with the sink and the job of `transfer`."""
     plan = replace(transfer.plan, count_repeats=False)
-    replay = replace(transfer, source=stream, plan=plan, phase=phase, pace=Pace())
-    return _tending_spool(replay, stream)
+    replay = replace(transfer, source=changes.source, plan=plan, phase=phase, pace=Pace())
+    return _showing_lag(replay, changes)
 
 
-def _tending_spool(transfer: Transfer, stream: StreamSource) -> Transfer:
-    """Return a transfer that also trims the spool and reports the lag after each checkpoint."""
-
+def _showing_lag(transfer: Transfer, changes: Changes) -> Transfer:
     def on_checkpoint() -> str:
-        spool = stream.spool
-        # The position has just been saved, so no resume needs the pages before it.
-        spool.trim(transfer.checkpointer.part(stream.part).position or 0)
-        lag, records, size = stream.lag(), spool.records, spool.bytes
-        transfer.job.publish(lag=round(lag, 1), spool_records=records, spool_bytes=size)
-        words = f"lag {lag:.0f} s, spool {records:,} changes ({size / 2**20:,.1f} MB)"
-        return ", ".join(filter(None, [words, transfer.on_checkpoint()]))
+        words = [changes.after_checkpoint(transfer), transfer.on_checkpoint()]
+        return ", ".join(filter(None, words))
 
     return replace(transfer, on_checkpoint=on_checkpoint)

@@ -6,6 +6,7 @@ from dynaferry.connectors.dynamodb.streams.follower import GapError
 from dynaferry.connectors.dynamodb.streams.settings import stream_arn
 from dynaferry.state.migration_records import NEW_TABLE, OLD_TABLE, MigrationRecord
 
+LINEAGE_CHECK_SECONDS = 30
 _STREAM = "The stream was switched off or replaced"
 
 

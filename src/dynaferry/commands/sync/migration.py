@@ -9,11 +9,16 @@ from typing import Any
 
 from dynaferry.aws.tables import Table
 from dynaferry.base.concurrency import alongside, until
-from dynaferry.base.reporting import Progress
 from dynaferry.commands.sync.cutover import verdicts
+from dynaferry.commands.sync.cutover.attempt import CutoverAttempt
 from dynaferry.commands.sync.cutover.handler import CutoverHandler
-from dynaferry.commands.sync.follow import ContinuousCopy, Prepare, replay_of
-from dynaferry.commands.sync.lineage import back_stream_lost, check_lineage_now
+from dynaferry.commands.sync.cutover.requests import Request
+from dynaferry.commands.sync.follow import ContinuousCopy, Prepare, StreamChanges, replay_of
+from dynaferry.commands.sync.lineage import (
+    LINEAGE_CHECK_SECONDS,
+    back_stream_lost,
+    check_lineage_now,
+)
 from dynaferry.commands.sync.ownership import Ownership
 from dynaferry.commands.sync.rollback.write_back import WriteBack, changed_keys
 from dynaferry.commands.sync.verification.tracking import Tracker
@@ -26,11 +31,10 @@ from dynaferry.connectors.sink import Sink
 from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.engine.pipeline.pipeline import feed_from
 from dynaferry.engine.pipeline.transfer import Transfer
-from dynaferry.model.results import Cutover
+from dynaferry.model.results import Comparison, Cutover
 from dynaferry.state.migration_records import MigrationRecord
 
 FOLLOWING_BACK = "Following back"
-_LINEAGE_CHECK_SECONDS = 30
 
 
 @dataclass(kw_only=True)
@@ -70,6 +74,8 @@ class Migration:
     backward: Backward | None
     verifier: Verifier | None
     ownership: Ownership
+    # This compares the tables in full. It is used if there is no verifier.
+    compare: Callable[[], Awaitable[Comparison]]
     cutover: CutoverHandler
     _back_stream: StreamSource | None = None
     _backfilled: asyncio.Event = field(default_factory=asyncio.Event)
@@ -102,23 +108,17 @@ class Migration:
         async def prepare_replay(replay: Transfer) -> Transfer:
             if not was_backfilled:
                 replay.reporter.note(f"The backfill is done. {forward.forecast()}".strip())
-            await self.ownership.written.index(self._show_indexing)
-            await self.ownership.refuse_shared_keys()
+            await self.ownership.end_backfill(replay)
             self._backfilled.set()
             feed = forward.tracker.feed(feed_from(stream, Encoder(replay.plan)))
             return replace(replay, feed=feed, after_writing=forward.tracker.after_writing)
 
         async def cut_over(replay: Transfer) -> Cutover:
-            serving = self.cutover.serve(
-                replay,
-                stream,
-                is_settled=partial(self._is_settled, forward),
-                on_switch=self._keep_new_changes,
-            )
+            serving = self.cutover.serve(replay, partial(self._attempt, replay, stream, forward))
             return await alongside(serving, *self._verifying(stream))
 
         copy = ContinuousCopy(
-            stream=stream,
+            changes=StreamChanges(stream),
             backfill=replace(self.transfer, on_checkpoint=partial(self._on_checkpoint, stream)),
             prepare_backfill=prepare_backfill,
             prepare_replay=prepare_replay,
@@ -141,9 +141,31 @@ class Migration:
             feed=changed_keys(stream),
             on_checkpoint=partial(self._on_checkpoint, stream),
         )
-        replay = replay_of(stream, marking, FOLLOWING_BACK)
-        serving = self.cutover.serve(replay, stream)
+        replay = replay_of(StreamChanges(stream), marking, FOLLOWING_BACK)
+        serving = self.cutover.serve(replay, partial(self._attempt, replay, stream, None))
         return await alongside(serving, replay.run(), *self._verifying(stream))
+
+    async def _attempt(
+        self, replay: Transfer, stream: StreamSource, forward: Forward | None, request: Request
+    ) -> Cutover | None:
+        """Attempt a cut-over, or without `forward` a rollback."""
+        attempt = CutoverAttempt(
+            request=request,
+            job=replay.job,
+            stream=stream,
+            target=self.new if forward else self.old,
+            verifier=self.verifier,
+            compare=self.compare,
+            is_settled=lambda: forward is None or self._is_settled(forward),
+            check_lineage=partial(check_lineage_now, self._record, self.old, self.new),
+            show_phase=partial(setattr, replay, "phase"),
+            rejects_file=replay.checkpointer.rejects_file,
+            reporter=self.cutover.requests,
+        )
+        result = await attempt.run()
+        if forward and result and result.safe:
+            self._keep_new_changes()
+        return result
 
     def _verifying(self, stream: StreamSource) -> list[Coroutine[Any, Any, None]]:
         return [self.verifier.run(stream)] if self.verifier else []
@@ -178,13 +200,8 @@ class Migration:
 
     async def _watch_lineage(self) -> None:
         while True:
-            await asyncio.sleep(_LINEAGE_CHECK_SECONDS)
+            await asyncio.sleep(LINEAGE_CHECK_SECONDS)
             await check_lineage_now(self._record, self.old, self.new)
-
-    def _show_indexing(self, keys: int) -> None:
-        phase = "Indexing the written keys"
-        self.transfer.job.publish(phase=phase)
-        self.transfer.reporter.progress(Progress(phase, keys))
 
     def _on_checkpoint(self, stream: StreamSource) -> str:
         """Save how late the stream has been, and report how far the verification has come."""

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 
 from dynaferry.base.concurrency import all_of
 from dynaferry.base.errors import DynaferryError
+from dynaferry.base.reporting import Progress
 from dynaferry.commands.sync.lineage import have_one_target
 from dynaferry.commands.sync.written import WrittenKeys
 from dynaferry.commands.verify.pairs import BLOCK_KEYS
 from dynaferry.connectors.dynamodb.reads import PacedReads
+from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.model.keys import Key
 from dynaferry.state.jobs import JobFiles, JobState, recorded_jobs
 from dynaferry.state.migration_records import MigrationRecord
@@ -51,8 +53,19 @@ class Ownership:
             await self.check(keys)
         await self.written.append(keys)
 
+    async def end_backfill(self, transfer: Transfer) -> None:
+        """Index the backfill's keys, and raise if another sync has claimed one of them."""
+
+        def show(keys: int) -> None:
+            phase = "Indexing the written keys"
+            transfer.job.publish(phase=phase)
+            transfer.reporter.progress(Progress(phase, keys))
+
+        await self.written.index(show)
+        await self.refuse_shared_keys()
+
     async def claim(self, keys: Sequence[Key]) -> None:
-        """Claim the keys of changes. The backfill's keys must be in the index."""
+        """Claim the keys of changes. `end_backfill` must have been called."""
         if new := self.written.unknown(keys):
             await self.check(new)
             self.written.add(new)

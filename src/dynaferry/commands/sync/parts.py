@@ -158,13 +158,12 @@ class MigrationParts:
             backward=self._backward(self.inverse) if self.inverse else None,
             verifier=verifier,
             ownership=self._ownership,
+            compare=partial(self._comparer.run_apart, self.state, transfer.limits),
             cutover=CutoverHandler(
                 job=self.state,
                 old=self._old,
                 new=self.new,
                 requests=Requests(self.state, request, self.reporter),
-                verifier=verifier,
-                compare=partial(self._comparer.run_apart, self.state, transfer.limits),
                 reporter=self.reporter,
             ),
         )

@@ -1,5 +1,7 @@
 """Checking a sync against the other migrations that are on record for its tables."""
 
+from typing import Protocol
+
 from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError
 from dynaferry.commands.sync.written import WrittenKeys
@@ -10,7 +12,15 @@ from dynaferry.state.migration_records import MigrationRecord
 from dynaferry.state.records import JobRecord
 
 
-def jobs_to_replace(id: str, spec: JobSpec, old: Table, new: Table) -> list[JobFiles]:
+class OldTable(Protocol):
+    """The table whose items a sync copies, either directly or from its backup."""
+
+    @property
+    def location(self) -> list[str]:
+        """The table's endpoint and ARN."""
+
+
+def jobs_to_replace(id: str, spec: JobSpec, old: OldTable, new: Table) -> list[JobFiles]:
     """List the jobs with another shape that --restart replaces. Without it, they refuse the sync.
 
     A forgotten option would otherwise start a second job, writing other items there.
@@ -20,11 +30,15 @@ def jobs_to_replace(id: str, spec: JobSpec, old: Table, new: Table) -> list[JobF
         if (its.cut_over and not its.is_over) or not spec.job.restart or other.is_alive():
             follow = spec.follow
             flag = " with --rollback" if follow.rollback else " with --cutover" * follow.cutover
+            leftovers = (
+                "the cut-over then names the items that only the old options gave, as extra"
+                if spec.source_address.is_table
+                else "the job then deletes the items that only the old options gave"
+            )
             otherwise = (
                 f"It was cut over, so --restart would overwrite {new}, which may be live."
                 if its.has_moved
-                else "To change them, stop that job and give --restart: the cut-over then names "
-                "the items that only the old options gave, as extra."
+                else f"To change them, stop that job and give --restart: {leftovers}."
             )
             raise DynaferryError(
                 f"The job {other.id} syncs these tables with other shape options. Give the same "
@@ -34,7 +48,7 @@ def jobs_to_replace(id: str, spec: JobSpec, old: Table, new: Table) -> list[JobF
 
 
 def inherit_stale_keys(
-    written: WrittenKeys, record: MigrationRecord, old: Table, new: Table
+    written: WrittenKeys, record: MigrationRecord, old: OldTable, new: Table
 ) -> bool:
     """Add to `written` the keys that migrations in the other direction left behind in `new`.
 
@@ -48,10 +62,11 @@ def inherit_stale_keys(
 
 
 def _cut_over_the_other_way(
-    record: MigrationRecord, old: Table, new: Table
+    record: MigrationRecord, old: OldTable, new: Table
 ) -> list[tuple[JobFiles, MigrationRecord]]:
     """List the migrations that moved the application off `new`, whose items are thus stale."""
-    others = _syncs(new, old)
+    # A backup can be followed into a new table that has the name of the lost one.
+    others = [] if old.location == new.location else _syncs(new, old)
     for other, its in others:
         if other.is_alive():
             raise DynaferryError(
@@ -79,7 +94,7 @@ def refuse_a_target_that_goes_back_whole(id: str, new: Table) -> None:
             )
 
 
-def _syncs(source: Table, target: Table) -> list[tuple[JobFiles, JobRecord]]:
+def _syncs(source: OldTable, target: OldTable) -> list[tuple[JobFiles, JobRecord]]:
     ends = digest_of(*source.location, *target.location)
     return [(job, record) for job, record in recorded_jobs() if record.ends == ends]
 

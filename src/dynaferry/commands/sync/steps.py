@@ -1,53 +1,48 @@
-"""The steps of `sync` as a job: planning it, claiming it, running it and reporting its end."""
+"""The steps of a `sync` between two tables: planning, claiming and running it, and its end."""
 
 import asyncio
 import math
 import time
-from contextlib import closing
 from dataclasses import replace
-from functools import partial
 
+from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError, StoppedError
 from dynaferry.base.options import Job, Read
 from dynaferry.base.reporting import Reporter, duration
 from dynaferry.commands.copy.via_export import STREAM_AGE_FOR_EXPORT, exported_source
-from dynaferry.commands.sync import checks, earlier_runs, related_syncs
-from dynaferry.commands.sync.cutover.requests import Request, refusal, request_cutover
+from dynaferry.commands.sync import checks, earlier_runs
+from dynaferry.commands.sync.cutover.requests import Request
 from dynaferry.commands.sync.cutover.verdicts import stream_is_off
 from dynaferry.commands.sync.follow import FOLLOWING
 from dynaferry.commands.sync.lineage import followed_arn, lineage_of
 from dynaferry.commands.sync.migration import FOLLOWING_BACK
 from dynaferry.commands.sync.parts import MigrationParts
 from dynaferry.commands.sync.rollback.inverse import Inverse
-from dynaferry.commands.sync.written import WrittenKeys
+from dynaferry.commands.sync.shared_steps import SyncIntoTable
 from dynaferry.connectors.dynamodb.source import TableSource, open_table_source
 from dynaferry.connectors.dynamodb.streams.follower import GapError
 from dynaferry.connectors.dynamodb.streams.settings import ensure_stream, view_type
 from dynaferry.engine.checks.survey import Survey, has_resumable_job
 from dynaferry.engine.encoding.encoder import Encoder
-from dynaferry.engine.encoding.plan import Plan, check_live_table
+from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.delete_limits import set_delete_limit
 from dynaferry.engine.runner.estimates import comparison_seconds
-from dynaferry.engine.runner.repeats import refuse_unless_state_lasts
 from dynaferry.engine.runner.sources import source_request
-from dynaferry.engine.runner.transfer_steps import TransferSteps
 from dynaferry.engine.targets.planned_table import PlannedTable
 from dynaferry.model import transforms
 from dynaferry.model.results import Cutover
-from dynaferry.runtime.ratelimit.job_limits import JobLimits, TableLimit
-from dynaferry.spec.identity import JobIdentity, digest_of, shape_identity
-from dynaferry.state.jobs import JobFiles, JobState, locked_job, temporary_id
-from dynaferry.state.local_store import machine_store
+from dynaferry.runtime.ratelimit.job_limits import TableLimit
+from dynaferry.spec.identity import digest_of
+from dynaferry.state.jobs import JobState
 from dynaferry.state.migration_records import MigrationRecord
-from dynaferry.state.upgrades.questions import has_unrecorded_writes
 
 
-class Sync(TransferSteps[Cutover]):
-    """Keeps a table equal to another until a cut-over. The job's state is kept afterwards."""
+class Sync(SyncIntoTable):
+    """Scans a table into another, and then applies its stream until a cut-over."""
 
-    phase = "Backfilling"
     source: TableSource
+    _old: Table
 
     async def plan(self) -> None:
         spec = self.spec
@@ -65,10 +60,7 @@ class Sync(TransferSteps[Cutover]):
             checks.check_stream_can_close(followed)
         both = existing and digest_of(*self._old.location, *existing.location)
         if spec.job.restart or not (both and has_resumable_job(both)):
-            await survey.check(spec.shape, partial(check_live_table, shape=spec.shape))
-            await survey.check(
-                spec.shape, lambda info, _: self._target.look_for_keys(info, spec.shape)
-            )
+            await self._check_names(survey)
         self._new = await self._target.plan(self.source.info, spec.shape)
         self.target_table = self._target.existing
         # For a table that exists these checks wait for `review`, which first says whether the
@@ -79,60 +71,17 @@ class Sync(TransferSteps[Cutover]):
             if spec.follow.reversible:
                 self._inverse_of(plan, MigrationRecord())
 
-    async def identify(self) -> JobIdentity:
-        self.target_table = self._new = await self._target.ensure(self.reporter)
-        return self._identity()
-
     async def dry_run(self) -> Cutover:
-        """Make a new job's checks on a temporary state, and estimate its backfill."""
-        from dynaferry.engine.runner.dry_run import dry_run
-
-        earlier = JobFiles(self._identity().id) if self._target.existing else None
-        if earlier and earlier.saved_record() and not self.spec.job.restart:
-            raise DynaferryError(
-                f"This migration has begun, as the job {earlier.id}, and a dry run shows only what "
-                "a new one would do. `dynaferry jobs` shows how far it is."
-            )
-        if self._target.existing:
-            state = locked_job(temporary_id(), "dry run", machine_store())
-            self.state = self.resources.enter_context(state)
-            self.review(self.state)
-            await self._prepare_parts()
-        else:
-            self.encoding = self._plan_migration(MigrationRecord(), self.reporter)
-        backfill = await dry_run(self, self._new, new=self._target.existing is None)
+        backfill = await self._dry_backfill()
         stream = "" if view_type(self._old) else ", which it would first switch on"
         reason = f"After that backfill it would follow the stream of {self._old}{stream}."
         return Cutover(safe=False, reason=reason, kind="dry run", backfill=backfill)
 
-    async def join(self, running: JobFiles) -> Cutover | None:
-        request = Request.of(self.spec.follow)
-        if request is None or self.spec.job.restart:
-            return None
-        if saved := running.saved_record():
-            self._refuse_if_over(saved.migration)
-            earlier_runs.refuse_other_transforms(saved, self.spec.follow, self._transform_code)
-        return await request_cutover(running, request, self.reporter)
-
     def review(self, earlier: JobState) -> Job:
-        restart = self.spec.job.restart
-        record = earlier.record.migration
-        if restart:
-            earlier_runs.refuse_restart_of_live_target(earlier, self._new)
-        record = MigrationRecord() if restart else record
-        self._replaced: list[JobFiles] = []
-        if not earlier.record.started:
-            if self.spec.follow.overwrite:
-                # If its state were lost after a cut-over, the same command would revert the
-                # application's writes.
-                refuse_unless_state_lasts(self.spec)
-            self._replaced = related_syncs.jobs_to_replace(
-                earlier.id, self.spec, self._old, self._new
-            )
-        self._refuse_if_over(record)
+        record = self._review_record(earlier)
         if record.lineage:
             earlier_runs.review_streams(record, self.spec.follow, self._old, self._new)
-        if not restart:
+        if not self.spec.job.restart:
             earlier_runs.refuse_new_transform_after_cutover(earlier.record, self._transform_code)
         self.encoding = self._plan_migration(record, self.reporter)
         self._inverse = None
@@ -146,16 +95,8 @@ class Sync(TransferSteps[Cutover]):
                     f"The stream of {self._new} is off, and --reversible needs it. Give "
                     "--enable-stream to switch it on after the backfill; it then stays on."
                 )
-        self._written = self.resources.enter_context(closing(WrittenKeys(earlier)))
-        if has_unrecorded_writes(earlier.record.migration):
-            self._written.inherit_counted_keys()
-        for other in self._replaced:
-            self._written.inherit(other)
-        self._keys_unknown = not related_syncs.inherit_stale_keys(
-            self._written, record, self._old, self._new
-        )
+        self._review_written_keys(earlier, record)
         if not earlier.record.started:
-            related_syncs.refuse_a_target_that_goes_back_whole(earlier.id, self._new)
             checks.check_separators(self.source.info, self.encoding)
         return replace(self.spec.job, resume=True)
 
@@ -163,7 +104,7 @@ class Sync(TransferSteps[Cutover]):
         spec, state, old, new = self.spec, self.state, self._old, self._new
         # A failed attempt at a cut-over completes nothing, so the job is not committed.
         state.record.committed = False
-        await self._prepare_parts()
+        await self._prepare()
         if self._record.lineage is None:
             await ensure_stream(old, self.reporter)
             self._record.lineage = lineage_of(old, new)
@@ -200,12 +141,6 @@ class Sync(TransferSteps[Cutover]):
                 f"{error}, {earlier_runs.advice_after_gap(self._record, self._old, self._new)}"
             ) from error
 
-    async def commit(self) -> None:
-        """Do nothing, because a cut-over confirms both tables and the stream itself."""
-
-    async def result(self, limits: JobLimits) -> Cutover:
-        return self._cutover
-
     def finish(self) -> bool:
         record, phase = self._record, FOLLOWING
         if record.is_over:
@@ -216,44 +151,18 @@ class Sync(TransferSteps[Cutover]):
         self.state.publish(phase=phase, lag=None, verified=False, verification=None)
         return False
 
-    @property
-    def touched(self) -> bool:
-        # What an earlier run wrote must stay known, even if a restart stops before it writes.
-        inherited = self.state.rerun or bool(self._replaced)
-        return inherited or super().touched or self._record.backfilled
-
     def how_far(self) -> str:
         if self._record.cut_over and not self._record.is_over:
             return f"{self._new} stays the live table, and {self._old} falls behind it."
         return super().how_far()
 
     def how_to_go_on(self) -> str:
-        record, same = self._record, "the same command again"
+        record = self._record
         if record.stream_closed:
             return stream_is_off(self._new if record.cut_over else self._old, record.cut_over)
-        if self.spec.job.restart:
-            same = "the command again, without --restart,"
-        return f"Run {same} to continue, before the stream's 24 hours run out."
+        return f"Run {self._same_command()} to continue, before the stream's 24 hours run out."
 
-    @property
-    def _record(self) -> MigrationRecord:
-        return self.state.record.migration
-
-    def _identity(self) -> JobIdentity:
-        shape, self._transform_code = shape_identity(self.spec.shape)
-        # The tables' ids are left out, so that a re-created table stops this job instead of
-        # starting another.
-        locations = [*self._old.location, *self._new.location]
-        return JobIdentity(
-            id=digest_of("sync", *locations, shape),
-            title=f"sync {self._old} {self._new}",
-            ends=digest_of(*locations),
-            destination=digest_of(self._new.location),
-            fingerprint=self._transform_code,
-        )
-
-    async def _prepare_parts(self) -> None:
-        """Make the migration's parts, and check the first items if the job is new."""
+    async def _prepare(self) -> None:
         spec = self.spec
         self._parts = MigrationParts(
             state=self.state,
@@ -269,19 +178,12 @@ class Sync(TransferSteps[Cutover]):
             reporter=self.reporter,
             resources=self.resources,
         )
-        earlier_runs.remember_options(
-            self._record,
-            spec,
-            self._written,
-            overwrite=spec.follow.overwrite or self._keys_unknown,
-            reverse_fingerprint=self._reverse_fingerprint if self._inverse else None,
-        )
+        self._remember_options(self._reverse_fingerprint if self._inverse else None)
         if self._record.lineage is None and not self._target.new:
             await self._parts.check_first_items()
 
-    def _refuse_if_over(self, record: MigrationRecord) -> None:
-        if reason := refusal(record, Request.of(self.spec.follow), str(self._old), str(self._new)):
-            raise DynaferryError(reason)
+    def _plan_for_new_table(self) -> Plan:
+        return self._plan_migration(MigrationRecord(), self.reporter)
 
     def _plan_migration(self, record: MigrationRecord, reporter: Reporter) -> Plan:
         follow = self.spec.follow

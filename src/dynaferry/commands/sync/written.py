@@ -53,6 +53,11 @@ class WrittenKeys:
         """Whether the target may hold items of an earlier migration that are not on record."""
         return (self._folder / _INCOMPLETE).exists()
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether the index has no key."""
+        return not self._database.execute("SELECT 1 FROM written LIMIT 1").fetchall()
+
     def mark_incomplete(self) -> None:
         (self._folder / _INCOMPLETE).touch(mode=0o600)
         sync_folder(self._folder)

@@ -31,7 +31,7 @@ class DamagedLogError(DynaferryError):
             f"{what}. Fetch it again, or choose a time that does not need it: `dynaferry ls` "
             "shows which times can be restored."
         )
-        self.number = number
+        self.number, self.what = number, what
 
 
 class _Time(msgspec.Struct, gc=False):

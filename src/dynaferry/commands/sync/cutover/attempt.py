@@ -23,7 +23,7 @@ from dynaferry.state.writers import busy_writer, last_writers
 # A change may take this long to show in the stream. On an emulator it shows at once.
 _LOCAL_SETTLE_SECONDS = 0
 # A record's time is rounded down to the second.
-_CLOCK_SLACK_SECONDS = 1
+CLOCK_SLACK_SECONDS = 1
 _MOST_LISTED = 1000
 
 
@@ -98,7 +98,7 @@ class CutoverAttempt:
                 await self._drain()
             await self.check_lineage()
             if spool.arrived != arrived:
-                if self.stream.follower.newest + _CLOCK_SLACK_SECONDS > self._asked_at:
+                if self.stream.follower.newest + CLOCK_SLACK_SECONDS > self._asked_at:
                     raise _StillArrivingError
                 await self._wait_for_late_changes("A change from before the request came late.")
                 continue
@@ -221,7 +221,7 @@ class CutoverAttempt:
         """Wait for the condition, and raise if a change is made after the request meanwhile."""
 
         def holds() -> bool:
-            if self.stream.follower.newest > self._asked_at + _CLOCK_SLACK_SECONDS:
+            if self.stream.follower.newest > self._asked_at + CLOCK_SLACK_SECONDS:
                 raise _StillArrivingError
             return condition()
 
@@ -240,14 +240,19 @@ class CutoverAttempt:
         record, stream = self._record, self.stream
         # Later records must not be applied. An audit can report them.
         stream.follower.dropping = True
-        record.switch = SwitchRecord(
+        switch = SwitchRecord(
             time=time.time(),
             stream=stream.arn,
             shards=list(map(astuple, stream.spool.shards().values())),
             stream_closed=record.stream_closed,
         )
-        record.stream_closed = False
-        record.cut_over, record.rolled_back = True, self.request.rollback
-        self.job.save()
-        # The user acts on the result, so it must not be lost with this machine.
-        self.job.claim.flush()
+        record_switch(self.job, switch, rollback=self.request.rollback)
+
+
+def record_switch(job: JobState, switch: SwitchRecord, *, rollback: bool) -> None:
+    record = job.record.migration
+    record.switch, record.stream_closed = switch, False
+    record.cut_over, record.rolled_back = True, rollback
+    job.save()
+    # The user acts on the result, so it must not be lost with this machine.
+    job.claim.flush()

@@ -1,4 +1,4 @@
-"""Answering requests to cut over or roll back, while a stream is being replayed."""
+"""Answering requests to cut over or roll back, while changes are being replayed."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -8,28 +8,22 @@ from dynaferry.aws.tables import Table
 from dynaferry.base.errors import StoppedError
 from dynaferry.base.reporting import Reporter
 from dynaferry.commands.sync.cutover import verdicts
-from dynaferry.commands.sync.cutover.attempt import CutoverAttempt
 from dynaferry.commands.sync.cutover.requests import Request, Requests, refusal
-from dynaferry.commands.sync.lineage import check_lineage_now
-from dynaferry.commands.sync.verification.verifier import Verifier
-from dynaferry.connectors.dynamodb.streams.source import StreamSource
+from dynaferry.commands.sync.related_syncs import OldTable
 from dynaferry.engine.pipeline.transfer import Transfer
-from dynaferry.model.results import Comparison, Cutover
+from dynaferry.model.results import Cutover
 from dynaferry.state.jobs import JobState
 from dynaferry.state.migration_records import MigrationRecord
 
 
 @dataclass(kw_only=True)
 class CutoverHandler:
-    """Makes an attempt for each request. Its comparisons need a target that can be read by key."""
+    """Makes an attempt for each request."""
 
     job: JobState
-    old: Table
+    old: OldTable
     new: Table
     requests: Requests
-    verifier: Verifier | None
-    # This compares the tables in full. It is used if there is no verifier.
-    compare: Callable[[], Awaitable[Comparison]]
     reporter: Reporter
 
     @property
@@ -37,26 +31,14 @@ class CutoverHandler:
         return self.job.record.migration
 
     async def serve(
-        self,
-        replay: Transfer,
-        stream: StreamSource,
-        *,
-        is_settled: Callable[[], bool] = lambda: True,
-        on_switch: Callable[[], None] = lambda: None,
+        self, replay: Transfer, attempt: Callable[[Request], Awaitable[Cutover | None]]
     ) -> Cutover:
         """Return the result of the attempt that ends the replay.
 
         A job that has a request of its own makes one attempt. Any other job continues until
         another process asks for an attempt, and that one succeeds or closes the stream.
-        `on_switch` is called when a switch is on record, before anyone is told that it is safe.
+        `attempt` records a safe switch itself, and returns `None` if its request was withdrawn.
         """
-
-        async def run(attempt: CutoverAttempt) -> Cutover | None:
-            result = await attempt.run()
-            if result and result.safe:
-                on_switch()
-            return result
-
         phase = replay.phase
         while True:
             replay.phase = phase
@@ -67,22 +49,11 @@ class CutoverHandler:
             if request.one_way:
                 self._record.one_way = True
                 self.job.save()
-            attempt = CutoverAttempt(
-                request=request,
-                job=self.job,
-                stream=stream,
-                target=self.old if request.rollback else self.new,
-                verifier=self.verifier,
-                compare=self.compare,
-                is_settled=is_settled,
-                check_lineage=partial(check_lineage_now, self._record, self.old, self.new),
-                show_phase=partial(setattr, replay, "phase"),
-                rejects_file=replay.checkpointer.rejects_file,
-                reporter=self.requests,
-            )
-            result = await self.requests.unless_withdrawn(request, partial(run, attempt))
+            result = await self.requests.unless_withdrawn(request, partial(attempt, request))
             if result is None and self._record.stream_closed:
-                off = verdicts.stream_is_off(stream.table, request.rollback)
+                off = verdicts.stream_is_off(
+                    str(self.new if request.rollback else self.old), request.rollback
+                )
                 raise StoppedError(f"The request was withdrawn. {off}")
             if result is None:
                 self.reporter.note("The request was withdrawn.")

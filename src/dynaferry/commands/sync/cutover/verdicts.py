@@ -31,13 +31,13 @@ def proof(
     )
 
 
-def still_arriving(source: Table, request: Request) -> str:
+def still_arriving(source: Table | str, request: Request) -> str:
     return (
         f"Changes are still arriving at {source}. Stop its writers, and run {_flag(request)} again."
     )
 
 
-def stream_is_off(table: Table, rollback: bool) -> str:
+def stream_is_off(table: Table | str, rollback: bool) -> str:
     otherwise = "sync the other way" if rollback else "start over with --restart --enable-stream"
     return (
         f"The stream of {table} is off now, so the job follows it no further, and another attempt "
