@@ -2,7 +2,7 @@
 
 from dynaferry.cli import main as command
 from dynaferry.commands.continuous_backup import keeper, recording, steps
-from dynaferry.connectors.continuous import upkeep
+from dynaferry.connectors.continuous import following, upkeep
 from dynaferry.connectors.dynamodb.streams import follower
 
 CONSTANTS = {
@@ -15,6 +15,7 @@ CONSTANTS = {
     recording: {"_SEGMENT_SECONDS": 0.1, "_IDLE_SEGMENT_SECONDS": 0.3},
     keeper: {"_RETRY_SECONDS": 0.05, "_UPKEEP_SECONDS": 1},
     steps: {"_LIST_SECONDS": 0.3},
+    following: {"_POLL_SECONDS": 0.05, "_LIST_SECONDS": 0.2},
     upkeep: {"_FEWEST_IN_A_PACK": 3},
 }
 

@@ -39,7 +39,7 @@ POSITIONALS = {
     "TABLE|BACKUP": "a table's name or ARN, or the folder or s3://... of a continuous backup",
     "TABLES": "a table's name or ARN, or a pattern such as 'prod-*'",
     "SQL": "a SELECT in DuckDB's SQL, in which the source has its own name, or the name items",
-    "OLD": "the source table's name or ARN",
+    "OLD": "the source table's name or ARN, or for sync a continuous backup's folder ending in /",
     "NEW": "the target table's name or ARN, or for sync a folder ending in /",
     "S3URL": "s3://BUCKET/PREFIX",
     "OUT.zip": "the bundle to write; its CloudFormation template goes beside it",
@@ -98,11 +98,13 @@ COMMANDS = {
         summary="follow a live table into a table or a continuous backup",
         description="Copy a live table and keep following its changes. Once writes have stopped, "
         "add --cutover: it exits 0 only when it is safe to switch. A target folder "
-        "keeps a continuous backup, which can be restored to any second.",
+        "keeps a continuous backup, which can be restored to any second, and which other "
+        "tables can follow.",
         examples=[
             "old new --create --enable-stream",
             "old new --cutover",
             "shop s3://backups/shop/ --enable-stream --keep-days 35",
+            "s3://backups/shop/ replica --create",
             "old new --enable-stream --reversible",
             "old new --rollback",
             "users app --set 'pk=USER#{id}' --set sk=PROFILE",

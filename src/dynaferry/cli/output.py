@@ -348,10 +348,10 @@ def job_line(job: dict[str, Any]) -> str:
     if job.get("rejected"):
         parts.append(f"{job['rejected']:,} rejected")
     if job.get("lag") is not None:
-        parts += [
-            f"lag {job['lag']:.0f} s",
-            f"spool {job['spool_records']:,} changes ({job['spool_bytes'] / 2**20:,.1f} MB)",
-        ]
+        parts.append(f"lag {job['lag']:.0f} s")
+        if "spool_records" in job:
+            size = job["spool_bytes"] / 2**20
+            parts.append(f"spool {job['spool_records']:,} changes ({size:,.1f} MB)")
     if "restorable" in job:
         parts.append(restorable_in_words(job["restorable"]))
     if job["running"] and job.get("verification"):

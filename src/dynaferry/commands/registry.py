@@ -58,6 +58,10 @@ def steps_of(spec: JobSpec) -> type[Steps[Any]]:
             from dynaferry.commands.continuous_backup.steps import KeepBackups
 
             return KeepBackups
+        case "sync" if spec.source_address.is_path:
+            from dynaferry.commands.sync.from_backup.steps import SyncFromBackup
+
+            return SyncFromBackup
         case "sync" if spec.follow.audit:
             from dynaferry.commands.sync.audit_steps import AuditSwitch
 

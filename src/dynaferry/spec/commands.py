@@ -106,7 +106,7 @@ OPTIONS: dict[Command, dict[type, tuple[str, ...]]] = {
     },
     "sync": {
         Follow: _every(Follow),
-        Read: ("via_export", "segments"),
+        Read: ("via_export", "segments", "table"),
         Shape: STREAM_SHAPING,
         Write: ("create", "key", "sort_key", "like", "create_wcu", "create_rcu", "batch_size"),
         Pace: _every(Pace),

@@ -13,6 +13,20 @@ _INTO_BACKUP = {
     *("max_rcu", "raise_rcu", "after_rcu", "workers", "ray", "from_connection", "to_connection"),
     *("dry_run", "job_id", "state", "resume", "restart", "metrics_port", "metrics_host"),
 }
+_NO_ACCESS = "the job has no access to the table"
+_NOT_FROM_BACKUP = {
+    **dict.fromkeys(
+        ("reversible", "reverse_transform", "rollback"),
+        f"{_NO_ACCESS}, so it cannot carry changes back",
+    ),
+    "audit": "an audit reads the stream, and so needs the table as its source",
+    "close_stream": f"the backup needs that stream, and {_NO_ACCESS}",
+    "enable_stream": "the job reads the backup's log, and no stream",
+    "via_export": "the backfill reads the backup, and not the table",
+    "segments": "the backfill reads the backup, and not the table",
+    "verify": "it reads items of the table by key. A cut-over compares with the whole backup",
+    "settle": "the sync that keeps the backup decides how long to wait for late changes",
+}
 
 
 def check_sync(source: Address, target: Address, given: Mapping[str, str]) -> None:
@@ -23,13 +37,24 @@ def check_sync(source: Address, target: Address, given: Mapping[str, str]) -> No
             raise DynaferryError(
                 f"{others[0]} does not apply to a continuous backup. Leave it out."
             )
-    elif not (source.is_table and target.is_table):
+        return
+    if not (target.is_table and (source.is_table or source.is_folder)):
         ends = (f"ddb://{one.reference}" if one.is_table else str(one) for one in (source, target))
         raise DynaferryError(
-            "sync goes from a table to a table, or to a folder whose name ends in /. For files: "
-            f"dynaferry copy {shlex.join(ends)}"
+            "sync goes from a table to a table, or to a folder whose name ends in /, or from such "
+            f"a folder to a table. For files: dynaferry copy {shlex.join(ends)}"
         )
-    elif "keep_days" in given:
+    if "keep_days" in given:
         raise DynaferryError(
-            "--keep-days applies to a continuous backup, whose name ends in /. Leave it out."
+            "--keep-days applies to a continuous backup, as a target whose name ends in /. Leave "
+            "it out."
         )
+    for name, flag in given.items():
+        if source.is_folder and name in _NOT_FROM_BACKUP:
+            raise DynaferryError(
+                f"{flag} does not apply to a sync from a continuous backup, because "
+                f"{_NOT_FROM_BACKUP[name]}. Leave it out."
+            )
+        is_unused = name == "from_connection" and source.kind == "local"
+        if is_unused or (name == "table" and source.is_table):
+            raise DynaferryError(f"{flag} does not apply to the source {source}. Leave it out.")
