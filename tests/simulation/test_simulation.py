@@ -54,6 +54,8 @@ def seed_ranges():
     for job in SCENARIOS:
         if job in LONG_JOBS:
             yield from ((job, first, 2) for first in range(0, 8, 2))
+        elif job == "followed-backup":
+            yield from ((job, first, 2) for first in (0, 2))
         else:
             yield job, 0, 8 if job in JOBS_WITH_MANY_RUNS else 15
 

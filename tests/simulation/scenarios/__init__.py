@@ -9,6 +9,7 @@ from simulation.scenarios import (
     delete,
     dump,
     errands,
+    following,
     load,
     many,
     mark,
@@ -47,6 +48,7 @@ SCENARIOS = {
     "changes": errands.read_changes,
     "rewind": rewind.rewind_a_bad_deploy,
     "continuous": continuous.keep_a_backup,
+    "followed-backup": following.follow_a_backup,
 }
 # These run several processes at once, wherever their state is.
 WITH_THREADS = {"continuous"}
