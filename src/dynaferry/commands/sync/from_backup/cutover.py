@@ -41,9 +41,8 @@ class LogCutoverAttempt:
 
     def __post_init__(self) -> None:
         self._comparison: Comparison | None = None
-        # The backup's times are by the service's clock, and this machine's may be behind that.
-        now = max(time.time(), self.target.client.now())
-        self._last_second = int(now) + CLOCK_SLACK_SECONDS
+        # The backup's times are by the service's clock, and this machine's may differ from that.
+        self._last_second = int(self.target.client.now()) + CLOCK_SLACK_SECONDS
 
     async def run(self) -> Cutover | None:
         """Make the attempt, and record the switch if it is safe.
