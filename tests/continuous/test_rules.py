@@ -17,7 +17,7 @@ from dynaferry.connectors.continuous.writer import FencedError, LogWriter
 from support.command import eventually
 from support.continuous import START, MadeUpBackup, at, caught_up, restored, start_backup
 from support.db import bag, item, numbered
-from support.migrations import BOTH
+from support.migrations import BOTH, until
 
 A1, A2 = item("a", n=1), item("a", n=2)
 
@@ -114,7 +114,7 @@ def is_of_the_base(scan):
     return "Segment" in scan.json
 
 
-def test_a_scan_resumes_and_the_log_has_what_changed_behind_it(db, cli, proxy):
+def test_a_scan_resumes_and_its_base_takes_the_log_from_when_it_first_began(db, cli, proxy):
     table, state = (
         db.create(items=numbered(8), stream=BOTH),
         Path(os.environ["DYNAFERRY_STATE_DIR"]),
@@ -126,10 +126,11 @@ def test_a_scan_resumes_and_the_log_has_what_changed_behind_it(db, cli, proxy):
     running = start_backup(cli, table, "backups/", "--segments", 1)
     gate.wait()
     eventually(lambda: any(path.stat().st_size for path in state.rglob("items.*")))
+    table.put(*(one | item(one["id"]["S"], n=-1) for one in numbered(8)))
+    until(running, lambda status: status.get("read") == 8)
     running.process.send_signal(signal.SIGINT)
     running.wait(130)
     gate.open(drop=True)
-    table.put(*(one | item(one["id"]["S"], n=-1) for one in numbered(8)))
     earlier = len(proxy.made("Scan"))
 
     caught_up(start_backup(cli, table, "backups/", "--segments", 1))

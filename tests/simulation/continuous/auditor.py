@@ -70,6 +70,8 @@ class Auditor:
         rows = list(rows_of(backup)) if backup.spans else []
         damage = [row.reason for row in rows if row.state == "damaged"]
         check_equal(damage, [], "Resumable", "the damage that `ls` shows")
+        late = sum(span.late for span in backup.spans)
+        require(self._live.overdue or not late, "Exact", f"the horizon had passed {late} changes")
         offered = (row for row in rows if row.state not in ("gap", "unfinished"))
         earlier, self.periods = self.periods, [(_second(r.since), _second(r.time)) for r in offered]
         oldest = int(self._world.clock.time() - self._window) if self._window else 0

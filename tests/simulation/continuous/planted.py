@@ -28,12 +28,6 @@ def position_not_read_from_the_log():
     return mock.patch.object(LogWriter, "shards", side_effect=dict)
 
 
-def log_cut_at_the_end_of_the_scan():
-    return _with_changed_bases(
-        lambda base, span: base if _is_folded(base, span) else replace(base, first=span.last + 1)
-    )
-
-
 def base_dated_by_its_start():
     return _with_changed_bases(
         lambda base, span: (
@@ -129,7 +123,15 @@ def log_removed_before_its_base():
 
 
 def trimmed_records_skipped():
-    return mock.patch.object(Follower, "_needs_none_expired", return_value=True)
+    iterator = Follower._iterator
+
+    async def from_what_is_left(follower, shard):
+        shard.seen = None
+        return await iterator(follower, shard)
+
+    return mock.patch.multiple(
+        Follower, _iterator=from_what_is_left, _needs_none_expired=lambda follower, shard: True
+    )
 
 
 def lost_stream_not_noticed():
@@ -166,7 +168,6 @@ def _with_changed_log(change):
 PLANTS = (
     segments_overwritten,
     position_not_read_from_the_log,
-    log_cut_at_the_end_of_the_scan,
     base_dated_by_its_start,
     folded_base_dated_too_early,
     log_sorted_by_time,

@@ -253,6 +253,8 @@ class _Scheduler:
             world.faults.suspended = was_calm or run >= _DISTURBED_RUNS
             process = self._start(spec, spec.command)
             wait(_RECOVERY_SECONDS, until=lambda process=process: process.has_ended)
+            process.kill("as it takes too long")
+            world.threads.wait(until=lambda process=process: process.has_ended)
             self._collect()
             is_outrun = any(words in str(process.error) for words in _OUTRUN)
             is_outrun &= bool(self._window and beside_the_backup)
