@@ -93,6 +93,8 @@ def test_a_table_follows_a_real_backup_through_a_kill_and_is_cut_over(db, cli, p
 def test_a_filter_and_a_new_key_follow_each_change(db):
     made, target = backup_of(A, B, C), db.absent()
     backup_of(D, table="other")
+    with pytest.raises(RefusedError, match=r"Choose one with --table\."):
+        sync(target, write=Write(create=True))
     options = {
         "read": Read(table="shop"),
         "shape": Shape(where="v < 5", set={"pk": "{v}#{id}"}),

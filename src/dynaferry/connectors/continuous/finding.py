@@ -44,7 +44,9 @@ def of_table(backups: list[ContinuousBackup], table: str | None) -> list[Continu
     return [backup for backup in backups if is_table_of(backup.table_arn, table or "*")]
 
 
-def only_one(backups: list[ContinuousBackup], where: str) -> ContinuousBackup:
+def only_one(
+    backups: list[ContinuousBackup], where: str, *, can_take_each: bool = True
+) -> ContinuousBackup:
     names = {backup.table for backup in backups}
     if len(names) < len(backups):
         raise DynaferryError(
@@ -52,9 +54,10 @@ def only_one(backups: list[ContinuousBackup], where: str) -> ContinuousBackup:
             f"{some_paths(list(map(str, backups)))}."
         )
     if len(backups) > 1:
+        each = ", or to restore each, put a * in the target, as in 'ddb://restored-*'"
         raise DynaferryError(
             f"{where} holds continuous backups of several tables: {some_paths(names)}. Choose one "
-            "with --table, or to restore each, put a * in the target, as in 'ddb://restored-*'."
+            f"with --table{each if can_take_each else ''}."
         )
     return backups[0]
 
@@ -63,7 +66,7 @@ def find_backup(store: Store, path: str, table: str | None) -> ContinuousBackup:
     """Return the one continuous backup under the path, or the one that is of this table."""
     backups, _ = backups_in(store, list_files(store, path))
     if chosen := of_table(backups, table):
-        return only_one(chosen, path)
+        return only_one(chosen, path, can_take_each=False)
     raise none_of_table(backups, path, table)
 
 

@@ -96,14 +96,15 @@ class LogCutoverAttempt:
         return after
 
     def _has_passed_request(self) -> bool:
-        source = self.changes.source
+        source, job = self.changes.source, self.replay.job
         if source.place.horizon >= self._last_second:
             return True
         if source.idle_seconds > STALLED_SECONDS:
             raise _UnsafeError(
                 f"{source.backup} has not grown for {duration(source.idle_seconds)}, so it may "
                 f"lack changes from after {shown_time(source.place.horizon)}. Start the sync that "
-                "keeps it, and run --cutover again."
+                "keeps it, and run --cutover again. If the table is lost, the target has all that "
+                f"the backup has: stop this job, and run `dynaferry jobs forget {job.id}`."
             )
         return False
 
