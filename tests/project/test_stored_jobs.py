@@ -224,6 +224,14 @@ def test_a_follower_goes_on_from_its_spool_and_knows_the_keys_that_it_wrote(job,
     assert job_status()["read"] == 25 + 5
 
 
+@stored("sync_from_backup")
+def test_a_sync_from_a_backup_goes_on_with_its_first_restore_and_then_the_log(job, proxy):
+    job.target.put(*rows(0, 3))
+    assert job.run(*job.command, "--cutover", "--json").counts("same", "extra") == (3, 0)
+    job.target.holds(*rows(1, 4))
+    assert written(proxy) == ids(0, 3)
+
+
 @stored("sync_in_baseline")
 def test_a_baseline_goes_on_from_its_pages(job, proxy):
     job.target.put(*rows(0, 24))

@@ -15,6 +15,7 @@ from contextlib import closing
 from pathlib import Path
 
 from support.command import eventually, job_status, write
+from support.continuous import MadeUpBackup
 from support.db import item
 from support.exports import ExportService
 from support.proxy import error, reply
@@ -382,6 +383,32 @@ class SyncFollowing(_Sync):
         running.kill()
 
 
+class SyncFromBackup(Scenario):
+    """Killed with a base restored, but not the item that the log adds. The backup then grew."""
+
+    command = ("sync", f"s3://{BUCKET}/kept/", "ddb://stored-target")
+
+    def arrange(self):
+        self.target = self.table("stored-target")
+
+    def stop(self):
+        made = MadeUpBackup("kept", key=(("p", "S"), ("id", "S")))
+        made.base(*rows(0, 3), ended=1)
+        made.segment((2, None, row(3)), horizon=5)
+        self._upload()
+        self.kill_at(self.proxy.gate("BatchWriteItem", lambda call: b"k003" in call.body), read=3)
+        made.segment((6, row(0), None), horizon=7)
+        made.base(*rows(1, 4), ended=8)
+        # No request for a cut-over will be later than this horizon.
+        made.segment(horizon=10**10)
+        self._upload()
+        shutil.rmtree("kept")
+
+    def _upload(self):
+        for path in filter(Path.is_file, Path("kept").rglob("*")):
+            self.s3.put_object(Bucket=BUCKET, Key=str(path), Body=path.read_bytes())
+
+
 class SyncInBaseline(_Sync):
     """Killed with the digests of 20 items of each table saved."""
 
@@ -610,6 +637,7 @@ SCENARIOS = {
     "sync_following": SyncFollowing,
     "sync_in_baseline": SyncInBaseline,
     "sync_turned_round": SyncTurnedRound,
+    "sync_from_backup": SyncFromBackup,
     "raised_capacity": RaisedCapacity,
     "edit": Edit,
     "mark": Mark,
