@@ -23,8 +23,10 @@ from simulation.scenarios import common
 from simulation.world import CONNECTION, check_is_no_crash
 
 _HOUR, _DAY = 3600, 86_400
-# Once the faults stop, the backup has this long to reach the present.
-_RECOVERY_SECONDS = 600
+# Once the faults stop, the backup has this long to reach the present. Its settle time may have
+# grown to twice as long as the faults have hidden a record.
+_RECOVERY_SECONDS = 1500
+_JOB_SECONDS = 600
 _DISTURBED_RUNS = 3
 # A restore may find that retention has removed what it began with.
 _OUTRUN = ("has been removed since", "oldest base is later", "is missing", "changed or removed")
@@ -251,8 +253,10 @@ class _Scheduler:
         wait = self._keep_running if beside_the_backup else world.threads.wait
         for run in range(_DISTURBED_RUNS + 2):
             world.faults.suspended = was_calm or run >= _DISTURBED_RUNS
+            if world.faults.suspended:
+                wait(max(0, world.s3.down_until - world.clock.now))
             process = self._start(spec, spec.command)
-            wait(_RECOVERY_SECONDS, until=lambda process=process: process.has_ended)
+            wait(_JOB_SECONDS, until=lambda process=process: process.has_ended)
             process.kill("as it takes too long")
             world.threads.wait(until=lambda process=process: process.has_ended)
             self._collect()
