@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bench import data
 from bench.arrow_loads import frame_load, parquet_load
+from bench.continuous import continuous
 from bench.cutover import SETTLE, time_cutover
 from bench.errands import errands
 from bench.pacing import pacing
@@ -323,6 +324,7 @@ def main():
             errands,
             sync,
             cutover,
+            continuous,
             sql,
             pacing,
             workers,

@@ -1,10 +1,12 @@
 """Running one whole process against a fresh server, and printing what it measured."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 import urllib.request
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -47,19 +49,22 @@ class _AbortError(Exception):
     pass
 
 
-def measure(command, folder, written=None, **server):
-    """Start-up is included. `written` is how many items the server must have been sent."""
+def measure(command, folder, written=None, until=None, **server):
+    """Start-up is included. `written` is how many items the server must have been sent.
+
+    A job with no end gets Ctrl-C once its status meets the condition `until`.
+    """
     try:
-        return _measure(command, folder, written, server)
+        return _measure(command, folder, written, until, server)
     except _AbortError:
         # pydynox's runtime now and then panics, which should not end an hour's run.
         if Path(command[0]).parent != PEERS:
             raise
         print("  The peer aborted, and runs once more.", flush=True)
-        return _measure(command, folder, written, server)
+        return _measure(command, folder, written, until, server)
 
 
-def _measure(command, folder, written, server):
+def _measure(command, folder, written, until, server):
     with (
         server_with(server) as port,
         tempfile.TemporaryDirectory(dir=folder) as work,
@@ -73,17 +78,33 @@ def _measure(command, folder, written, server):
         }
         usage = Path(work, "usage")
         words = [str(word).replace("{port}", str(port)) for word in command]
-        process = subprocess.run(
-            [sys.executable, _USAGE, usage, *words], env=env, cwd=work, stdout=log, stderr=log
-        )
+        how = {"env": env, "cwd": work, "stdout": log, "stderr": log}
+        group = 0 if until else None
+        with subprocess.Popen(
+            [sys.executable, _USAGE, usage, *words], process_group=group, **how
+        ) as process:
+            if until:
+                _interrupt_once(until, process, Path(work, "state"))
         log.seek(0)
         if process.returncode == 256 - signal.SIGABRT:
             raise _AbortError(log.read().decode()[-2000:])
-        allowed = (0, 1) if "sync" in command else (0,)
+        allowed = (130,) if until else (0, 1) if "sync" in command else (0,)
         assert process.returncode in allowed, log.read().decode()[-2000:]
         run = Run(*map(float, usage.read_text().split()), ask(url, "Stats"))
     assert written is None or run.stats["written"] == written, run.stats
     return run
+
+
+def _interrupt_once(until, process, state):
+    try:
+        while process.poll() is None:
+            statuses = (json.loads(path.read_bytes()) for path in state.glob("jobs/*/status.json"))
+            if any(map(until, statuses)):
+                break
+            time.sleep(0.2)
+    finally:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGINT)
 
 
 def median(runs, *arguments, **server):

@@ -39,6 +39,21 @@ def _orders(numbers):
     return [(b"ORDER#%09d" % n).join(halves[n % DIFFERENT_ORDERS]) for n in numbers]
 
 
+def _change_of_order(number, order_number, made):
+    keys = _order_keys()[order_number % DIFFERENT_ORDERS] % order_number
+    (new,) = _orders([order_number])
+    return (
+        b'{"eventName":"MODIFY","dynamodb":{"Keys":%b,"SequenceNumber":"%021d",'
+        b'"ApproximateCreationDateTime":%d,"NewImage":%b,"OldImage":%b}}'
+    ) % (keys, number + 1, made, new, new.replace(b'"status":{"S":"', b'"status":{"S":"NOT '))
+
+
+@cache
+def _order_keys():
+    keys = ({"pk": order(n)["pk"], "sk": {"S": "ORDER#%09d"}} for n in range(DIFFERENT_ORDERS))
+    return list(map(encoded, keys))
+
+
 class Service:
     """`items` are in every table. `changes` come through the stream: at once, or
     `changes_a_second`. In a `live` table they go round its items, until `StopWriters`. Those of
@@ -104,7 +119,7 @@ class Service:
             "ItemCount": self.items,
             "TableSizeBytes": self.items * 200,
             "StreamSpecification": {"StreamEnabled": True, "StreamViewType": "NEW_AND_OLD_IMAGES"},
-            "LatestStreamArn": "stream",
+            "LatestStreamArn": f"stream of {name}",
         }
         return {"Table": self.simulator.describe(table) if self.simulator else table}
 
@@ -170,7 +185,9 @@ class Service:
         }
 
     def GetShardIterator(self, body):
-        return {"ShardIterator": json.loads(body)["ShardId"]}
+        request = json.loads(body)
+        self.streams_orders = request["StreamArn"].endswith("orders")
+        return {"ShardIterator": request["ShardId"]}
 
     def GetRecords(self, body):
         start = int(json.loads(body)["ShardIterator"])
@@ -185,7 +202,12 @@ class Service:
             changes = (
                 (n, n % self.items, self.scan_began + n / self.changes_a_second) for n in numbers
             )
-        records = b",".join([record % (k, n + 1, made, k, k, k, 0) for n, k, made in changes])
+        if self.streams_orders:
+            # The changes are scattered over the table.
+            each = [_change_of_order(n, k * 7919 % self.items, made) for n, k, made in changes]
+        else:
+            each = [record % (k, n + 1, made, k, k, k, 0) for n, k, made in changes]
+        records = b",".join(each)
         return b'{"Records":[%b],"NextShardIterator":"%d"}' % (
             records,
             start + len(numbers) * _SHARDS,

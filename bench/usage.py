@@ -4,9 +4,12 @@ A child's peak memory begins as that of its parent, so the parent is this small 
 """
 
 import os
+import signal
 import sys
 import time
 
+# An endless job is ended by Ctrl-C, which reaches this process too.
+signal.signal(signal.SIGINT, lambda *_: None)
 report, *command = sys.argv[1:]
 began = time.monotonic()
 _, status, usage = os.wait4(os.posix_spawn(command[0], command, os.environ), 0)

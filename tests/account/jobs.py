@@ -9,7 +9,7 @@ import pytest
 
 from account.removal import LAMBDA_TABLES
 from account.run import BUCKET_VARIABLE, RUN_VARIABLE, Run
-from support.command import Command, job_status, rows_csv, write
+from support.command import Command, job_status, read_items, rows_csv, write
 from support.db import Table, bag, item, numbered
 from support.generators import ALL_TYPES
 
@@ -133,6 +133,23 @@ def test_reversible_sync_and_rollback(run, cli, settle):
     cli("sync", old, new, "--rollback", *settle)
     finish(running)
     old.holds(*ITEMS[1:], item("added"))
+
+
+def test_continuous_backup_and_its_restore(run, cli, settle):
+    table, url = run.create(name=run.name("logged"), items=ITEMS), run.s3_url("continuous/")
+    how = {"main": "support.quick_backups"} if run.emulated else {}
+    running = cli.start("sync", table, url, "--enable-stream", *settle, **how)
+    wait_for_job(run, running, lambda status: status.get("restorable"))
+    table.put(item("added"))
+    table.call("DeleteItem", Key=item("k0"))
+    # A record's time is approximate, and comes from another clock.
+    run.pause(10)
+    now = datetime.now(UTC).replace(microsecond=0)
+    wait_for_job(run, running, lambda status: status["restorable"] >= now.timestamp())
+    running.process.terminate()
+    finish(running, 130)
+    cli("copy", url, "restored.jsonl", "--at", now.isoformat())
+    assert bag(read_items("restored.jsonl")) == bag([*ITEMS[1:], item("added")])
 
 
 def test_load_in_each_mode(run, cli):

@@ -10,12 +10,12 @@ from dynaferry.cli import handlers
 from dynaferry.cli.console import Console
 from dynaferry.cli.parser import build_parser
 from support import manual
-from support.command import read_items, rows_csv, write
-from support.continuous import MadeUpBackup, at
+from support.command import eventually, read_items, rows_csv, write
+from support.continuous import MadeUpBackup, at, start_backup
 from support.db import Db, fresh_name, item, numbered
 from support.exports import HOUR, ExportService, change, write_export
 from support.iam import Policy, documented_grants
-from support.migrations import BOTH, NOW, age_streams
+from support.migrations import BOTH, NOW, age_streams, until
 from support.proxy import reply
 from support.servers import ROOT
 
@@ -330,6 +330,17 @@ def test_a_sync(db, proxy, user, rows, stream, options):
     proxy.on("BatchWriteItem", lambda call: old.put(item("live")) if call.number == 1 else None)
     user.may("sync", *rows).run("sync", old, new, "--cutover", *options)
     new.holds(*numbered(2), item("live"))
+
+
+def test_a_continuous_backup(db, cli, proxy, user):
+    table = db.create(items=numbered(2), stream=BOTH)
+    user.has(table)
+    user.may("a continuous backup")
+    running = start_backup(cli, table, f"{user.url}/", "--keep-days", 1 / 86_400)
+    until(running, lambda status: status.get("restorable"))
+    eventually(lambda: any("/bases/" in call.path for call in proxy.made("DELETE")))
+    running.kill()
+    assert "upkeep has failed" not in running.err
 
 
 def test_a_reversible_sync(db, user):

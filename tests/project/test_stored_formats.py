@@ -16,6 +16,7 @@ from dynaferry.model.keys import KeyAttribute, KeySchema
 from dynaferry.state.counted_twice import keep_counted_twice
 from dynaferry.state.jobs import locked_job
 from support.command import read_items, read_lines, write
+from support.continuous import restored
 from support.db import bag, item
 from support.generators import ALL_TYPES
 from support.stored_jobs import row, rows
@@ -96,6 +97,22 @@ def test_the_list_of_tables_of_a_backup_of_many():
     write(path, '{"version": 2}')
     with pytest.raises(dynaferry.RefusedError, match="newer dynaferry"):
         dynaferry.copy("./nightly", "newer/*.jsonl")
+
+
+def test_a_continuous_backup():
+    """It has packs and loose segments, and a base on each side of a gap."""
+    backup = VERSION_1 / "continuous"
+    for second, items in {
+        22: [item("a", n=1), item("b", n=1)],
+        23: [item("a", n=2), item("c", n=1)],
+        25: [item("c", n=2)],
+    }.items():
+        assert bag(restored(backup, f"2027-01-02T16:56:{second}")) == bag([ALL_TYPES, *items])
+    assert [row.state for row in dynaferry.ls(backup)] == ["whole", "gap", "whole"]
+    (record, _) = sorted(shutil.copytree(backup, Path("newer")).glob("shop/bases/*.json"))
+    record.write_text('{"version": 2}')
+    with pytest.raises(dynaferry.RefusedError, match="newer dynaferry"):
+        restored("./newer")
 
 
 def test_rejects():

@@ -21,7 +21,7 @@ CLOSED_PIPE = 141
 CLEANUP_SECONDS = 18.0
 EXIT_SECONDS = 25.0
 _PRINTING_SECONDS = 2
-_COMMANDS_WITH_COUNTS = ("copy", "run", "update", "delete", "undo", "mark", "sync")
+_COMMANDS_WITH_COUNTS = ("copy", "run", "update", "delete", "undo", "rewind", "mark", "sync")
 _OUT_OF_TIME = (
     "The process is ending before its clean-up is done, because it was sent SIGTERM. The next run "
     "continues from the last saved checkpoint. `dynaferry jobs` lists any capacity that is still "

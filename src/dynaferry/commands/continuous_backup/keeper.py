@@ -175,11 +175,10 @@ class TableKeeper(Reporter):
             )
 
     async def _try_upkeep(self, bases: BaseMaker, base: StoredBase) -> bool:
-        """Fold, pack and remove as is due. Return False if the next round should follow at once."""
+        """Remove, pack and fold as is due. Return False if the next round should follow at once."""
         try:
-            if await self._fold_if_due(bases, base):
-                return False
             await asyncio.to_thread(self._pack_and_remove, bases)
+            await self._fold_if_due(bases, base)
             self.trouble = None
         except DamagedLogError as error:
             self.note(str(error))
@@ -195,12 +194,12 @@ class TableKeeper(Reporter):
             self.note(f"{self.backup} is still being written, but {self.trouble}")
         return True
 
-    async def _fold_if_due(self, bases: BaseMaker, base: StoredBase) -> bool:
+    async def _fold_if_due(self, bases: BaseMaker, base: StoredBase) -> None:
         assert base.export is not None
         header, record = bases.recorder.writer.committed, base.record
         # The last segment stays loose, as the writer checks that it is still there.
         if header.number <= record.first or header.span.horizon < record.ended:
-            return False
+            return
         details, changes = await bases.details_now(), header.span.changes - record.changes
         age = time.time() - int(record.backup[:14]) / 1000
         is_due = (
@@ -210,7 +209,6 @@ class TableKeeper(Reporter):
         )
         if is_due:
             await bases.fold(base, header.number - 1, details)
-        return is_due
 
     def _pack_and_remove(self, bases: BaseMaker) -> None:
         writer = bases.recorder.writer

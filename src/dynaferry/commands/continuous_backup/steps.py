@@ -13,14 +13,13 @@ from dynaferry.base.reporting import Progress, restorable_in_words
 from dynaferry.base.wording import counted
 from dynaferry.commands.continuous_backup.keeper import TableKeeper
 from dynaferry.commands.copy.steps import Copy
-from dynaferry.commands.multi_table.checks import paths_found
 from dynaferry.commands.multi_table.pairs import Member, find_sources, target_of
 from dynaferry.commands.multi_table.totals import total_summary
 from dynaferry.commands.sync.follow import FOLLOWING
 from dynaferry.connectors.continuous.backup import ContinuousBackup
 from dynaferry.connectors.continuous.finding import folder_for
 from dynaferry.connectors.continuous.writer import FencedError
-from dynaferry.engine.checks.names import lacking_paths
+from dynaferry.engine.checks.names import lacking_paths, paths_found
 from dynaferry.engine.pipeline.transfer import TICK_SECONDS
 from dynaferry.engine.runner.run import run_steps
 from dynaferry.engine.runner.steps import Steps
@@ -126,9 +125,10 @@ class KeepBackups(Steps[Cutover]):
 
     def how_far(self) -> str:
         newest = self._restorable()
-        which = "Each backup" if self._is_pattern else "The backup"
         if newest is None:
-            return f"{'Some backups' if self._is_pattern else 'The backup'} cannot restore any time yet."
+            which = "Some backups" if self._is_pattern else "The backup"
+            return f"{which} cannot restore any time yet."
+        which = "Each backup" if self._is_pattern else "The backup"
         return f"{which} can restore {shown_time(newest)}; `dynaferry ls` shows the other times."
 
     def how_to_go_on(self) -> str:

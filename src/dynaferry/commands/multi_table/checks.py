@@ -4,7 +4,7 @@ import time
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
-from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.base.errors import DynaferryError
 from dynaferry.base.reporting import SilentReporter
 from dynaferry.commands.multi_table.pairs import Member
 from dynaferry.commands.registry import steps_of
@@ -73,20 +73,6 @@ def refuse_targets_that_are_sources(checked: dict[str, TableCheck]) -> None:
                 "this job. Choose patterns that do not overlap, or if the targets are elsewhere, "
                 "give --to-profile or --to-region."
             )
-
-
-def paths_found(paths: list[str], lacking: list[dict[str, bool]]) -> list[str]:
-    """Return those of the shape's paths that any table has, given what each one is `lacking`."""
-    found = [path for path in paths if any(path not in one for one in lacking)]
-    for path in paths:
-        if path in found:
-            continue
-        if all(one[path] for one in lacking):
-            raise DynaferryError(
-                f"No table has {quoted(path)}, which --select, --drop or --mask names. Correct it: "
-                "`dynaferry inspect` lists a table's attributes."
-            )
-    return found
 
 
 def refuse_shared_files(target: Address, members: list[Member]) -> None:

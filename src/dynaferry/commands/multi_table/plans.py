@@ -15,6 +15,7 @@ from dynaferry.commands.multi_table.pairs import Member, Sources, target_of
 from dynaferry.commands.multi_table.reports import Reports, SharedMessages
 from dynaferry.commands.multi_table.scheduling import run_weighted
 from dynaferry.commands.multi_table.table_jobs import TableJob
+from dynaferry.engine.checks.names import paths_found
 from dynaferry.engine.runner.copy_names import dated
 from dynaferry.engine.runner.masks import with_kept_key
 from dynaferry.engine.runner.tally import explain_failed_table
@@ -120,7 +121,7 @@ class TablesPlan:
         if not self._resumes:
             checks.refuse_faults(shared.lines(), len(faults), len(self.tables))
             lacking = [one.lacking for one in self.checked.values()]
-            self._record.paths_found = checks.paths_found(self._paths, lacking)
+            self._record.paths_found = paths_found(self._paths, lacking)
 
     def save(self, state: JobState) -> None:
         """Save the plan. From now on, the tables record their progress in the state."""

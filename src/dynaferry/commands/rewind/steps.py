@@ -45,8 +45,8 @@ class RewindTable(RestoringSteps):
     phase = "Rewinding"
 
     @classmethod
-    async def content_now(cls, spec: JobSpec, runtime: Runtime, keys: list[str]) -> str:
-        return digest_of(spec.rewind.at, spec.rewind.until)
+    async def content_now(cls, spec: JobSpec, runtime: Runtime, keys: list[str]) -> None:
+        """Return no digest, because a backup that is the source keeps growing."""
 
     async def plan(self) -> None:
         spec, self._now = self.spec, time.time()
@@ -105,8 +105,6 @@ class RewindTable(RestoringSteps):
         state = self.state
         self._range = state.document(_RANGE, Range) or Range.of(self.spec.rewind, self._now)
         state.save_document(_RANGE, self._range)
-        if state.record.run:
-            state.record.run.content = await self.content_now(self.spec, self.runtime, [])
         state.save()
         findings = state.document(_FINDINGS, Findings)
         # A run that was killed before it had its pairs has written nothing.

@@ -1,11 +1,8 @@
 """The steps that `undo` and `rewind` share, as both put items back with guarded writes."""
 
-from dataclasses import replace
-
 from dynaferry.aws.tables import Table
 from dynaferry.base.options import Read
 from dynaferry.commands.undo.source import Reversals, ReversalSource
-from dynaferry.connectors.dynamodb.actions import Action
 from dynaferry.connectors.dynamodb.guarded_sender import GuardedSender
 from dynaferry.connectors.dynamodb.guards import Guard
 from dynaferry.connectors.dynamodb.reads import PacedReads
@@ -16,19 +13,11 @@ from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.delete_limits import refuse_passing_limit, set_delete_limit
 from dynaferry.engine.runner.transfer_steps import TransferSteps
 from dynaferry.formats.undo_log import UndoLog
-from dynaferry.model.changes import Change
 from dynaferry.model.edits import Edit
 from dynaferry.model.results import Summary
 from dynaferry.model.write_mode import Mode
 from dynaferry.runtime.ratelimit.job_limits import TableLimit
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
-
-
-class _RestoringGuard(Guard):
-    """Guards as many attributes as a condition holds, and rejects no item for its width."""
-
-    def action(self, change: Change) -> Action:
-        return Guard.action(replace(self, whole=change.before is not None), change)
 
 
 class RestoringSteps(TransferSteps[Summary]):
@@ -49,7 +38,7 @@ class RestoringSteps(TransferSteps[Summary]):
     def open_sink(self, undo_log: UndoLog | None = None) -> None:
         sender = GuardedSender(
             self._reads,
-            _RestoringGuard(keys=self.table.keys, lenient=True),
+            Guard(keys=self.table.keys, whole=True, lenient=True),
             lambda write, stored: self._reversals.reversal(write.key, stored),
             undo_log=undo_log,
             undoing=True,

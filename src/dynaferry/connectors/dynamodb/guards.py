@@ -37,7 +37,7 @@ class Guard:
         before, after, key_names = change.before, change.after, self.keys.names
         names, values = {"#_k": key_names[0]}, {}
         if before is None:
-            if self.whole and len(after or ()) - len(key_names) >= MAX_GUARDED:
+            if self.whole and not self.lenient and len(after or ()) - len(key_names) >= MAX_GUARDED:
                 raise BadRecordError(_too_wide(len(after or ())))
             condition = {"ConditionExpression": "attribute_not_exists(#_k)"}
             return "Put", {"Item": after, **condition, "ExpressionAttributeNames": names}

@@ -89,8 +89,13 @@ class ChangedItems:
         likely = {
             at: _encode(key) for at, key in enumerate(keys) if filter[hash(key) % _FILTER_BYTES]
         }
-        query = f"SELECT key FROM changed WHERE key IN ({','.join('?' * len(likely))})"
+        # One row for all the keys saves giving up the interpreter's lock for each.
+        query = (
+            "SELECT CAST(group_concat(key, char(10)) AS BLOB) FROM changed "
+            f"WHERE key IN ({','.join('?' * len(likely))})"
+        )
         # From Python 3.12, threads that run one statement at once corrupt each other's result.
         with self._looking_up:
-            found = {key for (key,) in self._database.execute(query, [*likely.values()]).fetchall()}
+            ((lines,),) = self._database.execute(query, [*likely.values()]).fetchall()
+        found = set((lines or b"").split(b"\n"))
         return [at for at, key in likely.items() if key in found]

@@ -36,6 +36,8 @@ from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.identity import digest_of
 
 _FILES_AT_ONCE = 16
+# Each file of a base already mixes the segments of a scan.
+_BASE_FILES_AT_ONCE = 2
 _CHANGED = "changed"
 
 
@@ -85,6 +87,7 @@ class ExportSource:
         checksums = digest_of(
             [[entry.md5_checksum for entry in export.entries] for export in chain.exports]
         )
+        at_once = _BASE_FILES_AT_ONCE if restore else _FILES_AT_ONCE
         if restore:
             # The base and the end of the log move on while a job is stopped. Its `view` has those.
             checksums = digest_of(restore.backup_id, restore.at)
@@ -108,7 +111,7 @@ class ExportSource:
                 ),
                 # Reading many files at once hides S3's delays, and spreads writes over a table's
                 # partitions.
-                at_once=_FILES_AT_ONCE if store.remote or not reopen.final_state else 1,
+                at_once=at_once if store.remote or not reopen.final_state else 1,
             ),
             options=frozenset({"table", "at", *(["from_connection"] if store.remote else [])}),
             coverage=Coverage(

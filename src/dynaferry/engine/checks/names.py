@@ -119,6 +119,20 @@ def lacking_paths(info: SourceInfo, shape: Shape) -> dict[str, bool]:
     return lacking
 
 
+def paths_found(paths: list[str], lacking: list[dict[str, bool]]) -> list[str]:
+    """Return those of the shape's paths that any table has, given what each one is `lacking`."""
+    found = [path for path in paths if any(path not in one for one in lacking)]
+    for path in paths:
+        if path in found:
+            continue
+        if all(one[path] for one in lacking):
+            raise DynaferryError(
+                f"No table has {quoted(path)}, which --select, --drop or --mask names. Correct it: "
+                "`dynaferry inspect` lists a table's attributes."
+            )
+    return found
+
+
 def _named_paths(shape: Shape) -> list[tuple[str, Sequence[str], Shape]]:
     """List each option that names paths, with its paths and the shaping that comes before it."""
     named = [

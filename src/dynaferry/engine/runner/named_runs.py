@@ -183,6 +183,8 @@ def _run_of(spec: JobSpec) -> NamedRun:
         spec.mark,
         spec.importing,
     ]
+    if spec.command == "rewind":
+        groups.append(replace(spec.rewind, settle=None))
     options = [
         [spec.command, target.removeprefix("ddb://"), spec.verify],
         [settings, code, mask_key_digest(spec.shape)],

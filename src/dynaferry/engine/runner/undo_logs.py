@@ -118,8 +118,8 @@ def _refuse_if_needed(file: LogFile) -> None:
         if any(entry.fate is None for entry in read_entries(stream, file.name)):
             raise DynaferryError(
                 f"{file.name} holds the changes of an earlier run, and would be needed to undo "
-                "them. Choose another --undo-log, or to continue an unfinished copy, update or "
-                "delete, give --resume."
+                "them. Choose another --undo-log, or to continue an unfinished copy, update, "
+                "delete or rewind, give --resume."
             )
 
 
