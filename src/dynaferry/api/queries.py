@@ -65,6 +65,11 @@ def answering(
             class Items(JobStream):
                 """Checks the statement against its source before any item is read."""
 
+                # As text, 9 would be larger than 10.
+                needs_numbers = True
+                bad_record_advice = "Fix it, as an answer without it could be wrong."
+                unmatched_advice = "Check its spelling."
+
                 def check_source(self, name: str) -> None:
                     statement.check_tables(name, spec.source_address)
                     self.source_name = name

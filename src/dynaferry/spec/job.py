@@ -97,6 +97,11 @@ class Receiver(Protocol):
     strict: bool
     # The job sets this to the type of each key attribute, by the attribute's name after shaping.
     key_types: dict[str, str]
+    # If this is set, a source that has only text gets its numbers inferred, as with `--infer`.
+    needs_numbers: bool
+    # These sentences end the errors for a bad record, and for a path that matches nothing.
+    bad_record_advice: str
+    unmatched_advice: str
 
     def check_source(self, name: str) -> None:
         """Called before any item, with the name of the source's table or file. It may raise."""

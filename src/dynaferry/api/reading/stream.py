@@ -40,6 +40,12 @@ class JobStream:
     The job waits whenever no block is being asked for.
     """
 
+    needs_numbers = False
+    bad_record_advice = (
+        "Fix it, or give strict=False to ignore bad records and count them in `summary`."
+    )
+    unmatched_advice = "Check its spelling, or give strict=False to accept that."
+
     def __init__(
         self,
         spec: JobSpec,

@@ -36,8 +36,8 @@ from dynaferry.state.jobs import temporary_id
 class CallerSink(ImmediateSink):
     """Hands each batch to the caller's thread, and waits until that thread takes it."""
 
-    def __init__(self, receiver: Receiver, info: SourceInfo, advice: str) -> None:
-        self._receiver, self._info, self._advice = receiver, info, advice
+    def __init__(self, receiver: Receiver, info: SourceInfo) -> None:
+        self._receiver, self._info = receiver, info
         self.given = 0
 
     async def store(self, writes: WriteBatch) -> Outcome:
@@ -49,7 +49,9 @@ class CallerSink(ImmediateSink):
             await on_callers_thread(partial(self._give, items))
         if bad is not None:
             place = self._place(writes, bad)
-            raise DynaferryError(f"{place}: {writes.rejected[bad]}. {self._advice}")
+            raise DynaferryError(
+                f"{place}: {writes.rejected[bad]}. {self._receiver.bad_record_advice}"
+            )
         return Outcome()
 
     def _give(self, items: list[bytes]) -> None:
@@ -77,23 +79,17 @@ class ReadSource(Steps[Summary]):
         spec = self.spec
         assert spec.receiver is not None
         self._receiver = spec.receiver
-        request = replace(source_request(spec), final_state=True)
-        is_query = spec.command == "query"
-        request = replace(
-            request, twice=request.twice or (is_query and spec.source_address.is_path)
-        )
+        request, needs_numbers = source_request(spec), self._receiver.needs_numbers
+        twice = request.twice or (needs_numbers and spec.source_address.is_path)
+        request = replace(request, final_state=True, twice=twice)
         self.source = await open_checked_source(self, request, ())
         self._receiver.check_source(_short_name(self.source.info))
-        # As text, 9 would be larger than 10.
-        infers = spec.shape.infer or (is_query and "infer" in self.source.info.options)
+        infers = spec.shape.infer or (needs_numbers and "infer" in self.source.info.options)
         shape = replace(spec.shape, infer=infers)
         shape = await inferred_shape(self.source, shape, None, self.reporter)
         self._plan = await Survey.of(self).plan(shape, Write(), None, "")
         self._receiver.key_types = _key_types(self.source.info, shape)
-        advice = "Fix it, or give strict=False to ignore bad records and count them in `summary`."
-        if is_query:
-            advice = "Fix it, as an answer without it could be wrong."
-        self._sink = CallerSink(self._receiver, self.source.info, advice)
+        self._sink = CallerSink(self._receiver, self.source.info)
 
     async def identify(self) -> JobIdentity:
         return JobIdentity(id=temporary_id(), title=f"{self.spec.command} {self.source.info.name}")
@@ -123,12 +119,7 @@ class ReadSource(Steps[Summary]):
             raise DynaferryError(
                 f"No record of {self.source.info.name} has "
                 f"{', '.join(map(quoted, self._summary.unmatched))}, which select, drop or mask "
-                "names. Check its spelling"
-                + (
-                    "."
-                    if self.spec.command == "query"
-                    else ", or give strict=False to accept that."
-                )
+                f"names. {self._receiver.unmatched_advice}"
             )
 
     async def result(self, limits: JobLimits) -> Summary:
