@@ -148,6 +148,17 @@ def test_a_bare_name_is_a_table_unless_a_file_or_a_format_says_otherwise(cli, db
     cli("copy", "folder", "restored.jsonl").says("2 written")
 
 
+def test_an_option_that_writes_a_file_refuses_standard_output(cli):
+    source, other = rows_csv(2), rows_csv(3, "other.csv")
+
+    for command in (
+        ("verify", source, other, "--key=id", "--diff"),
+        ("copy", source, "out.jsonl", "--rejects"),
+        ("copy", source, "ddb://table", "--undo-log"),
+    ):
+        cli(*command, "-", status=2).says(f"{command[-1]} cannot write to standard output")
+
+
 def test_every_call_that_shapes_takes_the_keywords_that_read_does(db):
     table = db.create()
     records = [{"id": "a", "n": 1}, {"id": "b", "n": 2}]

@@ -87,7 +87,7 @@ def check_values(group: Any, side: str | None = None) -> None:
         if option.name in _PATH_OPTIONS:
             check_path(flag, value, _PATH_OPTIONS[option.name])
         if option.name in ("rejects", "undo_log", "diff"):
-            _refuse_prefix(flag, value)
+            _check_output_file(flag, value)
         if option.name == "state":
             refuse_broken_url(value)
 
@@ -111,8 +111,10 @@ def refuse_broken_url(given: object) -> None:
         )
 
 
-def _refuse_prefix(flag: str, given: object) -> None:
+def _check_output_file(flag: str, given: object) -> None:
     address = Address.parse(given)
+    if address.kind == "pipe":
+        raise DynaferryError(f"{flag} cannot write to standard output. Give the name of a file.")
     if address.kind == "s3" and not re.fullmatch(r"s3://[^/]+/.*[^/]", address.given):
         raise DynaferryError(f"{flag} {address} does not name an object. Give s3://BUCKET/KEY.")
 
