@@ -7,7 +7,6 @@ import math
 
 from dynaferry.base.errors import RefusedError
 from dynaferry.base.reporting import Reporter
-from dynaferry.commands.multi_table.steps import run_multi_table
 from dynaferry.commands.registry import run_job
 from dynaferry.runtime.runtime import Runtime
 from simulation import disk
@@ -58,7 +57,7 @@ class Process(Reporter):
             open_session=functools.partial(Session, self._world, self, network),
         ) as runtime:
             try:
-                return await (run_multi_table if spec.has_many_tables else run_job)(spec, runtime)
+                return await run_job(spec, runtime)
             except RefusedError as error:
                 require(not network.writes, "Harmless", f"the job wrote, and then said: {error}")
                 raise

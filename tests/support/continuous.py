@@ -24,6 +24,7 @@ def start_backup(cli, *arguments, **how):
 
 def caught_up(running):
     """Wait until the backup can restore the present second, and return that second."""
+    until(running, lambda status: status.get("restorable"))
     second = int(time.time())
     until(running, lambda status: status.get("restorable", 0) >= second)
     return shown_time(second)

@@ -470,8 +470,4 @@ def run_spec(spec: JobSpec, reporter: Reporter) -> object:
         for given in (spec.source, spec.target):
             refuse_connection_string(given)
             refuse_broken_url(given)
-    if spec.has_many_tables:
-        from dynaferry.commands.multi_table.steps import run_multi_table
-
-        return with_runtime(partial(run_multi_table, spec), reporter)
     return with_runtime(partial(run_job, spec), reporter)

@@ -21,11 +21,6 @@ async def run_job(spec: JobSpec, runtime: Runtime) -> Any:
 
     Raises `RefusedError` if nothing was written, and `StoppedError` if it ended part-way.
     """
-    return await run_with_state(steps_of(spec), spec, runtime)
-
-
-async def run_with_state(kind: type[Steps[Any]], spec: JobSpec, runtime: Runtime) -> Any:
-    """Run the steps with the state that the job names."""
     async with AsyncExitStack() as stack:
         # A command that remembers nothing needs no access to a state on S3.
         if Job in OPTIONS[spec.command]:
@@ -44,12 +39,16 @@ async def run_with_state(kind: type[Steps[Any]], spec: JobSpec, runtime: Runtime
 
             with before_writing(spec.writes):
                 spec = await stack.enter_async_context(with_lists(spec, runtime))
-        return await run_steps(kind, spec, runtime, runtime.reporter)
+        return await run_steps(steps_of(spec), spec, runtime, runtime.reporter)
 
 
 def steps_of(spec: JobSpec) -> type[Steps[Any]]:
     """Return the command's steps. They are imported here so that a job loads only its own."""
     match spec.command:
+        case _ if spec.has_many_tables:
+            from dynaferry.commands.multi_table.steps import MultiTableJob
+
+            return MultiTableJob
         case "verify":
             from dynaferry.commands.verify.steps import Verify
 

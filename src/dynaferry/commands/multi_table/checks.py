@@ -3,14 +3,16 @@
 import time
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from typing import Any
 
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.reporting import SilentReporter
+from dynaferry.commands.copy.steps import Copy
 from dynaferry.commands.multi_table.pairs import Member
-from dynaferry.commands.registry import steps_of
 from dynaferry.engine.checks.names import lacking_paths
 from dynaferry.engine.runner.copy_names import dated
 from dynaferry.engine.runner.migrations_on_record import refuse_against_migrations
+from dynaferry.engine.runner.steps import Steps
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.addresses import (
     Address,
@@ -35,6 +37,15 @@ class TableCheck:
     parts: int
     # This is what `lacking_paths` returned.
     lacking: dict[str, bool]
+
+
+def steps_of(spec: JobSpec) -> type[Steps[Any]]:
+    """Return the steps of one table's job."""
+    if spec.command != "verify":
+        return Copy
+    from dynaferry.commands.verify.steps import Verify
+
+    return Verify
 
 
 async def check(spec: JobSpec, runtime: Runtime) -> TableCheck:

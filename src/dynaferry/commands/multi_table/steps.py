@@ -23,7 +23,6 @@ from dynaferry.commands.multi_table.totals import (
     total_comparison,
     total_summary,
 )
-from dynaferry.commands.registry import run_with_state
 from dynaferry.connectors.exports.runs import write_run
 from dynaferry.connectors.files.content import file_digest
 from dynaferry.connectors.files.listing import MissingFilesError, some_paths
@@ -48,16 +47,11 @@ from dynaferry.state.records import Checkpoint
 _TICKS_BETWEEN_NOTES = 4
 
 
-async def run_multi_table(spec: JobSpec, runtime: Runtime) -> Any:
-    """Run a multi-table job, as `run_job` runs a single one.
+class MultiTableJob(Steps[Summary | Comparison]):
+    """Runs the command for each table. A failed table does not stop the others.
 
     If a table fails, the error's `result` holds the results of all the tables.
     """
-    return await run_with_state(MultiTableJob, spec, runtime)
-
-
-class MultiTableJob(Steps[Summary | Comparison]):
-    """Runs the command for each table. A failed table does not stop the others."""
 
     _plan: TablesPlan | None = None
 

@@ -12,8 +12,8 @@ from dynaferry.aws.tables import MissingTableError, describe_without_ttl
 from dynaferry.base.errors import AbandonedError, RefusedError, explain
 from dynaferry.base.options import Connection
 from dynaferry.base.reporting import Reporter
+from dynaferry.commands.multi_table.checks import steps_of
 from dynaferry.commands.multi_table.pairs import Member, target_of
-from dynaferry.commands.registry import steps_of
 from dynaferry.engine.runner.named_runs import used_tables
 from dynaferry.engine.runner.run import run_steps
 from dynaferry.engine.runner.steps import Steps

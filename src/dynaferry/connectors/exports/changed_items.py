@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Generator, Sequence
+from itertools import compress
 from typing import Any
 
 import msgspec
@@ -58,14 +59,16 @@ class ChangedItems:
             keys = self._keys_of(list(records))
         else:
             keys = list(map(self._keys.key, records))
-        gone = {batch.indexes[at] for at in self._changed_among(keys)}
+        gone = self._changed_among(keys)
         if not gone:
             return batch
+        is_kept, indexes = [True] * batch.count, batch.indexes
+        for at in gone:
+            is_kept[indexes[at]] = False
         in_order: Sequence[Any | Unreadable] = batch.in_order() if batch.unreadable else records
-        kept = [index for index in range(batch.count) if index not in gone]
         return type(batch).of(
-            [in_order[index] for index in kept],
-            lines=[batch.lines[index] for index in kept],
+            list(compress(in_order, is_kept)),
+            lines=list(compress(batch.lines, is_kept)),
             origin=batch.origin,
             position=batch.position,
             progress=batch.progress,
