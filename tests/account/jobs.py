@@ -1,6 +1,7 @@
 """One short pass of each job. Every table and object is named after the run, which removes it."""
 
 import os
+import signal
 import time
 from contextlib import closing
 from datetime import UTC, datetime
@@ -146,7 +147,7 @@ def test_continuous_backup_and_its_restore(run, cli, settle):
     run.pause(10)
     now = datetime.now(UTC).replace(microsecond=0)
     wait_for_job(run, running, lambda status: status["restorable"] >= now.timestamp())
-    running.process.terminate()
+    running.process.send_signal(signal.SIGTERM)
     finish(running, 130)
     cli("copy", url, "restored.jsonl", "--at", now.isoformat())
     assert bag(read_items("restored.jsonl")) == bag([*ITEMS[1:], item("added")])

@@ -19,7 +19,7 @@ import pyarrow as pa
 import pytest
 
 import dynaferry
-from dynaferry import DynaferryError, Format, Read
+from dynaferry import DynaferryError, Format, Read, Write
 from dynaferry.aws.storage.local import LocalStore
 from dynaferry.base.catalog import DATABASES, FORMATS
 from dynaferry.base.concurrency import alongside
@@ -164,6 +164,13 @@ def database(scheme, fixture):
     return Case(request, partial(execute, url, f"DELETE FROM {name} WHERE id > 100"), live=True)
 
 
+def own_table(fixture):
+    url = "sqlite:///items.db"
+    dynaferry.copy(rows(COUNT), url, write=Write(create=True, key="id", to_table="items"))
+    request = SourceRequest(address=Address.parse(url), read=Read(table="items"))
+    return Case(request, partial(execute, url, "DELETE FROM items WHERE id > 'k1'"), live=True)
+
+
 def change_records(fixture):
     def save(count):
         changes = ({"Keys": item(f"k{n}"), "NewImage": item(f"k{n}")} for n in range(count))
@@ -218,6 +225,7 @@ RESUMABLE = {
     },
     "Replay": {"change records": change_records},
     "SqlSource": {scheme: partial(database, scheme) for scheme in SCHEMES},
+    "StoredItems": {"table that dynaferry made": own_table},
     "TableSource": {"table": table},
     "ExportSource": {
         "backup": backup,

@@ -10,13 +10,14 @@ from pathlib import Path
 import pytest
 
 import dynaferry
-from dynaferry import Format, Write
+from dynaferry import Format, Read, Write
 from dynaferry.base.catalog import FORMATS, load
 from dynaferry.engine.targets.registry import TARGETS
 from support import sink_driver
 from support.command import read_items
 from support.db import bag, fresh_name
 from support.sink_driver import BATCHES, KILLED, PIPED
+from support.sql import execute
 
 
 @dataclass
@@ -41,6 +42,15 @@ def on_s3(fixture):
     return f"s3://{fixture('db').bucket()}/items.jsonl"
 
 
+def in_database(name):
+    def new_target(fixture):
+        url = f"sqlite:///{fresh_name()}.db" if name == "sqlite" else fixture(f"{name}_url")
+        execute(url, "DROP TABLE IF EXISTS contract")
+        return url
+
+    return Case(new_target, {"write": Write(create=True, key="id:S", to_table="contract")})
+
+
 def written_as(name):
     return {"format": Format(to_format=name)}
 
@@ -51,6 +61,7 @@ CASES = {
         "insert": Case(table, {"write": Write(mode="insert")}),
         "exactly once": Case(table, {"write": Write(update_expression="ADD #n :n")}),
     },
+    "database": {name: in_database(name) for name in ("postgresql", "mariadb", "sqlite")},
     "file": {
         **{name: Case(local(one.endings[0])) for name, one in FORMATS.items() if one.endings},
         "on S3": Case(on_s3, shares=2),
@@ -85,7 +96,9 @@ def run(case, target, state, fatal_step=None):
 
 
 def content(target):
-    dynaferry.copy(PIPED if target == "-" else target, "read.jsonl", format=Format(overwrite=True))
+    read = Read(table="contract" if "sql" in target.partition("://")[0] else None)
+    source = PIPED if target == "-" else target
+    dynaferry.copy(source, "read.jsonl", format=Format(overwrite=True), read=read)
     return read_items("read.jsonl")
 
 

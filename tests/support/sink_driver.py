@@ -66,13 +66,17 @@ async def _run(spec, step):
         job = JobContext(spec, runtime, runtime.reporter, resources)
         target = await find_target(spec.target_address, job)
         async with open_source(source_request(spec), runtime, job.reporter) as source:
+            await target.meet(source.info)
             plan = await target.plan(Survey(source, spec.pace, job.reporter), spec.shape)
         await target.create()
-        with locked_job("job", "a sink") as state, closing(Checkpointer(state)) as checkpointer:
+        with locked_job("job", "a sink") as state:
             target.review(state.record)
             rerun, state.record.started = state.record.started, True
+            state.resumed = rerun
             state.save()
             sink = await target.open(state, plan)
+            checkpointer = resources.enter_context(closing(Checkpointer(state)))
+            target.use_totals(checkpointer)
             if rerun:
                 await sink.recover(0)
             is_open = True
@@ -102,3 +106,6 @@ async def _write_all(target, sink, plan, checkpointer, step):
         if number != 1:
             checkpointer.save(sink.checkpoint())
             step()
+            if hasattr(sink, "flush"):
+                await sink.flush()
+                step()

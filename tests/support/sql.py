@@ -36,6 +36,13 @@ def execute(url, *statements, connect=_connect):
         connection.commit()
 
 
+def select(url, query):
+    with closing(_connect(url)) as connection:
+        cursor = connection.cursor()
+        cursor.execute(query)
+        return list(cursor.fetchall())
+
+
 @contextmanager
 def new_sessions_have(url, **settings):
     """Changes the server's defaults for the length of the block."""

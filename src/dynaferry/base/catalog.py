@@ -109,13 +109,28 @@ FORMATS = {
     ),
 }
 
-# Each URL scheme has a `Database` class, which is made from the text after the `://`.
+
+@dataclass(frozen=True)
+class DatabaseKind:
+    """A database's classes, each of which is made from the text after a URL's `://`."""
+
+    # These name its `Database`, which runs a query, and its `SqlConnection`, which holds items.
+    queries: str
+    tables: str
+
+
+def _database(name: str) -> DatabaseKind:
+    queries, tables = (
+        f"connectors.{package}.{name}:{name.title()}" for package in ("sql", "sql_tables")
+    )
+    return DatabaseKind(queries, f"{tables}Tables")
+
+
+# Each key is a URL's scheme.
 DATABASES = {
-    "postgresql": "connectors.sql.postgresql:Postgresql",
-    "postgres": "connectors.sql.postgresql:Postgresql",
-    "mysql": "connectors.sql.mysql:Mysql",
-    "mariadb": "connectors.sql.mysql:Mysql",
-    "sqlite": "connectors.sql.sqlite:Sqlite",
+    **dict.fromkeys(("postgresql", "postgres"), _database("postgresql")),
+    **dict.fromkeys(("mysql", "mariadb"), _database("mysql")),
+    "sqlite": _database("sqlite"),
 }
 
 

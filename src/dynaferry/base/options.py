@@ -236,6 +236,22 @@ class Write:
         "create the table like this one, or from this JSON description of a table",
         "TABLE|FILE",
     )
+    to_table: str | None = option(
+        None, "write to this table of a database (default: the source table's name)", "NAME"
+    )
+    entity: Mapping[str, str] = option(
+        {},
+        "write the items that match to a table of their own in the database; the first match wins",
+        "NAME=CONDITION",
+        separator="=",
+    )
+    column: Mapping[str, str] = option(
+        {},
+        "give an attribute's new column in the database this type: text, number, boolean, binary "
+        "or json",
+        "NAME:TYPE",
+        separator=":",
+    )
     create_wcu: int | None = option(
         None, "create a provisioned table, with this write capacity", "N", parse=int
     )

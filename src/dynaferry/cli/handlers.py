@@ -63,8 +63,8 @@ def _summary(arguments: Namespace, console: Console, summary: Summary) -> int:
     in_words = multi_table.show_tables if summary.tables else output.show_summary
     _show(arguments, console, summary, in_words, json_output.summary_json)
     for one in () if arguments.json else (summary, *(table.result for table in summary.tables)):
-        for line in (one.athena_ddl or "").splitlines() if isinstance(one, Summary) else ():
-            console.result(line)
+        if isinstance(one, Summary):
+            output.show_statements(one, console)
     return 0 if summary.ok else 1
 
 

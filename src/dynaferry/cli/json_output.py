@@ -65,6 +65,9 @@ def summary_json(summary: Summary) -> dict[str, Any]:
     optional = {
         "formulas_guarded": summary.formulas_guarded,
         "athena_ddl": summary.athena_ddl,
+        "overflowed": summary.overflowed or None,
+        "rows_by_table": summary.rows_by_table or None,
+        "create_statements": summary.create_statements or None,
         "tables_passed_over": summary.tables_passed_over or None,
         "files_passed_over": summary.files_passed_over or None,
         "rows_passed_over": summary.rows_passed_over or None,

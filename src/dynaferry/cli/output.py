@@ -1,6 +1,7 @@
 """Prints the results of jobs as sentences."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,12 @@ def show_summary(summary: Summary, console: Console) -> None:
     show_summary_details(summary, console)
 
 
+def show_statements(summary: Summary, console: Console) -> None:
+    for statement in (summary.athena_ddl or "", *summary.create_statements):
+        for line in statement.splitlines():
+            console.result(line)
+
+
 def show_summary_details(summary: Summary, console: Console) -> None:
     say = console.note if summary.ok else console.say
     if summary.backup:
@@ -55,6 +62,15 @@ def show_summary_details(summary: Summary, console: Console) -> None:
     if summary.removed_backups:
         console.note(f"Removed {counted(len(summary.removed_backups), 'older backup')}.")
     _show_ignored(summary, console)
+    if summary.rows_by_table:
+        rows = (f"{count:,} to {name}" for name, count in summary.rows_by_table.items())
+        console.note(f"Rows written: {', '.join(rows)}.")
+    if summary.overflowed:
+        most = Counter(summary.overflowed).most_common(5)
+        console.note(
+            f"Kept {counted(sum(summary.overflowed.values()), 'value')} in dynaferry_overflow, as "
+            f"no column holds them exactly: {', '.join(f'{n:,} of {quoted(a)}' for a, n in most)}."
+        )
     if summary.expired:
         console.note(f"Ignored {counted(summary.expired, 'delete')} by the table's TTL.")
     if summary.guards_removed:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager
 
 from dynaferry.base.catalog import load
 from dynaferry.base.errors import DynaferryError
@@ -59,12 +59,24 @@ def open_object(
     return open_iterable(given, request.twice)
 
 
-def open_database(
+@asynccontextmanager
+async def open_database(
     request: SourceRequest, runtime: Runtime, reporter: Reporter
-) -> AbstractAsyncContextManager[Source]:
-    from dynaferry.connectors.sql.source import open_sql
+) -> AsyncIterator[Source]:
+    """Open the items of a table that dynaferry made, or else the rows of a table or a query."""
+    from dynaferry.connectors.sql.source import HoldsItemsError, open_sql
+    from dynaferry.connectors.sql_tables.source import open_own_table
 
-    return open_sql(request.address.given, request.read, request.increment)
+    url, read = request.address.given, request.read
+    opening: AbstractAsyncContextManager[Source] = open_sql(url, read, request.increment)
+    async with AsyncExitStack() as stack:
+        try:
+            source = await stack.enter_async_context(opening)
+        except HoldsItemsError:
+            if not read.table:
+                raise
+            source = await stack.enter_async_context(open_own_table(url, read.table))
+        yield source
 
 
 @asynccontextmanager

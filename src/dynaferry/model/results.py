@@ -149,6 +149,12 @@ class Summary:
     # This many cells were read without the `'` that guards a formula.
     guards_removed: int = 0
     athena_ddl: str | None = None
+    # In a database, this many values of each attribute are exact only in `dynaferry_overflow`.
+    overflowed: dict[str, int] = field(default_factory=dict)
+    # With entities, each table of the database was given this many rows.
+    rows_by_table: dict[str, int] = field(default_factory=dict)
+    # A dry run would create a database's tables with these statements.
+    create_statements: list[str] = field(default_factory=list)
     # The latest Parquet file beside the new one lacks these columns, or has them with another type.
     differing_columns: list[str] = field(default_factory=list)
     # The job changed a table's own items, so its rejects are items that it left as they were.

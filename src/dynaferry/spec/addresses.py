@@ -75,7 +75,7 @@ class Address:
 
     @property
     def has_wildcard(self) -> bool:
-        return self.kind != "object" and "*" in self.given
+        return self.kind not in ("object", "database") and "*" in self.given
 
     @property
     def reference(self) -> str:
@@ -149,6 +149,6 @@ def refuse_connection_string(given: object) -> None:
     """Refuse a database's connection string, which would be taken as the name of a file."""
     if isinstance(given, str) and is_connection_string(given):
         raise DynaferryError(
-            f"{without_password(given)} is a connection string. A database can only be a source, "
-            "and is named by a URL such as postgresql://USER@HOST/DATABASE."
+            f"{without_password(given)} is a connection string. A database "
+            "is named by a URL such as postgresql://USER@HOST/DATABASE."
         )

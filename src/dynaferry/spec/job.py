@@ -243,7 +243,7 @@ class JobSpec:
             if name in SOURCE_OPTIONS:
                 return f"{flag} does not apply to the source {source}. Leave it out."
             if name in _TARGET_OPTIONS:
-                return f"{flag} does not apply to the target {self.target}. Leave it out."
+                return f"{flag} does not apply to the target {self.target_address}. Leave it out."
         return None
 
     def unused_option(

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Check, Job
+from dynaferry.base.redaction import without_password
 from dynaferry.commands.copy.deleted_keys import DeletedKeysCheck
 from dynaferry.commands.copy.identity import identity_of_copy
 from dynaferry.commands.copy.via_export import exported_source
@@ -53,6 +54,7 @@ class Copy(TransferSteps[Summary]):
         self.target_table = self._target.table
         await self._open_source()
         target, info = self._target, self.source.info
+        await target.meet(info)
         if self.target_table and is_in_place(info, self.target_table):
             from dynaferry.commands.edit.target import EditedTable
 
@@ -101,7 +103,9 @@ class Copy(TransferSteps[Summary]):
             self._check_first_records()
             if not self._repeatable:
                 refuse_second_run(self.spec, await self._identity())
-        return await dry_run(self, target.table, new=target.missing)
+        summary = await dry_run(self, target.table, new=target.missing)
+        await target.preview(summary)
+        return summary
 
     async def identify(self) -> JobIdentity:
         self._checked_first_records = self._target.missing
@@ -137,14 +141,16 @@ class Copy(TransferSteps[Summary]):
 
     async def claim(self) -> None:
         self.keep_mask_key()
-        self.state.record.pattern, self.state.record.target = self._pattern, self._name
+        self.state.record.pattern = self._pattern
+        self.state.record.target = without_password(self._name)
         self.state.save()
         prepare_to_resume(self.state, self.source.info.name, self.encoding.mode, self.reporter)
         target = self._target
-        await self._keep_first_view()
         if self._increment and target.table:
             self._increment.claim(target.table)
         self.use_sink(await target.open(self.state, self.encoding), target.short_name)
+        target.use_totals(self.checkpointer)
+        await self._keep_first_view()
         if self.spec.read.via_export:
             self.source = await exported_source(self, self.state, self.source, self._request)
         if self.spec.verify and target.table and self.spec.write.mode == "delete":

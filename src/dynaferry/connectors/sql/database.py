@@ -133,7 +133,7 @@ def connect(url: str, mapping: TypeMapping) -> Database:
     scheme, _, rest = url.partition("://")
     scheme = scheme.partition("+")[0].lower()
     with needs_extra("sql", f"Reading from {scheme}"):
-        kind: Callable[[str, TypeMapping], Database] = load(DATABASES[scheme])
+        kind: Callable[[str, TypeMapping], Database] = load(DATABASES[scheme].queries)
     return kind(rest, mapping)
 
 

@@ -68,42 +68,48 @@ _SESSION = {
 }
 
 
+def open_connection(location: str) -> tuple[pymysql.Connection, list[Any]]:
+    """Connect, and return the connection with the server and the database that it is to."""
+    parts = urlsplit(f"mysql://{location}")
+    given: dict[str, Any] = dict(parse_qsl(parts.query))
+    if given.keys() - {*_SETTINGS, "charset"}:
+        raise DynaferryError(
+            f"A MySQL URL takes only these settings after its '?': {', '.join(_SETTINGS)}."
+        )
+    password = unquote(parts.password or "") or os.environ.get("MYSQL_PWD", "")
+    tls = _tls_settings(given)
+    others = {name: value for name, value in given.items() if not name.startswith("ssl_")}
+    settings: dict[str, Any] = {"password": password, **tls, **others, "charset": "utf8mb4"}
+    connection = pymysql.connect(
+        host=parts.hostname,
+        port=parts.port or 3306,
+        user=unquote(parts.username or ""),
+        database=unquote(parts.path.lstrip("/")) or None,
+        connect_timeout=8,
+        **settings,
+    )
+    # PyMySQL 1.1 continues without encryption if the server has no TLS.
+    if tls and not connection.server_capabilities & CLIENT.SSL:  # type: ignore[attr-defined]
+        connection.close()
+        raise pymysql.OperationalError("SSL is required but the server doesn't support it")
+    socket = given.get("unix_socket")
+    server = str(Path(socket).resolve()) if socket else [parts.hostname, parts.port or 3306]
+    return connection, [server, unquote(parts.path.lstrip("/"))]
+
+
 class Mysql:
     """The `Database` for MySQL and MariaDB."""
 
     def __init__(self, location: str, mapping: TypeMapping) -> None:
         self._connect_again = partial(Mysql, location, mapping)
-        parts = urlsplit(f"mysql://{location}")
-        given: dict[str, Any] = dict(parse_qsl(parts.query))
-        if given.keys() - {*_SETTINGS, "charset"}:
-            raise DynaferryError(
-                f"A MySQL URL takes only these settings after its '?': {', '.join(_SETTINGS)}."
-            )
-        password = unquote(parts.password or "") or os.environ.get("MYSQL_PWD", "")
-        tls = _tls_settings(given)
-        others = {name: value for name, value in given.items() if not name.startswith("ssl_")}
-        settings: dict[str, Any] = {"password": password, **tls, **others, "charset": "utf8mb4"}
-        self._connection = pymysql.connect(
-            host=parts.hostname,
-            port=parts.port or 3306,
-            user=unquote(parts.username or ""),
-            database=unquote(parts.path.lstrip("/")) or None,
-            connect_timeout=8,
-            **settings,
-        )
-        # PyMySQL 1.1 continues without encryption if the server has no TLS.
-        if tls and not self._connection.server_capabilities & CLIENT.SSL:  # type: ignore[attr-defined]
-            self._connection.close()
-            raise pymysql.OperationalError("SSL is required but the server doesn't support it")
+        self._connection, self.location = open_connection(location)
+        self.pin = self.location
         with self._connection.cursor() as cursor:
             for name, value in _SESSION.items():
                 _set_if_known(cursor, name, value)
             cursor.execute("SET SESSION time_zone = '+00:00'")
             cursor.execute("START TRANSACTION READ ONLY")
             self._json_columns = _json_columns(cursor)
-        socket = given.get("unix_socket")
-        server = str(Path(socket).resolve()) if socket else [parts.hostname, parts.port or 3306]
-        self.location = self.pin = [server, unquote(parts.path.lstrip("/"))]
 
     @property
     def connected(self) -> bool:

@@ -72,15 +72,19 @@ def _array_text_loader(as_list: Any) -> type[Loader]:
     return ArrayTextLoader
 
 
+def open_connection(location: str) -> psycopg.Connection[Any]:
+    url = f"postgresql://{location}"
+    timeout: dict[str, Any] = {} if "connect_timeout=" in url else {"connect_timeout": 8}
+    return psycopg.connect(url, client_encoding="utf8", **timeout)
+
+
 class Postgresql:
     """The `Database` for PostgreSQL."""
 
     def __init__(self, location: str, mapping: TypeMapping) -> None:
         self._mapping = mapping
         self._registered: set[int] = set()
-        url = f"postgresql://{location}"
-        timeout: dict[str, Any] = {} if "connect_timeout=" in url else {"connect_timeout": 8}
-        self._connection = psycopg.connect(url, client_encoding="utf8", **timeout)
+        self._connection = open_connection(location)
         self._connection.read_only = True
         self._connection.execute(_LIFT_TIMEOUTS)
         self._connection.execute(

@@ -18,14 +18,14 @@ _UNENCODED_PASSWORD = re.compile(
 
 @contextmanager
 def session(url: str, mapping: TypeMapping) -> Iterator[Database]:
-    with _explained(url, partial(_connecting_advice, url)):
+    with explained(url, partial(connecting_advice, url)):
         database = connect(url, mapping)
-    with closing(database), _explained(url, lambda _: _reading_advice(database)):
+    with closing(database), explained(url, lambda _: _reading_advice(database)):
         yield database
 
 
 @contextmanager
-def _explained(url: str, advice: Callable[[str], str]) -> Iterator[None]:
+def explained(url: str, advice: Callable[[str], str]) -> Iterator[None]:
     """Turn a driver's error into one with advice, and without the password that it may quote."""
     try:
         yield
@@ -38,7 +38,7 @@ def _explained(url: str, advice: Callable[[str], str]) -> Iterator[None]:
         ) from None
 
 
-def _connecting_advice(url: str, message: str) -> str:
+def connecting_advice(url: str, message: str) -> str:
     if "'cryptography' package is required" in message:
         return f"Install it with: {install_command('sql')}."
     if _UNENCODED_PASSWORD.search(url):

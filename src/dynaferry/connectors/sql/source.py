@@ -16,6 +16,7 @@ from dynaferry.connectors.sql.database import Database, Saved, Select, TypeMappi
 from dynaferry.connectors.sql.new_rows import MaybeApplied, NewRows, Piece, watermark_in
 from dynaferry.connectors.sql.order_key import OrderKey, fetched_from
 from dynaferry.connectors.sql.session import session
+from dynaferry.connectors.sql_tables.columns import OVERFLOW
 from dynaferry.model.batches import Batch, Items, Position, Unreadable
 from dynaferry.model.numbers import number
 from dynaferry.model.shaper import Cells, SqlRow
@@ -31,6 +32,10 @@ _MAYBE_APPLIED = (
 
 # A converter gives a cell's value, or `None` for NULL.
 Convert = Callable[[Any], Value | None]
+
+
+class HoldsItemsError(DynaferryError):
+    """The rows are those of a table that dynaferry made, and so stand for items."""
 
 
 @asynccontextmanager
@@ -96,6 +101,12 @@ class SqlSource(BlockingSource):
             if repeated := {name for name in columns if columns.count(name) > 1}:
                 raise DynaferryError(
                     f"The query gives the column {quoted(min(repeated))} twice. Rename one with AS."
+                )
+            if OVERFLOW in columns:
+                raise HoldsItemsError(
+                    f"These rows have the column {OVERFLOW}, so their other columns may not hold "
+                    "the items exactly. To read the items, give --table, and --where to choose "
+                    "some. To read only the columns, leave that one out of the query."
                 )
             converters = {name: self._converter_for(name) for name in columns}
             for rows, last_key, end in pieces:

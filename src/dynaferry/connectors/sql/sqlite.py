@@ -48,21 +48,26 @@ def _restored(value: Saved) -> bytes | str | int | float:
     return int(value.text) if value.text.lstrip("-").isdigit() else float(value.text)
 
 
+def path_in(location: str) -> Path:
+    """Return the file's path. `sqlite:///a.db` is relative and `sqlite:////a.db` absolute."""
+    return Path(unquote(location.removeprefix("/")))
+
+
+def existing_file(location: str) -> Path:
+    if not (path := path_in(location)).is_file():
+        raise DynaferryError(
+            f"There is no file at {path}. Write sqlite:///RELATIVE or sqlite:////ABSOLUTE."
+        )
+    return path
+
+
 class Sqlite:
     """The `Database` for a SQLite file."""
 
     connected = True
 
     def __init__(self, location: str, mapping: TypeMapping) -> None:
-        """Open the file.
-
-        `sqlite:///a.db` is relative and `sqlite:////a.db` absolute, as in SQLAlchemy.
-        """
-        path = Path(unquote(location.removeprefix("/")))
-        if not path.is_file():
-            raise DynaferryError(
-                f"There is no file at {path}. Write sqlite:///RELATIVE or sqlite:////ABSOLUTE."
-            )
+        path = existing_file(location)
         self._connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
         self.location = self.pin = str(path.resolve())
         self._bound: list[Any] = []

@@ -13,6 +13,7 @@ from dynaferry.aws.storage.local import LocalStore
 from dynaferry.aws.tables import MissingTableError, describe_without_ttl
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import non_defaults
+from dynaferry.base.redaction import without_password
 from dynaferry.base.reporting import Reporter
 from dynaferry.engine.runner.repeats import how_to_do_the_rejects
 from dynaferry.engine.runner.sources import content_of
@@ -170,7 +171,7 @@ def with_result(job: FinishedJob, result: Any) -> FinishedJob:
 
 def _run_of(spec: JobSpec) -> NamedRun:
     settings, _, code = portable_shape(spec.shape)
-    write, target = spec.write, spec.target
+    write, target = spec.write, without_password(spec.target)
     # The command that ends a migration need not repeat how its backfill was read.
     via_export = None if spec.command == "sync" else spec.read.via_export
     if spec.command in ("copy", "run") and spec.target_address.kind == "local":
@@ -191,6 +192,8 @@ def _run_of(spec: JobSpec) -> NamedRun:
         [write.mode, write.newer_by, write.update_expression, write.at_least_once],
         *map(non_defaults, groups),
     ]
+    if spec.target_address.kind == "database":
+        options.append([write.to_table, list(write.entity.items())])
     if spec.source_address.kind != "object":
         source: str | None = spec.source_address.reference
     else:

@@ -83,6 +83,10 @@ class Target(ABC):
         """Look the target up, before the source is opened."""
         return cls(address, job)
 
+    async def meet(self, source: SourceInfo) -> None:
+        """Finish looking up a target whose name depends on its source."""
+        return None
+
     def __str__(self) -> str:
         return str(self.address)
 
@@ -109,6 +113,10 @@ class Target(ABC):
         """Run the checks of `review` and `open` for a job's first run, without writing anything."""
         return None
 
+    async def preview(self, summary: Summary) -> None:
+        """Add to the result of a dry run."""
+        return None
+
     async def create(self) -> None:
         """Make the target if it is `missing`. Doing so again after a kill is harmless."""
         return None
@@ -123,6 +131,10 @@ class Target(ABC):
     @abstractmethod
     async def open(self, state: JobState, plan: Plan) -> Sink:
         """Keep other writers out, and return the sink as the job's last checkpoint left it."""
+
+    def use_totals(self, totals: Checkpointer) -> None:
+        """Take the job's totals, which a target that holds the job's position commits with it."""
+        return None
 
     def limits(self, source: SourceInfo) -> list[TableLimit]:
         """Return the reads and writes of the target that are to be paced."""

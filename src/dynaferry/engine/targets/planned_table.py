@@ -134,8 +134,8 @@ class PlannedTable:
             # What --like names describes the target, so its attributes have their new names.
             if definition and shape.rename and not self._like:
                 definition = _with_renames(definition, shape)
-            if given:
-                definition = rekeyed(definition, _typed_keys(given, info, shape))
+            if given := given or ([] if definition else source_keys(info, shape)):
+                definition = rekeyed(definition, typed_keys(given, info, shape))
             if definition is None:
                 raise DynaferryError(
                     f"{info.name} does not say what the key of {self} should be. Give --key "
@@ -230,7 +230,15 @@ def _with_renames(definition: Definition, shape: Shape) -> Definition:
     return renamed(definition, names)
 
 
-def _typed_keys(
+def source_keys(info: SourceInfo, shape: Shape) -> list[tuple[str, str | None]]:
+    """Return the source's keys under their new names, or none unless the shape keeps them all."""
+    shaper = Shaper(shape, None)
+    paths = [shaper.renames.get(name, (name,)) for name in info.keys.names] if info.keys else []
+    is_kept = all(len(path) == 1 and shaper.keeps(path[0]) for path in paths)
+    return [(path[0], None) for path in paths] if is_kept else []
+
+
+def typed_keys(
     given: list[tuple[str, str | None]], info: SourceInfo, shape: Shape
 ) -> list[KeyAttribute]:
     shape = with_key_spelling(info, shape, tuple(name for name, _ in given), None)

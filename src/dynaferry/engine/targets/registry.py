@@ -14,6 +14,7 @@ from dynaferry.spec.addresses import Address
 # its own.
 TARGETS = {
     "table": "engine.targets.table:TableTarget",
+    "database": "engine.targets.database:DatabaseTarget",
     "file": "engine.targets.file:FileTarget",
     "pipe": "engine.targets.pipe:PipeTarget",
     "backup": "engine.targets.backup:BackupTarget",

@@ -1,0 +1,1 @@
+"""Tables of a SQL database that hold items: writing them as rows, and reading them back."""

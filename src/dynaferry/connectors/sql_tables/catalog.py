@@ -1,0 +1,113 @@
+"""`dynaferry_columns`, which says which tables dynaferry made, and what each column holds."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import astuple
+
+from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.connectors.sql_tables.columns import OVERFLOW, Column, Described
+from dynaferry.connectors.sql_tables.connection import PARAMETER, SqlConnection, TableName
+from dynaferry.connectors.sql_tables.own_table import OwnTable
+
+VERSION = 1
+_NAME = "dynaferry_columns"
+
+
+def ensure_table(database: SqlConnection, table: TableName, columns: str) -> None:
+    """Create one of dynaferry's own tables. If it exists, that takes no right to create tables."""
+    if not database.describe(table):
+        statement = f"CREATE TABLE IF NOT EXISTS {database.named(table)} ({columns})"
+        database.execute(statement + database.table_options)
+
+
+def is_own(described: list[Described]) -> bool:
+    return any(column.name == OVERFLOW for column in described)
+
+
+class Catalog:
+    """The records of one schema's tables. A column is recorded first, and then added."""
+
+    def __init__(self, database: SqlConnection, schema: str) -> None:
+        self._database, self._table = database, TableName(schema, _NAME)
+        self._named = database.named(self._table)
+
+    def open(
+        self, name: TableName, described: list[Described], given_kinds: Mapping[str, str] = {}
+    ) -> OwnTable:
+        """Return a table that `is_own`, with those of its recorded columns that it has."""
+        recorded = self._recorded(name) if self._database.describe(self._table) else []
+        present = {column.name: column for column in described}
+        columns = [column for column in recorded if column.name in present]
+        if not any(column.key for column in columns):
+            raise DynaferryError(
+                f"The table {name.name} has a column {OVERFLOW}, but {_NAME} does not say what its "
+                f"columns hold. If it has been renamed or copied, give its rows in {_NAME} this "
+                "table_name."
+            )
+        table = OwnTable(self._database, name, columns, given_kinds)
+        for column in columns:
+            declared = table.declaration_of(column)
+            if not self._database.has_type(present[column.name], declared):
+                raise DynaferryError(
+                    f"The column {quoted(column.name)} of {name.name} has been changed to "
+                    f"{present[column.name].type}, which may not hold its values. Change it back "
+                    f"to {declared}. A view or a generated column can give it another type."
+                )
+        return table
+
+    def count(self, name: TableName) -> int:
+        query = f"SELECT count(*) FROM {self._named} WHERE table_name = {PARAMETER}"
+        return int(self._database.execute(query, [name.name]).fetchone()[0])
+
+    def create(self, table: OwnTable) -> None:
+        database, name = self._database, self._database.name_type
+        ensure_table(
+            database,
+            self._table,
+            f"table_name {name} NOT NULL, column_name {name} NOT NULL, "
+            f"attribute {database.types['text']} NOT NULL, kind {name} NOT NULL, "
+            "key_position integer NOT NULL, place integer NOT NULL, version integer NOT NULL, "
+            "PRIMARY KEY (table_name, place)",
+        )
+        with database.transaction():
+            # These are left from a table of this name that has been dropped.
+            self._forget(table.name)
+            self._record(table.name, table.columns, 0)
+            database.execute(table.definition())
+
+    def add(self, table: OwnTable, columns: list[Column]) -> None:
+        """Add the columns. Any that is on record but missing is added as it was recorded."""
+        database, recorded = self._database, self._recorded(table.name)
+        missing = [column for column in recorded if column not in table.columns]
+        with database.transaction():
+            if not missing:
+                self._record(table.name, columns, len(recorded))
+        for column in missing or columns:
+            if all(one.name != column.name for one in database.describe(table.name)):
+                added = f"{database.quoted(column.name)} {table.declaration_of(column)}"
+                database.execute(f"ALTER TABLE {database.named(table.name)} ADD COLUMN {added}")
+
+    def _recorded(self, name: TableName) -> list[Column]:
+        rows = self._database.execute(
+            f"SELECT column_name, attribute, kind, key_position, version FROM {self._named} "
+            f"WHERE table_name = {PARAMETER} ORDER BY place",
+            [name.name],
+        ).fetchall()
+        if any(row[-1] > VERSION for row in rows):
+            raise DynaferryError(
+                f"{name.name} was written by a newer dynaferry. Upgrade to use it."
+            )
+        return [Column(row[0], json.loads(row[1]), row[2], row[3]) for row in rows]
+
+    def _forget(self, name: TableName) -> None:
+        self._database.execute(
+            f"DELETE FROM {self._named} WHERE table_name = {PARAMETER}", [name.name]
+        )
+
+    def _record(self, name: TableName, columns: list[Column], first: int) -> None:
+        for place, column in enumerate(columns, first):
+            column_name, attribute, kind, key = astuple(column)
+            # An attribute's name is stored as JSON, because it can hold a NUL.
+            row = name.name, column_name, json.dumps(attribute), kind, key, place, VERSION
+            values = ", ".join(PARAMETER * len(row))
+            self._database.execute(f"INSERT INTO {self._named} VALUES ({values})", row)

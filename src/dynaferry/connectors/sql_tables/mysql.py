@@ -1,0 +1,154 @@
+"""Writing to MySQL and MariaDB."""
+
+from decimal import Context, Decimal
+from typing import Any, ClassVar
+
+import pymysql
+
+from dynaferry.base.errors import DynaferryError
+from dynaferry.connectors.sql.mysql import open_connection
+from dynaferry.connectors.sql_tables.columns import Described
+from dynaferry.connectors.sql_tables.connection import (
+    IDLE_SECONDS,
+    PARAMETER,
+    Missing,
+    Row,
+    SqlConnection,
+    TableName,
+    in_format_style,
+)
+from dynaferry.model.codec.numbers import has_long_number
+
+# Without these modes, the server would cut a value down to fit, or make a table of another engine.
+_SESSION = (
+    "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,NO_AUTO_VALUE_ON_ZERO', "
+    f"time_zone = '+00:00', wait_timeout = {IDLE_SECONDS}, sql_select_limit = DEFAULT"
+)
+_TABLE = f"table_schema = {PARAMETER} AND table_name = {PARAMETER}"
+_STEP, _DIGITS = Decimal("1e-30"), Context(prec=70)
+# These are a row that is too large, a value that is cut off or of the wrong type, a missing value,
+# a trigger's signal, a value for a generated column, bad JSON, and a failed check.
+_FAULTS_OF_A_ROW = {1118, 1265, 1292, 1364, 1366, 1644, 1906, 3105, 3140, 3819, 4025}
+# These are too many connections, a server that is stopping or read-only, a wait for a lock, a
+# deadlock and a connection that was killed.
+_PASSING = {1040, 1053, 1205, 1213, 1290, 1836, 1927, 4031}
+
+
+class MysqlTables(SqlConnection):
+    """The `SqlConnection` for MySQL and MariaDB."""
+
+    types: ClassVar = {
+        **{"text": "mediumtext", "number": "decimal(65,30)", "boolean": "tinyint(1)"},
+        **{"binary": "mediumblob", "json": "json"},
+    }
+    # Every collation of text takes some different keys for one.
+    key_types: ClassVar = dict.fromkeys(
+        ("text", "number", "binary"), ("varbinary(2048)", "varbinary(1024)")
+    )
+    name_type = "varchar(64)"
+    table_options = " ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARSET=utf8mb4 COLLATE=utf8mb4_bin"
+    # A row must fit in half a page, with both keys and up to 40 bytes of each other value.
+    most_columns = 120
+    json_depth, json_digits = 30, 15
+
+    def __init__(self, location: str, missing: Missing) -> None:
+        self._connection, self.location = open_connection(location)
+        self._connection.autocommit(True)
+        self.execute(_SESSION)
+        self.schema = self.location[1]
+        if not self.schema:
+            raise DynaferryError("The URL names no database. Write mysql://USER@HOST/DATABASE.")
+
+    def execute(self, statement: str, parameters: Row = ()) -> Any:
+        cursor = self._connection.cursor()
+        cursor.execute(in_format_style(statement), tuple(parameters))
+        return cursor
+
+    def begin_reading(self) -> None:
+        self.execute("SET SESSION wait_timeout = 2147483")
+        self.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        self.execute("START TRANSACTION READ ONLY")
+
+    def quoted(self, name: str) -> str:
+        return "`" + name.replace("`", "``") + "`"
+
+    def describe(self, table: TableName) -> list[Described]:
+        query = f"SELECT engine FROM information_schema.tables WHERE {_TABLE}"
+        found = self.execute(query, table).fetchone()
+        if found is None:
+            return []
+        if found[0] in ("MyISAM", "Aria", "MEMORY", "CSV", "ARCHIVE", "BLACKHOLE"):
+            raise DynaferryError(
+                f"The table {table.name} has the engine {found[0]}, which has no transactions. "
+                "Change it to InnoDB."
+            )
+        keys = self.execute(f"SHOW KEYS FROM {self.named(table)} WHERE Key_name = 'PRIMARY'")
+        places = {row[4]: row[3] for row in keys}
+        return [
+            Described(
+                name=name,
+                type=type.lower(),
+                key=places.get(name, 0),
+                default=default,
+                is_generated="auto_increment" in extra or " GENERATED" in extra,
+            )
+            for name, type, _, _, default, extra in self.execute(
+                f"SHOW COLUMNS FROM {self.named(table)}"
+            )
+        ]
+
+    def has_type(self, column: Described, declared: str) -> bool:
+        # MariaDB's JSON is another name for this type.
+        return column.type in (declared, "longtext" if declared == "json" else declared)
+
+    def upsert(
+        self, table: TableName, columns: list[str], key: list[str], sets: list[str], rows: list[Row]
+    ) -> None:
+        values = ", ".join([f"({', '.join(PARAMETER * len(columns))})"] * len(rows))
+        changes = [f"{name} = VALUES({name})" for name in map(self.quoted, sets)]
+        unchanged = f"{self.quoted(key[0])} = {self.quoted(key[0])}"
+        self.execute(
+            f"INSERT INTO {self.named(table)} ({self.listed(columns)}) VALUES {values} "
+            f"ON DUPLICATE KEY UPDATE {', '.join(changes) or unchanged}",
+            [cell for row in rows for cell in row],
+        )
+
+    def comes_after(self, key: list[str], cells: Row) -> tuple[str, Row]:
+        # A comparison of rows would not use the index.
+        first = f"{self.quoted(key[0])} > {PARAMETER}"
+        if len(key) == 1:
+            return first, cells
+        rest, more = self.comes_after(key[1:], cells[1:])
+        return f"({first} OR ({self.quoted(key[0])} = {PARAMETER} AND {rest}))", [
+            cells[0],
+            cells[0],
+            *more,
+        ]
+
+    def key_cell(self, kind: str, text: str) -> Any:
+        return text.encode()
+
+    def nearest_number(self, text: str) -> Any:
+        value = Decimal(text)
+        rounded = value.quantize(_STEP, context=_DIGITS) if value.adjusted() < 35 else None
+        return rounded if rounded is not None and rounded.adjusted() < 35 else None
+
+    def is_plain(self, item: bytes) -> bool:
+        may_be_deep = item.count(b'"M"') + item.count(b'"L"') > self.json_depth
+        return not (may_be_deep or has_long_number(item))
+
+    def refusal_in(self, error: Exception) -> str | None:
+        is_fault = isinstance(error, pymysql.DataError | pymysql.IntegrityError)
+        return str(error.args[-1]) if is_fault or _code_of(error) in _FAULTS_OF_A_ROW else None
+
+    def may_pass(self, error: Exception) -> bool:
+        is_ours = isinstance(error, pymysql.MySQLError)
+        return is_ours and (not self._connection.open or _code_of(error) in _PASSING)
+
+    def close(self) -> None:
+        if self._connection.open:
+            self._connection.close()
+
+
+def _code_of(error: Exception) -> object:
+    return error.args[0] if isinstance(error, pymysql.MySQLError) and error.args else None

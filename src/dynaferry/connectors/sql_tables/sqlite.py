@@ -1,0 +1,92 @@
+"""Writing to a SQLite file."""
+
+import sqlite3
+from decimal import Decimal
+from typing import Any, ClassVar
+
+from dynaferry.connectors.sql.sqlite import existing_file, path_in
+from dynaferry.connectors.sql_tables.columns import Described
+from dynaferry.connectors.sql_tables.connection import (
+    PARAMETER,
+    Missing,
+    Row,
+    SqlConnection,
+    TableName,
+)
+from dynaferry.model.codec.numbers import has_long_number
+
+_BUSY_SECONDS = 5
+
+
+class SqliteTables(SqlConnection):
+    """The `SqlConnection` for a SQLite file."""
+
+    # With JSON alone as its type, a column would turn the text of a number into a float.
+    types: ClassVar = {
+        **{"text": "TEXT", "number": "NUMERIC", "boolean": "BOOLEAN"},
+        **{"binary": "BLOB", "json": "JSON TEXT"},
+    }
+    key_types: ClassVar = {"text": ("TEXT",) * 2, "number": ("TEXT",) * 2, "binary": ("BLOB",) * 2}
+    for_update = ""
+    schema = "main"
+
+    def __init__(self, location: str, missing: Missing) -> None:
+        path = existing_file(location) if missing == "refuse" else path_in(location)
+        self.location = str(path.resolve())
+        self._connection = sqlite3.connect(
+            path if missing == "create" or path.exists() else ":memory:",
+            _BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        self.execute("PRAGMA foreign_keys = ON")
+        if missing == "create" and not self.execute("PRAGMA page_count").fetchone()[0]:
+            # In a new file, this lets queries run while a job writes.
+            self.execute("PRAGMA journal_mode = WAL")
+
+    def execute(self, statement: str, parameters: Row = ()) -> Any:
+        return self._connection.execute(statement.replace(PARAMETER, "?"), self._bound(parameters))
+
+    def begin(self) -> None:
+        self.execute("BEGIN IMMEDIATE")
+
+    def describe(self, table: TableName) -> list[Described]:
+        query = f"SELECT * FROM pragma_table_xinfo({PARAMETER}, {PARAMETER})"
+        return [
+            Described(
+                name=name, type=type.lower(), key=key, default=default, is_generated=hidden > 0
+            )
+            for _, name, type, _, default, key, hidden in self.execute(query, table[::-1])
+        ]
+
+    def upsert(
+        self, table: TableName, columns: list[str], key: list[str], sets: list[str], rows: list[Row]
+    ) -> None:
+        self._connection.executemany(
+            f"INSERT INTO {self.named(table)} ({self.listed(columns)}) "
+            f"VALUES ({', '.join('?' * len(columns))}) {self.on_conflict(key, sets)}",
+            map(self._bound, rows),
+        )
+
+    def _bound(self, row: Row) -> Row:
+        if Decimal not in map(type, row):
+            return row
+        return [self.nearest_number(f"{cell:f}") if type(cell) is Decimal else cell for cell in row]
+
+    def nearest_number(self, text: str) -> Any:
+        return int(text) if "." not in text and abs(int(text)) < 2**63 else float(text)
+
+    def plain_number(self, text: str) -> Any:
+        return float(text) if "." in text else int(text)
+
+    def is_plain(self, item: bytes) -> bool:
+        return not has_long_number(item)
+
+    def refusal_in(self, error: Exception) -> str | None:
+        return str(error) if isinstance(error, sqlite3.IntegrityError | sqlite3.DataError) else None
+
+    def may_pass(self, error: Exception) -> bool:
+        return getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+
+    def close(self) -> None:
+        self._connection.close()

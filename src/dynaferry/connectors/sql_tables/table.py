@@ -1,0 +1,98 @@
+"""What a job needs of one table, whether dynaferry made it or the user did."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from dynaferry.base.errors import BadRecordError
+from dynaferry.connectors.sql_tables.connection import Row, SqlConnection, TableName
+from dynaferry.model.batches import BATCH_BYTES, BATCH_RECORDS, Unreadable
+from dynaferry.model.keys import Key, KeySchema
+from dynaferry.model.values import Item
+
+_FIRST_PAGE_ROWS = 10
+
+
+class NeedsColumnsError(Exception):
+    """Some items have attributes for which the table must first get columns."""
+
+    def __init__(self, table: "SqlTable", items: list[Item]) -> None:
+        self.table, self.items = table, items
+
+
+class SqlTable(ABC):
+    """One table on one connection. Every method blocks, and none commits."""
+
+    keys: KeySchema
+    # These are the names of the key's columns, and of all those that are read, the key's first.
+    key_columns: list[str]
+    read_columns: list[str]
+
+    def __init__(self, database: SqlConnection, name: TableName) -> None:
+        self.database, self.name = database, name
+
+    def __str__(self) -> str:
+        return self.name.name
+
+    @abstractmethod
+    def key_cells(self, key: Key) -> Row:
+        """Return the cells of a key, or raise `BadRecordError` if no row can have it."""
+
+    @abstractmethod
+    def key_in(self, row: Row) -> Key:
+        """Return the key of a row of the `read_columns`."""
+
+    @abstractmethod
+    def item_in(self, row: Row) -> Item:
+        """Return the item that a row of the `read_columns` holds, or raise `BadRecordError`."""
+
+    @abstractmethod
+    def put(self, keys: list[Key], items: list[bytes]) -> Counter[str]:
+        """Store the items, whose keys differ. Return how many of each attribute overflowed.
+
+        If it raises, the caller rolls back. `BadRecordError` means that some item cannot be stored.
+        """
+
+    def delete(self, keys: list[Key]) -> None:
+        if cells := self._possible(keys):
+            self.database.delete(self.name, self.key_columns, cells)
+
+    def rows_of(self, keys: list[Key], lock: bool = False) -> dict[Key, Row]:
+        """Return the rows that have exactly these keys, and none that only collates alike."""
+        cells, wanted = self._possible(keys), set(keys)
+        rows = self.database.select(self.name, self.read_columns, self.key_columns, cells, lock)
+        return {key: row for row in rows if (key := self.key_in(row)) in wanted}
+
+    def pages(self, after: Key | None = None) -> Iterator[tuple[list[Item | Unreadable], Key]]:
+        """Yield the items in the order of their keys, each page with its last key."""
+        cells, most = after and self.key_cells(after), _FIRST_PAGE_ROWS
+        columns, key = self.read_columns, self.key_columns
+        while rows := self.database.rows_after(self.name, columns, key, cells, most):
+            yield list(map(self._readable, rows)), self.key_in(rows[-1])
+            cells, size = rows[-1][: len(key)], sum(map(_size_of, rows))
+            most = max(1, min(BATCH_RECORDS, 4 * most, BATCH_BYTES * len(rows) // (size + 1)))
+
+    def is_empty(self) -> bool:
+        return not self.database.rows_after(self.name, self.key_columns, self.key_columns, None, 1)
+
+    def _possible(self, keys: list[Key]) -> list[Row]:
+        cells = []
+        for key in keys:
+            try:
+                cells.append(self.key_cells(key))
+            except BadRecordError:
+                continue
+        return cells
+
+    def _readable(self, row: Row) -> Item | Unreadable:
+        try:
+            return self.item_in(row)
+        except BadRecordError as error:
+            cells = {name: str(cell) for name, cell in zip(self.read_columns, row, strict=True)}
+            return Unreadable(str(error), "text", str(cells))
+
+
+def _size_of(row: Row) -> int:
+    sized: Iterator[Any] = (cell for cell in row if isinstance(cell, str | bytes))
+    return sum(map(len, sized))

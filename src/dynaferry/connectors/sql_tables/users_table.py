@@ -1,0 +1,234 @@
+"""A table that the user made. Each row is read back, because a database changes values silently."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from dynaferry.base.errors import BadRecordError, quoted
+from dynaferry.connectors.sql.database import JsonText, to_value
+from dynaferry.connectors.sql_tables.columns import Described, plain_name
+from dynaferry.connectors.sql_tables.connection import Row, SqlConnection, TableName
+from dynaferry.connectors.sql_tables.table import SqlTable
+from dynaferry.model.casts import cast_to
+from dynaferry.model.changes import same_value
+from dynaferry.model.keys import Key, KeySchema
+from dynaferry.model.numbers import canonical
+from dynaferry.model.values import Item, Value, from_base64, in_attribute, plain_json, to_base64
+
+# The first pattern that matches a column's type gives its kind. Any other type is sent as text.
+_KINDS = {
+    "text": r".*\[\]|interval|int\drange",
+    "boolean": r"bool|tinyint\(1\)",
+    "number": r"(tiny|small|medium|big)?int|numeric|decimal|real|double|float",
+    "binary": r"bytea|\w*blob|(var)?binary",
+    "json": r"json",
+    "time": r"timestamp|datetime",
+}
+# A default with one of these may differ for each row, so an update must not take it again.
+_CHANGING_DEFAULT = re.compile(r"[^'].*\(|current_|local", re.IGNORECASE | re.DOTALL)
+_FINER_THAN_MICROSECONDS = re.compile(r"[.,][0-9]{6}0*[1-9]")
+
+
+@dataclass(frozen=True)
+class _Column:
+    described: Described
+    kind: str
+
+    @property
+    def name(self) -> str:
+        return self.described.name
+
+    @property
+    def fills_itself(self) -> bool:
+        """Whether the database gives it a value in a row whose item has none."""
+        return self.described.is_generated or self.described.default is not None
+
+    @property
+    def keeps_its_value(self) -> bool:
+        default = self.described.default or ""
+        return self.described.is_generated or bool(_CHANGING_DEFAULT.match(default))
+
+
+def kind_of(column: Described) -> str:
+    return next((kind for kind, start in _KINDS.items() if re.match(start, column.type)), "text")
+
+
+def column_named(attribute: str, names: list[str]) -> str | None:
+    """Return the column that has the attribute's name, or the only one that has it but for case."""
+    alike = [name for name in names if plain_name(name) == plain_name(attribute)]
+    return attribute if attribute in names else alike[0] if len(alike) == 1 else None
+
+
+class UsersTable(SqlTable):
+    """Stores an item only if its row then holds each value. `keys` follow the primary key."""
+
+    def __init__(
+        self, database: SqlConnection, name: TableName, columns: list[Described], keys: KeySchema
+    ) -> None:
+        super().__init__(database, name)
+        ordered = sorted(columns, key=lambda column: column.key or len(columns) + 1)
+        self._columns = {one.name: _Column(one, kind_of(one)) for one in ordered}
+        self.keys, self.read_columns = keys, list(self._columns)
+        self.key_columns = self.read_columns[: len(keys.names)]
+        self._columns_of: dict[str, _Column | None] = {
+            key: self._columns[name] for key, name in zip(keys.names, self.key_columns, strict=True)
+        }
+
+    def key_cells(self, key: Key) -> Row:
+        return [self._cell(self._column_of(n), n, v) for n, v in self.keys.key_item(key).items()]
+
+    def key_in(self, row: Row) -> Key:
+        parts = []
+        for key, name, cell in zip(self.keys.primary, self.key_columns, row, strict=False):
+            ((tag, content),) = (_value_in(self._columns[name], cell) or {"S": ""}).items()
+            if (tag, key.type) == ("B", "S"):
+                content = from_base64(content).decode(errors="replace")
+            parts.append(str(content))
+        return tuple(parts)
+
+    def item_in(self, row: Row) -> Item:
+        """Return the row's values under the names of their columns, but for the key's."""
+        item = self.keys.key_item(self.key_in(row))
+        for column, cell in list(zip(self._columns.values(), row, strict=True))[len(item) :]:
+            if value := _value_in(column, cell):
+                item[column.name] = value
+        return item
+
+    def differences(self, item: Item, row: Row) -> list[str]:
+        """List the attributes that the row does not hold, and the columns that should be NULL."""
+        stored, differing = dict(zip(self._columns, row, strict=True)), []
+        for name, value in item.items():
+            try:
+                column = self._column_of(name)
+                sent = _value_in(column, self._cell(column, name, value))
+                if not same_value(sent, _value_in(column, stored.pop(column.name))):
+                    differing.append(name)
+            except (BadRecordError, KeyError):
+                differing.append(name)
+        unwanted = (name for name, cell in stored.items() if cell is not None)
+        return differing + [name for name in unwanted if not self._columns[name].fills_itself]
+
+    def put(self, keys: list[Key], items: list[bytes]) -> Counter[str]:
+        decoded: list[Item] = list(map(msgspec.json.decode, items))
+        # A column that fills itself is left out of the rows whose items lack it.
+        groups: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+        for cells in map(self._cells_of, decoded):
+            names = tuple(
+                n for n, one in self._columns.items() if n in cells or not one.fills_itself
+            )
+            groups[names].append(list(map(cells.get, names)))
+        for names, rows in groups.items():
+            others = list(self._columns.values())[len(self.key_columns) :]
+            sets = [one.name for one in others if one.name in names or not one.keeps_its_value]
+            self.database.upsert(self.name, list(names), self.key_columns, sets, rows)
+        stored = self.rows_of(keys)
+        for key, item in zip(keys, decoded, strict=True):
+            self._check_stored(item, stored.get(key))
+        return Counter()
+
+    def delete(self, keys: list[Key]) -> None:
+        super().delete(list(self.rows_of(keys, lock=True)))
+
+    def _check_stored(self, item: Item, row: Row | None) -> None:
+        if row is None:
+            raise BadRecordError(
+                f"{self} does not keep its key as it is, or takes that key or a unique value for "
+                "another row's"
+            )
+        # A trigger may fill other columns.
+        for name in (name for name in self.differences(item, row) if name in item):
+            column = self._column_of(name)
+            cell = row[self.read_columns.index(column.name)]
+            raise BadRecordError(
+                f"the column {quoted(column.name)} ({column.described.type}) would hold "
+                f"{quoted(name)} as {quoted(cell)}, which is not its value"
+            )
+
+    def _cells_of(self, item: Item) -> dict[str, Any]:
+        cells = {}
+        for name, value in item.items():
+            column = self._column_of(name)
+            if column.name in cells:
+                raise BadRecordError(
+                    f"two of its attributes belong in the column {quoted(column.name)}"
+                )
+            cells[column.name] = self._cell(column, name, value)
+        return cells
+
+    def _column_of(self, attribute: str) -> _Column:
+        column = self._columns_of.get(attribute)
+        if column is None and (name := column_named(attribute, self.read_columns)):
+            column = self._columns_of[attribute] = self._columns[name]
+        if column is None:
+            raise BadRecordError(
+                f"{self} has no column for {quoted(attribute)}; add one, or give --drop or --rename"
+            )
+        return column
+
+    def _cell(self, column: _Column, attribute: str, value: Value) -> Any:
+        try:
+            return _cell_for(column, value)
+        except BadRecordError as error:
+            raise in_attribute(attribute, error) from None
+
+
+def _cell_for(column: _Column, value: Value) -> Any:
+    ((tag, content),) = value.items()
+    match column.kind, tag:
+        case _, "NULL":
+            return None
+        case "text", "S":
+            return content
+        case "text", "B":
+            return to_base64(from_base64(content))
+        case "json" | "text", _:
+            return plain_json(value)
+        case "number", "N" | "S":
+            return Decimal(canonical(content))
+        case "boolean", "BOOL" | "S":
+            return cast_to("BOOL")(value)["BOOL"]
+        case "boolean", "N" if canonical(content) in ("0", "1"):
+            return canonical(content) == "1"
+        case "binary", "B" | "S":
+            return from_base64(content) if tag == "B" else content.encode()
+        case "time", "S" if not _FINER_THAN_MICROSECONDS.search(content):
+            return _in_utc(content)
+    raise BadRecordError(
+        f"the column {quoted(column.name)} ({column.described.type}) cannot hold it"
+    )
+
+
+def _in_utc(time: Any) -> str:
+    """Write a time as every database takes it. A time with no zone is in UTC."""
+    try:
+        moment = time if isinstance(time, datetime) else datetime.fromisoformat(str(time))
+        return str((moment.astimezone(UTC) if moment.tzinfo else moment).replace(tzinfo=None))
+    except (ValueError, OverflowError):
+        raise BadRecordError(f"{quoted(time)} is not a time in ISO 8601") from None
+
+
+def _value_in(column: _Column, cell: Any) -> Value | None:
+    """Return a value that is the same for a cell as it is sent and as it is read."""
+    if cell is None:
+        return None
+    match column.kind:
+        case "number":
+            return {"N": canonical(str(cell))}
+        case "boolean" if cell in (0, 1):
+            return {"BOOL": bool(cell)}
+        case "json":
+            return to_value(JsonText(cell))
+        case "time":
+            return {"S": _in_utc(cell)}
+        case "text" if column.described.type == "uuid":
+            return {"S": str(cell).lower()}
+        case "text" if column.described.type.startswith("character("):
+            return {"S": str(cell).rstrip(" ")}
+        case "text" if not isinstance(cell, bytes):
+            return {"S": str(cell)}
+    return to_value(cell)

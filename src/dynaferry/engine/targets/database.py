@@ -1,0 +1,224 @@
+"""Tables of a PostgreSQL, MySQL or SQLite database as a target."""
+
+import math
+import time
+from functools import partial
+
+from dynaferry.base.errors import DynaferryError, quoted
+from dynaferry.base.options import Connection, Shape
+from dynaferry.base.reporting import duration
+from dynaferry.base.wording import counted
+from dynaferry.connectors.sink import Sink
+from dynaferry.connectors.source import SourceInfo
+from dynaferry.connectors.sql_tables.catalog import Catalog
+from dynaferry.connectors.sql_tables.connection import Missing, SqlConnection
+from dynaferry.connectors.sql_tables.job_rows import JobRow, JobRows
+from dynaferry.connectors.sql_tables.link import Link
+from dynaferry.connectors.sql_tables.sink import DatabaseSink
+from dynaferry.connectors.sql_tables.table_set import Layout, TableSet
+from dynaferry.connectors.sql_tables.writer import Writer
+from dynaferry.engine.checks.keys_and_types import shaped_sample
+from dynaferry.engine.checks.names import require_column, source_names
+from dynaferry.engine.checks.survey import Survey
+from dynaferry.engine.encoding.plan import Plan
+from dynaferry.engine.runner.context import JobContext
+from dynaferry.engine.targets.contract import Abilities, Target, TargetIdentity
+from dynaferry.engine.targets.planned_database import (
+    Found,
+    choose_keys,
+    find_tables,
+    given_kinds,
+    new_tables,
+)
+from dynaferry.model.results import Summary
+from dynaferry.model.shaper import Shaper
+from dynaferry.spec.addresses import Address
+from dynaferry.spec.identity import digest_of
+from dynaferry.spec.values import given_keys
+from dynaferry.state.checkpointer import Checkpointer
+from dynaferry.state.held_positions import HeldPosition, Positions, decode_position
+from dynaferry.state.jobs import JobState
+
+
+class DatabaseTarget(Target):
+    """One table for each entity and one for the rest, which hold the job's position too."""
+
+    abilities = Abilities(deletes=True)
+    options = frozenset(
+        {"create", "key", "sort_key", "allow_collisions", "to_table", "entity", "column"}
+    )
+    # `meet`, `plan` and `open` set these, in turn.
+    found: Found
+    layout: Layout
+    sink: DatabaseSink
+    # `open` sets this to the position from which the run goes on, if it does.
+    held: HeldPosition | None = None
+
+    def __init__(self, address: Address, job: JobContext) -> None:
+        super().__init__(address, job)
+        self.key_names = tuple(name for name, _ in given_keys(job.spec.write))
+        self.link = self.new_link("empty")
+
+    def new_link(self, missing: Missing = "refuse") -> Link:
+        """Return another connection, which is closed when the job ends."""
+        spec = self.job.spec
+        retry_for = spec.target_connection.retry_for
+        # A sync runs for days, so it waits out any outage unless --retry-for says otherwise.
+        if spec.command == "sync" and retry_for == Connection().retry_for:
+            retry_for = math.inf
+        link = Link(self.address.given, retry_for, missing=missing)
+        self.job.resources.push_async_callback(link.close)
+        return link
+
+    def __str__(self) -> str:
+        names = [name.name for name in self.found.names] if hasattr(self, "found") else []
+        return f"{self.address} ({', '.join(names)})" if names else str(self.address)
+
+    @property
+    def short_name(self) -> str:
+        return self.found.names[-1].name.replace("/", "_")
+
+    @property
+    def missing(self) -> bool:
+        return bool(self.found.missing)
+
+    @property
+    def identity(self) -> TargetIdentity:
+        place = [self.found.location, list(map(list, self.found.names))]
+        return TargetIdentity(id=[*place, [*self.job.spec.write.entity.values()]], location=place)
+
+    async def meet(self, source: SourceInfo) -> None:
+        spec = self.job.spec
+        source_table = (source.origin.table_arn or "").rpartition("/")[2]
+        self.found = await self.link.call(partial(find_tables, spec.write, source_table))
+        if self.found.missing and not spec.write.create:
+            raise DynaferryError(
+                f"{self.address} has no table {quoted(self.found.missing[0].name)} in the schema "
+                f"{self.found.missing[0].schema}.{' To make it, give --create.' * spec.writes}"
+            )
+
+    def lay_out(self, info: SourceInfo, shape: Shape) -> None:
+        """Work out the tables' key and the columns' types. This is the first half of `plan`."""
+        spec = self.job.spec
+        self.layout = Layout(
+            names=self.found.names,
+            conditions=list(spec.write.entity.values()),
+            kinds=given_kinds(spec.write, self.found),
+            keys=choose_keys(self.found, spec.write, info, shape),
+        )
+        self.declared_keys = self.layout.keys
+
+    async def plan(self, survey: Survey, shape: Shape) -> Plan:
+        self.lay_out(survey.source.info, shape)
+        plan = await super().plan(survey, shape)
+        await self.check_source(survey, plan)
+        return plan
+
+    async def check_source(self, survey: Survey, plan: Plan) -> None:
+        """Check the layout against the source's records. This is the second half of `plan`."""
+        info, shaper = survey.source.info, Shaper(plan.shape, plan.keys)
+        if info.identity.location == self.found.location and self.job.spec.read.table in [
+            name.name for name in self.found.names
+        ]:
+            raise DynaferryError(f"{self} is both source and target. Name another table.")
+        names = [] if shaper.transform else shaper.attributes_from(source_names(info))
+        for name in self.layout.kinds:
+            require_column(info, "--column", name, names, self.job.reporter)
+        self._sample = shaped_sample(info, shaper, only_puts=True)
+
+    async def create(self) -> None:
+        if not self.missing:
+            return
+        await self.link.close()
+        self.link = self.new_link("create")
+        await self.link.call(self._create_missing)
+        keys, names = self.layout.keys, ", ".join(name.name for name in self.found.missing)
+        self.job.reporter.note(f"Created {names} in {self.address}, with the key {keys}.")
+        last = self.layout.names[-1]
+        self.found = await self.link.call(partial(find_tables, self.job.spec.write, last.name))
+
+    async def open(self, state: JobState, plan: Plan) -> Sink:
+        key, record = plan.shape.mask_key, state.record
+        input = digest_of(record.content or record.fingerprint, record.pin, key and key.secret)
+        self._positions = positions = Positions(state, input)
+        lacking_after = positions.rejects_in_state()
+
+        def claim(database: SqlConnection) -> tuple[Writer, list[str]]:
+            tables, rows = TableSet(database, self.layout), JobRows(database, self.layout.names)
+            is_empty = all(table.is_empty() for table in tables.tables)
+            choose = partial(self._position_among, state, input, plan, is_empty)
+            claimed, position = rows.claim(state.id, state.title, choose)
+            self.held = decode_position(position, str(self)) if position else None
+            return Writer(self.layout, claimed), rows.rejects(lacking_after)
+
+        writer, later_rejects = await self.link.call(claim)
+        positions.adopt(self.held, later_rejects)
+        if self.held and not state.resumed:
+            read = counted(self.held.checkpoint.counts.read, "record")
+            state.age = round(max(0, time.time() - (self.held.began or time.time())), 1)
+            self.job.reporter.note(
+                f"The database holds the position of an earlier run, which began "
+                f"{duration(state.age)} ago and stopped after {read}. Resuming."
+            )
+        self.sink = DatabaseSink(self.link, writer, state.checkpoint().sink)
+        return self.sink
+
+    def use_totals(self, totals: Checkpointer) -> None:
+        self.sink.position = self._positions.taker(totals, self.sink.checkpoint)
+
+    async def report(self, summary: Summary) -> None:
+        summary.overflowed = dict(self.sink.totals.overflowed)
+        if self.layout.conditions:
+            names = (name.name for name in self.layout.names)
+            summary.rows_by_table = {name: self.sink.totals.rows.get(name, 0) for name in names}
+
+    async def preview(self, summary: Summary) -> None:
+        tables = await self.link.call(partial(new_tables, self.found, self.layout, self._sample))
+        summary.create_statements = [f"{table.definition()};" for table in tables]
+
+    def _create_missing(self, database: SqlConnection) -> None:
+        for table in new_tables(self.found, self.layout, self._sample, database):
+            if not database.describe(table.name):
+                JobRows(database, self.layout.names).forget(table.name)
+                Catalog(database, table.name.schema).create(table)
+
+    def _position_among(
+        self, state: JobState, input: str, plan: Plan, is_empty: bool, rows: list[JobRow]
+    ) -> str | None:
+        """Return the position from which this run goes on, or `None` if it starts at the start."""
+        options = self.job.spec.job
+        self._refuse_other_job(rows, state.id)
+        ours = [row for row in rows if row.job == state.id and row.position]
+        if options.restart or len(ours) < len(self.layout.names) or not state.record.resumable:
+            return None
+        row = ours[0]
+        if row.finished and not state.resumed:
+            return None
+        held = decode_position(str(row.position), str(self))
+        counts = held.checkpoint.counts
+        # Without the keys that were written, a collision with one of them would go unseen.
+        lacks_keys = plan.collides(1) and not self._positions.has_keys_of(held)
+        if (
+            held.input != input
+            or lacks_keys
+            or (is_empty and counts.written and not counts.deleted)
+        ):
+            return None
+        if not (state.resumed or options.resume or self.job.spec.command == "sync"):
+            raise DynaferryError(
+                f"An earlier run of this job stopped after {counted(counts.read, 'record')}, and "
+                f"{self} holds its position. Give --resume to continue it, or --restart to start "
+                "over.",
+                code="needs_resume",
+            )
+        return row.position
+
+    def _refuse_other_job(self, rows: list[JobRow], job: str) -> None:
+        """Refuse tables that an unfinished job has begun."""
+        for row in () if self.job.spec.job.restart else rows:
+            if row.job != job and row.position and not row.finished:
+                raise DynaferryError(
+                    f"The table {row.table} belongs to the unfinished job {row.job} ({row.title}), "
+                    "which has another source or other options. Finish that one. To take the table "
+                    "from it, and so stop it if it is running, give --restart."
+                )

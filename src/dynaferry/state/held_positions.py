@@ -1,0 +1,108 @@
+"""A job's position as a target holds it. The target's copy wins over the job's own state."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from dynaferry.base.errors import DynaferryError
+from dynaferry.state.checkpointer import KEYS_FILE, Checkpointer
+from dynaferry.state.jobs import JobState
+from dynaferry.state.records import Checkpoint, PartState
+from dynaferry.state.reject_log import RejectLog
+
+VERSION = 1
+# These documents of a job's state say what its parts' positions refer to.
+_DOCUMENTS = ("stages", "view", "follow")
+
+
+class HeldPosition(msgspec.Struct, kw_only=True):
+    """All that a run needs to go on, with or without the job's own state."""
+
+    version: int = VERSION
+    # This is a digest of what must be unchanged: the input, the transform and the mask key.
+    input: str
+    began: float | None = None
+    checkpoint: Checkpoint
+    parts: dict[str, PartState]
+    documents: dict[str, Any]
+    rejects: int
+
+
+class Commit(NamedTuple):
+    """An encoded position, and the rejects that are new since the last, each with its number."""
+
+    position: str
+    rejects: list[tuple[int, str]]
+    # This is the position before it was encoded.
+    held: HeldPosition
+    finished: bool = False
+
+
+def decode_position(text: str, where: str) -> HeldPosition:
+    try:
+        if msgspec.json.decode(text)["version"] > VERSION:
+            raise DynaferryError(
+                f"{where} was written by a newer dynaferry. Upgrade to continue it."
+            )
+        return msgspec.json.decode(text, type=HeldPosition)
+    except (msgspec.DecodeError, KeyError, TypeError) as error:
+        raise DynaferryError(
+            f"The position in {where} is damaged: {error}. Give --restart to start over."
+        ) from None
+
+
+class Positions:
+    """Moves a job's position between its state and its target."""
+
+    def __init__(self, state: JobState, input: str) -> None:
+        self._state, self._input, self._rejects = state, input, 0
+
+    def has_keys_of(self, held: HeldPosition) -> bool:
+        """Return whether the state still has the digests of the keys that were written up to it."""
+        path = self._state.folder / KEYS_FILE
+        return held.checkpoint.keys_length <= (path.stat().st_size if path.exists() else 0)
+
+    def rejects_in_state(self) -> int:
+        return RejectLog(self._state).last_row()
+
+    def adopt(self, held: HeldPosition | None, later_rejects: list[str]) -> None:
+        """Put the state at the position, or at the start. It lacks the `later_rejects`."""
+        state = self._state
+        checkpoint = held.checkpoint if held else Checkpoint()
+        self._rejects = held.rejects if held else 0
+        if held and not self.has_keys_of(held):
+            checkpoint = msgspec.structs.replace(checkpoint, keys_length=0)
+        with state.database:
+            state.database.execute("DELETE FROM parts")
+            state.database.execute("DELETE FROM rejects WHERE row > ?", (self._rejects,))
+            for text in later_rejects:
+                # Whether a later record has written its key is no longer known.
+                RejectLog(state).add(text.encode(), None, None)
+            state.save_checkpoint(checkpoint, held.parts if held else {}, ())
+        for name, value in held.documents.items() if held else ():
+            state.save_document(name, value)
+
+    def taker(self, totals: Checkpointer, sink_state: Callable[[], Any]) -> Callable[[], Commit]:
+        """Return a function that saves the job's state, and gives the position that it then has."""
+
+        def take() -> Commit:
+            state = self._state
+            totals.save(sink_state())
+            parts = state.database.execute("SELECT name FROM parts").fetchall()
+            documents = {name: state.document(name, Any) for name in _DOCUMENTS}
+            query = "SELECT row, text FROM rejects WHERE row > ? ORDER BY row"
+            rejects = state.database.execute(query, (self._rejects,)).fetchall()
+            self._rejects += len(rejects)
+            held = HeldPosition(
+                input=self._input,
+                began=state.record.began,
+                checkpoint=state.checkpoint(),
+                parts={name: state.part(name) for (name,) in parts},
+                documents={name: value for name, value in documents.items() if value is not None},
+                rejects=self._rejects,
+            )
+            texts = [(row, text.decode(errors="replace")) for row, text in rejects]
+            return Commit(msgspec.json.encode(held).decode(), texts, held)
+
+        return take
