@@ -12,6 +12,7 @@ from bench import data
 from bench.arrow_loads import frame_load, parquet_load
 from bench.continuous import continuous
 from bench.cutover import SETTLE, time_cutover
+from bench.databases import to_database
 from bench.errands import errands
 from bench.pacing import pacing
 from bench.parquet import parquet
@@ -326,6 +327,7 @@ def main():
             cutover,
             continuous,
             sql,
+            to_database,
             pacing,
             workers,
             peers,

@@ -78,5 +78,20 @@ async def to_json():
         file.writelines(encode(item) + "\n" for item in client.sync_scan("orders"))
 
 
+async def to_postgresql(url):
+    import psycopg
+
+    texts = "pk", "sk", "status", "created", "email", "currency", "payment", "note"
+    columns = [f"{name} text" for name in texts]
+    columns += ["total numeric", "gift boolean", "tags jsonb", "ship jsonb", "lines jsonb"]
+    encode = json.JSONEncoder(default=list, ensure_ascii=False).encode
+    with psycopg.connect(url) as connection:
+        connection.execute(f"CREATE TABLE orders ({', '.join(columns)}, PRIMARY KEY (pk, sk))")
+        with connection.cursor().copy("COPY orders FROM STDIN") as copy:
+            for item in client.sync_scan("orders"):
+                nested = encode(item["tags"]), encode(item["ship"]), encode(item["lines"])
+                copy.write_row((*map(item.get, texts), item["total"], item["gift"], *nested))
+
+
 if __name__ == "__main__":
     asyncio.run(globals()[sys.argv[1]](*sys.argv[2:]))

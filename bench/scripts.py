@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -94,6 +95,25 @@ def wrangler_export(name):
     with Path("wrangler.csv").open("w") as file:
         for frame in frames:
             frame.to_csv(file)
+
+
+def dlt_to_postgresql(url):
+    os.environ["RUNTIME__DLTHUB_TELEMETRY"] = "false"
+    import dlt
+
+    # Nested values stay in their row, as ours do. Child tables would cost it more.
+    @dlt.resource(primary_key=("pk", "sk"), max_table_nesting=0)
+    def orders():
+        source, page = table("orders"), {}
+        while page is not None:
+            reply = source.scan(**page)
+            yield [item | {"tags": list(item["tags"])} for item in reply["Items"]]
+            last = reply.get("LastEvaluatedKey")
+            page = last and {"ExclusiveStartKey": last}
+
+    postgres = dlt.destinations.postgres(url)
+    pipeline = dlt.pipeline("bench", pipelines_dir="dlt", destination=postgres, dataset_name="dlt")
+    pipeline.run(orders(), loader_file_format="csv")
 
 
 if __name__ == "__main__":
