@@ -69,8 +69,9 @@ def test_the_fast_path_gives_the_rows_of_the_general_path(url, monkeypatch):
     box = {"M": {"n": {"N": "1.5"}, "l": {"L": [{"NULL": True}, {"S": ""}, {"BOOL": False}]}}}
     plain = {"n": {"N": "-0.25"}, "s": "", "b": {"B": "AP8="}, "t": {"BOOL": False}, "box": box}
     items = [item("a", **plain, tags={"SS": ["é", "\t\n\\"]}), item("b", n=0), item("c")]
+    items += [item("d", box={"NULL": True}), item("e", box={"L": [{"S": "}"}]}), item("f", n="x")]
     fast, rows = PlainRows.rows, []
-    monkeypatch.setattr(PlainRows, "rows", lambda *all: rows.extend(fast(*all)) or rows)
+    monkeypatch.setattr(PlainRows, "rows", lambda *all: rows.extend(fast(*all)) or rows[:])
     load(url, tables[0], items)
     assert len(list(filter(None, rows))) == 3
     monkeypatch.setattr(PlainRows, "rows", lambda self, items, keys: [None] * len(items))

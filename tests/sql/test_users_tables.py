@@ -88,7 +88,8 @@ def test_keys_that_the_collation_merges_never_replace_or_delete_each_other(maria
 
 
 def test_a_column_that_the_database_fills_keeps_its_value(postgresql_url, cli):
-    table = made(postgresql_url, "id integer PRIMARY KEY, serial bigserial, name text")
+    key = "id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
+    table = made(postgresql_url, f"{key}, serial bigserial, name text")
     for name in ("first", "second"):
         cli("copy", write("rows.csv", f"ID,name\n7,{name}\n"), postgresql_url, "--to-table", table)
     assert select(postgresql_url, f"SELECT * FROM {table}") == [(7, 1, "second")]

@@ -41,6 +41,8 @@ class SqlConnection(ABC):
     # A JSON column holds values that are nested this deeply, and numbers of this many digits.
     json_depth: ClassVar[int] = 100
     json_digits: ClassVar[int] = 38
+    # The columns, and JSON, hold a number that matches this as it is written.
+    plain_numbers: ClassVar[str] = r"(?![-.0-9]{16})-?+(?:[1-9][0-9]*+|0)(?:\.[0-9]++)?+"
     # This locks the rows that a SELECT gives.
     for_update: ClassVar[str] = " FOR UPDATE"
     # This JSON value says which database the URL names.
@@ -65,10 +67,6 @@ class SqlConnection(ABC):
     @abstractmethod
     def nearest_number(self, text: str) -> Any:
         """Return the cell for a canonical number, or `None` if the column has none near it."""
-
-    @abstractmethod
-    def is_plain(self, item: bytes) -> bool:
-        """Return True only if the columns hold each text and number of the item as written."""
 
     @abstractmethod
     def refusal_in(self, error: Exception) -> str | None:
@@ -104,7 +102,7 @@ class SqlConnection(ABC):
         self.commit()
 
     def plain_number(self, text: str) -> Any:
-        """Return the cell for a number of an item that `is_plain`."""
+        """Return the cell for a number that matches `plain_numbers`."""
         return text
 
     def key_cell(self, kind: str, text: str) -> Any:

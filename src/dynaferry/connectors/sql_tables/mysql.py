@@ -17,7 +17,6 @@ from dynaferry.connectors.sql_tables.connection import (
     TableName,
     in_format_style,
 )
-from dynaferry.model.codec.numbers import has_long_number
 
 # Without these modes, the server would cut a value down to fit, or make a table of another engine.
 _SESSION = (
@@ -132,10 +131,6 @@ class MysqlTables(SqlConnection):
         value = Decimal(text)
         rounded = value.quantize(_STEP, context=_DIGITS) if value.adjusted() < 35 else None
         return rounded if rounded is not None and rounded.adjusted() < 35 else None
-
-    def is_plain(self, item: bytes) -> bool:
-        may_be_deep = item.count(b'"M"') + item.count(b'"L"') > self.json_depth
-        return not (may_be_deep or has_long_number(item))
 
     def refusal_in(self, error: Exception) -> str | None:
         is_fault = isinstance(error, pymysql.DataError | pymysql.IntegrityError)

@@ -16,7 +16,6 @@ from dynaferry.connectors.sql_tables.connection import (
     TableName,
     in_format_style,
 )
-from dynaferry.model.codec.numbers import has_non_plain_number
 from dynaferry.spec.identity import exact_digest_of
 
 _COLUMNS = f"""
@@ -55,6 +54,7 @@ class PostgresqlTables(SqlConnection):
         "binary": ("bytea",) * 2,
     }
     holds_nul = False
+    plain_numbers = r"-?+(?:[1-9][0-9]*+|0)(?:\.[0-9]++)?+"
 
     def __init__(self, location: str, missing: Missing) -> None:
         self._connection = connection = open_connection(location)
@@ -68,6 +68,7 @@ class PostgresqlTables(SqlConnection):
                 if oid != kind.oid or not kind.name.startswith(("int", *_LOADED_AS_THEY_ARE)):
                     connection.adapters.register_loader(oid, TextLoader)
         connection.adapters.register_loader("interval", TextLoader)
+        self._is_filling: dict[TableName, bool] = {}
         self.location = [connection.info.host, connection.info.port, connection.info.dbname]
         self.schema = self.execute("SELECT current_schema()").fetchone()[0] or "public"
 
@@ -95,15 +96,38 @@ class PostgresqlTables(SqlConnection):
     def upsert(
         self, table: TableName, columns: list[str], key: list[str], sets: list[str], rows: list[Row]
     ) -> None:
+        if self._copied_straight_in(table, columns, rows):
+            return
         self.execute(
             f"{self._staged(table, columns, rows)} INSERT INTO {self.named(table)} "
-            f"({self.listed(columns)}) SELECT * FROM staged {self.on_conflict(key, sets)}"
+            f"({self.listed(columns)}) OVERRIDING SYSTEM VALUE "
+            f"SELECT * FROM staged {self.on_conflict(key, sets)}"
         )
 
     def delete(self, table: TableName, key: list[str], keys: list[Row]) -> None:
         same = " AND ".join(f"kept.{self.quoted(name)} = staged.c{n}" for n, name in enumerate(key))
         staged = self._staged(table, key, keys)
         self.execute(f"{staged} DELETE FROM {self.named(table)} kept USING staged WHERE {same}")
+
+    def _copied_straight_in(self, table: TableName, columns: list[str], rows: list[Row]) -> bool:
+        """Fill a table that was empty at half the server's cost, until that first fails."""
+        if table not in self._is_filling:
+            first = self.execute(f"SELECT FROM {self.named(table)} LIMIT 1")
+            self._is_filling[table] = first.rowcount == 0
+        if self._is_filling[table]:
+            try:
+                with self._connection.transaction():
+                    self._copy(f"{self.named(table)} ({self.listed(columns)})", rows)
+            except psycopg.Error as error:
+                if self.may_pass(error):
+                    raise
+                self._is_filling[table] = False
+        return self._is_filling[table]
+
+    def _copy(self, place: str, rows: list[Row]) -> None:
+        with self._connection.cursor().copy(f"COPY {place} FROM STDIN".encode()) as copy:
+            for row in rows:
+                copy.write_row(row)
 
     def _staged(self, table: TableName, columns: list[str], rows: list[Row]) -> str:
         """Copy the rows to a temporary table, and return a WITH clause that takes them from it."""
@@ -113,16 +137,11 @@ class PostgresqlTables(SqlConnection):
             f"CREATE TEMP TABLE IF NOT EXISTS {stage} ON COMMIT DELETE ROWS AS "
             f"SELECT {numbered} FROM {self.named(table)} WITH NO DATA"
         )
-        with self._connection.cursor().copy(f"COPY {stage} FROM STDIN".encode()) as copy:
-            for row in rows:
-                copy.write_row(row)
+        self._copy(stage, rows)
         return f"WITH staged AS (DELETE FROM {stage} RETURNING *)"
 
     def nearest_number(self, text: str) -> Any:
         return text
-
-    def is_plain(self, item: bytes) -> bool:
-        return b"\\u0000" not in item and not has_non_plain_number(item)
 
     def refusal_in(self, error: Exception) -> str | None:
         if not isinstance(error, psycopg.Error):

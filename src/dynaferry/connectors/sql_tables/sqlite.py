@@ -13,7 +13,6 @@ from dynaferry.connectors.sql_tables.connection import (
     SqlConnection,
     TableName,
 )
-from dynaferry.model.codec.numbers import has_long_number
 
 _BUSY_SECONDS = 5
 
@@ -78,9 +77,6 @@ class SqliteTables(SqlConnection):
 
     def plain_number(self, text: str) -> Any:
         return float(text) if "." in text else int(text)
-
-    def is_plain(self, item: bytes) -> bool:
-        return not has_long_number(item)
 
     def refusal_in(self, error: Exception) -> str | None:
         return str(error) if isinstance(error, sqlite3.IntegrityError | sqlite3.DataError) else None

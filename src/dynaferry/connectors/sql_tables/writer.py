@@ -1,16 +1,17 @@
 """One run's transactions: fenced, free of refused rows, and made again on a new connection."""
 
+from collections.abc import Sequence
+
 from dynaferry.base.errors import BadRecordError, ChangedError
 from dynaferry.connectors.sql_tables.connection import SqlConnection
 from dynaferry.connectors.sql_tables.job_rows import Claim, JobRows
 from dynaferry.connectors.sql_tables.table import NeedsColumnsError
 from dynaferry.connectors.sql_tables.table_set import Layout, Stored, TableSet
-from dynaferry.model.keys import Key
 from dynaferry.model.writes import Operation, Outcome, WriteBatch
 from dynaferry.state.held_positions import Commit
 
-# Each is a write's index, its key, and its item or `None` for a delete.
-_Writes = list[tuple[int, Key, bytes | None]]
+# These are a batch, and the indexes of some of its writes.
+_Writes = tuple[WriteBatch, Sequence[int]]
 
 
 class Writer:
@@ -26,15 +27,12 @@ class Writer:
 
     def apply(self, batch: WriteBatch, database: SqlConnection) -> tuple[Outcome, Stored] | None:
         """Apply a batch. Return `None` if it needs new columns, and earlier ones a commit first."""
-        puts = (operation is Operation.PUT for operation in batch.operations)
-        items = (item if is_put else None for item, is_put in zip(batch.items, puts, strict=True))
-        writes = list(zip(range(len(batch.keys)), batch.keys, items, strict=True))
         while True:
             tables, outcome, stored = self._begin(database), Outcome(), Stored()
             database.execute("SAVEPOINT batch")
             try:
-                kept = self._without_outdated(tables, batch, writes, outcome)
-                self._apply_what_is_taken(tables, kept, outcome, stored)
+                self._refuse_outdated(tables, batch, outcome)
+                self._apply_what_is_taken(tables, _not_refused(batch, outcome), outcome, stored)
             except NeedsColumnsError as needed:
                 if self._applied:
                     database.execute("ROLLBACK TO SAVEPOINT batch")
@@ -43,7 +41,7 @@ class Writer:
                 self._is_open = False
                 tables.add_columns(needed)
             else:
-                self._applied.append([one for one in writes if one[0] not in outcome.refused])
+                self._applied.append(_not_refused(batch, outcome))
                 return outcome, stored
 
     def commit(self, commit: Commit, database: SqlConnection) -> None:
@@ -74,29 +72,28 @@ class Writer:
             self._is_open = True
         return self._tables
 
-    def _without_outdated(
-        self, tables: TableSet, batch: WriteBatch, writes: _Writes, outcome: Outcome
-    ) -> _Writes:
+    def _refuse_outdated(self, tables: TableSet, batch: WriteBatch, outcome: Outcome) -> None:
         """Refuse the fixed rejects that would replace what a later record may have written."""
+        reasons = batch.maybe_replaced
         doubtful = (
-            [one for one in writes if batch.owners[one[0]] in batch.maybe_replaced]
-            if batch.maybe_replaced
-            else []
+            [at for at, owner in enumerate(batch.owners) if owner in reasons] if reasons else []
         )
         for table in tables.tables if doubtful else ():
-            present = table.rows_of([key for _, key, _ in doubtful])
-            for index in (index for index, key, _ in doubtful if key in present):
-                outcome.refused[index] = batch.maybe_replaced[batch.owners[index]]
-        return [one for one in writes if one[0] not in outcome.refused] if doubtful else writes
+            present = table.rows_of([batch.keys[at] for at in doubtful])
+            for at in (at for at in doubtful if batch.keys[at] in present):
+                outcome.refused[at] = reasons[batch.owners[at]]
 
     def _apply_what_is_taken(
         self, tables: TableSet, writes: _Writes, outcome: Outcome, stored: Stored
     ) -> None:
         """Apply the last write of each key. If a row is refused, find it by halving the writes."""
-        database = tables.database
+        database, (batch, indexes) = tables.database, writes
+        keys, items, operations, put = batch.keys, batch.items, batch.operations, Operation.PUT
         database.execute("SAVEPOINT writes")
         try:
-            added = tables.apply({key: item for _, key, item in writes})
+            added = tables.apply(
+                {keys[n]: items[n] if operations[n] is put else None for n in indexes}
+            )
         except Exception as error:
             reason = str(error) if isinstance(error, BadRecordError) else database.refusal_in(error)
             if reason is None:
@@ -108,8 +105,13 @@ class Writer:
             return
         database.execute("ROLLBACK TO SAVEPOINT writes")
         database.execute("RELEASE SAVEPOINT writes")
-        if len(writes) == 1:
-            outcome.refused[writes[0][0]] = reason.rstrip(".")
+        if len(indexes) == 1:
+            outcome.refused[indexes[0]] = reason.rstrip(".")
             return
-        for half in (writes[: len(writes) // 2], writes[len(writes) // 2 :]):
-            self._apply_what_is_taken(tables, half, outcome, stored)
+        for half in (indexes[: len(indexes) // 2], indexes[len(indexes) // 2 :]):
+            self._apply_what_is_taken(tables, (batch, half), outcome, stored)
+
+
+def _not_refused(batch: WriteBatch, outcome: Outcome) -> _Writes:
+    indexes = range(len(batch.keys))
+    return batch, [n for n in indexes if n not in outcome.refused] if outcome.refused else indexes

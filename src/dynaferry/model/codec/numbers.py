@@ -6,10 +6,6 @@ import re
 has_non_plain_number = re.compile(
     rb'"N"\s*+:\s*+"(?!-?+(?:[1-9][0-9]{0,19}+|0)(?:\.[0-9]{1,16}+)?+")'
 ).search
-# This finds one that a float might not hold, too.
-has_long_number = re.compile(
-    rb'"N"\s*+:\s*+"(?!(?=[^"]{1,15}")-?+(?:[1-9][0-9]*+|0)(?:\.[0-9]++)?+")'
-).search
 _CANONICAL = rb'"(?:-?+(?:[1-9][0-9]*+|0(?=\.))(?:\.[0-9]++(?<!0))?+|0)"'
 # This finds a valid number that `canonical` would change. The item must have no spaces.
 has_other_spelling = re.compile(
