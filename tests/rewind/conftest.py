@@ -10,6 +10,11 @@ from support.proxy import Reply, reply
 _TTL = {"Type": "Service", "PrincipalId": "dynamodb.amazonaws.com"}
 
 
+def _dated_as(forwarded, document):
+    dates = {name: value for name, value in forwarded.headers.items() if name.lower() == "date"}
+    return Reply(reply(document).body, headers=dates)
+
+
 class Past:
     """A table whose stream is an hour old, and whose changes are dated as the test says.
 
@@ -45,19 +50,21 @@ class Past:
         return "rewind", self.table.name, "--at", self.time(at), *end, "--settle=0", *more
 
     def _describe(self, call):
-        answer = call.forward().json
+        forwarded = call.forward()
+        answer = forwarded.json
         answer["StreamDescription"]["CreationRequestDateTime"] = self.stream_began
-        return Reply(reply(answer).body)
+        return _dated_as(forwarded, answer)
 
     def _redate(self, call):
-        page = call.forward().json
+        forwarded = call.forward()
+        page = forwarded.json
         for record in page["Records"]:
             change = record["dynamodb"]
             place = self._places.setdefault(change["SequenceNumber"], len(self._places))
             for date, more in self._dates[place : place + 1]:
                 change["ApproximateCreationDateTime"] = self.zero + date
                 record |= more
-        return Reply(reply(page).body)
+        return _dated_as(forwarded, page)
 
 
 @pytest.fixture

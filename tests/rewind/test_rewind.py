@@ -188,3 +188,14 @@ def test_a_table_that_was_re_created_is_not_emptied(db):
 
     with pytest.raises(RefusedError, match="as it began at"):
         dynaferry.rewind(table.name, at="10m")
+
+
+def test_the_present_is_the_services_when_this_machines_clock_is_behind(past, monkeypatch):
+    real_time = time.time
+    past.put(0, item("a", n=1))
+    past.put(990, item("a", n=2))
+    monkeypatch.setattr(time, "time", lambda: real_time() - 600)
+
+    assert len(list(dynaferry.changes(past.table.name, since="2m"))) == 1
+    assert rewind(past, until=None).written == 1
+    past.table.holds(item("a", n=1))

@@ -19,7 +19,7 @@ class ReadLoggedChanges(ReadChanges):
 
     async def plan(self) -> None:
         spec, period = self.spec, self.spec.period
-        self._log = await BackupLog.find(self, spec.read.table)
+        self._log = await BackupLog.find(self, spec.read.table, time.time)
         backup = self._log.backup
         self.read_times(time.time(), oldest=-math.inf, newest=math.inf)
         self._last = int(min(self.until, _NEVER))

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import aclosing
 from typing import Self
 
@@ -32,16 +32,18 @@ _STOPPED_SECONDS, _BEHIND_SECONDS = 90, 300
 class BackupLog:
     """The log of one table. If `--where` fixes the partition key, it gives only those changes."""
 
-    def __init__(self, backup: ContinuousBackup, where: Condition | None) -> None:
-        self.backup, self._where = backup, where
+    def __init__(
+        self, backup: ContinuousBackup, where: Condition | None, now: Callable[[], float]
+    ) -> None:
+        self.backup, self._where, self._now = backup, where, now
 
     @classmethod
-    async def find(cls, job: JobContext, table: str | None) -> Self:
-        """Open the backup that is the job's source."""
+    async def find(cls, job: JobContext, table: str | None, now: Callable[[], float]) -> Self:
+        """Open the backup that is the job's source. `now` is the best clock that the job has."""
         spec = job.spec
         store = job.runtime.store(spec.source, spec.source_connection)
         backup = await asyncio.to_thread(find_backup, store, spec.source, table)
-        return cls(backup, Shaper(spec.shape, None).where)
+        return cls(backup, Shaper(spec.shape, None).where, now)
 
     async def span_with(self, first: int, last: int, flag: str, waiting: Receive) -> Span:
         """Return the span with every change from one second to another, which `flag` has given.
@@ -49,7 +51,7 @@ class BackupLog:
         The log is always a little behind the table, so this waits for one that is being kept.
         """
         while (span := self.backup.span_with(first, last)).horizon < last:
-            is_recent = time.time() - span.horizon < _BEHIND_SECONDS
+            is_recent = self._now() - span.horizon < _BEHIND_SECONDS
             if not (is_recent and await self._grows(waiting, _STOPPED_SECONDS)):
                 raise DynaferryError(self._ends_too_soon(span, first, last, flag))
         return span

@@ -1,7 +1,6 @@
 """The steps of `changes`, which hands the records of a table's stream to the caller."""
 
 import math
-import time
 from functools import partial
 
 from dynaferry.base.concurrency import on_callers_thread
@@ -28,7 +27,7 @@ class ReadChanges(Steps[int]):
     _given = 0
 
     async def plan(self) -> None:
-        spec, now = self.spec, time.time()
+        spec = self.spec
         table = self._table = await self.runtime.table(spec.source_address.table())
         stream = await TableStream.find(table, self.runtime)
         if stream is None:
@@ -36,6 +35,7 @@ class ReadChanges(Steps[int]):
                 f"The stream of {table} is off, so its changes are not recorded. To record later "
                 f"ones, switch it on with the view type {BOTH_IMAGES}."
             )
+        now = table.client.now()
         self._stream, earliest = stream, stream.earliest(now)
         self.read_times(now, oldest=min(now, earliest), newest=now)
         if spec.period.since:

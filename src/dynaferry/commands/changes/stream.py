@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -75,7 +74,7 @@ class TableStream:
             return max(end, settled + (usual if settle is None else settle))
 
         async def reach_end() -> None:
-            await until(lambda: time.time() >= last_moment(), every=0.1)
+            await until(lambda: self.client.now() >= last_moment(), every=0.1)
             await follower.read_past(last_moment())
             follower.dropping = True
 
@@ -92,6 +91,8 @@ class TableStream:
 
         with working_folder() as folder, closing(StreamSpool(folder / "spool.db")) as spool:
             # A record's time is rounded down to the second.
-            follower = Follower(self.client, self.arn, spool, since=int(since), seeks=seeks)
+            follower = Follower(
+                self.client, self.arn, spool, self.client.now, since=int(since), seeks=seeks
+            )
             follower.takes_what_is_left = takes_what_is_left
             await alongside(read_to_end(), follower.run())

@@ -1,7 +1,6 @@
 """Working out, from the changes of a table, which items a rewind puts back."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 from functools import partial
@@ -54,7 +53,7 @@ class Collector:
         self._chooser = ItemChooser(job.spec.shape)
         self._undone = undone_periods(table)
         self._read = self._expired = 0
-        self._began = time.time()
+        self._began = table.client.now()
 
     async def collect(self, chosen: Pairs, stored: Callable[[], Awaitable[None]]) -> Findings:
         """Fill `chosen`, and await `stored` after each addition to it."""
@@ -93,7 +92,7 @@ class Collector:
 
     async def _read_backup(self, pairs: Pairs) -> None:
         first, last = self._range.start, self._range.until
-        log = await BackupLog.find(self._job, self._table.name)
+        log = await BackupLog.find(self._job, self._table.name, self._table.client.now)
         receive, receive_later = (partial(self._receive, pairs, takes) for takes in (True, False))
         self._refuse_unfit(log, log.backup.span_with(first, last))
         await log.read(await log.span_with(first, last, "--until", receive), first, last, receive)
@@ -162,7 +161,7 @@ class Collector:
         )
 
     def _refuse_start_before(self, stream: TableStream) -> None:
-        now = time.time()
+        now = self._table.client.now()
         earliest = stream.earliest(now)
         if self._range.start > earliest:
             return

@@ -2,7 +2,6 @@
 
 import asyncio
 import sqlite3
-import time
 from contextlib import closing
 from dataclasses import replace
 
@@ -49,8 +48,9 @@ class RewindTable(RestoringSteps):
         """Return no digest, because a backup that is the source keeps growing."""
 
     async def plan(self) -> None:
-        spec, self._now = self.spec, time.time()
+        spec = self.spec
         self.use_table(await self.runtime.table(spec.target_address.table()))
+        self._now = self.table.client.now()
         settings, _, lists = portable_shape(spec.shape)
         self._id = digest_of(
             "rewind", self.table.id, spec.rewind.at, spec.rewind.until, settings, lists
@@ -127,7 +127,7 @@ class RewindTable(RestoringSteps):
         self.use_reversals(str(self.table), self._pairs)
         self._undo_log = await open_undo_log(self, state, self.table, self._earlier_undo_log)
         if state.record.undo_log:
-            note_rewind(self.table, state.record.undo_log, time.time())
+            note_rewind(self.table, state.record.undo_log, self.table.client.now())
         self.open_sink(self._undo_log)
 
     async def run_transfer(self, transfer: Transfer) -> None:

@@ -38,7 +38,7 @@ class Undo(RestoringSteps):
             raise DynaferryError(
                 f"There is no undo log at {path}. Name the file that was given to --undo-log."
             )
-        self._log, self._file = log, file
+        self._log, self._file, self._is_on_s3 = log, file, store.remote
         self._header = header = await asyncio.to_thread(log.header)
         connection = self.spec.connection
         connection = replace(connection, region=connection.region or header.region)
@@ -94,9 +94,12 @@ class Undo(RestoringSteps):
         if await asyncio.to_thread(self._log.find) != self._file:
             raise ChangedError(f"{self._log.name} was changed or removed while the job ran.")
         await super().commit()
-        now = time.time()
-        undo = self.state.record.began or now, now
-        note_undo(self.table, self._header.id, self._written_at, undo)
+        # These times will be compared with the stream's, so they go by the service's clock.
+        now = self.table.client.now()
+        behind = now - time.time()
+        last_logged = self._written_at + (0 if self._is_on_s3 else behind)
+        began = (self.state.record.began or time.time()) + behind
+        note_undo(self.table, self._header.id, last_logged, (began, now))
 
     async def result(self, limits: JobLimits) -> Summary:
         summary = self.summary()
