@@ -18,12 +18,13 @@ from support.command import eventually
 from support.continuous import START, MadeUpBackup, at, caught_up, restored, start_backup
 from support.db import bag, item, numbered
 from support.migrations import BOTH, until
+from support.s3 import s3_error
 
 A1, A2 = item("a", n=1), item("a", n=2)
 
 
 class StoreWithoutConditions(LocalStore):
-    def create(self, path, writer, replace=True):
+    def create(self, path, writer, replace=True, fences=False):
         return super().create(path, writer)
 
 
@@ -73,6 +74,19 @@ def test_a_store_that_replaces_what_it_was_told_to_keep_is_refused():
 
     with pytest.raises(dynaferry.DynaferryError, match="honours If-None-Match"):
         commit(next_writer(StoreWithoutConditions()))
+
+
+def test_a_server_with_no_conditional_writes_is_refused_even_for_a_pattern(db, cli, proxy):
+    table, bucket = db.create(items=numbered(1), stream=BOTH), db.bucket()
+
+    def refuse_conditions(call):
+        return s3_error(call, "NotImplemented", 501) if "if-none-match" in call.headers else None
+
+    proxy.on("PUT", refuse_conditions)
+
+    start_backup(cli, f"{table.name}*", f"s3://{bucket}/").wait(2).says("honours If-None-Match")
+
+    assert "Contents" not in db.client("s3").list_objects_v2(Bucket=bucket)
 
 
 def test_a_base_that_waits_for_its_first_segment_is_not_damaged():

@@ -32,6 +32,16 @@ class ExistsError(DynaferryError):
         super().__init__(f"{path} exists. Give --overwrite to replace it, or choose another name.")
 
 
+class NoConditionsError(DynaferryError):
+    """A server cannot create an object only if it is missing, in one step."""
+
+    def __init__(self, path: str, why: str) -> None:
+        super().__init__(
+            f"The server of {path} {why}, so it cannot keep two writers apart. Use one that "
+            "honours If-None-Match."
+        )
+
+
 class Store(Protocol):
     """A place that holds files. Paths use `/`, and every method blocks."""
 
@@ -60,12 +70,15 @@ class Store(Protocol):
         """Raise now what `create` would raise at the end of a long job."""
 
     def create(
-        self, path: str, writer: str, replace: bool = True
+        self, path: str, writer: str, replace: bool = True, *, fences: bool = False
     ) -> AbstractContextManager[BinaryIO]:
         """Write a file that appears, or replaces an older one, only when the block succeeds.
 
         Without `replace`, a file that is there by then stays, and `ExistsError` is raised. What a
         killed run of the same `writer` left behind is cleared away.
+
+        With `fences`, the file decides between rival writers, so a server that can only look first
+        and write afterwards raises `NoConditionsError`.
         """
 
     def remove(self, paths: list[str]) -> None:

@@ -71,7 +71,9 @@ class LocalStore:
             )
 
     @contextmanager
-    def create(self, path: str, writer: str, replace: bool = True) -> Iterator[BinaryIO]:
+    def create(
+        self, path: str, writer: str, replace: bool = True, *, fences: bool = False
+    ) -> Iterator[BinaryIO]:
         target = Path(path).resolve()
         make_folder(target.parent)
         # The name is unique because the same job may also be running with another state folder.

@@ -85,7 +85,9 @@ class S3Store:
         self._abort(path, upload["UploadId"])
 
     @contextmanager
-    def create(self, path: str, writer: str, replace: bool = True) -> Iterator[BinaryIO]:
+    def create(
+        self, path: str, writer: str, replace: bool = True, *, fences: bool = False
+    ) -> Iterator[BinaryIO]:
         key = split_url(path)[1]
         # Parts that a killed run left are billed until they are aborted. Listing them is a separate
         # permission.
@@ -99,7 +101,7 @@ class S3Store:
         upload = Upload(self._client, path)
         try:
             yield cast(BinaryIO, upload)
-            upload.complete(replace)
+            upload.complete(replace, fences)
         except BaseException:
             upload.abort()
             raise

@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, BinaryIO
 
 from dynaferry.aws.errors import AwsError
-from dynaferry.aws.storage.base import ExistsError
+from dynaferry.aws.storage.base import ExistsError, NoConditionsError
 from dynaferry.aws.storage.s3_client import S3Client, split_url
 
 PART_BYTES = 8 << 20
@@ -51,7 +51,7 @@ class Upload(io.RawIOBase):
             self._start_part()
         return len(data)
 
-    def complete(self, replace: bool) -> None:
+    def complete(self, replace: bool, fences: bool) -> None:
         self._send_rest()
         if replace:
             self._publish()
@@ -64,6 +64,8 @@ class Upload(io.RawIOBase):
             # Some servers that imitate S3 have no conditional writes.
             if error.code != "NotImplemented":
                 raise
+            if fences:
+                raise NoConditionsError(self._path, "has no conditional writes") from None
             if self._client.head(self._path):
                 raise ExistsError(self._path) from None
             self._publish()

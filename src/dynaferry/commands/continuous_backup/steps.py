@@ -5,6 +5,7 @@ import math
 import time
 from dataclasses import replace
 
+from dynaferry.aws.storage.base import NoConditionsError
 from dynaferry.aws.tables import MissingTableError, Table
 from dynaferry.base.concurrency import alongside
 from dynaferry.base.errors import DynaferryError, explain
@@ -185,7 +186,7 @@ class KeepBackups(Steps[Cutover]):
         keeper = self._keepers[name]
         try:
             await keeper.run(self.state)
-        except FencedError:
+        except (FencedError, NoConditionsError):
             raise
         except MissingTableError:
             self.reporter.note(f"ddb://{name} is gone. Its backup stays in {keeper.backup}.")

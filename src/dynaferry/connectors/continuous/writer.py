@@ -7,7 +7,7 @@ from dataclasses import astuple
 
 from msgspec.structs import replace
 
-from dynaferry.aws.storage.base import ExistsError
+from dynaferry.aws.storage.base import ExistsError, NoConditionsError
 from dynaferry.base.errors import DynaferryError
 from dynaferry.connectors.continuous.log import Log
 from dynaferry.connectors.dynamodb.streams.replay import events_in
@@ -133,10 +133,7 @@ class LogWriter:
                 "backup now, or its files have been removed."
             )
         if is_replaced:
-            raise DynaferryError(
-                f"The server of {log.folder}/ replaced an object that it was told to keep, so it "
-                "cannot keep two writers apart. Use one that honours If-None-Match."
-            )
+            raise NoConditionsError(f"{log.folder}/", "replaced an object that it was told to keep")
 
     def _was_used_before(self, number: int, is_first: bool) -> bool:
         """Return whether the number was free only because packing or retention had freed it."""
@@ -150,7 +147,7 @@ class LogWriter:
     def _create(self, number: int, content: bytes) -> bool:
         with suppress(ExistsError):
             with self._log.store.create(
-                self._log.segment_path(number), "log", replace=False
+                self._log.segment_path(number), "log", replace=False, fences=True
             ) as file:
                 file.write(content)
             return True
