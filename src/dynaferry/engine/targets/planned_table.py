@@ -133,7 +133,7 @@ class PlannedTable:
         try:
             # What --like names describes the target, so its attributes have their new names.
             if definition and shape.rename and not self._like:
-                definition = _with_renames(definition, shape)
+                definition = with_renames(definition, shape)
             if given := given or ([] if definition else source_keys(info, shape)):
                 definition = rekeyed(definition, typed_keys(given, info, shape))
             if definition is None:
@@ -215,7 +215,8 @@ def _was_created_by(creation: Creation, table: Table) -> bool:
     return creation.made(table.id, list(table.keys.names), table.description["CreationDateTime"])
 
 
-def _with_renames(definition: Definition, shape: Shape) -> Definition:
+def with_renames(definition: Definition, shape: Shape) -> Definition:
+    """Return the definition with the names that `--rename` gives its attributes."""
     shaper = Shaper(shape, None)
     names = {old: path[0] for old, path in shaper.renames.items() if len(path) == 1}
     # If another attribute is renamed to a key's name, the key keeps that name.
