@@ -108,7 +108,9 @@ def test_shaping_follows_each_change_and_no_file_shows_a_masked_value(db, cli, m
     running.kill()
     cli("copy", table, "expected.jsonl", *shape)
     assert bag(restored("backups/")) == bag(restored("expected.jsonl"))
-    assert len(restored("backups/")) == 3
+    copy = db.absent()
+    cli("copy", "backups/", copy, "--create").says("with the key key (S)")
+    assert len(copy.items()) == 3
     assert not any(b"person" in content for content in contents_under("backups"))
     assert periods("backups/") == [(table.name, "partial")]
     cli("sync", table, "backups/", status=2).says("is kept with --where", "--restart")

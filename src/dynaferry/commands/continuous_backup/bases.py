@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
+from dynaferry.aws.definitions import definition_of
 from dynaferry.aws.storage.base import ExistsError
 from dynaferry.base.errors import ChangedError, DynaferryError
 from dynaferry.base.options import Format, Pace, Read
@@ -28,11 +29,8 @@ from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.capacity import raised_capacity
 from dynaferry.engine.runner.context import JobContext
 from dynaferry.engine.runner.sources import read_limits
-from dynaferry.engine.targets.backup_details import (
-    options_digest,
-    shaped_definition,
-    source_digest,
-)
+from dynaferry.engine.targets.backup_details import options_digest, source_digest
+from dynaferry.engine.targets.planned_table import with_renames
 from dynaferry.formats.backup_log.records import Base
 from dynaferry.formats.manifests import Details
 from dynaferry.formats.writing import Output
@@ -70,7 +68,7 @@ class BaseMaker:
         return Details(
             source=source_digest(plan.info),
             scope=self.recorder.writer.span.scope,
-            definition=await shaped_definition(replace(plan.info, table=table), shape),
+            definition=with_renames(await definition_of(table), shape),
             table_arn=table.arn,
             options=options_digest(plan.info, Read(), shape),
         )
