@@ -19,7 +19,7 @@ import pyarrow as pa
 import pytest
 
 import dynaferry
-from dynaferry import DynaferryError, Format, Read, Write
+from dynaferry import DynaferryError, Format, Job, Read, RefusedError, Write
 from dynaferry.aws.storage.local import LocalStore
 from dynaferry.base.catalog import DATABASES, FORMATS
 from dynaferry.base.concurrency import alongside
@@ -211,6 +211,7 @@ def undo_log(fixture):
     save(COUNT)
     opener = UndoLogOpener("a.undo", str(table))
     # The source reads the job's own copy of the log, so a change to the log does not disturb it.
+    # The job itself notices such a change, which a test of its own checks.
     return Case(SourceRequest(address=Address.parse(opener)), partial(save, 5), live=True)
 
 
@@ -416,3 +417,20 @@ def test_a_change_between_two_runs_is_noticed(case):
     with suppress(DynaferryError):
         after = with_source(case.request, pinned)
     assert (after == before) == case.live
+
+
+def test_an_undo_notices_that_its_log_has_changed_during_a_run_or_between_two(db, proxy):
+    table, log = db.create(items=numbered(2)), Path("a.undo")
+    dynaferry.delete(table.name, where="n = 0", job=Job(undo_log="a.undo"))
+    without_its_end = b"".join(log.read_bytes().splitlines(keepends=True)[:-1])
+
+    def cut_the_log(call):
+        log.write_bytes(without_its_end)
+
+    for operation in ("PutItem", "UpdateItem"):
+        proxy.on(operation, cut_the_log)
+
+    with pytest.raises(DynaferryError, match="was changed or removed while the job ran"):
+        dynaferry.undo("a.undo")
+    with pytest.raises(RefusedError, match="changed"):
+        dynaferry.undo("a.undo", job=Job(resume=True))
