@@ -82,6 +82,20 @@ def test_a_gap_is_recorded_and_a_new_scan_begins_by_itself(db, cli, proxy):
     assert [state for _, state in periods("backups/") if state != "gap"] == ["whole", "whole"]
 
 
+def test_a_restart_that_is_left_in_the_command_scans_again_and_leaves_no_gap(db, cli):
+    table = db.create(items=numbered(1), stream=BOTH)
+    for number in range(2):
+        table.put(item("k0", n=-number - 1))
+        running = start_backup(cli, table, "backups/", "--restart")
+        eventually(lambda running=running: "will restore" in running.err)
+        caught_up(running)
+        running.kill()
+
+    assert periods("backups/") == [(table.name, "whole")]
+    assert len(list(Path("backups").glob("*/*/bases/*.json"))) == 2
+    assert [change.new["n"] for change in dynaferry.changes("backups/")] == [-2]
+
+
 def test_a_second_runner_takes_over_and_the_first_stops(db, cli, tmp_path):
     table, folder = db.create(items=numbered(3), stream=BOTH), f"s3://{db.bucket()}/"
     first = start_backup(cli, table, folder, "--json", "--state", tmp_path / "elsewhere")

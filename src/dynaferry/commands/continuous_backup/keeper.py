@@ -46,6 +46,7 @@ class TableKeeper(Reporter):
         self.trouble: str | None = None
         self.has_written = False
         self._recorder: Recorder | None = None
+        # This is set until the scan that --restart asks for is done.
         self._restarts = job.spec.job.restart
         # These are the base that the newest time needs, and the newest time before there was one.
         self._base: StoredBase | None = None
@@ -101,7 +102,9 @@ class TableKeeper(Reporter):
             return "The end of the log was damaged"
         if backup.spans and backup.spans[-1].key != plan.key:
             return "The table was re-created with another key"
-        return "The backup was restarted" if backup.spans and self._restarts else None
+        if backup.spans and backup.spans[-1].options != plan.options:
+            return "The backup was restarted with other options"
+        return None
 
     async def _keep_span(self, state: JobState, plan: BackupPlan, gap: str | None) -> None:
         backup, job = self.backup, self._job
@@ -113,6 +116,7 @@ class TableKeeper(Reporter):
             await plan.table.wait_until()
             await ensure_stream(plan.table, self)
             header = with_new_span(backup, plan, gap or why)
+        may_skip_rejects = job.spec.job.restart and header is backup.header
         recorder = self._recorder = Recorder(
             backup=backup,
             header=header,
@@ -124,9 +128,13 @@ class TableKeeper(Reporter):
         bases = BaseMaker(job=job, state=state, plan=plan, backup=backup, recorder=recorder)
         try:
             await recorder.run(lambda: self._keep_bases(bases))
+        except DynaferryError as error:
+            # The stream keeps a rejected change after its item is fixed. Only a gap gets past it.
+            if may_skip_rejects and error.error_code == "too_many_rejects":
+                raise GapError("The options rejected an item") from error
+            raise
         finally:
             self.has_written |= recorder.writer.has_written
-            self._restarts &= not self.has_written
 
     async def _keep_bases(self, bases: BaseMaker) -> None:
         self.has_written = True
@@ -135,7 +143,7 @@ class TableKeeper(Reporter):
             await asyncio.to_thread(self._refresh)
             lost = self._lost_until(header.number)
             self._base = base = self._reliable_base(header.span, lost)
-            if base is None:
+            if base is None or self._restarts:
                 await self._scan(bases, lost)
                 continue
             bases.recorder.awaited, self.latest = base.record.ended, Progress(FOLLOWING, 0)
@@ -161,7 +169,9 @@ class TableKeeper(Reporter):
 
     async def _scan(self, bases: BaseMaker, lost: int) -> None:
         header, table = bases.recorder.writer.committed, bases.plan.table
-        if any(base.record.span == header.span.id for base in self.backup.bases):
+        if self._base:
+            self.note(f"Scanning {table} again for --restart, while its log goes on.")
+        elif any(base.record.span == header.span.id for base in self.backup.bases):
             self.note(f"{self.backup} has lost a part of its base or its log. Scanning {table}.")
         try:
             ended = await bases.scan(after=lost)
@@ -169,6 +179,7 @@ class TableKeeper(Reporter):
             self.note(f"{error} Its scan starts again.")
             await asyncio.sleep(_RETRY_SECONDS)
         else:
+            self._restarts = False
             self.note(
                 f"The scan of {table} is done. {self.backup} will restore any second from "
                 f"{shown_time(ended)} on."

@@ -68,7 +68,8 @@ class KeepBackups(Steps[Cutover]):
     async def dry_run(self) -> Cutover:
         began, scans = time.monotonic(), list[TableResult[Summary]]()
         for name, keeper in self._keepers.items():
-            if keeper.plan and (keeper.restorable is None or keeper.why_not_continued(keeper.plan)):
+            needs_base = keeper.restorable is None or self.spec.job.restart
+            if keeper.plan and (needs_base or keeper.why_not_continued(keeper.plan)):
                 source, target = f"ddb://{keeper.plan.table.reference}", f"{keeper.backup}bases/"
                 parent = ParentJob(
                     job="", run="", resumed=False, surveyed=True, paths_found=frozenset()
