@@ -12,7 +12,7 @@ import pytest
 import dynaferry
 from support.application import writing_to
 from support.command import eventually, job_status, write
-from support.continuous import caught_up, restored, start_backup
+from support.continuous import MadeUpBackup, caught_up, restored, start_backup
 from support.db import bag, item, numbered
 from support.migrations import BOTH, until
 from support.proxy import error
@@ -187,6 +187,16 @@ def test_a_pattern_takes_in_new_tables_and_outlasts_one_that_is_deleted(db, cli)
 def test_what_cannot_give_an_exact_backup_is_refused(db, cli, stream, options, says):
     cli("sync", db.create(items=numbered(1), stream=stream), "b/", *options, status=2).says(says)
     assert not Path("b").exists()
+
+
+def test_a_target_that_names_a_lower_level_of_a_backup_means_that_backup(db, cli):
+    table = db.create(stream=BOTH)
+    made = MadeUpBackup(table=table.name)
+    made.spans[-1].options = "some"
+    made.segment(horizon=1)
+
+    for target in (made.folder, made.folder.parent):
+        cli("sync", table, f"{target}/", "--dry-run", status=2).says(f"{made.folder}/ is kept with")
 
 
 def test_a_dry_run_estimates_the_scan_and_changes_nothing(db, cli):

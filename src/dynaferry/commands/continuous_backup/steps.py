@@ -51,7 +51,7 @@ class KeepBackups(Steps[Cutover]):
         self._store = self.runtime.store(spec.target, connection)
         self._keepers: dict[str, TableKeeper] = {}
         self._location, members = await self._find_tables()
-        keepers = list(map(self._keeper_of, members))
+        keepers = [await self._keeper_of(member) for member in members]
         failures = [failure for keeper in keepers if (failure := await self._failure_of(keeper))]
         # Once the backups exist, one table's fault must not leave the others with none.
         is_new = not any(keeper.backup.spans for keeper in keepers)
@@ -149,10 +149,11 @@ class KeepBackups(Steps[Cutover]):
         table = await self.runtime.table(self.spec.source_address.table())
         return table.location, [Member(name=table.name, source=self.spec.source, stem=table.name)]
 
-    def _keeper_of(self, member: Member) -> TableKeeper:
+    async def _keeper_of(self, member: Member) -> TableKeeper:
         if member.name not in self._keepers:
             target = self._store.absolute(target_of(member, self.spec.target))
-            backup = ContinuousBackup(self._store, folder_for(target, member.name))
+            folder = await asyncio.to_thread(folder_for, self._store, target, member.name)
+            backup = ContinuousBackup(self._store, folder)
             self._keepers[member.name] = TableKeeper(self, str(member.source), backup)
         return self._keepers[member.name]
 
@@ -176,7 +177,7 @@ class KeepBackups(Steps[Cutover]):
                 for name in [name for name, task in running.items() if task.done()]:
                     running.pop(name).result()
                 for member in (await self._find_tables())[1]:
-                    self._keeper_of(member)
+                    await self._keeper_of(member)
         finally:
             for task in running.values():
                 task.cancel()

@@ -5,6 +5,7 @@ import re
 from dynaferry.aws.storage.base import File, Store, for_each
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.connectors.continuous.backup import ContinuousBackup
+from dynaferry.connectors.continuous.log import Log
 from dynaferry.connectors.exports.folders import is_table_of
 from dynaferry.connectors.files.listing import Listing, list_files, some_paths
 
@@ -14,9 +15,18 @@ _OUR_FILE = re.compile(
 )
 
 
-def folder_for(target: str, table: str) -> str:
-    """Return the folder that a table's continuous backup gets under a target."""
-    return f"{target.rstrip('/')}/continuous/{table}"
+def folder_for(store: Store, target: str, table: str) -> str:
+    """Return the folder of a table's continuous backup, which is usually two below the target.
+
+    Messages and `ls` show the lower levels, so those continue a backup that is there.
+    """
+    target = target.rstrip("/")
+    for folder in (target, f"{target}/{table}"):
+        log = Log(store, folder)
+        log.list_files()
+        if log.last:
+            return folder
+    return f"{target}/continuous/{table}"
 
 
 def backups_in(store: Store, listing: Listing) -> tuple[list[ContinuousBackup], list[File]]:
