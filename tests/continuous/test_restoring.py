@@ -165,6 +165,21 @@ def test_a_damaged_last_segment_is_not_taken_for_the_end_of_the_log(backup):
     holds(35, A2, C1)
 
 
+@pytest.mark.parametrize("shown_by", ["a pack", "a base"])
+def test_a_copy_that_lacks_the_end_of_the_log_is_not_taken_for_the_newest_state(
+    backup, pack, shown_by
+):
+    if shown_by == "a pack":
+        pack(1, 5)
+    else:
+        backup.base(A3, C1, ended=45)
+    backup.segment_path(6).unlink()
+
+    assert f"{backup.segment_path(6)} is missing" in refusal(None)
+    assert listed() == [("whole", at(10), at(35)), ("damaged", None, None)]
+    holds(35, A2, C1)
+
+
 def test_a_damaged_base_gives_way_to_the_one_before_it(backup):
     newer, older = sorted(backup.folder.glob("bases/*/*/data/*"), reverse=True)
     newer.unlink()

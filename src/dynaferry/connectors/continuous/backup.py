@@ -88,6 +88,17 @@ class ContinuousBackup:
             except DamagedLogError as error:
                 self.damaged_end = self.damaged_end or error
 
+    def lost_end(self) -> DamagedLogError | None:
+        """Return the error for a log that is known to have had more segments than it has now."""
+        log = self.log
+        # The writer never packs its last segment, and a base names at most the one after that.
+        if log.loose and all(base.record.first <= log.last + 1 for base in self.bases):
+            return None
+        # The writer may have moved on while the files were being listed.
+        again = Log(self.store, self.folder)
+        again.list_files()
+        return log.missing(log.last + 1) if again.last == log.last else None
+
     def usable_bases(self, span: Span) -> list[StoredBase]:
         """List the span's bases that are whole, and whose first segment it has reached."""
         return [

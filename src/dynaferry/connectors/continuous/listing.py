@@ -47,7 +47,9 @@ def _damage(backup: ContinuousBackup) -> Iterator[str]:
     # A new base names the next segment, which may not have been written yet.
     if oldest != backup.log.last + 1 and not any(oldest in run for run in runs):
         missing.append(oldest)
-    yield from (str(backup.log.missing(number)) for number in sorted(missing))
+    if backup.log.last and (lost := backup.lost_end()):
+        missing.append(lost.number)
+    yield from (str(backup.log.missing(number)) for number in sorted({*missing}))
     if backup.damaged_end:
         yield str(backup.damaged_end)
     yield from filter(None, (base.damage for base in backup.bases))

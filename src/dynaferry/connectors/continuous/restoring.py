@@ -74,8 +74,9 @@ def choose_restore(backup: ContinuousBackup, at: str | None, view: View | None =
     second = None if at is None else int(last_moment_of(at, "--at").timestamp())
     if view:
         return _as_before(backup, second, view)
-    if backup.damaged_end and (second is None or second > backup.spans[-1].horizon):
-        raise backup.damaged_end
+    needs_the_end = backup.spans and (second is None or second > backup.spans[-1].horizon)
+    if needs_the_end and (damage := backup.damaged_end or backup.lost_end()):
+        raise damage
     for span in reversed(backup.spans):
         until = span.horizon if second is None else second
         bases = [base for base in backup.usable_bases(span) if base.record.ended <= until]
@@ -117,7 +118,8 @@ def _refusal(backup: ContinuousBackup, second: int | None) -> DynaferryError:
     if not periods or second is None:
         return DynaferryError(
             f"The continuous backup {backup} cannot restore any time yet. It can once `sync` has "
-            "scanned the table, and has followed its stream for twice the settle time after that."
+            "scanned the table, and has followed its stream for twice the settle time after that. "
+            "If this is a copy of a backup, fetch its bases/ too."
         )
     before = max((period.last for period in periods if period.last < second), default=None)
     after = next((period for period in periods if period.first > second), None)
