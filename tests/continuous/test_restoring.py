@@ -246,3 +246,14 @@ def test_a_segment_is_gzipped_lines_of_an_incremental_export_after_its_header(ba
     assert header["version"] == 1
     assert change.pop("Metadata")["WriteTimestampMicros"] == {"N": f"{START + 12}000000"}
     assert change == {"Keys": item("a"), "NewImage": A2, "OldImage": A1}
+
+
+def test_keep_removes_no_base(backup, cli):
+    cli("copy", "base.jsonl", f"{backup.folder}/bases/", "--keep", 1)
+
+    assert listed() == [("whole", at(10), at(40))]
+
+
+def test_a_misspelt_table_or_a_future_time_is_named_as_the_fault(backup, cli):
+    cli("copy", "backups/", "*.jsonl", "--table", "shpo*", status=2).says("It has those of shop")
+    cli("changes", "backups/", "--since", "2999-01-01", status=2).says("is in the future")

@@ -3,6 +3,7 @@
 import math
 import time
 
+from dynaferry.base.errors import DynaferryError
 from dynaferry.commands.changes.choosing import ChangeChooser
 from dynaferry.commands.changes.log import BackupLog
 from dynaferry.commands.changes.steps import ReadChanges
@@ -22,6 +23,12 @@ class ReadLoggedChanges(ReadChanges):
         self._log = await BackupLog.find(self, spec.read.table, time.time)
         backup = self._log.backup
         self.read_times(time.time(), oldest=-math.inf, newest=math.inf)
+        now = max(time.time(), backup.spans[-1].horizon)
+        if self.since > now and not (period.follow or period.until):
+            raise DynaferryError(
+                f"--since {shown_time(self.since)} is in the future: it is now {shown_time(now)}. "
+                "A time with no zone is in UTC."
+            )
         self._last = int(min(self.until, _NEVER))
         if self.since == -math.inf:
             # The oldest change is the first after the last gap.

@@ -13,7 +13,7 @@ from dynaferry.aws.tables import table_names
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Read
 from dynaferry.connectors.continuous.backup import ContinuousBackup
-from dynaferry.connectors.continuous.finding import backups_in, of_table, only_one
+from dynaferry.connectors.continuous.finding import backups_in, none_of_table, of_table, only_one
 from dynaferry.connectors.continuous.restoring import choose_restore
 from dynaferry.connectors.exports.chains import choose_chain, chosen_by, latest_moment
 from dynaferry.connectors.exports.finding import (
@@ -167,7 +167,10 @@ def backups_under(store: Store, listing: Listing, read: Read) -> Sources | None:
     backups, others = backups_in(store, listing)
     listing, chosen = replace(listing, files=others), of_table(backups, read.table)
     if not chosen:
-        return _ordinary_backups(store, listing, read)
+        ordinary = _ordinary_backups(store, listing, read)
+        if backups and ordinary is None:
+            raise none_of_table(backups, listing.path, read.table)
+        return ordinary
     folders = ExportFolders(store, others)
     exports = [export for export in folders.read([])[0] if export.is_of(read.table or "*")]
     refuse_both_kinds(chosen[0], exports, listing.path)

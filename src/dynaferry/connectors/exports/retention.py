@@ -37,6 +37,11 @@ def remove_older(store: Store, target: str, new: Collection[str], keep: int) -> 
     folders = ExportFolders(store, files)
     exports, _ = folders.read([])
     ours = {e.folder: e for e in exports if posixpath.dirname(e.folder) == root and _is_ours(e)}
+    if root.endswith(f"/bases/{manifests.ROOT}"):
+        # A backup with a record beside it is a base, which a continuous backup's log depends on.
+        for folder in list(ours):
+            if store.find(f"{target}{posixpath.basename(folder)}.json"):
+                del ours[folder]
     surplus = {folder for folder in folders.removed if posixpath.dirname(folder) == root}
     newest = [f"{root}/{posixpath.basename(folder.rstrip('/'))}" for folder in new]
     spared: dict[str, str] = {}
