@@ -257,3 +257,14 @@ def test_keep_removes_no_base(backup, cli):
 def test_a_misspelt_table_or_a_future_time_is_named_as_the_fault(backup, cli):
     cli("copy", "backups/", "*.jsonl", "--table", "shpo*", status=2).says("It has those of shop")
     cli("changes", "backups/", "--since", "2999-01-01", status=2).says("is in the future")
+
+
+def test_a_masked_backup_is_not_written_over_the_real_values(db, cli):
+    table = db.create(items=[item("a", email="a@example.com")])
+    cli("copy", table, "masked/", "--mask", "email")
+
+    cli("copy", "masked/", table, status=2).says("real values with their masks")
+    cli("verify", "masked/", table, "--repair", status=2).says("real values with their masks")
+
+    table.holds(item("a", email="a@example.com"))
+    cli("copy", "masked/", db.create())
