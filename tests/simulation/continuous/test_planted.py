@@ -7,7 +7,7 @@ from simulation.test_simulation import failure_in, simulate
 
 # Each search starts at its --seed. If a case grows slow, give it the seed that now fails first.
 CASES = {
-    "segments-overwritten": ("--seed 0", "Retained|Progress|Exact|Logged"),
+    "segments-overwritten": ("--seed 0", "Retained|Progress|Exact|Logged|Restorable"),
     "position-not-read-from-the-log": ("--seed 0", "Logged|Exact"),
     "base-dated-by-its-start": ("--seed 5", "Exact"),
     "folded-base-dated-too-early": ("--seed 1", "Exact"),
@@ -28,7 +28,7 @@ CASES = {
     "log-filtered-by-new-image": ("--seed 0", "Exact|Logged"),
     "pack-filter-misses-keys": ("--seed 0", "Logged"),
     "retention-keeps-no-base-before-the-window": ("--seed 6", "Retained"),
-    "log-removed-before-its-base": ("--seed 12", "Resumable"),
+    "log-removed-before-its-base": ("--seed 63", "Resumable"),
     "trimmed-records-skipped": ("--seed 0", "Logged|Exact"),
     "lost-stream-not-noticed": ("--seed 1", "Progress|Exact"),
 }
