@@ -42,7 +42,8 @@ def check_sync(source: Address, target: Address, given: Mapping[str, str]) -> No
         ends = (f"ddb://{one.reference}" if one.is_table else str(one) for one in (source, target))
         raise DynaferryError(
             "sync goes from a table to a table, or to a folder whose name ends in /, or from such "
-            f"a folder to a table. For files: dynaferry copy {shlex.join(ends)}"
+            "a folder to a table. For a continuous backup, add that /. For files: "
+            f"dynaferry copy {shlex.join(ends)}"
         )
     if "keep_days" in given:
         raise DynaferryError(
