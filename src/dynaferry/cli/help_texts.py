@@ -31,7 +31,8 @@ POSITIONALS = {
     "SOURCE": "ddb://NAME, a table ARN, a file, folder or glob, s3://..., a database URL, or - for "
     "stdin",
     "TARGET": (
-        "ddb://NAME, a table ARN, a file, a backup folder ending in /, s3://..., or - for stdout"
+        "ddb://NAME, a table ARN, a file, a backup folder ending in /, s3://..., a database URL, "
+        "or - for stdout"
     ),
     "OTHER": "a table's name or ARN, or a file, folder, glob or s3://...",
     "TABLE": "a table's name or ARN",
@@ -77,6 +78,7 @@ COMMANDS = {
             "'ddb://prod-*' s3://backups/nightly/ --keep 14",
             "s3://backups/nightly/ 'ddb://restored-*' --create --at 2026-12-24",
             "postgresql://app@db/shop ddb://orders --table orders --order-key id",
+            "ddb://orders postgresql://app@db/shop --create",
         ],
         common_options="--create --key --sort-key --type --where --overwrite --dry-run --resume "
         "--verify --max-wcu --state --region --profile",
