@@ -232,13 +232,11 @@ def test_a_format_option_does_not_misread_the_other_end():
         verify(modern, rows_csv(1), check=BY_ID, format=Format(sheet="one"))
 
 
-def test_a_database_is_compared_with_a_file_only_as_the_source(db):
+def test_a_database_is_compared_with_a_file_as_the_source(db):
     with closing(sqlite3.connect("a.db")) as database:
         database.executescript("CREATE TABLE t (id, n); INSERT INTO t VALUES ('k0', 0);")
     kept = backup(db.create(items=numbered(1)), "kept/")
     assert verify("sqlite:///a.db", kept, read=Read(table="t")).ok
-    with pytest.raises(RefusedError, match="Swap the two"):
-        verify(kept, "sqlite:///a.db", read=Read(table="t"))
 
 
 def test_a_live_source_is_read_again_and_only_it_lets_items_expire(cli, db, proxy):

@@ -71,7 +71,7 @@ def copy(
     an iterable of dicts, or a data frame. `target` is a table, a file or a folder. The fields of
     `Format`, `Read`, `Shape` and the other groups are the command-line options. Those of `Shape`
     can also be given as keywords, such as `where=`. `from_connection` and `to_connection` override
-    `connection` for the source and the target. With `verify=True`, a target table is compared with
+    `connection` for the source and the target. With `verify=True`, the target is compared with
     the source afterwards.
 
     Rejected records raise no exception, so check the result's `ok`. The call raises `RefusedError`
@@ -239,6 +239,7 @@ def verify(
     format: Format = Format(),
     read: Read = Read(),
     shape: Shape = Shape(),
+    write: Write = Write(),
     check: Check = Check(),
     pace: Pace = Pace(),
     job: Job = Job(),
@@ -247,8 +248,9 @@ def verify(
 ) -> Comparison:
     """Compare `source` with `target`, item by item, and return the differences that are found.
 
-    The source is shaped first, so give the same `shape` as you gave to `copy`. Nothing is written
-    to the target unless `check` asks for a repair.
+    The source is shaped first, so give the same `shape` as you gave to `copy`. For a database,
+    give the same `to_table` and `entity` in `write` too. Nothing is written to the target unless
+    `check` asks for a repair.
 
     Differences raise no exception, so check the result's `ok`. The call raises `RefusedError` if
     the job was refused, and `StoppedError` if it stopped part-way.
@@ -263,6 +265,7 @@ def verify(
         format=format,
         read=read,
         shape=with_keywords("verify", shape, shaping),
+        write=write,
         check=check,
         pace=pace,
         job=job,

@@ -4,7 +4,7 @@ import shlex
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 import dynaferry
@@ -136,6 +136,8 @@ def verify(arguments: Namespace, console: Console) -> int:
         arguments.source,
         arguments.other,
         **_groups(arguments, Format, Read, Shape, Check, Pace, Job),
+        # Here --key and --sort-key belong to `Check`.
+        write=replace(options_from(arguments, Write), key=None, sort_key=None),
         reporter=console,
     )
     return _comparison(arguments, console, result)

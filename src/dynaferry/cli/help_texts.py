@@ -85,12 +85,13 @@ COMMANDS = {
     ),
     "verify": CommandHelp(
         summary="compare a source with a target, and repair the target",
-        description="Compare tables, backups or files. If the copy had options that shape "
-        "items, such as --type or --set, give them here too.",
+        description="Compare tables, databases, backups or files. If the copy had options that "
+        "shape or place items, such as --type, --set or --entity, give them here too.",
         examples=[
             "users.csv users --type age:N",
             "ddb://old ddb://new --diff differences.jsonl",
             "backup/ users --repair",
+            "ddb://shop postgresql://host/reports --to-table shop",
             "monday.jsonl tuesday.parquet --key id",
         ],
         common_options="--key --one-way --ignore --diff --repair --type --json --max-rcu --state "

@@ -117,6 +117,7 @@ def _add_copy(copy: argparse.ArgumentParser) -> None:
 
 def _add_verify(verify: argparse.ArgumentParser) -> None:
     _add_options(verify, "verify", "compare", Check)
+    _add_options(verify, "verify", "tables of a database, as given to copy", Write)
     _add_options(verify, "verify", "shape, as given to copy", Shape)
     _add_options(verify, "verify", "format", Format)
     _add_options(verify, "verify", "read, from a table, a database or backups", Read)

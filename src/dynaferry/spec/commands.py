@@ -98,6 +98,7 @@ OPTIONS: dict[Command, dict[type, tuple[str, ...]]] = {
     },
     "verify": {
         Check: _every(Check),
+        Write: ("to_table", "entity", "column"),
         Format: (*READING, "overwrite"),
         Read: _every(Read, "via_export", "incremental"),
         Shape: _every(Shape),

@@ -161,13 +161,13 @@ class Copy(TransferSteps[Summary]):
                 pace=self.spec.pace,
                 reporter=self.reporter,
             )
-        elif self.spec.verify and target.table:
+        elif self.spec.verify:
             from dynaferry.commands.verify.comparer import Comparer
 
             self._comparer = Comparer(
                 source=self.source,
                 plan=self.encoding,
-                target=target.table,
+                target=target.side(),
                 check=Check(one_way=True),
                 pace=self.spec.pace,
                 runtime=self.runtime,

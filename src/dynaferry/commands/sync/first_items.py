@@ -21,7 +21,7 @@ async def check_first_items(
     *, source: TableSource, target: TableSource, key_check: KeyCheck, ownership: Ownership
 ) -> None:
     """Raise if the job would overwrite, or carry back, an item that it did not write."""
-    table = key_check.new.table
+    table = key_check.new
     keys = list(map(table.keys.key, await target.first_items(_FIRST_ITEMS)))
     if not keys:
         return

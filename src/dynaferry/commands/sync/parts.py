@@ -40,6 +40,7 @@ from dynaferry.engine.encoding.key_mapping import KeyMapping, hides_source_keys,
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.sources import read_limits
+from dynaferry.engine.targets.sides import TableSide
 from dynaferry.model.keys import Key
 from dynaferry.runtime.ratelimit.job_limits import TableLimit
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
@@ -105,7 +106,7 @@ class MigrationParts:
         self._comparer = Comparer(
             source=self.source,
             plan=self.plan,
-            target=self.new,
+            target=TableSide(TableSource(self.new, Read(), Reporter(), pace.workers)),
             check=Check(one_way=True),
             pace=pace,
             runtime=self.runtime,
@@ -253,7 +254,7 @@ class MigrationParts:
     def _key_check(self) -> KeyCheck:
         return KeyCheck(
             old=PacedReads(self._old, self.source.limiter),
-            new=PacedReads(self.new, self._new_scan.limiter),
+            new=TableSide(self._new_scan),
             encoder=self._encoder,
             mapping=self._mapping,
             dirty=self._dirty,

@@ -8,7 +8,6 @@ from contextlib import closing
 from dataclasses import replace
 from typing import BinaryIO
 
-from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Check, Pace, Read
 from dynaferry.base.reporting import Reporter
@@ -19,43 +18,40 @@ from dynaferry.commands.verify.digest_store import DigestStore
 from dynaferry.commands.verify.file_target import FileTarget
 from dynaferry.commands.verify.ignored import MisspeltNames
 from dynaferry.commands.verify.index_view import IndexView
-from dynaferry.commands.verify.judge import Judge, time_to_live_of
+from dynaferry.commands.verify.judge import Judge
 from dynaferry.commands.verify.matcher import Side
 from dynaferry.commands.verify.pairs import PairReader
 from dynaferry.commands.verify.recheck import Recheck
 from dynaferry.commands.verify.repair import Repairer
 from dynaferry.commands.verify.scans import Scanned, Scans
 from dynaferry.connectors.dynamodb.reads import PacedReads
-from dynaferry.connectors.dynamodb.senders import repair_sender
-from dynaferry.connectors.dynamodb.sink import TableSink
-from dynaferry.connectors.dynamodb.source import TableSource
+from dynaferry.connectors.sink import Sink
 from dynaferry.connectors.source import Source
 from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.engine.encoding.key_mapping import KeyMapping
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.pipeline import Announce
+from dynaferry.engine.targets.sides import TargetSide, time_to_live_of
 from dynaferry.formats.undo_log import UndoLog
 from dynaferry.model.keys import Key
 from dynaferry.model.results import Comparison
 from dynaferry.model.shaper import Shaper
 from dynaferry.runtime.ratelimit.job_limits import JobLimits, TableLimit
-from dynaferry.runtime.ratelimit.limiter import RateLimiter
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.state.checkpointer import Checkpointer
 from dynaferry.state.jobs import JobState
 from dynaferry.state.rejects_file import RejectsTarget
-from dynaferry.state.writers import note_writer
 
 
 class Comparer:
-    """Compares a source, shaped by a plan, with a table or files. It can be run more than once."""
+    """Compares a source, shaped by a plan, with a target. It can be run more than once."""
 
     def __init__(
         self,
         *,
         source: Source,
         plan: Plan,
-        target: Table | FileTarget,
+        target: TargetSide | FileTarget,
         check: Check,
         pace: Pace,
         runtime: Runtime,
@@ -79,37 +75,18 @@ class Comparer:
         self.before_repairing: Announce | None = None
         self.dry_run = dry_run
         self.result = Comparison()
-        self._scan: Source
-        # This is set if the target is a table.
-        self._reads: PacedReads | None = None
-        if isinstance(target, FileTarget):
-            self._scan = target.source
-        else:
-            self._scan = TableSource(target, Read(), reporter, pace.workers)
-            self._reads = PacedReads(target, self._scan.limiter)
-        self._repair_limiter = RateLimiter()
-        self.repairs: TableSink | None = None
+        self._scan = target.source if isinstance(target, FileTarget) else target.scan
+        # This is set if the target can be read by key.
+        self._side = None if isinstance(target, FileTarget) else target
+        self.repairs: Sink | None = None
         self._live: PacedReads | None = None
         if source.info.table and source.limiter:
             self._live = PacedReads(source.info.table, source.limiter)
 
     def limits(self, ours: bool = False) -> list[TableLimit]:
         """Return the limits on the target's reads and repairs. `ours` says the job created it."""
-        if self._reads is None:
-            return []
-        table = self._reads.table
-        reads = TableLimit(
-            kind="Read",
-            table=table,
-            limiter=self._reads.limiter,
-            limit=self.pace.max_rcu,
-            ours=ours,
-            estimated_units=table.description.get("TableSizeBytes", 0) / 4096,
-        )
-        writes = TableLimit(
-            kind="Write", table=table, limiter=self._repair_limiter, limit=self.pace.max_wcu
-        )
-        return [reads, writes] if self.check.repair and not self.dry_run else [reads]
+        repairs = self.check.repair and not self.dry_run
+        return self._side.limits(self.pace, ours=ours, repairs=repairs) if self._side else []
 
     async def run_apart(self, parent: JobState, limits: JobLimits) -> Comparison:
         """Compare as part of another job, and leave that job's state alone."""
@@ -174,7 +151,7 @@ class Comparer:
                 diff=diff,
                 reporter=self.reporter,
             ).gather()
-            await (self._reads.table if self._reads else self._scan).confirm()
+            await (self._side or self._scan).confirm()
 
             if self.check.delete_extra and result.extra:
                 result.not_deleted = reason_to_keep(
@@ -197,6 +174,7 @@ class Comparer:
             plan=self.plan,
             target=self._scan,
             target_plan=self.target.plan if isinstance(self.target, FileTarget) else None,
+            as_scanned=self._side.as_scanned if self._side else None,
             ignored=tuple(self.check.ignore),
             pace=self.pace,
             runtime=self.runtime,
@@ -219,10 +197,10 @@ class Comparer:
         target_items: int,
         undo_log: UndoLog | None,
     ) -> None:
-        assert self._reads is not None
-        result, table = self.result, self._reads.table
+        assert self._side is not None
+        result, side = self.result, self._side
         deletes = result.extra if self.check.delete_extra and not result.not_deleted else 0
-        refusal = over_the_limit(deletes, str(table), target_items, self.max_deletes)
+        refusal = over_the_limit(deletes, str(side), target_items, self.max_deletes)
         if self.dry_run:
             result.would_repair = result.different + result.missing + deletes
             result.would_delete = deletes
@@ -230,10 +208,9 @@ class Comparer:
             return
         if refusal:
             raise DynaferryError(refusal)
-        if result.different + result.missing + deletes:
-            note_writer(table, job)
-        sender = repair_sender(self._reads, undo_log)
-        self.repairs = TableSink(table, sender, self._repair_limiter, self.reporter)
+        if not result.different + result.missing + deletes:
+            return
+        self.repairs = side.open_repairs(job, undo_log, self.reporter)
         await Repairer(
             result=result,
             candidates=candidates,
@@ -243,7 +220,7 @@ class Comparer:
             deletes=deletes > 0,
             reporter=self.reporter,
         ).run()
-        await table.confirm()
+        await side.confirm()
 
     def _matters(self, candidate: Candidate) -> bool:
         from_source = candidate.kept is not None or candidate.deleted
@@ -258,7 +235,7 @@ class Comparer:
         return Recheck(
             reader=PairReader(
                 source=self._live,
-                target=self._reads,
+                target=self._side,
                 encoder=Encoder(self.plan),
                 index=IndexView(info.table, info.index) if info.table and info.index else None,
             ),
@@ -274,9 +251,9 @@ class Comparer:
         if info.table:
             ttl = await time_to_live_of(info.table)
         shaped_ttl = ttl and _name_after_shaping(ttl, Shaper(self.plan.shape, None))
-        if self._reads:
+        if self._side:
             source_ttl = ttl if self._live else shaped_ttl
-            target_ttl = await time_to_live_of(self._reads.table)
+            target_ttl = await self._side.time_to_live()
         else:
             # Files never lose an item, so they may hold one that has expired from a live source.
             source_ttl, target_ttl = None, shaped_ttl if info.table else None

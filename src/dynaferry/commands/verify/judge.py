@@ -1,12 +1,9 @@
 """Deciding whether the source's and the target's items under one key differ."""
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from dynaferry.aws.errors import AwsError
-from dynaferry.aws.tables import Table
 from dynaferry.engine.encoding.digests import comparable
 from dynaferry.model.keys import Key, KeySchema
 from dynaferry.model.results import Difference
@@ -57,13 +54,6 @@ class Judge:
         return Difference(
             kind="different", key=key_item, attributes=names, expected=expected, actual=actual
         )
-
-
-async def time_to_live_of(table: Table) -> str | None:
-    # Reading TTL takes a permission of its own. Without it, expired items count as differences.
-    with suppress(AwsError):
-        return await table.time_to_live()
-    return None
 
 
 def _expired(item: Item, ttl: str | None) -> bool:

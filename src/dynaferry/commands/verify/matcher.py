@@ -63,12 +63,16 @@ class Matcher:
         held, found = self._rows[side], Matched()
         for size, rows in frames_in(io.BytesIO(frames)):
             for row in rows:
-                if row[0] in held:
-                    if side is Side.SOURCE:
-                        found.repeats.append(row[0])
-                    else:
-                        found.target_repeats += 1
-                held[row[0]] = row
+                key = row[0]
+                is_repeat = key in held
+                held[key] = row
+                if is_repeat and side is Side.SOURCE:
+                    found.repeats.append(key)
+                elif is_repeat:
+                    found.target_repeats += 1
+                    if not row[2]:
+                        # This target keeps no items, so it can be read by key, which will decide.
+                        held[key] = key, bytes(HASH_BYTES) + row[1][HASH_BYTES:], b""
             self._bytes += size
             if self._bytes > _IN_MEMORY_BYTES and max(map(len, self._rows)) > 1:
                 self._spill()

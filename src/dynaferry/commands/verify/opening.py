@@ -1,4 +1,4 @@
-"""Opening the source and the target of a comparison whose target is not a table."""
+"""Opening the source and the target of a comparison whose target is files or a backup."""
 
 import asyncio
 from collections import Counter
@@ -66,17 +66,10 @@ def places_of(info: SourceInfo) -> list[str]:
 def _check_target(spec: JobSpec) -> None:
     source, target = spec.source_address, spec.target_address
     refuse_connection_string(spec.target)
-    if spec.target_address.kind == "database":
-        advice = f"Swap the two: dynaferry verify {target} {source}."
-        if spec.source_address.kind == "database":
-            advice = "Copy one of the two to a .jsonl file, and name that file second."
-        raise DynaferryError(
-            f"A database can only be the source of verify, which is named first. {advice}"
-        )
     if spec.check.repair:
         raise DynaferryError(
-            f"--repair writes only to a table, and {target} is not one. Leave it out, or name the "
-            "table to repair second."
+            f"--repair writes only to a table or a database, and {target} is neither. Leave it "
+            "out, or name the table to repair second."
         )
     if source.kind == target.kind == "pipe":
         raise DynaferryError(

@@ -10,6 +10,7 @@ from dynaferry.base.errors import BadRecordError
 from dynaferry.commands.verify.index_view import IndexView
 from dynaferry.connectors.dynamodb.reads import PacedReads
 from dynaferry.engine.encoding.encoder import Encoder
+from dynaferry.engine.targets.sides import TargetSide
 from dynaferry.model.keys import Key
 from dynaferry.model.values import Item
 from dynaferry.model.writes import Operation
@@ -53,7 +54,7 @@ class PairReader:
     """Fills in pairs. A side that cannot be read by key is `None`, and is left to the caller."""
 
     source: PacedReads | None
-    target: PacedReads | None
+    target: TargetSide | None
     encoder: Encoder
     # This is set if the source's items are to be seen as one of its indexes shows them.
     index: IndexView | None = None
@@ -75,6 +76,9 @@ class PairReader:
             for pair, keys in zip(pairs, wanted, strict=True):
                 pair.source_items = {key: found.get(key) for key in keys}
                 self._shape(pair)
+        for pair in pairs:
+            if self.target and pair.target_item:
+                pair.target_item = self.target.as_item(pair.target_item, pair.expected)
 
     def _shape(self, pair: Pair) -> None:
         for source_key, item in pair.source_items.items():

@@ -1,4 +1,4 @@
-"""Making a table's items match the source's, without undoing anyone else's write."""
+"""Making a target's items match the source's, without undoing anyone else's write."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from dynaferry.commands.verify.judge import Verdict
 from dynaferry.commands.verify.pairs import BLOCKS_AT_ONCE
 from dynaferry.commands.verify.recheck import Recheck
 from dynaferry.connectors.dynamodb.guards import MAX_GUARDED
-from dynaferry.connectors.dynamodb.sink import TableSink
+from dynaferry.connectors.sink import Sink
 from dynaferry.engine.encoding.digests import comparable, ignored_selector
 from dynaferry.engine.pipeline.pipeline import Announce
 from dynaferry.model.batches import Items
@@ -47,7 +47,7 @@ class Repairer:
     result: Comparison
     candidates: CandidateStore
     recheck: Recheck
-    sink: TableSink
+    sink: Sink
     before_writing: Announce | None
     deletes: bool
     reporter: Reporter

@@ -18,6 +18,7 @@ from dynaferry.engine.encoding.key_mapping import KeyMapping
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.transfer import Transfer, summary_of
 from dynaferry.model.results import Summary
+from dynaferry.model.values import Item
 from dynaferry.runtime.ratelimit.job_limits import JobLimits
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.runtime.workers.group import WorkerGroup
@@ -59,9 +60,11 @@ class Scans:
     source: Source
     plan: Plan
     target: Source
-    # This is set if the target is not a table. Its items are then kept, and neither side may repeat
-    # a key.
+    # This is set if the target cannot be read by key. Its items are then kept, and neither side may
+    # repeat a key.
     target_plan: Plan | None = None
+    # This is the `as_scanned` of the target's side.
+    as_scanned: Callable[[Item], Item] | None = None
     ignored: tuple[str, ...] = ()
     trace: KeyMapping | None = None
     pace: Pace
@@ -134,7 +137,12 @@ class Scans:
         table, digests = self.source.info.table, Digests(ignored=self.ignored, shares=shares)
         source = replace(
             self.plan,
-            digests=replace(digests, source_keys=table.keys if table else None, trace=self.trace),
+            digests=replace(
+                digests,
+                source_keys=table.keys if table else None,
+                trace=self.trace,
+                view=self.as_scanned,
+            ),
             # A table has one stage, so every repeat that the matching finds is a collision. Its
             # soft deletes still need a stage of their own.
             count_repeats=self.plan.count_repeats

@@ -1,4 +1,4 @@
-"""The steps of `verify`: comparing a source with a target, and repairing a table if asked."""
+"""The steps of `verify`: comparing a source with a target, and repairing the target if asked."""
 
 import asyncio
 import shutil
@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError
-from dynaferry.base.options import Check, Write
+from dynaferry.base.options import Check, Read, Write
 from dynaferry.base.reporting import Reporter
 from dynaferry.base.scratch import scratch_file
 from dynaferry.commands.verify.comparer import Comparer
@@ -17,6 +17,7 @@ from dynaferry.commands.verify.deletion import check_source_is_whole
 from dynaferry.commands.verify.file_target import FileTarget, check_types, target_plan
 from dynaferry.commands.verify.key_choice import check_given_key, choose_keys
 from dynaferry.commands.verify.opening import open_source_and_target, places_of
+from dynaferry.connectors.dynamodb.source import TableSource
 from dynaferry.connectors.files.sink import refuse_existing
 from dynaferry.connectors.source import SourceInfo
 from dynaferry.engine.checks.first_rejects import check_first_records
@@ -31,14 +32,17 @@ from dynaferry.engine.runner.sources import (
 )
 from dynaferry.engine.runner.steps import Steps
 from dynaferry.engine.runner.undo_logs import check_undo_log, open_undo_log
+from dynaferry.engine.targets.sides import TableSide, TargetSide
 from dynaferry.formats.undo_log import UndoLog
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.results import Comparison
 from dynaferry.runtime.ratelimit.job_limits import JobLimits, Kind, TableLimit
 from dynaferry.spec.addresses import (
+    Address,
     could_name_table,
 )
 from dynaferry.spec.identity import JobIdentity, digest_of
+from dynaferry.spec.values import given_keys
 from dynaferry.state.jobs import JobState, locked_job, temporary_id
 from dynaferry.state.locks import only_writer_of
 from dynaferry.state.rejects_file import RejectsTarget
@@ -47,17 +51,21 @@ from dynaferry.state.rejects_file import RejectsTarget
 class Verify(Steps[Comparison]):
     """Compares a source with a target. It is never resumed, as running it again does the same."""
 
-    # This is set if the target is not a table, and so is read as a source is.
+    # This is set if the target is files or a backup, and so is read as a source is.
     target_info: SourceInfo | None = None
+    _database_name: str | None = None
     how_to_start_over = "Run it again."
 
     async def plan(self) -> None:
         spec = self.spec
-        target: Table | FileTarget
+        target: TargetSide | FileTarget
         if spec.target_address.is_table:
             plan, target = await self._plan_for_table()
+        elif spec.target_address.kind == "database":
+            plan, target = await self._plan_for_database()
         else:
             plan, target = await self._plan_for_files()
+        _check_source_for_repair(self.source.info, plan, spec.check)
         check_first_records(self.source.info, plan, spec.job, self.reporter)
         check_undo_log(self)
         self._rejects = rejects_target(self, self._rejects_name)
@@ -76,7 +84,7 @@ class Verify(Steps[Comparison]):
             dry_run=spec.job.dry_run,
         )
 
-    async def _plan_for_table(self) -> tuple[Plan, Table]:
+    async def _plan_for_table(self) -> tuple[Plan, TargetSide]:
         spec = self.spec
         if Path(spec.target).exists():
             self.reporter.note(
@@ -91,12 +99,29 @@ class Verify(Steps[Comparison]):
             uses |= {"max_wcu", "raise_wcu", "undo_log", "max_deletes"}
         request = source_request(spec, table.keys.names, table.keys)
         self.source = source = await open_checked_source(self, request, uses)
-        _check_source_for_table(source.info, table, spec.check)
+        _refuse_same_table(source.info, table)
         shape = await inferred_shape(source, spec.shape, table.keys, self.reporter)
         plan = await Survey.of(self).plan(shape, Write(), table.keys, str(table))
-        if spec.check.delete_extra:
-            check_source_is_whole(source.info, plan)
-        return plan, table
+        return plan, TableSide(TableSource(table, Read(), self.reporter, spec.pace.workers))
+
+    async def _plan_for_database(self) -> tuple[Plan, TargetSide]:
+        from dynaferry.engine.targets.database import DatabaseTarget
+
+        spec = self.spec
+        if spec.check.repair:
+            raise DynaferryError("--repair writes only to a DynamoDB table. Leave it out.")
+        target = DatabaseTarget(spec.target_address, self)
+        uses = {"key", "sort_key", "to_table", "entity", "column", "delete_where", "max_deletes"}
+        if Address.parse(spec.check.diff).kind == "s3":
+            uses.add("to_connection")
+        request = source_request(spec, [name for name, _ in given_keys(spec.check)])
+        self.source = source = await open_checked_source(self, request, uses)
+        await target.meet(source.info)
+        shape = await inferred_shape(source, spec.shape, None, self.reporter)
+        plan = await target.plan(Survey.of(self), shape)
+        check_given_key(spec.check, target.layout.keys, str(target))
+        self._database_name = target.short_name
+        return plan, target.side()
 
     async def _plan_for_files(self) -> tuple[Plan, FileTarget]:
         spec = self.spec
@@ -121,6 +146,8 @@ class Verify(Steps[Comparison]):
     def _rejects_name(self) -> str:
         if self.target_table:
             return self.target_table.name
+        if self._database_name:
+            return self._database_name
         stem = PurePosixPath(self.spec.target).name.partition(".")[0]
         return stem if could_name_table(stem) else "verify"
 
@@ -133,7 +160,7 @@ class Verify(Steps[Comparison]):
         return self._comparer.result
 
     async def identify(self) -> JobIdentity:
-        target = self.target_table or self.spec.target
+        target = self.target_table or self.spec.target_address
         return JobIdentity(id=temporary_id(), title=f"verify {self.source.info.name} {target}")
 
     async def claim(self) -> None:
@@ -253,15 +280,20 @@ def _note_outcome(result: Comparison, keys: KeySchema, reporter: Reporter) -> No
         reporter.note("Neither side has any items to compare.")
 
 
-def _check_source_for_table(info: SourceInfo, table: Table, check: Check) -> None:
+def _refuse_same_table(info: SourceInfo, table: Table) -> None:
     if info.table and (info.table.id, info.table.arn) == (table.id, table.arn):
         raise DynaferryError(
             f"The source and the target are one table, {table.arn}, and comparing it with itself "
             "proves nothing. Name the other, or say where it is with --to-profile, --to-region "
             "or --to-endpoint-url."
         )
+
+
+def _check_source_for_repair(info: SourceInfo, plan: Plan, check: Check) -> None:
     if check.repair and info.coverage.projected:
         raise DynaferryError(
             f"This reads only some of each item's attributes from {info.name}, so --repair would "
             "erase the others. Leave it out, or verify against whole items."
         )
+    if check.delete_extra:
+        check_source_is_whole(info, plan)

@@ -11,7 +11,7 @@ from dynaferry.model.batches import BATCH_BYTES, BATCH_RECORDS, Unreadable
 from dynaferry.model.keys import Key, KeySchema
 from dynaferry.model.values import Item
 
-_FIRST_PAGE_ROWS = 10
+FIRST_PAGE_ROWS = 10
 
 
 class NeedsColumnsError(Exception):
@@ -66,12 +66,11 @@ class SqlTable(ABC):
 
     def pages(self, after: Key | None = None) -> Iterator[tuple[list[Item | Unreadable], Key]]:
         """Yield the items in the order of their keys, each page with its last key."""
-        cells, most = after and self.key_cells(after), _FIRST_PAGE_ROWS
+        cells, most = after and self.key_cells(after), FIRST_PAGE_ROWS
         columns, key = self.read_columns, self.key_columns
         while rows := self.database.rows_after(self.name, columns, key, cells, most):
             yield list(map(self._readable, rows)), self.key_in(rows[-1])
-            cells, size = rows[-1][: len(key)], sum(map(_size_of, rows))
-            most = max(1, min(BATCH_RECORDS, 4 * most, BATCH_BYTES * len(rows) // (size + 1)))
+            cells, most = rows[-1][: len(key)], next_page_rows(rows, most)
 
     def is_empty(self) -> bool:
         return not self.database.rows_after(self.name, self.key_columns, self.key_columns, None, 1)
@@ -89,8 +88,17 @@ class SqlTable(ABC):
         try:
             return self.item_in(row)
         except BadRecordError as error:
-            cells = {name: str(cell) for name, cell in zip(self.read_columns, row, strict=True)}
-            return Unreadable(str(error), "text", str(cells))
+            return self.unreadable(row, error)
+
+    def unreadable(self, row: Row, error: BadRecordError) -> Unreadable:
+        cells = {name: str(cell) for name, cell in zip(self.read_columns, row, strict=True)}
+        return Unreadable(str(error), "text", str(cells))
+
+
+def next_page_rows(rows: list[Row], most: int) -> int:
+    """Return how many rows to ask for next, after a page of at `most` rows gave these."""
+    size = sum(map(_size_of, rows))
+    return max(1, min(BATCH_RECORDS, 4 * most, BATCH_BYTES * len(rows) // (size + 1)))
 
 
 def _size_of(row: Row) -> int:

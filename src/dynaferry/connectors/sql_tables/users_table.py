@@ -35,7 +35,9 @@ _FINER_THAN_MICROSECONDS = re.compile(r"[.,][0-9]{6}0*[1-9]")
 
 
 @dataclass(frozen=True)
-class _Column:
+class UsersColumn:
+    """A column, and the kind of value that its type holds."""
+
     described: Described
     kind: str
 
@@ -52,6 +54,10 @@ class _Column:
     def keeps_its_value(self) -> bool:
         default = self.described.default or ""
         return self.described.is_generated or bool(_CHANGING_DEFAULT.match(default))
+
+    def held(self, value: Value) -> Value | None:
+        """Return what a cell that holds the value is read as, or raise `BadRecordError`."""
+        return _value_in(self, _cell_for(self, value))
 
 
 def kind_of(column: Described) -> str:
@@ -72,10 +78,10 @@ class UsersTable(SqlTable):
     ) -> None:
         super().__init__(database, name)
         ordered = sorted(columns, key=lambda column: column.key or len(columns) + 1)
-        self._columns = {one.name: _Column(one, kind_of(one)) for one in ordered}
+        self._columns = {one.name: UsersColumn(one, kind_of(one)) for one in ordered}
         self.keys, self.read_columns = keys, list(self._columns)
         self.key_columns = self.read_columns[: len(keys.names)]
-        self._columns_of: dict[str, _Column | None] = {
+        self._columns_of: dict[str, UsersColumn | None] = {
             key: self._columns[name] for key, name in zip(keys.names, self.key_columns, strict=True)
         }
 
@@ -160,7 +166,7 @@ class UsersTable(SqlTable):
             cells[column.name] = self._cell(column, name, value)
         return cells
 
-    def _column_of(self, attribute: str) -> _Column:
+    def _column_of(self, attribute: str) -> UsersColumn:
         column = self._columns_of.get(attribute)
         if column is None and (name := column_named(attribute, self.read_columns)):
             column = self._columns_of[attribute] = self._columns[name]
@@ -170,14 +176,14 @@ class UsersTable(SqlTable):
             )
         return column
 
-    def _cell(self, column: _Column, attribute: str, value: Value) -> Any:
+    def _cell(self, column: UsersColumn, attribute: str, value: Value) -> Any:
         try:
             return _cell_for(column, value)
         except BadRecordError as error:
             raise in_attribute(attribute, error) from None
 
 
-def _cell_for(column: _Column, value: Value) -> Any:
+def _cell_for(column: UsersColumn, value: Value) -> Any:
     ((tag, content),) = value.items()
     match column.kind, tag:
         case _, "NULL":
@@ -212,7 +218,7 @@ def _in_utc(time: Any) -> str:
         raise BadRecordError(f"{quoted(time)} is not a time in ISO 8601") from None
 
 
-def _value_in(column: _Column, cell: Any) -> Value | None:
+def _value_in(column: UsersColumn, cell: Any) -> Value | None:
     """Return a value that is the same for a cell as it is sent and as it is read."""
     if cell is None:
         return None

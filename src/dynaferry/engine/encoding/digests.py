@@ -1,6 +1,6 @@
 """Digests of items, by which a comparison finds those that differ."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import BinaryIO
@@ -47,6 +47,8 @@ class Digests:
     keep_items: bool = True
     # If this is given, the source keys that it cannot find from their target keys are listed too.
     trace: KeyMapping | None = None
+    # If this is given, each item is digested as this returns it.
+    view: Callable[[Item], Item] | None = None
 
     def add_to(self, writes: WriteBatch) -> None:
         """Fill in the digests of the writes, and empty the items, which are needed no more."""
@@ -60,7 +62,10 @@ class Digests:
             kept = list(map(_encode, source_keys))
             if self.trace:
                 traced = _untraceable_rows(writes.batch, writes, source_keys, self.trace)
-        hashes = _hashes(writes.items, self.ignored)
+        items = writes.items
+        if self.view:
+            items = [_encode(self.view(msgspec.json.decode(item))) for item in items]
+        hashes = _hashes(items, self.ignored)
         digests = [
             hashed + size.to_bytes(4) if operation is Operation.PUT else b""
             for hashed, size, operation in zip(hashes, sizes, writes.operations, strict=True)

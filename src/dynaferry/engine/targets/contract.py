@@ -12,6 +12,7 @@ from dynaferry.engine.checks.survey import Survey
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.context import JobContext
+from dynaferry.engine.targets.sides import TargetSide
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.results import Summary
 from dynaferry.runtime.ratelimit.job_limits import TableLimit
@@ -135,6 +136,10 @@ class Target(ABC):
     def use_totals(self, totals: Checkpointer) -> None:
         """Take the job's totals, which a target that holds the job's position commits with it."""
         return None
+
+    def side(self) -> TargetSide:
+        """Return the target as a comparison reads it. It exists, and `reads_by_key`."""
+        raise NotImplementedError
 
     def limits(self, source: SourceInfo) -> list[TableLimit]:
         """Return the reads and writes of the target that are to be paced."""

@@ -14,15 +14,18 @@ from dynaferry.connectors.sql_tables.catalog import Catalog
 from dynaferry.connectors.sql_tables.connection import Missing, SqlConnection
 from dynaferry.connectors.sql_tables.job_rows import JobRow, JobRows
 from dynaferry.connectors.sql_tables.link import Link
+from dynaferry.connectors.sql_tables.row_views import RowViews
 from dynaferry.connectors.sql_tables.sink import DatabaseSink
 from dynaferry.connectors.sql_tables.table_set import Layout, TableSet
 from dynaferry.connectors.sql_tables.writer import Writer
 from dynaferry.engine.checks.keys_and_types import shaped_sample
 from dynaferry.engine.checks.names import require_column, source_names
 from dynaferry.engine.checks.survey import Survey
+from dynaferry.engine.encoding.digests import ignored_selector
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.runner.context import JobContext
 from dynaferry.engine.targets.contract import Abilities, Target, TargetIdentity
+from dynaferry.engine.targets.database_side import DatabaseSide
 from dynaferry.engine.targets.planned_database import (
     Found,
     choose_keys,
@@ -30,8 +33,10 @@ from dynaferry.engine.targets.planned_database import (
     given_kinds,
     new_tables,
 )
+from dynaferry.engine.targets.sides import TargetSide
 from dynaferry.model.results import Summary
 from dynaferry.model.shaper import Shaper
+from dynaferry.model.values import Item
 from dynaferry.spec.addresses import Address
 from dynaferry.spec.identity import digest_of
 from dynaferry.spec.values import given_keys
@@ -43,7 +48,7 @@ from dynaferry.state.jobs import JobState
 class DatabaseTarget(Target):
     """One table for each entity and one for the rest, which hold the job's position too."""
 
-    abilities = Abilities(deletes=True)
+    abilities = Abilities(deletes=True, reads_by_key=True)
     options = frozenset(
         {"create", "key", "sort_key", "allow_collisions", "to_table", "entity", "column"}
     )
@@ -58,6 +63,7 @@ class DatabaseTarget(Target):
         super().__init__(address, job)
         self.key_names = tuple(name for name, _ in given_keys(job.spec.write))
         self.link = self.new_link("empty")
+        self._sample: list[Item] = []
 
     def new_link(self, missing: Missing = "refuse") -> Link:
         """Return another connection, which is closed when the job ends."""
@@ -92,9 +98,12 @@ class DatabaseTarget(Target):
         source_table = (source.origin.table_arn or "").rpartition("/")[2]
         self.found = await self.link.call(partial(find_tables, spec.write, source_table))
         if self.found.missing and not spec.write.create:
+            advice = " To make it, give --create."
+            if spec.command == "verify":
+                advice = " Give the --to-table and --entity with which it was written."
             raise DynaferryError(
                 f"{self.address} has no table {quoted(self.found.missing[0].name)} in the schema "
-                f"{self.found.missing[0].schema}.{' To make it, give --create.' * spec.writes}"
+                f"{self.found.missing[0].schema}.{advice}"
             )
 
     def lay_out(self, info: SourceInfo, shape: Shape) -> None:
@@ -165,6 +174,12 @@ class DatabaseTarget(Target):
 
     def use_totals(self, totals: Checkpointer) -> None:
         self.sink.position = self._positions.taker(totals, self.sink.checkpoint)
+
+    def side(self) -> TargetSide:
+        usual = {name for item in self._sample for name in item}
+        ignored = set(ignored_selector(tuple(self.job.spec.check.ignore)))
+        views = RowViews(self.layout, self.found.users, usual, ignored)
+        return DatabaseSide(str(self), self.layout, views, self.new_link)
 
     async def report(self, summary: Summary) -> None:
         summary.overflowed = dict(self.sink.totals.overflowed)

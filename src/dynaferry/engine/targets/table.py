@@ -24,6 +24,7 @@ from dynaferry.engine.runner.sources import read_limits, write_limit
 from dynaferry.engine.runner.undo_logs import check_undo_log, open_undo_log
 from dynaferry.engine.targets.contract import Abilities, Target, TargetIdentity
 from dynaferry.engine.targets.planned_table import PlannedTable
+from dynaferry.engine.targets.sides import TableSide, TargetSide
 from dynaferry.formats.undo_log import UndoLog
 from dynaferry.model.results import Summary
 from dynaferry.runtime.ratelimit.job_limits import TableLimit
@@ -152,6 +153,10 @@ class TableTarget(Target):
     def open_scan(self) -> TableSource:
         """Return the source through which the job reads its target."""
         return TableSource(self.table, Read(), self.job.reporter)
+
+    def side(self) -> TargetSide:
+        job = self.job
+        return TableSide(TableSource(self.table, Read(), job.reporter, job.spec.pace.workers))
 
     def sender(self, plan: Plan, reads: PacedReads, undo_log: UndoLog | None) -> Sender:
         if undo_log:

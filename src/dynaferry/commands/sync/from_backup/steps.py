@@ -38,6 +38,7 @@ from dynaferry.engine.pipeline.pipeline import announcing, feed_from
 from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.sources import source_request
 from dynaferry.engine.targets.planned_table import PlannedTable
+from dynaferry.engine.targets.sides import TableSide
 from dynaferry.model.keys import Key
 from dynaferry.model.results import Comparison, Cutover
 from dynaferry.runtime.ratelimit.job_limits import TableLimit
@@ -225,7 +226,7 @@ class SyncFromBackup(SyncIntoTable):
         self._comparer = Comparer(
             source=self.source,
             plan=self.encoding,
-            target=new,
+            target=TableSide(TableSource(new, Read(), Reporter(), spec.pace.workers)),
             check=Check(one_way=True),
             pace=spec.pace,
             runtime=self.runtime,

@@ -9,12 +9,13 @@ from typing import Literal
 from dynaferry.base.concurrency import all_of
 from dynaferry.commands.sync.rollback.inverse import Inverse
 from dynaferry.commands.sync.verification.dirty_keys import DirtyKey, DirtyKeys
-from dynaferry.commands.verify.judge import Judge, Verdict, time_to_live_of
+from dynaferry.commands.verify.judge import Judge, Verdict
 from dynaferry.commands.verify.matcher import Side
 from dynaferry.commands.verify.pairs import BLOCK_KEYS, BLOCKS_AT_ONCE, Pair, PairReader
 from dynaferry.connectors.dynamodb.reads import PacedReads
 from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.engine.encoding.key_mapping import KeyMapping
+from dynaferry.engine.targets.sides import TargetSide, time_to_live_of
 from dynaferry.model.batches import BATCH_BYTES
 from dynaferry.model.keys import Key
 from dynaferry.model.results import Difference
@@ -45,7 +46,7 @@ class KeyCheck:
     """Reads each key of the new table with every old item that could shape to it."""
 
     old: PacedReads
-    new: PacedReads
+    new: TargetSide
     encoder: Encoder
     mapping: KeyMapping
     dirty: DirtyKeys
@@ -63,7 +64,7 @@ class KeyCheck:
     async def read_time_to_live(self) -> None:
         """Read both tables' TTL settings, which the user may change while the job runs."""
         self._old_ttl = await time_to_live_of(self.old.table)
-        self._new_ttl = await time_to_live_of(self.new.table)
+        self._new_ttl = await self.new.time_to_live()
         self._ttl_read_at = time.time()
 
     async def look(self, rows: list[DirtyKey], after_cutover: bool) -> list[Finding]:
@@ -110,7 +111,7 @@ class KeyCheck:
         if after_cutover and self.inverse and expected and actual:
             expected = self.inverse.without_implied(expected, actual)
         judge = Judge(
-            keys=self.new.table.keys,
+            keys=self.new.keys,
             source_ttl=self._old_ttl,
             target_ttl=self._new_ttl,
             # After the cut-over, what the new table's TTL deletes is carried back.

@@ -160,7 +160,7 @@ class Verifier:
             result.collisions += max(1, len(finding.holders) - 1)
         elif verdict == "rejected":
             result.rejected += 1
-            table = (self.check.old if finding.row.side is Side.SOURCE else self.check.new).table
+            table = self.check.old.table if finding.row.side is Side.SOURCE else self.check.new
             reason = f"{table.keys.show(finding.row.key)}: {finding.reason}"
             if len(result.first_rejects) < _REJECTS_SHOWN:
                 result.first_rejects.append({"file": str(table), "line": None, "reason": reason})

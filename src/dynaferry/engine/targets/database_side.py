@@ -1,0 +1,138 @@
+"""The tables of a database as the target's side of a comparison."""
+
+from collections.abc import AsyncGenerator, Callable
+from functools import partial
+
+import msgspec
+
+from dynaferry.base.errors import BadRecordError
+from dynaferry.base.reporting import Reporter
+from dynaferry.connectors.sink import Sink
+from dynaferry.connectors.source import Parts, SourceInfo
+from dynaferry.connectors.sql_tables.connection import Row, SqlConnection
+from dynaferry.connectors.sql_tables.link import Link
+from dynaferry.connectors.sql_tables.row_views import RowViews, item_or_reason
+from dynaferry.connectors.sql_tables.table import FIRST_PAGE_ROWS, SqlTable, next_page_rows
+from dynaferry.connectors.sql_tables.table_set import Layout, TableSet
+from dynaferry.engine.targets.sides import TargetSide
+from dynaferry.formats.undo_log import UndoLog
+from dynaferry.model.batches import Batch, Position, RawItems, Unreadable
+from dynaferry.model.keys import Key
+from dynaferry.model.limits import MAX_ITEM_BYTES
+from dynaferry.model.values import Item
+
+_encode = msgspec.json.Encoder().encode
+
+
+class DatabaseSide(TargetSide):
+    """What it holds under a key is a map for each table that has a row, by the table's name."""
+
+    def __init__(
+        self, name: str, layout: Layout, views: RowViews, new_link: Callable[[], Link]
+    ) -> None:
+        self._name, self._layout, self._views, self._new_link = name, layout, views, new_link
+        self.keys = layout.keys
+        self.scan = _Scan(name, layout, views, new_link())
+        self.as_scanned = None if views.is_exact else views.of_item
+        self._link = new_link()
+        self._largest = MAX_ITEM_BYTES
+
+    def __str__(self) -> str:
+        return self._name
+
+    async def get(self, keys: list[Key]) -> dict[Key, Item]:
+        def read(database: SqlConnection) -> dict[Key, Item]:
+            # An item that moves between two tables must be seen in exactly one.
+            database.begin_reading()
+            try:
+                # The tables are opened again, because a running job may have added columns.
+                return held_in(TableSet(database, self._layout), keys)
+            finally:
+                database.execute("ROLLBACK")
+
+        found = await self._link.call(read) if keys else {}
+        sizes = map(len, map(_encode, found.values()))
+        self._largest = max(sizes, default=self._largest // 2 + 1)
+        return found
+
+    def as_item(self, held: Item, expected: Item | None) -> Item:
+        return self._views.as_item({table: row["M"] for table, row in held.items()}, expected)
+
+    @property
+    def largest(self) -> int:
+        return self._largest
+
+    def open_repairs(self, job: str, undo_log: UndoLog | None, reporter: Reporter) -> Sink:
+        raise NotImplementedError
+
+
+def held_in(tables: TableSet, keys: list[Key], lock: bool = False) -> dict[Key, Item]:
+    found: dict[Key, Item] = {}
+    for table in tables.tables:
+        for key, row in _rows_of(table, keys, lock).items():
+            found.setdefault(key, {})[table.name.name] = {"M": item_or_reason(table, row)}
+    return found
+
+
+def _rows_of(table: SqlTable, keys: list[Key], lock: bool) -> dict[Key, Row]:
+    """Read the rows. A key that the database refuses, such as a bad UUID, is found by halving."""
+    database = table.database
+    database.execute("SAVEPOINT reading")
+    try:
+        rows = table.rows_of(keys, lock)
+    except Exception as error:
+        if database.refusal_in(error) is None:
+            raise
+        database.execute("ROLLBACK TO SAVEPOINT reading")
+        halves = (keys[: len(keys) // 2], keys[len(keys) // 2 :]) if keys[1:] else ()
+        rows = {key: row for half in halves for key, row in _rows_of(table, half, lock).items()}
+    database.execute("RELEASE SAVEPOINT reading")
+    return rows
+
+
+class _Scan:
+    """Reads each table in the order of its key. A position is a table's number and a key.
+
+    No transaction spans two pages, because that would hold up a running job that adds a column.
+    """
+
+    limiter = None
+
+    def __init__(self, name: str, layout: Layout, views: RowViews, link: Link) -> None:
+        self._layout, self._views, self._link = layout, views, link
+        self.info = SourceInfo(name=name, parts=Parts(ordered=False), keys=layout.keys)
+
+    async def read(self, part: str, after: Position) -> AsyncGenerator[Batch, None]:
+        first, key = after or (0, None)
+        tables = (await self._link.call(partial(TableSet, layout=self._layout))).tables
+        for number, table in list(enumerate(tables))[first:]:
+            cells, most = key and table.key_cells(tuple(key)), FIRST_PAGE_ROWS
+            while rows := await self._link.call(partial(_rows_after, table, cells, most)):
+                records = [self._record(table, row) for row in rows]
+                for row, record in zip(reversed(rows), reversed(records), strict=True):
+                    if isinstance(record, bytes):
+                        key = list(table.key_in(row))
+                        break
+                yield RawItems.of(
+                    records,
+                    position=[number, key],
+                    origin=f"{self._link}, table {table}",
+                    lines=[0] * len(rows),
+                )
+                cells, most = rows[-1][: len(table.key_columns)], next_page_rows(rows, most)
+            key = None
+
+    async def confirm(self) -> None:
+        return None
+
+    def _record(self, table: SqlTable, row: Row) -> bytes | Unreadable:
+        try:
+            return _encode(self._views.of_row(table, row))
+        except BadRecordError as error:
+            return table.unreadable(row, error)
+
+
+def _rows_after(
+    table: SqlTable, cells: Row | None, most: int, database: SqlConnection
+) -> list[Row]:
+    return database.rows_after(table.name, table.read_columns, table.key_columns, cells, most)

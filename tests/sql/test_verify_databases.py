@@ -1,0 +1,146 @@
+"""`verify` with a database as its target."""
+
+from pathlib import Path
+
+import pytest
+
+import dynaferry
+import dynaferry.aio
+from dynaferry import Check, Pace, Read, RefusedError, Shape, Write
+from dynaferry.commands.verify import diff_report
+from dynaferry.engine.targets.database_side import DatabaseSide
+from support.command import json_lines, read_lines
+from support.db import fresh_name, item, numbered
+from support.generators import ALL_TYPES
+from support.servers import PASSWORD
+from support.sql import execute
+
+SQLITE = "sqlite:///a.db"
+
+
+@pytest.fixture(autouse=True)
+def no_settling(monkeypatch):
+    monkeypatch.setattr(diff_report, "_SETTLE_SECONDS", 0)
+
+
+@pytest.fixture
+def read_again(monkeypatch):
+    """Lists the keys that the scan has left to be read again."""
+    keys, get = [], DatabaseSide.get
+    monkeypatch.setattr(
+        DatabaseSide, "get", lambda side, some: keys.extend(some) or get(side, some)
+    )
+    return keys
+
+
+def file_of(*items):
+    return json_lines("items.jsonl", [{"Item": one} for one in items])
+
+
+def load(source, url, **write):
+    return dynaferry.copy(source, url, write=Write(create=True, key="id", **write), verify=True)
+
+
+def found(result):
+    return {one.key["id"]["S"]: one.attributes or one.kind for one in result.first_differences}
+
+
+def test_edited_missing_extra_and_unreadable_rows_show(url, cli, read_again):
+    table, mixed = fresh_name(), item("mixed", n="text", nul="a\0b", none={"NULL": True})
+    source = file_of(ALL_TYPES, mixed, *numbered(30))
+    assert load(source, url, to_table=table).comparison.same == 32
+    assert read_again == []
+    execute(
+        url,
+        f"UPDATE {table} SET n = 99 WHERE id IN ('k1', 'mixed')",
+        f"UPDATE {table} SET id = 'K2' WHERE id = 'k2'",
+        f"UPDATE {table} SET dynaferry_overflow = 'oops' WHERE id = 'k3'",
+    )
+    result = cli("verify", source, url, "--to-table", table, "--diff", "d.jsonl", status=1)
+    assert {
+        one["key"]["id"]["S"]: one["attributes"] or one["kind"] for one in read_lines("d.jsonl")
+    } == {
+        **{"k1": ["n"], "mixed": ["n"], "k2": "missing", "K2": "extra"},
+        "k3": ["n", "dynaferry_unreadable"],
+    }
+    assert PASSWORD not in result.out + result.err + Path("d.jsonl").read_text()
+
+
+def test_a_row_in_the_wrong_table_or_in_two_shows():
+    write = {"entity": {"low": "n < 3", "mid": "n < 6"}, "to_table": "high"}
+    source = file_of(*numbered(9))
+    assert load(source, SQLITE, **write).ok
+    execute(
+        SQLITE,
+        "INSERT INTO low SELECT * FROM high WHERE id = 'k7'",
+        "INSERT INTO high SELECT * FROM low WHERE id IN ('k0', 'k1')",
+        "DELETE FROM low WHERE id = 'k1'",
+    )
+    result = dynaferry.verify(source, SQLITE, write=Write(**write))
+    assert found(result) == {key: ["dynaferry_tables"] for key in ("k0", "k1", "k7")}
+    assert result.same == 6
+
+
+def test_a_users_table_is_compared_by_the_types_of_its_columns(url, read_again):
+    table, time = fresh_name(), "timestamptz" if "postgresql" in url else "datetime"
+    execute(
+        url,
+        f"CREATE TABLE {table} (id varchar(9) PRIMARY KEY, total numeric(9, 2), paid boolean, "
+        f"made {time}, box json, state varchar(9) DEFAULT 'new')",
+    )
+    values = {"Total": "2.5", "paid": 1, "made": "2027-01-02T03:00:00+02:00", "box": {"SS": ["x"]}}
+    items = [*(item(key, **values) for key in "abc"), item("d", Total={"NULL": True})]
+    assert load(file_of(*items), url, to_table=table).comparison.same == 4
+    assert read_again == []
+    execute(
+        url,
+        f"UPDATE {table} SET total = 2.51 WHERE id IN ('a', 'd')",
+        f"UPDATE {table} SET made = NULL WHERE id = 'b'",
+    )
+    items[2] |= item("c", state="old", other=1)
+    source, write = file_of(*items, item("\0")), Write(to_table=table)
+    differences = {"b": ["made"], "c": ["state", "other"], "\0": "missing"}
+    result = dynaferry.verify(source, url, write=write)
+    assert found(result) == differences | {"a": ["Total"], "d": ["Total"]}
+    result = dynaferry.verify(source, url, write=write, check=Check(ignore=["Total"]))
+    assert found(result) == differences
+
+
+def test_workers_compare_with_a_users_table_beside_one_of_ours():
+    execute(SQLITE, "CREATE TABLE low (id text PRIMARY KEY, n text)")
+    source, write = file_of(*numbered(4)), {"entity": {"low": "n < 2"}, "to_table": "high"}
+    assert load(source, SQLITE, **write).ok
+    execute(SQLITE, "INSERT INTO low VALUES ('k3', '3')", "DELETE FROM high WHERE id = 'k3'")
+    result = dynaferry.verify(source, SQLITE, write=Write(**write), pace=Pace(workers=2))
+    assert (result.same, found(result)) == (3, {"k3": ["dynaferry_tables"]})
+
+
+def test_a_shaped_live_source_and_its_rows_are_read_again(db, monkeypatch):
+    source, shape = db.create(items=numbered(3)), Shape(rename={"n": "m"})
+    assert dynaferry.copy(str(source), SQLITE, write=Write(create=True), shape=shape).ok
+    source.put(item("k1", n=1, late=1))
+    source.put(item("k2", n=7))
+    get = DatabaseSide.get
+
+    async def after_the_change_has_arrived(side, keys):
+        monkeypatch.setattr(DatabaseSide, "get", get)
+        held = await get(side, keys)
+        late = file_of(item("k1", m=1, late=1))
+        await dynaferry.aio.copy(late, SQLITE, write=Write(to_table=source.name))
+        return held
+
+    monkeypatch.setattr(DatabaseSide, "get", after_the_change_has_arrived)
+    result = dynaferry.verify(str(source), SQLITE, shape=shape)
+    assert (result.same, found(result)) == (2, {"k2": ["m"]})
+
+
+def test_what_would_prove_nothing_or_be_ignored_is_refused(cli):
+    source = file_of(*numbered(1))
+    cli("verify", source, SQLITE, "--to-table", "t", status=2).says("has no table")
+    assert not Path("a.db").exists()
+    load(source, SQLITE, to_table="t")
+    cli("verify", source, SQLITE, status=2).says("--to-table")
+    cli("verify", source, SQLITE, "--to-table", "t", "--key", "n", status=2).says("has the key")
+    cli("verify", source, source, "--to-table", "t", "--key", "id", status=2).says("does not apply")
+    with pytest.raises(RefusedError, match="both source and target"):
+        dynaferry.verify(SQLITE, SQLITE, read=Read(table="t"), write=Write(to_table="t"))
