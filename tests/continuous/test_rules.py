@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import dynaferry
+from dynaferry.aws.storage.base import ExistsError
 from dynaferry.aws.storage.local import LocalStore
 from dynaferry.base.errors import ChangedError
 from dynaferry.commands.continuous_backup.bases import BaseMaker
@@ -87,6 +88,13 @@ def test_a_server_with_no_conditional_writes_is_refused_even_for_a_pattern(db, c
     start_backup(cli, f"{table.name}*", f"s3://{bucket}/").wait(2).says("honours If-None-Match")
 
     assert "Contents" not in db.client("s3").list_objects_v2(Bucket=bucket)
+
+
+def test_of_two_writers_in_the_middle_of_one_local_segment_the_later_finds_it_taken():
+    path = str(MadeUpBackup().segment_path(2))
+
+    with pytest.raises(ExistsError), LocalStore().create(path, "log", replace=False, fences=True):
+        commit(next_writer())
 
 
 def test_a_base_that_waits_for_its_first_segment_is_not_damaged():

@@ -6,6 +6,7 @@ import secrets
 import shutil
 import stat
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,8 @@ from typing import BinaryIO
 from dynaferry.aws.storage.base import ExistsError, File
 from dynaferry.base.durable_files import make_folder, whole_file
 from dynaferry.base.errors import DynaferryError
+
+_ABANDONED_SECONDS = 600
 
 
 class LocalStore:
@@ -80,7 +83,10 @@ class LocalStore:
         partial = target.with_name(f".dynaferry-{writer}.{secrets.token_hex(4)}.partial")
         try:
             for stale in target.parent.glob(f".dynaferry-{writer}.*partial"):
-                stale.unlink(missing_ok=True)
+                with suppress(FileNotFoundError):
+                    # A rival's file must stay, so that the loser learns that the path is taken.
+                    if not fences or time.time() - stale.stat().st_mtime > _ABANDONED_SECONDS:
+                        stale.unlink()
             with whole_file(target, partial, private=False, replace=replace) as stream:
                 if target.exists():
                     shutil.copymode(target, partial)
