@@ -7,7 +7,7 @@ from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Shape
 from dynaferry.connectors.source import SourceInfo
 from dynaferry.engine.checks.names import ShapedSample
-from dynaferry.engine.checks.own_backups import refuse_masks_over_originals
+from dynaferry.engine.checks.own_backups import check_restore_in_place
 from dynaferry.engine.runner.steps import Steps
 from dynaferry.runtime.ratelimit.job_limits import TableLimit
 from dynaferry.spec.identity import digest_of, mask_key_digest, shape_identity
@@ -28,7 +28,7 @@ def refuse_against_migrations(steps: Steps[Any]) -> None:
         return
     info = steps.source.info
     if info.origin.table_arn == target.arn and (info.table is None or info.table.id == target.id):
-        refuse_masks_over_originals(info, target)
+        check_restore_in_place(info, target, has_time=spec.read.at is not None)
         return
     between = []
     for job, record in _migrations_of(target):
