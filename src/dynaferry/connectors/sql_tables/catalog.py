@@ -8,6 +8,7 @@ from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.connectors.sql_tables.columns import OVERFLOW, Column, Described
 from dynaferry.connectors.sql_tables.connection import PARAMETER, SqlConnection, TableName
 from dynaferry.connectors.sql_tables.own_table import OwnTable
+from dynaferry.model.values import Item
 
 VERSION = 1
 _NAME = "dynaferry_columns"
@@ -17,7 +18,8 @@ def ensure_table(database: SqlConnection, table: TableName, columns: str) -> Non
     """Create one of dynaferry's own tables. If it exists, that takes no right to create tables."""
     if not database.describe(table):
         statement = f"CREATE TABLE IF NOT EXISTS {database.named(table)} ({columns})"
-        database.execute(statement + database.table_options)
+        with database.defining_tables():
+            database.execute(statement + database.table_options)
 
 
 def is_own(described: list[Described]) -> bool:
@@ -55,11 +57,8 @@ class Catalog:
                 )
         return table
 
-    def count(self, name: TableName) -> int:
-        query = f"SELECT count(*) FROM {self._named} WHERE table_name = {PARAMETER}"
-        return int(self._database.execute(query, [name.name]).fetchone()[0])
-
     def create(self, table: OwnTable) -> None:
+        """Create the table, unless another job has just done so."""
         database, name = self._database, self._database.name_type
         ensure_table(
             database,
@@ -69,21 +68,24 @@ class Catalog:
             "key_position integer NOT NULL, place integer NOT NULL, version integer NOT NULL, "
             "PRIMARY KEY (table_name, place)",
         )
-        with database.transaction():
-            # These are left from a table of this name that has been dropped.
-            self._forget(table.name)
-            self._record(table.name, table.columns, 0)
-            database.execute(table.definition())
+        with database.defining_tables():
+            if not database.describe(table.name):
+                # These are left from a table of this name that has been dropped.
+                self._forget(table.name)
+                self._record(table.name, table.columns, 0)
+                database.execute(table.definition())
 
-    def add(self, table: OwnTable, columns: list[Column]) -> None:
-        """Add the columns. Any that is on record but missing is added as it was recorded."""
-        database, recorded = self._database, self._recorded(table.name)
-        missing = [column for column in recorded if column not in table.columns]
-        with database.transaction():
-            if not missing:
+    def add(self, table: OwnTable, items: list[Item]) -> None:
+        """Add the columns that the items need. Any that is on record is added as recorded."""
+        database = self._database
+        with database.defining_tables():
+            recorded = self._recorded(table.name)
+            present = [column.name for column in database.describe(table.name)]
+            columns = [column for column in recorded if column not in table.columns]
+            if not columns:
+                columns = table.columns_for(items, present)
                 self._record(table.name, columns, len(recorded))
-        for column in missing or columns:
-            if all(one.name != column.name for one in database.describe(table.name)):
+            for column in (column for column in columns if column.name not in present):
                 added = f"{database.quoted(column.name)} {table.declaration_of(column)}"
                 database.execute(f"ALTER TABLE {database.named(table.name)} ADD COLUMN {added}")
 

@@ -68,7 +68,11 @@ def _folded(name: str) -> str:
 
 
 def new_columns(
-    items: Iterable[Item], columns: Collection[Column], given: Mapping[str, str], most: int
+    items: Iterable[Item],
+    columns: Collection[Column],
+    given: Mapping[str, str],
+    most: int,
+    taken: Collection[str],
 ) -> list[Column]:
     """Return a column for each attribute of the items that has none, up to `most` in all.
 
@@ -81,7 +85,8 @@ def new_columns(
                 kinds.setdefault(name, Counter())[kind] += 1
     wanted = sorted(kinds, key=lambda name: (name not in given, -kinds[name].total()))
     chosen, names = set(wanted[: most - len(columns)]), dict[str, str]()
+    taken = {*taken, *(column.name for column in columns)}
     # An attribute that is spelled as its column would be has the first claim to that name.
     for name in sorted(chosen, key=lambda name: (plain_name(name) != name, name)):
-        names[name] = new_name(name, [*(column.name for column in columns), *names.values()])
+        names[name] = new_name(name, [*taken, *names.values()])
     return [Column(names[n], n, kinds[n].most_common(1)[0][0]) for n in kinds if n in chosen]

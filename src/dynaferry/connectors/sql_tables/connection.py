@@ -13,6 +13,8 @@ from dynaferry.connectors.sql_tables.columns import Described
 PARAMETER = "\0"
 # The server ends the transaction of a writer that has been silent for this long.
 IDLE_SECONDS = 60
+# A statement that waits for a lock holds up everyone behind it, so it gives up and is tried again.
+LOCK_SECONDS = 5
 _KEYS_AT_ONCE = 100
 
 Row = Sequence[Any]
@@ -100,6 +102,12 @@ class SqlConnection(ABC):
                 self.execute("ROLLBACK")
             raise
         self.commit()
+
+    @contextmanager
+    def defining_tables(self) -> Iterator[None]:
+        """Hold a transaction during which no other job creates a table or adds a column."""
+        with self.transaction():
+            yield
 
     def plain_number(self, text: str) -> Any:
         """Return the cell for a number that matches `plain_numbers`."""

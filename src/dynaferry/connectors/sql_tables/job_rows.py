@@ -1,5 +1,7 @@
 """`dynaferry_jobs` and `dynaferry_rejects`: who writes each table, and how far it has come."""
 
+import json
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -62,7 +64,7 @@ class JobRows:
         return [JobRow(*row[:5], bool(row[5]), row[6]) for row in rows]  # type: ignore[call-arg]
 
     def forget(self, table: TableName) -> None:
-        """Note that the table is new, so that no earlier job's position counts for it."""
+        """Note that the table is new or emptied, so that no earlier position counts for it."""
         if self._database.describe(self._table):
             change = f"position = NULL, epoch = epoch + 1 WHERE table_name = {PARAMETER}"
             self._database.execute(f"UPDATE {self._jobs} SET {change}", [table.name])
@@ -74,17 +76,27 @@ class JobRows:
         self._ensure_tables()
         database = self._database
         with database.transaction():
+            unfinished = {row.table for row in self.read(lock=True) if not row.finished}
+            for name in unfinished.intersection(self._emptied()):
+                self.forget(TableName(self._table.schema, name))
             earlier = self.read(lock=True)
             position = position_from(earlier)
             epoch = max((row.epoch for row in earlier), default=0) + 1
             for name in set(self._names) - {row.table for row in earlier}:
                 database.execute(
-                    f"INSERT INTO {self._jobs} VALUES ({PARAMETER}, '', '', 0, 0, 0, '', NULL)",
+                    f"INSERT INTO {self._jobs} VALUES ({PARAMETER}, '', '', 0, 0, 0, 0, '', NULL)",
                     [name],
                 )
-            values = {"job": job, "title": title, "epoch": epoch, "counter": 0, "finished": 0}
-            self._update(values | {"position": position})
+            values = {
+                "job": job,
+                "title": _in_ascii(title),
+                "epoch": epoch,
+                "counter": 0,
+                "finished": 0,
+            }
+            self._update(values | {"position": position and _in_ascii(position)})
             if position is None:
+                self._update({"has_rows": 0})
                 database.execute(f"DELETE FROM {self._rejects} WHERE {self._ours}", self._names)
         return Claim(epoch, 0), position
 
@@ -100,6 +112,11 @@ class JobRows:
                 f"Another run has taken over {', '.join(self._names)}, or the database has been "
                 "put back to an earlier time."
             )
+        for name in self._emptied():
+            raise DynaferryError(
+                f"The table {name} has been emptied while the job was writing to it, so the next "
+                "run starts from the first record."
+            )
 
     def has_landed(self, claim: Claim) -> bool:
         """Return whether the commit after the claim's last was made. This waits for its end."""
@@ -109,10 +126,15 @@ class JobRows:
 
     def store(self, position: str, rejects: list[tuple[int, str]], finished: bool) -> None:
         """Put the position and the new rejects, each with its number, in the open transaction."""
-        self._update({"position": position, "finished": int(finished)})
+        self._update({"position": _in_ascii(position), "finished": int(finished)})
+        for name in self._names:
+            self._database.execute(
+                f"UPDATE {self._jobs} SET has_rows = {PARAMETER} WHERE table_name = {PARAMETER}",
+                [int(self._has_rows(name)), name],
+            )
         if rejects:
             columns = ["table_name", "number", "reject"]
-            rows = [(self._names[0], *reject) for reject in rejects]
+            rows = [(self._names[0], number, _in_ascii(text)) for number, text in rejects]
             self._database.upsert(self._rejects_table, columns, columns[:2], columns[2:], [*rows])
 
     def rejects(self, after: int) -> list[str]:
@@ -122,6 +144,19 @@ class JobRows:
             [self._names[0], after],
         )
         return [text for (text,) in rows]
+
+    def _emptied(self) -> list[str]:
+        """List the tables that had rows at the last commit, and have none now.
+
+        Each table is read, so that none can be emptied or altered until the transaction ends.
+        """
+        query = f"SELECT table_name, has_rows FROM {self._jobs} WHERE {self._ours}"
+        rows = self._database.execute(query, self._names).fetchall()
+        return [name for name, had_rows in rows if not self._has_rows(name) and had_rows]
+
+    def _has_rows(self, name: str) -> bool:
+        table = self._database.named(TableName(self._table.schema, name))
+        return bool(self._database.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall())
 
     def _update(self, values: dict[str, object]) -> None:
         values = values | {"updated": shown_time(time.time())}
@@ -135,7 +170,8 @@ class JobRows:
             self._database,
             self._table,
             f"table_name {name} PRIMARY KEY, job {name}, title {text}, epoch bigint NOT NULL, "
-            f"counter bigint NOT NULL, finished integer NOT NULL, updated {name}, position {text}",
+            f"counter bigint NOT NULL, finished integer NOT NULL, "
+            f"has_rows integer NOT NULL, updated {name}, position {text}",
         )
         ensure_table(
             self._database,
@@ -143,3 +179,8 @@ class JobRows:
             f"table_name {name}, number bigint NOT NULL, reject {text}, "
             "PRIMARY KEY (table_name, number)",
         )
+
+
+def _in_ascii(text: str) -> str:
+    """Escape all other characters as JSON does, because the database's encoding may lack them."""
+    return re.sub(r"[^\0-\x7f]+", lambda found: json.dumps(found[0])[1:-1], text)

@@ -82,7 +82,7 @@ class Link:
             if not type(error).__module__.startswith(("psycopg", "pymysql", "sqlite3")):
                 raise
             may_pass = self._database.may_pass(error)
-            advice = "Check the server and its log." if may_pass else _RIGHTS
+            advice = _OUTAGE if may_pass else _RIGHTS
             try:
                 with explained(self._url, lambda _: advice):
                     raise
@@ -96,7 +96,11 @@ class Link:
                 database.close()
 
 
-_RIGHTS = "Check the tables, and that this user may read and write them and create tables there."
+_OUTAGE = "Check the server and its log, and whether another query holds a lock on the table."
+_RIGHTS = (
+    "Check the tables, and that this user may read and write them, and create tables and temporary "
+    "tables there."
+)
 
 
 class _PassingError(Exception):

@@ -1,15 +1,19 @@
 """Writing to MySQL and MariaDB."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from decimal import Context, Decimal
 from typing import Any, ClassVar
 
 import pymysql
+from pymysql.constants import ER
 
-from dynaferry.base.errors import DynaferryError
+from dynaferry.base.errors import BadRecordError, DynaferryError
 from dynaferry.connectors.sql.mysql import open_connection
 from dynaferry.connectors.sql_tables.columns import Described
 from dynaferry.connectors.sql_tables.connection import (
     IDLE_SECONDS,
+    LOCK_SECONDS,
     PARAMETER,
     Missing,
     Row,
@@ -21,9 +25,11 @@ from dynaferry.connectors.sql_tables.connection import (
 # Without these modes, the server would cut a value down to fit, or make a table of another engine.
 _SESSION = (
     "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,NO_AUTO_VALUE_ON_ZERO', "
-    f"time_zone = '+00:00', wait_timeout = {IDLE_SECONDS}, sql_select_limit = DEFAULT"
+    f"time_zone = '+00:00', wait_timeout = {IDLE_SECONDS}, sql_select_limit = DEFAULT, "
+    f"lock_wait_timeout = {LOCK_SECONDS}"
 )
 _TABLE = f"table_schema = {PARAMETER} AND table_name = {PARAMETER}"
+_DEFINING_LOCK = "concat('dynaferry ', left(database(), 50))"
 _STEP, _DIGITS = Decimal("1e-30"), Context(prec=70)
 # These are a row that is too large, a value that is cut off or of the wrong type, a missing value,
 # a trigger's signal, a value for a generated column, bad JSON, and a failed check.
@@ -54,6 +60,8 @@ class MysqlTables(SqlConnection):
         self._connection, self.location = open_connection(location)
         self._connection.autocommit(True)
         self.execute(_SESSION)
+        # A packet holds a few bytes besides the statement.
+        self._longest_statement = self.execute("SELECT @@max_allowed_packet").fetchone()[0] - 16
         self.schema = self.location[1]
         if not self.schema:
             raise DynaferryError("The URL names no database. Write mysql://USER@HOST/DATABASE.")
@@ -63,10 +71,25 @@ class MysqlTables(SqlConnection):
         cursor.execute(in_format_style(statement), tuple(parameters))
         return cursor
 
+    def _encoded(self, statement: str, parameters: Row) -> bytes:
+        text = self._connection.cursor().mogrify(in_format_style(statement), tuple(parameters))
+        return text.encode(errors="surrogateescape")
+
     def begin_reading(self) -> None:
-        self.execute("SET SESSION wait_timeout = 2147483")
+        self.execute("SET SESSION wait_timeout = 2147483, lock_wait_timeout = DEFAULT")
         self.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         self.execute("START TRANSACTION READ ONLY")
+
+    @contextmanager
+    def defining_tables(self) -> Iterator[None]:
+        if not self.execute(f"SELECT get_lock({_DEFINING_LOCK}, {LOCK_SECONDS})").fetchone()[0]:
+            raise pymysql.OperationalError(ER.LOCK_WAIT_TIMEOUT, "Another job is changing tables")
+        try:
+            with self.transaction():
+                yield
+        finally:
+            if self._connection.open:
+                self.execute(f"DO release_lock({_DEFINING_LOCK})")
 
     def quoted(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
@@ -104,13 +127,34 @@ class MysqlTables(SqlConnection):
         self, table: TableName, columns: list[str], key: list[str], sets: list[str], rows: list[Row]
     ) -> None:
         values = ", ".join([f"({', '.join(PARAMETER * len(columns))})"] * len(rows))
-        changes = [f"{name} = VALUES({name})" for name in map(self.quoted, sets)]
-        unchanged = f"{self.quoted(key[0])} = {self.quoted(key[0])}"
-        self.execute(
+        # A clash in any unique index would update the row that it is with. Making that row's key
+        # NULL fails the statement instead.
+        same = " AND ".join(f"{name} = VALUES({name})" for name in map(self.quoted, key))
+        changes = [f"{self.quoted(key[0])} = IF({same}, {self.quoted(key[0])}, NULL)"]
+        changes += [f"{name} = VALUES({name})" for name in map(self.quoted, sets)]
+        statement = self._encoded(
             f"INSERT INTO {self.named(table)} ({self.listed(columns)}) VALUES {values} "
-            f"ON DUPLICATE KEY UPDATE {', '.join(changes) or unchanged}",
+            f"ON DUPLICATE KEY UPDATE {', '.join(changes)}",
             [cell for row in rows for cell in row],
         )
+        if len(statement) <= self._longest_statement:
+            self._insert(statement, key[0])
+        elif len(rows) > 1:
+            for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]):
+                self.upsert(table, columns, key, sets, half)
+        else:
+            raise DynaferryError(
+                f"A row of {table.name} takes {len(statement):,} bytes to send, which is more than "
+                "the server's max_allowed_packet. Raise that setting to 16M."
+            )
+
+    def _insert(self, statement: bytes, first_key: str) -> None:
+        try:
+            self._connection.query(statement)
+        except pymysql.IntegrityError as error:
+            if _code_of(error) == ER.BAD_NULL_ERROR and f"'{first_key}'" in error.args[1]:
+                raise BadRecordError("another row has its value in a unique index") from None
+            raise
 
     def comes_after(self, key: list[str], cells: Row) -> tuple[str, Row]:
         # A comparison of rows would not use the index.

@@ -1,7 +1,7 @@
 """A table that dynaferry made: a column for each attribute, and one for what is not exact."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
@@ -66,9 +66,10 @@ class OwnTable(SqlTable):
         body = ",\n  ".join(lines)
         return f"CREATE TABLE {database.named(self.name)} (\n  {body}\n){database.table_options}"
 
-    def columns_for(self, items: list[Item]) -> list[Column]:
-        """Return the columns that the items need, and for which there is room."""
-        return new_columns(items, self.columns, self._given_kinds, self.database.most_columns)
+    def columns_for(self, items: list[Item], taken: Collection[str] = ()) -> list[Column]:
+        """Return the columns that the items need and that have room, with no name that is taken."""
+        most = self.database.most_columns
+        return new_columns(items, self.columns, self._given_kinds, most, taken)
 
     def key_cells(self, key: Key) -> Row:
         return list(map(self._key_cell, self._key, key))

@@ -1,5 +1,7 @@
 """Writing to PostgreSQL: rows are copied to a temporary table, and moved on from there."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import psycopg
@@ -9,6 +11,7 @@ from dynaferry.connectors.sql.postgresql import open_connection
 from dynaferry.connectors.sql_tables.columns import Described
 from dynaferry.connectors.sql_tables.connection import (
     IDLE_SECONDS,
+    LOCK_SECONDS,
     PARAMETER,
     Missing,
     Row,
@@ -36,8 +39,9 @@ ORDER BY attnum
 # too large for an index, a value for a generated column, and an exception from a trigger.
 _FAULTS_OF_A_ROW = ("22", "23", "44", "21", "54", "428C9", "P0001")
 # These are a broken connection, a server that is stopping or has become a standby, too many
-# connections, a deadlock and an idle transaction.
-_PASSING = ("08", "57P", "25006", "53300", "40", "25P03")
+# connections, a deadlock, an idle transaction and a wait for a lock.
+_PASSING = ("08", "57P", "25006", "53300", "40", "25P03", "55P03")
+_DEFINING_LOCK = int.from_bytes(b"dynaferr")
 _LOADED_AS_THEY_ARE = ("bool", "bytea", "numeric", "timestamp", "timestamptz", "oid")
 
 
@@ -61,7 +65,7 @@ class PostgresqlTables(SqlConnection):
         connection.autocommit, connection.prepare_threshold = True, None
         connection.execute(
             f"SET idle_in_transaction_session_timeout = '{IDLE_SECONDS}s'; SET TimeZone = UTC; "
-            "SET DateStyle = ISO; SET extra_float_digits = 3"
+            f"SET DateStyle = ISO; SET extra_float_digits = 3; SET lock_timeout = '{LOCK_SECONDS}s'"
         )
         for kind in connection.adapters.types:
             for oid in (kind.oid, kind.array_oid):
@@ -84,8 +88,14 @@ class PostgresqlTables(SqlConnection):
     def begin_reading(self) -> None:
         self._connection.execute(
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; "
-            "SET LOCAL idle_in_transaction_session_timeout = 0"
+            "SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL lock_timeout = 0"
         )
+
+    @contextmanager
+    def defining_tables(self) -> Iterator[None]:
+        with self.transaction():
+            self.execute(f"SELECT pg_advisory_xact_lock({_DEFINING_LOCK})")
+            yield
 
     def describe(self, table: TableName) -> list[Described]:
         return [

@@ -1,20 +1,21 @@
 """Writing to a SQLite file."""
 
 import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any, ClassVar
 
 from dynaferry.connectors.sql.sqlite import existing_file, path_in
 from dynaferry.connectors.sql_tables.columns import Described
 from dynaferry.connectors.sql_tables.connection import (
+    LOCK_SECONDS,
     PARAMETER,
     Missing,
     Row,
     SqlConnection,
     TableName,
 )
-
-_BUSY_SECONDS = 5
 
 
 class SqliteTables(SqlConnection):
@@ -34,14 +35,19 @@ class SqliteTables(SqlConnection):
         self.location = str(path.resolve())
         self._connection = sqlite3.connect(
             path if missing == "create" or path.exists() else ":memory:",
-            _BUSY_SECONDS,
+            LOCK_SECONDS,
             isolation_level=None,
             check_same_thread=False,
         )
         self.execute("PRAGMA foreign_keys = ON")
-        if missing == "create" and not self.execute("PRAGMA page_count").fetchone()[0]:
+
+    @contextmanager
+    def defining_tables(self) -> Iterator[None]:
+        if not self.execute("PRAGMA page_count").fetchone()[0]:
             # In a new file, this lets queries run while a job writes.
             self.execute("PRAGMA journal_mode = WAL")
+        with self.transaction():
+            yield
 
     def execute(self, statement: str, parameters: Row = ()) -> Any:
         return self._connection.execute(statement.replace(PARAMETER, "?"), self._bound(parameters))

@@ -98,26 +98,30 @@ class TableSet:
     def add_columns(self, needed: NeedsColumnsError) -> None:
         """Add what the items need. No transaction may be open, as MySQL would commit it."""
         assert isinstance(needed.table, OwnTable)
-        self._catalog.add(needed.table, needed.table.columns_for(needed.items))
+        self._catalog.add(needed.table, needed.items)
         self._open()
 
-    def notice_new_columns(self) -> None:
-        """Take up the columns that a repair has added, which a whole row must replace too."""
-        if self._recorded != self._count_columns():
+    def notice_changes(self) -> None:
+        """Take up the columns that a repair has added, and refuse a table that is no longer fit."""
+        if self._described != list(map(self.database.describe, self.layout.names)):
             self._open()
 
-    def _count_columns(self) -> list[int]:
-        return [self._catalog.count(one.name) for one in self.tables if isinstance(one, OwnTable)]
-
     def _open(self) -> None:
-        self.tables = [
-            self._table(name, self.database.describe(name)) for name in self.layout.names
-        ]
-        self._recorded = self._count_columns()
+        described = list(map(self.database.describe, self.layout.names))
+        self.tables = list(map(self._table, self.layout.names, described))
+        self._described = described
 
     def _table(self, name: TableName, described: list[Described]) -> SqlTable:
         if not described:
             raise DynaferryError(f"The table {name.name} has been dropped.")
+        keys = self.layout.keys
         if is_own(described):
-            return self._catalog.open(name, described, self.layout.kinds)
-        return UsersTable(self.database, name, described, self.layout.keys)
+            table = self._catalog.open(name, described, self.layout.kinds)
+            if table.keys == keys:
+                return table
+        elif sum(bool(column.key) for column in described) == len(keys.names):
+            return UsersTable(self.database, name, described, keys)
+        raise DynaferryError(
+            f"The table {name.name} no longer has the key {keys}. Someone has changed it, or "
+            "another job has just made it. Check the table, and the key that you gave."
+        )

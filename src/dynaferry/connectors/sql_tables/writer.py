@@ -61,7 +61,7 @@ class Writer:
         if not self._is_open:
             database.begin()
             JobRows(database, self._layout.names).fence(self._claim)
-            self._tables.notice_new_columns()
+            self._tables.notice_changes()
             for writes in self._applied:
                 outcome = Outcome()
                 self._apply_what_is_taken(self._tables, writes, outcome, Stored())

@@ -1,0 +1,118 @@
+"""Target tables that users, other jobs and the server's settings also have a say in."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from threading import Barrier
+
+import psycopg
+import pytest
+
+import dynaferry
+from dynaferry import Connection, Job, Read, Write
+from dynaferry.connectors.sql_tables import postgresql, sink
+from dynaferry.connectors.sql_tables.catalog import Catalog
+from support.command import json_lines, read_items
+from support.db import bag, fresh_name, item, numbered
+from support.sql import execute, new_sessions_have, select
+
+
+def source_of(items):
+    return json_lines(f"{fresh_name()}.jsonl", [{"Item": one} for one in items])
+
+
+def load(url, table, source, job=Job(), **write):
+    write = Write(**{"create": True, "key": "id", "to_table": table} | write)
+    return dynaferry.copy(source, url, write=write, job=job)
+
+
+def stored(url, table):
+    dynaferry.copy(url, path := f"{fresh_name()}.jsonl", read=Read(table=table))
+    return bag(read_items(path))
+
+
+def after_first_commit(monkeypatch, url, *statements):
+    monkeypatch.setattr(sink, "_MOST_BYTES", 0)
+    commit = sink.Writer.commit
+
+    def interfering(self, *arguments):
+        commit(self, *arguments)
+        monkeypatch.setattr(sink.Writer, "commit", commit)
+        execute(url, *statements)
+
+    monkeypatch.setattr(sink.Writer, "commit", interfering)
+
+
+def test_a_users_column_and_unique_index_change_no_item(url):
+    table, first, second = fresh_name(), item("a", n=1), item("b", n=2, city="Lyon")
+    load(url, table, source_of([first]))
+    execute(
+        url,
+        f"ALTER TABLE {table} ADD city varchar(9) DEFAULT 'mine'",
+        f"CREATE UNIQUE INDEX {table}_n ON {table} (n)",
+    )
+    summary = load(url, table, source_of([second, item("c", n=1, city="Quito")]))
+    assert (summary.written, summary.rejected) == (1, 1)
+    assert select(url, f"SELECT DISTINCT city FROM {table}") == [("mine",)]
+    assert stored(url, table) == bag([first, second])
+
+
+def test_a_table_that_is_emptied_stops_the_job_and_its_resume_starts_over(url, monkeypatch):
+    low, rest, source = fresh_name(), fresh_name(), source_of(numbered(1001))
+    after_first_commit(monkeypatch, url, f"DELETE FROM {low}")
+    with pytest.raises(dynaferry.StoppedError, match=f"{low} has been emptied"):
+        load(url, rest, source, entity={low: "n < 5"})
+    assert load(url, rest, source, Job(resume=True), entity={low: "n < 5"}).ok
+    assert select(url, f"SELECT count(*) FROM {low}") == [(5,)]
+
+
+def test_a_column_whose_type_is_changed_stops_the_job(postgresql_url, monkeypatch):
+    table = fresh_name()
+    after_first_commit(monkeypatch, postgresql_url, f"ALTER TABLE {table} ALTER n TYPE integer")
+    with pytest.raises(dynaferry.StoppedError, match="has been changed to integer"):
+        load(postgresql_url, table, source_of([*numbered(1000), item("z", n={"N": "0.5"})]))
+
+
+def test_of_two_jobs_that_create_one_table_the_one_with_another_key_is_refused(url, monkeypatch):
+    table, together, create = fresh_name(), Barrier(2), Catalog.create
+    monkeypatch.setattr(Catalog, "create", lambda *all: (together.wait(30), create(*all)))
+    items = {"id": item("a", n=1, other="x"), "other": item("b", other="y", text="z")}
+    with ThreadPoolExecutor() as pool:
+        runs = {k: pool.submit(load, url, table, source_of([items[k]]), key=k) for k in items}
+    (loser,) = filter(None, (run.exception() for run in runs.values()))
+    assert "no longer has the key" in str(loser)
+    assert stored(url, table) == bag(items[key] for key in runs if not runs[key].exception())
+
+
+def test_a_wait_for_a_lock_ends_with_retry_for(postgresql_url, monkeypatch):
+    monkeypatch.setattr(postgresql, "LOCK_SECONDS", 0.05)
+    load(postgresql_url, table := fresh_name(), source_of([item("a")]))
+    with closing(psycopg.connect(postgresql_url)) as reader:
+        reader.execute(f"SELECT * FROM {table}")
+        with pytest.raises(dynaferry.StoppedError, match="holds a lock"):
+            dynaferry.copy(
+                source_of([item("b", new=1)]),
+                postgresql_url,
+                write=Write(to_table=table),
+                connection=Connection(retry_for=0.01),
+            )
+
+
+def test_statements_fit_max_allowed_packet(mariadb_url):
+    table, items = fresh_name(), numbered(9, text="'" * 10_000)
+    large = source_of([item("large", text="x" * 70_000)])
+    with new_sessions_have(mariadb_url, max_allowed_packet=65536):
+        assert load(mariadb_url, table, source_of(items)).ok
+        assert stored(mariadb_url, table) == bag(items)
+        with pytest.raises(dynaferry.StoppedError, match="Raise that setting"):
+            load(mariadb_url, table, large)
+    assert load(mariadb_url, table, large, Job(resume=True)).ok
+
+
+def test_text_that_the_databases_encoding_lacks_is_a_reject(postgresql_url):
+    name = fresh_name()
+    with closing(psycopg.connect(postgresql_url, autocommit=True)) as connection:
+        connection.execute(f"CREATE DATABASE {name} ENCODING 'LATIN1' TEMPLATE template0")
+    url = f"{postgresql_url.rpartition('/')[0]}/{name}"
+    source = json_lines("東.jsonl", [{"id": "é"}, {"id": "東"}])
+    summary = load(url, "t", source)
+    assert (summary.written, summary.rejected) == (1, 1)
