@@ -6,16 +6,19 @@ import pytest
 
 import dynaferry
 import dynaferry.aio
-from dynaferry import Check, Pace, Read, RefusedError, Shape, Write
+from dynaferry import Check, Job, Pace, Read, RefusedError, Shape, Write
 from dynaferry.commands.verify import diff_report
+from dynaferry.connectors.sql_tables.repairs import RepairSink
+from dynaferry.engine.runner import delete_limits
 from dynaferry.engine.targets.database_side import DatabaseSide
 from support.command import json_lines, read_lines
 from support.db import fresh_name, item, numbered
 from support.generators import ALL_TYPES
 from support.servers import PASSWORD
-from support.sql import execute
+from support.sql import execute, select
 
 SQLITE = "sqlite:///a.db"
+REPAIR = Check(repair=True, delete_extra=True)
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +48,7 @@ def found(result):
     return {one.key["id"]["S"]: one.attributes or one.kind for one in result.first_differences}
 
 
-def test_edited_missing_extra_and_unreadable_rows_show(url, cli, read_again):
+def test_edited_missing_extra_and_unreadable_rows_show_and_are_repaired(url, cli, read_again):
     table, mixed = fresh_name(), item("mixed", n="text", nul="a\0b", none={"NULL": True})
     source = file_of(ALL_TYPES, mixed, *numbered(30))
     assert load(source, url, to_table=table).comparison.same == 32
@@ -65,6 +68,16 @@ def test_edited_missing_extra_and_unreadable_rows_show(url, cli, read_again):
     }
     assert PASSWORD not in result.out + result.err + Path("d.jsonl").read_text()
 
+    jobs = select(url, "SELECT * FROM dynaferry_jobs")
+    source, write = (
+        file_of(ALL_TYPES, mixed, *numbered(30), item("new", novel=1)),
+        Write(to_table=table),
+    )
+    result = dynaferry.verify(source, url, write=write, check=REPAIR)
+    assert (result.ok, result.repaired, result.deleted) == (True, 6, 1)
+    assert dynaferry.verify(source, url, write=write).same == 33
+    assert select(url, "SELECT * FROM dynaferry_jobs") == jobs
+
 
 def test_a_row_in_the_wrong_table_or_in_two_shows():
     write = {"entity": {"low": "n < 3", "mid": "n < 6"}, "to_table": "high"}
@@ -79,6 +92,8 @@ def test_a_row_in_the_wrong_table_or_in_two_shows():
     result = dynaferry.verify(source, SQLITE, write=Write(**write))
     assert found(result) == {key: ["dynaferry_tables"] for key in ("k0", "k1", "k7")}
     assert result.same == 6
+    assert dynaferry.verify(source, SQLITE, write=Write(**write), check=Check(repair=True)).ok
+    assert [len(select(SQLITE, f"SELECT * FROM {t}")) for t in ("low", "mid", "high")] == [3, 3, 3]
 
 
 def test_a_users_table_is_compared_by_the_types_of_its_columns(url, read_again):
@@ -104,6 +119,13 @@ def test_a_users_table_is_compared_by_the_types_of_its_columns(url, read_again):
     assert found(result) == differences | {"a": ["Total"], "d": ["Total"]}
     result = dynaferry.verify(source, url, write=write, check=Check(ignore=["Total"]))
     assert found(result) == differences
+
+    execute(url, f"UPDATE {table} SET total = 9, state = 'kept' WHERE id = 'b'")
+    check = Check(repair=True, ignore=["Total", "state"])
+    result = dynaferry.verify(file_of(*items), url, write=write, check=check)
+    assert (result.ok, result.different, result.repaired) == (False, 2, 1)
+    query = f"SELECT total, state FROM {table} WHERE id = 'b' AND made IS NOT NULL"
+    assert select(url, query) == [(9, "kept")]
 
 
 def test_workers_compare_with_a_users_table_beside_one_of_ours():
@@ -132,6 +154,78 @@ def test_a_shaped_live_source_and_its_rows_are_read_again(db, monkeypatch):
     monkeypatch.setattr(DatabaseSide, "get", after_the_change_has_arrived)
     result = dynaferry.verify(str(source), SQLITE, shape=shape)
     assert (result.same, found(result)) == (2, {"k2": ["m"]})
+
+
+def before_the_first_repair(monkeypatch, action):
+    store = RepairSink.store
+
+    def late(sink, writes):
+        monkeypatch.setattr(RepairSink, "store", store)
+        action()
+        return store(sink, writes)
+
+    monkeypatch.setattr(RepairSink, "store", late)
+
+
+def test_a_repair_leaves_rows_that_were_written_after_it_read_them(url, monkeypatch):
+    table = fresh_name()
+    load(file_of(item("a", n=0), item("extra", n=0), item("same")), url, to_table=table)
+    newer = f"INSERT INTO {table} (id) VALUES ('b')", f"UPDATE {table} SET n = 9 WHERE id <> 'same'"
+    before_the_first_repair(monkeypatch, lambda: execute(url, *newer))
+    source = file_of(item("a", n=1), item("b", n=1), item("same"))
+    result = dynaferry.verify(source, url, write=Write(to_table=table), check=REPAIR)
+    assert (result.ok, result.conflicts) == (False, 3)
+    assert select(url, f"SELECT count(*) FROM {table} WHERE n = 9") == [(3,)]
+
+
+def test_a_repair_takes_back_a_row_whose_item_was_deleted_meanwhile(db, monkeypatch):
+    source, write = db.create(items=numbered(1)), Write(entity={"low": "n < 2"}, to_table="high")
+    dynaferry.copy(str(source), SQLITE, write=Write(**vars(write) | {"create": True}))
+    execute(SQLITE, "DELETE FROM low")
+    before_the_first_repair(monkeypatch, lambda: source.call("DeleteItem", Key=item("k0")))
+    assert dynaferry.verify(str(source), SQLITE, write=write, check=Check(repair=True)).ok
+    assert select(SQLITE, "SELECT * FROM low") == []
+
+
+def test_a_repair_has_the_guards_that_it_has_for_a_table(cli):
+    load(file_of(*numbered(4)), SQLITE, to_table="t")
+    command = "verify", file_of(*numbered(1)), SQLITE, "--to-table", "t", "--repair"
+    cli(*command, "--undo-log", "undo.jsonl", status=2).says("--undo-log does not apply")
+    cli(*command, "--max-wcu", "5", status=2).says("--max-wcu does not apply")
+    cli(*command, "--delete-extra", "--where", "n = 0", status=2).says("only part of a table")
+    cli(*command, "--delete-extra", status=2).says("would delete 3 of the 4")
+    command += "--delete-extra", "--max-deletes", "3", "--json"
+    assert cli(*command, "--dry-run", status=1).json["would_delete"] == 3
+    assert cli(*command).json["deleted"] == 3
+
+
+def test_a_copy_counts_its_deletes_before_it_makes_any(url):
+    table = fresh_name()
+    load(source := file_of(*numbered(4)), url, to_table=table)
+
+    def copy(most):
+        write, job = Write(to_table=table), Job(max_deletes=most)
+        return dynaferry.copy(source, url, write=write, job=job, shape=Shape(delete_where="n > 0"))
+
+    for most, refusal in ((None, "3 of the 4 items"), (2, "delete 3 of"), ("50%", "3 of the 4")):
+        with pytest.raises(RefusedError, match=refusal):
+            copy(most)
+    assert len(select(url, f"SELECT * FROM {table}")) == 4
+    assert copy("75%").deleted == 3
+    # By now the table has none of the keys that are deleted.
+    assert copy(None).ok
+
+
+def test_a_copy_stops_at_its_limit_if_the_source_has_gained_deletes(monkeypatch):
+    async def count_nothing(transfer, tally):
+        return None
+
+    load(source := file_of(*numbered(4)), SQLITE, to_table="t")
+    monkeypatch.setattr(delete_limits, "rehearse", count_nothing)
+    write, shape = Write(to_table="t"), Shape(delete_where="n > 0")
+    with pytest.raises(dynaferry.DynaferryError, match="the 2 that --max-deletes allows"):
+        dynaferry.copy(source, SQLITE, write=write, shape=shape, job=Job(max_deletes=2))
+    assert len(select(SQLITE, "SELECT * FROM t")) == 4
 
 
 def test_what_would_prove_nothing_or_be_ignored_is_refused(cli):

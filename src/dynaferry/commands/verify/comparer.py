@@ -215,6 +215,7 @@ class Comparer:
             result=result,
             candidates=candidates,
             recheck=recheck,
+            side=side,
             sink=self.repairs,
             before_writing=self.before_repairing,
             deletes=deletes > 0,

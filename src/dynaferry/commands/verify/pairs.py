@@ -27,6 +27,8 @@ class Pair:
     # This is `None` if the only question is whether the source's items can be shaped.
     key: Key | None
     target_item: Item | None = None
+    # This is what the target's side gave for the key, from which `target_item` was made.
+    held: Item | None = None
     # This has every source key that was read, with its item if there is one.
     source_items: dict[Key, Item | None] = field(default_factory=dict)
     # These are the source items that shape to this key, and the items that they shape to.
@@ -69,7 +71,7 @@ class PairReader:
         if self.target:
             found = await self.target.get([pair.key for pair in pairs if pair.key])
             for pair in pairs:
-                pair.target_item = found.get(pair.key) if pair.key else None
+                pair.target_item = pair.held = found.get(pair.key) if pair.key else None
         if self.source:
             wanted = list(map(source_keys, pairs))
             found = await self.source.get(list(dict.fromkeys(k for keys in wanted for k in keys)))
@@ -77,8 +79,8 @@ class PairReader:
                 pair.source_items = {key: found.get(key) for key in keys}
                 self._shape(pair)
         for pair in pairs:
-            if self.target and pair.target_item:
-                pair.target_item = self.target.as_item(pair.target_item, pair.expected)
+            if self.target and pair.held:
+                pair.target_item = self.target.as_item(pair.held, pair.expected)
 
     def _shape(self, pair: Pair) -> None:
         for source_key, item in pair.source_items.items():

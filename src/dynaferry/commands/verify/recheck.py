@@ -12,7 +12,9 @@ from dynaferry.model.keys import Key
 
 
 @dataclass(kw_only=True)
-class _CandidatePair(Pair):
+class CandidatePair(Pair):
+    """What both sides hold for a candidate."""
+
     candidate: Candidate
 
 
@@ -35,26 +37,29 @@ class Recheck:
         return self.reader.source is not None
 
     async def look(self, candidates: list[Candidate]) -> list[Verdict]:
+        return list(map(self.verdict, await self.read(candidates)))
+
+    async def read(self, candidates: list[Candidate]) -> list[CandidatePair]:
         pairs = list(map(self._pair, candidates))
         await self.reader.read(pairs, self._source_keys)
-        return list(map(self._verdict, pairs))
+        return pairs
 
-    def _pair(self, candidate: Candidate) -> _CandidatePair:
-        pair = _CandidatePair(key=candidate.key, candidate=candidate)
+    def _pair(self, candidate: Candidate) -> CandidatePair:
+        pair = CandidatePair(key=candidate.key, candidate=candidate)
         if candidate.actual:
             pair.target_item = msgspec.json.decode(candidate.actual)
         if candidate.kept and not self.source_is_live:
             pair.shaped = [msgspec.json.decode(candidate.kept)]
         return pair
 
-    def _source_keys(self, pair: _CandidatePair) -> list[Key]:
+    def _source_keys(self, pair: CandidatePair) -> list[Key]:
         assert self.mapping is not None
         # For a live source, the scan kept the item's key instead of the item.
         if pair.candidate.kept:
             return [tuple(msgspec.json.decode(pair.candidate.kept))]
         return [] if self.filtered else self.mapping.source_keys(pair.candidate.key)
 
-    def _verdict(self, pair: _CandidatePair) -> Verdict:
+    def verdict(self, pair: CandidatePair) -> Verdict:
         if pair.shaping_error is not None and not pair.holders:
             return "rejected"
         source = pair.holder if self.source_is_live else pair.expected

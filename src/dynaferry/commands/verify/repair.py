@@ -16,6 +16,7 @@ from dynaferry.connectors.dynamodb.guards import MAX_GUARDED
 from dynaferry.connectors.sink import Sink
 from dynaferry.engine.encoding.digests import comparable, ignored_selector
 from dynaferry.engine.pipeline.pipeline import Announce
+from dynaferry.engine.targets.sides import TargetSide
 from dynaferry.model.batches import Items
 from dynaferry.model.changes import Change
 from dynaferry.model.marks import is_mark
@@ -33,6 +34,8 @@ class _Repair:
     writes: int = 0
     # This is the item that the last write should have left in the target.
     item: Item | None = None
+    # This is what the target's side gave for the key when it was last read.
+    held: Item | None = None
     # The target had no such item before the first write.
     created: bool = False
 
@@ -47,6 +50,7 @@ class Repairer:
     result: Comparison
     candidates: CandidateStore
     recheck: Recheck
+    side: TargetSide
     sink: Sink
     before_writing: Announce | None
     deletes: bool
@@ -68,9 +72,10 @@ class Repairer:
 
     async def _try(self, repairs: list[_Repair]) -> list[_Repair]:
         """Read the keys again, write those that differ, and return the repairs to check again."""
-        verdicts = await self.recheck.look([repair.candidate for repair in repairs])
+        pairs = await self.recheck.read([repair.candidate for repair in repairs])
         due = []
-        for repair, verdict in zip(repairs, verdicts, strict=True):
+        for repair, pair in zip(repairs, pairs, strict=True):
+            verdict, repair.held = self.recheck.verdict(pair), pair.held
             if isinstance(verdict, Difference) and self._may_write(repair, verdict):
                 due.append((repair, verdict))
             elif isinstance(verdict, Difference) or verdict == "rejected":
@@ -85,11 +90,12 @@ class Repairer:
         outcome = await self._write(due)
         for reason in set(outcome.refused.values()):
             self.reporter.note(f"A repair was refused: {reason}.")
-        again = []
+        # A target that holds items in another form may have made something else of the write.
+        again, rereads = [], self.recheck.source_is_live or self.side.as_scanned is not None
         for index, (repair, _) in enumerate(due):
             if index in outcome.refused:
                 continue
-            if self.recheck.source_is_live or index in outcome.condition_failed:
+            if rereads or index in outcome.condition_failed:
                 again.append(repair)
             else:
                 self._count_repaired(repair)
@@ -98,7 +104,7 @@ class Repairer:
     def _may_write(self, repair: _Repair, difference: Difference) -> bool:
         if repair.writes == _MOST_WRITES:
             return False
-        if repair.writes and not self._same(difference.actual, repair.item):
+        if repair.writes and not self._holds_last_write(repair):
             return False
         try:
             self._repaired_item(difference)
@@ -112,9 +118,10 @@ class Repairer:
         # repair has just created.
         return difference.kind != "extra" or repair.candidate.kind == "extra" or repair.created
 
-    def _same(self, first: Item | None, second: Item | None) -> bool:
+    def _holds_last_write(self, repair: _Repair) -> bool:
         ignored = self.recheck.judge.ignored
-        return comparable(first or {}, ignored) == comparable(second or {}, ignored)
+        actual = repair.held and self.side.as_item(repair.held, repair.item)
+        return comparable(actual or {}, ignored) == comparable(repair.item or {}, ignored)
 
     async def _write(self, due: list[tuple[_Repair, Difference]]) -> Outcome:
         for repair, difference in due:
@@ -128,15 +135,15 @@ class Repairer:
             operations=[Operation.PUT if repair.item else Operation.DELETE for repair, _ in due],
             keys=[repair.candidate.key for repair, _ in due],
             items=[encode(repair.item or difference.key) for repair, difference in due],
-            changes=[self._change(repair, difference) for repair, difference in due],
+            changes=[self._change(repair) for repair, _ in due],
             owners=range(len(due)),
         )
         if self.before_writing:
             await self.before_writing(writes.keys)
         return await (await self.sink.write(writes))
 
-    def _change(self, repair: _Repair, difference: Difference) -> Change:
-        before, ignored = difference.actual, ignored_selector(self.recheck.judge.ignored)
+    def _change(self, repair: _Repair) -> Change:
+        before, ignored = repair.held, ignored_selector(self.recheck.judge.ignored)
         # An update leaves what is ignored alone, so only a delete or a put must find it unchanged.
         change = Change(before, repair.item)
         updates = repair.item and len(change.changed_names()) < MAX_GUARDED

@@ -4,6 +4,7 @@ import asyncio
 import shutil
 from contextlib import nullcontext
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
@@ -105,11 +106,10 @@ class Verify(Steps[Comparison]):
         return plan, TableSide(TableSource(table, Read(), self.reporter, spec.pace.workers))
 
     async def _plan_for_database(self) -> tuple[Plan, TargetSide]:
+        from dynaferry.commands.verify.held_syncs import refuse_against_sync
         from dynaferry.engine.targets.database import DatabaseTarget
 
         spec = self.spec
-        if spec.check.repair:
-            raise DynaferryError("--repair writes only to a DynamoDB table. Leave it out.")
         target = DatabaseTarget(spec.target_address, self)
         uses = {"key", "sort_key", "to_table", "entity", "column", "delete_where", "max_deletes"}
         if Address.parse(spec.check.diff).kind == "s3":
@@ -121,7 +121,11 @@ class Verify(Steps[Comparison]):
         plan = await target.plan(Survey.of(self), shape)
         check_given_key(spec.check, target.layout.keys, str(target))
         self._database_name = target.short_name
-        return plan, target.side()
+        side = target.side()
+        if spec.check.repair:
+            side.check_jobs = partial(refuse_against_sync, spec, source.info, target)
+            side.check_jobs(target.found.jobs)
+        return plan, side
 
     async def _plan_for_files(self) -> tuple[Plan, FileTarget]:
         spec = self.spec

@@ -65,7 +65,7 @@ def landing_seconds(table: Table) -> float:
     return _LOCAL_LANDING_SECONDS if table.client.loopback else LAST_LANDING_SECONDS
 
 
-def _take_deletes(quota: Quota, batch: WriteBatch) -> None:
+def take_deletes(quota: Quota, batch: WriteBatch) -> None:
     writes = zip(batch.keys, batch.operations, strict=True)
     if quota.take(key for key, operation in writes if operation is Operation.DELETE):
         raise DynaferryError(
@@ -154,7 +154,7 @@ class TableSink:
         if self._failure:
             raise self._failure
         if self._deletes and Operation.DELETE in batch.operations:
-            _take_deletes(self._deletes, batch)
+            take_deletes(self._deletes, batch)
         delivery = self._admit(batch, refused)
         # The wait has a limit, so that one stuck request does not stop the reading.
         with suppress(TimeoutError):

@@ -16,6 +16,7 @@ from dynaferry.aws.client import on_one_line
 from dynaferry.aws.definitions import Definition
 from dynaferry.aws.errors import ThrottledError
 from dynaferry.aws.tables import Table
+from dynaferry.base.concurrency import all_of
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Read
 from dynaferry.base.reporting import Reporter, UniqueNotes
@@ -45,6 +46,7 @@ _SHORT_PAGE = 250
 _KEYS_IN_A_REQUEST = 100
 _EXPORT_OPTIONS = frozenset({*EXPRESSIONS, "via_export", "from_connection"})
 _SCAN_OPTIONS = frozenset({"index", "eventually_consistent", "segments", "max_rcu", "raise_rcu"})
+_COUNTED_AT_ONCE = 1000
 
 
 class _Page(msgspec.Struct, rename="pascal"):
@@ -226,6 +228,23 @@ class TableSource:
             if len(items) >= fewest or page.last_evaluated_key is None:
                 return items
             after = {"ExclusiveStartKey": page.last_evaluated_key}
+
+    async def count(self, enough: float = math.inf) -> int:
+        """Count the items, until there are `enough`. The table's own count is hours old."""
+        count, parts = 0, iter(self.info.parts.stages[0])
+
+        async def keep_counting() -> None:
+            nonlocal count
+            for part in parts:
+                after = None
+                while after is not True and count < enough:
+                    page = await self.read_page(
+                        part, after, int(min(enough - count, _COUNTED_AT_ONCE))
+                    )
+                    count, after = count + page.count, page.position
+
+        await all_of(*(keep_counting() for _ in range(16 if enough > _COUNTED_AT_ONCE else 1)))
+        return count
 
     async def is_empty(self) -> bool:
         return not await self.first_items(1)

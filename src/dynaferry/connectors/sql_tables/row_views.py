@@ -6,8 +6,6 @@ is compared as its column's type holds it.
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any
 
 from dynaferry.base.errors import BadRecordError
 from dynaferry.connectors.sql_tables.columns import Described
@@ -24,7 +22,7 @@ UNREADABLE = "dynaferry_unreadable"
 
 
 class RowViews:
-    """Compares items with the rows of a layout's tables. It holds no connection."""
+    """Compares items with the rows of a layout's tables. It can be pickled."""
 
     def __init__(
         self,
@@ -34,7 +32,7 @@ class RowViews:
         ignored: Collection[str],
     ) -> None:
         """The source's first items have the `usual` attributes. The `ignored` are not compared."""
-        self._layout, self._given = layout, (users, usual, ignored)
+        self._layout, self.ignores = layout, bool(ignored)
         self._users = {
             name.name: _UsersView(columns, layout.keys.names, usual, ignored)
             for name, columns in users.items()
@@ -44,10 +42,6 @@ class RowViews:
     def is_exact(self) -> bool:
         """Whether `of_item` returns every item as it is."""
         return not self._users
-
-    def __reduce__(self) -> Any:
-        # A new layout lacks the compiled conditions, which cannot be pickled.
-        return RowViews, (replace(self._layout), *self._given)
 
     def of_item(self, item: Item) -> Item:
         """Return what `of_row` gives for the row that the item would make."""

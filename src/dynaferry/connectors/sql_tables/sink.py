@@ -10,11 +10,13 @@ from typing import Any
 import msgspec
 
 from dynaferry.base.errors import DynaferryError
+from dynaferry.connectors.dynamodb.sink import take_deletes
 from dynaferry.connectors.sink import ImmediateSink
 from dynaferry.connectors.sql_tables.link import Link
 from dynaferry.connectors.sql_tables.writer import Writer
-from dynaferry.model.writes import Outcome, WriteBatch
+from dynaferry.model.writes import Operation, Outcome, WriteBatch
 from dynaferry.state.held_positions import Commit
+from dynaferry.state.quotas import Quota
 
 _COMMIT_SECONDS = 0.25
 # The batches of an open transaction stay in memory, in case it must be made again.
@@ -44,6 +46,8 @@ class DatabaseSink(ImmediateSink):
         self.position: Callable[[], Commit] | None = None
         # This is called with what `position` gave, once that is committed.
         self.on_commit: Callable[[Commit], None] = lambda commit: None
+        # This is the quota of `--max-deletes`, if the job has one.
+        self.deletes: Quota | None = None
         self._turn = asyncio.Lock()
         self._uncommitted_bytes = 0
         self._timer: asyncio.Task[None] | None = None
@@ -52,6 +56,8 @@ class DatabaseSink(ImmediateSink):
         self._closed = False
 
     async def store(self, writes: WriteBatch) -> Outcome:
+        if self.deletes and Operation.DELETE in writes.operations:
+            take_deletes(self.deletes, writes)
         async with self._turn:
             if self._uncommitted_bytes > _MOST_BYTES:
                 await self._commit()

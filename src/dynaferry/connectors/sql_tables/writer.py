@@ -32,7 +32,7 @@ class Writer:
             database.execute("SAVEPOINT batch")
             try:
                 self._refuse_outdated(tables, batch, outcome)
-                self._apply_what_is_taken(tables, _not_refused(batch, outcome), outcome, stored)
+                apply_what_is_taken(tables, _not_refused(batch, outcome), outcome, stored)
             except NeedsColumnsError as needed:
                 if self._applied:
                     database.execute("ROLLBACK TO SAVEPOINT batch")
@@ -64,7 +64,7 @@ class Writer:
             self._tables.notice_changes()
             for writes in self._applied:
                 outcome = Outcome()
-                self._apply_what_is_taken(self._tables, writes, outcome, Stored())
+                apply_what_is_taken(self._tables, writes, outcome, Stored())
                 for reason in outcome.refused.values():
                     raise ChangedError(
                         f"A row was taken, and then refused when sent again: {reason}."
@@ -83,33 +83,32 @@ class Writer:
             for at in (at for at in doubtful if batch.keys[at] in present):
                 outcome.refused[at] = reasons[batch.owners[at]]
 
-    def _apply_what_is_taken(
-        self, tables: TableSet, writes: _Writes, outcome: Outcome, stored: Stored
-    ) -> None:
-        """Apply the last write of each key. If a row is refused, find it by halving the writes."""
-        database, (batch, indexes) = tables.database, writes
-        keys, items, operations, put = batch.keys, batch.items, batch.operations, Operation.PUT
-        database.execute("SAVEPOINT writes")
-        try:
-            added = tables.apply(
-                {keys[n]: items[n] if operations[n] is put else None for n in indexes}
-            )
-        except Exception as error:
-            reason = str(error) if isinstance(error, BadRecordError) else database.refusal_in(error)
-            if reason is None:
-                raise
-        else:
-            database.execute("RELEASE SAVEPOINT writes")
-            stored.overflowed += added.overflowed
-            stored.rows += added.rows
-            return
-        database.execute("ROLLBACK TO SAVEPOINT writes")
+
+def apply_what_is_taken(
+    tables: TableSet, writes: _Writes, outcome: Outcome, stored: Stored
+) -> None:
+    """Apply the last write of each key. If a row is refused, find it by halving the writes."""
+    database, (batch, indexes) = tables.database, writes
+    keys, items, operations, put = batch.keys, batch.items, batch.operations, Operation.PUT
+    database.execute("SAVEPOINT writes")
+    try:
+        added = tables.apply({keys[n]: items[n] if operations[n] is put else None for n in indexes})
+    except Exception as error:
+        reason = str(error) if isinstance(error, BadRecordError) else database.refusal_in(error)
+        if reason is None:
+            raise
+    else:
         database.execute("RELEASE SAVEPOINT writes")
-        if len(indexes) == 1:
-            outcome.refused[indexes[0]] = reason.rstrip(".")
-            return
-        for half in (indexes[: len(indexes) // 2], indexes[len(indexes) // 2 :]):
-            self._apply_what_is_taken(tables, (batch, half), outcome, stored)
+        stored.overflowed += added.overflowed
+        stored.rows += added.rows
+        return
+    database.execute("ROLLBACK TO SAVEPOINT writes")
+    database.execute("RELEASE SAVEPOINT writes")
+    if len(indexes) == 1:
+        outcome.refused[indexes[0]] = reason.rstrip(".")
+        return
+    for half in (indexes[: len(indexes) // 2], indexes[len(indexes) // 2 :]):
+        apply_what_is_taken(tables, (batch, half), outcome, stored)
 
 
 def _not_refused(batch: WriteBatch, outcome: Outcome) -> _Writes:

@@ -1,6 +1,5 @@
 """Counting before anything is deleted: for `--max-deletes`, and for `--delete-where` without it."""
 
-import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import compress
@@ -8,36 +7,43 @@ from itertools import compress
 import msgspec
 
 from dynaferry.aws.errors import AwsError
-from dynaferry.base.concurrency import all_of
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.scratch import scratch_database
-from dynaferry.connectors.dynamodb.reads import PacedReads
-from dynaferry.connectors.dynamodb.source import TableSource
 from dynaferry.connectors.rewinding import reading_ahead
 from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.dry_run import Tally, rehearse
+from dynaferry.engine.targets.sides import CountedSource, TargetSide
 from dynaferry.model.keys import Key
 from dynaferry.model.writes import Operation, Outcome, WriteBatch
 from dynaferry.spec.values import is_share, most_deletes
 from dynaferry.state.quotas import Quota
 
-_PAGE_ITEMS = 1000
+
+async def check_deletes(
+    limit: Quota | None, given: int | str | None, target: TargetSide, transfer: Transfer
+) -> None:
+    """Refuse a copy that would delete too much. `limit` is set if --max-deletes was `given`."""
+    if limit:
+        await set_delete_limit(limit, given, target.scan, transfer)
+        await refuse_passing_limit(limit, given, target.scan, transfer)
+    else:
+        await _refuse_deleting_most(target, transfer)
 
 
 async def set_delete_limit(
-    limit: Quota, given: int | str | None, table: TableSource, transfer: Transfer
+    limit: Quota, given: int | str | None, table: CountedSource, transfer: Transfer
 ) -> None:
     """Turn the `given` --max-deletes into a number. A share is one of the `table`'s items."""
     record = transfer.job.record
     assert given is not None
     if is_share(given) and record.items_at_start is None:
-        record.items_at_start = await _count(table)
+        record.items_at_start = await table.count()
         transfer.job.save()
     limit.most = most_deletes(given, record.items_at_start or 0)
 
 
 async def refuse_passing_limit(
-    limit: Quota, given: int | str | None, table: TableSource, transfer: Transfer
+    limit: Quota, given: int | str | None, table: CountedSource, transfer: Transfer
 ) -> None:
     """Count the job's deletes before it makes any, and refuse it if they are too many."""
     record, tally = transfer.job.record, Tally(None)
@@ -55,25 +61,24 @@ async def refuse_passing_limit(
     transfer.job.save()
 
 
-async def refuse_deleting_most(table: TableSource, transfer: Transfer) -> None:
+async def _refuse_deleting_most(target: TargetSide, transfer: Transfer) -> None:
     """Refuse a `--delete-where` that would delete more than half of the table's items.
 
     Most soft-deleted rows have no item by now, so only the keys that the table has count. The table
     is read only as far as it takes to show that they are too few.
     """
-    record, target = transfer.job.record, table.info.table
-    assert target is not None
+    record, table = transfer.job.record, target.scan
     if record.deletes_counted or record.created_target or transfer.job.resumed:
         return
-    keys, reads, deletes = _DeletedKeys(), PacedReads(target, table.limiter), 0
+    keys, deletes = _DeletedKeys(), 0
     with closing(keys.database), _explaining_a_denial():
         if await table.is_empty():
             return
         with reading_ahead(transfer.source):
             await rehearse(transfer, keys)
-        items = await _count(table, enough=2 * keys.deletes)
+        items = await table.count(enough=2 * keys.deletes)
         for some in keys.in_blocks() if items < 2 * keys.deletes else ():
-            deletes += len(await reads.get(some))
+            deletes += len(await target.get(some))
     if 2 * deletes > items:
         raise DynaferryError(
             f"--delete-where would delete {deletes:,} of the {items:,} items in {target}, which is "
@@ -114,19 +119,3 @@ class _DeletedKeys(Tally):
         rows = self.database.execute("SELECT key FROM keys")
         while block := rows.fetchmany(1000):
             yield [tuple(msgspec.json.decode(key)) for (key,) in block]
-
-
-async def _count(table: TableSource, enough: float = math.inf) -> int:
-    """Count the table's items, until there are `enough`. Its own count is up to six hours old."""
-    count, parts = 0, iter(table.info.parts.stages[0])
-
-    async def keep_counting() -> None:
-        nonlocal count
-        for part in parts:
-            after = None
-            while after is not True and count < enough:
-                page = await table.read_page(part, after, int(min(enough - count, _PAGE_ITEMS)))
-                count, after = count + page.count, page.position
-
-    await all_of(*(keep_counting() for _ in range(16 if enough > _PAGE_ITEMS else 1)))
-    return count

@@ -23,6 +23,7 @@ from dynaferry.engine.checks.names import require_column, source_names
 from dynaferry.engine.checks.survey import Survey
 from dynaferry.engine.encoding.digests import ignored_selector
 from dynaferry.engine.encoding.plan import Plan
+from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.context import JobContext
 from dynaferry.engine.targets.contract import Abilities, Target, TargetIdentity
 from dynaferry.engine.targets.database_side import DatabaseSide
@@ -33,7 +34,6 @@ from dynaferry.engine.targets.planned_database import (
     given_kinds,
     new_tables,
 )
-from dynaferry.engine.targets.sides import TargetSide
 from dynaferry.model.results import Summary
 from dynaferry.model.shaper import Shaper
 from dynaferry.model.values import Item
@@ -43,6 +43,7 @@ from dynaferry.spec.values import given_keys
 from dynaferry.state.checkpointer import Checkpointer
 from dynaferry.state.held_positions import HeldPosition, Positions, decode_position
 from dynaferry.state.jobs import JobState
+from dynaferry.state.quotas import Quota
 
 
 class DatabaseTarget(Target):
@@ -175,7 +176,15 @@ class DatabaseTarget(Target):
     def use_totals(self, totals: Checkpointer) -> None:
         self.sink.position = self._positions.taker(totals, self.sink.checkpoint)
 
-    def side(self) -> TargetSide:
+    async def prepare(self, transfer: Transfer) -> None:
+        most = self.job.spec.job.max_deletes
+        if most is not None or transfer.plan.shape.delete_where:
+            from dynaferry.engine.runner.delete_limits import check_deletes
+
+            self.sink.deletes = None if most is None else Quota(transfer.job, "deletes")
+            await check_deletes(self.sink.deletes, most, self.side(), transfer)
+
+    def side(self) -> DatabaseSide:
         usual = {name for item in self._sample for name in item}
         ignored = set(ignored_selector(tuple(self.job.spec.check.ignore)))
         views = RowViews(self.layout, self.found.users, usual, ignored)

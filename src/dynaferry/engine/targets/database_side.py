@@ -1,5 +1,6 @@
 """The tables of a database as the target's side of a comparison."""
 
+import math
 from collections.abc import AsyncGenerator, Callable
 from functools import partial
 
@@ -11,7 +12,8 @@ from dynaferry.connectors.sink import Sink
 from dynaferry.connectors.source import Parts, SourceInfo
 from dynaferry.connectors.sql_tables.connection import Row, SqlConnection
 from dynaferry.connectors.sql_tables.link import Link
-from dynaferry.connectors.sql_tables.row_views import RowViews, item_or_reason
+from dynaferry.connectors.sql_tables.repairs import CheckJobs, RepairSink, held_in
+from dynaferry.connectors.sql_tables.row_views import RowViews
 from dynaferry.connectors.sql_tables.table import FIRST_PAGE_ROWS, SqlTable, next_page_rows
 from dynaferry.connectors.sql_tables.table_set import Layout, TableSet
 from dynaferry.engine.targets.sides import TargetSide
@@ -34,6 +36,8 @@ class DatabaseSide(TargetSide):
         self.keys = layout.keys
         self.scan = _Scan(name, layout, views, new_link())
         self.as_scanned = None if views.is_exact else views.of_item
+        # Each transaction of a repair begins with this.
+        self.check_jobs: CheckJobs = lambda rows: None
         self._link = new_link()
         self._largest = MAX_ITEM_BYTES
 
@@ -63,31 +67,7 @@ class DatabaseSide(TargetSide):
         return self._largest
 
     def open_repairs(self, job: str, undo_log: UndoLog | None, reporter: Reporter) -> Sink:
-        raise NotImplementedError
-
-
-def held_in(tables: TableSet, keys: list[Key], lock: bool = False) -> dict[Key, Item]:
-    found: dict[Key, Item] = {}
-    for table in tables.tables:
-        for key, row in _rows_of(table, keys, lock).items():
-            found.setdefault(key, {})[table.name.name] = {"M": item_or_reason(table, row)}
-    return found
-
-
-def _rows_of(table: SqlTable, keys: list[Key], lock: bool) -> dict[Key, Row]:
-    """Read the rows. A key that the database refuses, such as a bad UUID, is found by halving."""
-    database = table.database
-    database.execute("SAVEPOINT reading")
-    try:
-        rows = table.rows_of(keys, lock)
-    except Exception as error:
-        if database.refusal_in(error) is None:
-            raise
-        database.execute("ROLLBACK TO SAVEPOINT reading")
-        halves = (keys[: len(keys) // 2], keys[len(keys) // 2 :]) if keys[1:] else ()
-        rows = {key: row for half in halves for key, row in _rows_of(table, half, lock).items()}
-    database.execute("RELEASE SAVEPOINT reading")
-    return rows
+        return RepairSink(self._new_link(), self._layout, self.check_jobs, self._views.ignores)
 
 
 class _Scan:
@@ -124,6 +104,18 @@ class _Scan:
 
     async def confirm(self) -> None:
         return None
+
+    async def count(self, enough: float = math.inf) -> int:
+        def count(database: SqlConnection) -> int:
+            limit = "" if enough == math.inf else f" LIMIT {int(enough)}"
+            rows = (f"SELECT 1 FROM {database.named(name)}{limit}" for name in self._layout.names)
+            queries = (f"SELECT count(*) FROM ({some}) AS counted" for some in rows)
+            return sum(database.execute(query).fetchone()[0] for query in queries)
+
+        return await self._link.call(count)
+
+    async def is_empty(self) -> bool:
+        return not await self.count(enough=1)
 
     def _record(self, table: SqlTable, row: Row) -> bytes | Unreadable:
         try:

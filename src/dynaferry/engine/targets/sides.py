@@ -1,8 +1,10 @@
 """The target's side of a comparison: what it takes to scan a target and to read it by key."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Protocol
 
 from dynaferry.aws.errors import AwsError
 from dynaferry.aws.tables import Table
@@ -23,6 +25,16 @@ from dynaferry.runtime.ratelimit.limiter import RateLimiter
 from dynaferry.state.writers import note_writer
 
 
+class CountedSource(Source, Protocol):
+    """A target as a source, whose items can be counted."""
+
+    async def count(self, enough: float = math.inf) -> int:
+        """Count the items as they are now. The count may stop once there are `enough`."""
+
+    async def is_empty(self) -> bool:
+        """Return whether it has no item."""
+
+
 class TargetSide(ABC):
     """A target that may change while it is compared.
 
@@ -32,7 +44,7 @@ class TargetSide(ABC):
 
     keys: KeySchema
     # This can be read any number of times. A key that it gives twice is a candidate.
-    scan: Source
+    scan: CountedSource
     # This turns an item into what the scan gives for it, if the two differ. It can be pickled.
     as_scanned: Callable[[Item], Item] | None = None
 
@@ -63,7 +75,7 @@ class TargetSide(ABC):
 
     @abstractmethod
     def open_repairs(self, job: str, undo_log: UndoLog | None, reporter: Reporter) -> Sink:
-        """Return a sink that makes each write only if its change's `before` is still there."""
+        """Return a sink that makes each write only while `get` gives its change's `before`."""
 
     async def confirm(self) -> None:
         """Raise `ChangedError` if the target has been replaced."""

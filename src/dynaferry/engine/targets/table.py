@@ -172,14 +172,10 @@ class TableTarget(Target):
     async def prepare(self, transfer: Transfer) -> None:
         if not (self._deletes or transfer.plan.shape.delete_where):
             return
-        from dynaferry.engine.runner import delete_limits
+        from dynaferry.engine.runner.delete_limits import check_deletes
 
-        if self._deletes:
-            most = self.job.spec.job.max_deletes
-            await delete_limits.set_delete_limit(self._deletes, most, self.scan, transfer)
-            await delete_limits.refuse_passing_limit(self._deletes, most, self.scan, transfer)
-        else:
-            await delete_limits.refuse_deleting_most(self.scan, transfer)
+        most = self.job.spec.job.max_deletes
+        await check_deletes(self._deletes, most, TableSide(self.scan), transfer)
 
     async def commit(self, sink: Sink, totals: Checkpointer) -> None:
         await sink.commit()
