@@ -187,6 +187,16 @@ def test_a_repair_takes_back_a_row_whose_item_was_deleted_meanwhile(db, monkeypa
     assert select(SQLITE, "SELECT * FROM low") == []
 
 
+def test_a_repair_that_empties_a_table_leaves_an_unfinished_jobs_position():
+    write = {"entity": {"low": "n < 1"}, "to_table": "high"}
+    load(source := file_of(*numbered(4)), SQLITE, **write)
+    execute(SQLITE, "UPDATE dynaferry_jobs SET finished = 0")
+    others = json_lines("others.jsonl", [{"Item": one} for one in numbered(4)[1:]])
+    assert dynaferry.verify(others, SQLITE, write=Write(**write), check=REPAIR).deleted == 1
+    with pytest.raises(RefusedError, match="holds its position"):
+        load(source, SQLITE, **write)
+
+
 def test_a_repair_has_the_guards_that_it_has_for_a_table(cli):
     load(file_of(*numbered(4)), SQLITE, to_table="t")
     command = "verify", file_of(*numbered(1)), SQLITE, "--to-table", "t", "--repair"

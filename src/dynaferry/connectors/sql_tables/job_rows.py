@@ -3,7 +3,8 @@
 import json
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from dynaferry.base.errors import DynaferryError
@@ -144,6 +145,15 @@ class JobRows:
             [self._names[0], after],
         )
         return [text for (text,) in rows]
+
+    @contextmanager
+    def repairing(self) -> Iterator[None]:
+        """Let the block delete a table's last rows without voiding the job's position."""
+        emptied = set(self._emptied())
+        yield
+        for name in set(self._emptied()) - emptied:
+            change = f"has_rows = 0 WHERE table_name = {PARAMETER}"
+            self._database.execute(f"UPDATE {self._jobs} SET {change}", [name])
 
     def _emptied(self) -> list[str]:
         """List the tables that had rows at the last commit, and have none now.

@@ -1,6 +1,7 @@
 """Reading a key's rows in all of a job's tables, and replacing them if they are still as read."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 
 from dynaferry.connectors.sink import ImmediateSink
@@ -38,14 +39,17 @@ class RepairSink(ImmediateSink):
         await self._link.close()
 
     def _write(self, writes: WriteBatch, database: SqlConnection) -> Outcome:
+        jobs = JobRows(database, self._layout.names)
         while True:
             try:
                 with database.transaction():
                     # A job's every transaction begins by locking these rows. That keeps it from
                     # inserting a row meanwhile, which no lock on a row could do.
-                    self._check_jobs(JobRows(database, self._layout.names).read(lock=True))
+                    claims = jobs.read(lock=True)
+                    self._check_jobs(claims)
                     tables = TableSet(database, self._layout)
-                    return self._write_if_unchanged(writes, tables)
+                    with jobs.repairing() if claims else nullcontext():
+                        return self._write_if_unchanged(writes, tables)
             except NeedsColumnsError as needed:
                 tables.add_columns(needed)
 
