@@ -28,9 +28,13 @@ def key_reader(keys: KeySchema | None) -> Callable[[list[bytes]], list[Key] | No
     fields = {name: f"a{number}" for number, name in enumerate(types)}
     optional = [(fields[n], value_type(types[n]), None) for n in types if n not in keys.names]
     required = [(fields[name], value_type(types[name])) for name in keys.names]
-    struct = msgspec.defstruct(
-        "Keys", [*required, *optional], rename={v: k for k, v in fields.items()}, gc=False
-    )
+    try:
+        struct = msgspec.defstruct(
+            "Keys", [*required, *optional], rename={v: k for k, v in fields.items()}, gc=False
+        )
+    except ValueError:
+        # msgspec takes no name that JSON must escape.
+        return lambda items: None
     decode = msgspec.json.Decoder(struct).decode_lines
 
     def keys_of(items: list[bytes]) -> list[Key] | None:
