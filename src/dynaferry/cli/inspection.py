@@ -1,6 +1,8 @@
 """Prints what `inspect` found, as a report or as JSON."""
 
 import math
+import re
+import shlex
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -61,6 +63,11 @@ def _scope(found: Inspection) -> str:
     return " ".join(sentences)
 
 
+def _for_a_shell(text: str) -> str:
+    # Double quotes are easier to read around the single ones of a condition.
+    return shlex.quote(text) if re.search(r'["$`!\\]', text) else f'"{text}"'
+
+
 class _Report:
     def __init__(self, found: Inspection, width: int) -> None:
         self._found, self._width = found, width
@@ -114,6 +121,21 @@ class _Report:
         if found.items_without_key:
             rows.append(("(no valid key)", *self._count(found.items_without_key), ""))
         yield from self._table(rows, "<>>>")
+        yield from self._entity_options()
+
+    def _entity_options(self) -> Iterator[str]:
+        options = self._found.entity_options
+        if not options:
+            return
+        start = "For a table for each entity in a database, give copy or sync"
+        # A terminal would show such a character as an escape, which names another attribute.
+        if len(options) > _ENTITIES_SHOWN or not "".join(options).isprintable():
+            yield from self._remark(f"{start} the entity_options that --json lists.")
+            return
+        yield from self._remark(f"{start}:")
+        # These lines are to be copied, so they are neither cut nor wrapped.
+        yield from (f"    --entity {_for_a_shell(option)} \\" for option in options)
+        yield "    --to-table rest"
 
     def _attributes(self) -> Iterator[str]:
         found = self._found

@@ -69,6 +69,16 @@ def without_file_names(text: str) -> str:
     return _TOKEN.sub(lambda found: " @" if found["file"] else found[0], text)
 
 
+def written_name(name: str) -> str:
+    """Write a top-level attribute's name as a condition takes it."""
+    is_bare = re.fullmatch(r"[A-Za-z_]\w*", name) and name.lower() not in (*_KEYWORDS, *_WORDS)
+    return name if is_bare else '"' + name.replace('"', '""') + '"'
+
+
+def written_text(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
 class _Parser:
     def __init__(self, text: str, lists: Lists | None) -> None:
         self._text, self._lists = text, lists

@@ -109,6 +109,9 @@ class Inspection:
     time_to_live: str | None = None
 
     entities: list[Entity] = field(default_factory=list)
+    # Each is the NAME=CONDITION of an `--entity`, which gives an entity a table of its own in a
+    # database. They must be given in this order.
+    entity_options: list[str] = field(default_factory=list)
     # These count the items that are in no entity, because there were too many patterns or because
     # they have no valid key.
     items_of_other_patterns: int = 0

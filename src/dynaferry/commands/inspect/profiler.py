@@ -9,6 +9,7 @@ import msgspec
 from dynaferry.commands.inspect import warnings
 from dynaferry.commands.inspect.attributes import Attributes, columns_of
 from dynaferry.commands.inspect.entities import Entities
+from dynaferry.commands.inspect.entity_options import entity_options
 from dynaferry.commands.inspect.expiry import Expiry, TimeToLive
 from dynaferry.commands.inspect.findings import DataWarning, Inspection, LargeItem
 from dynaferry.commands.inspect.hot_keys import HotKeys
@@ -69,6 +70,7 @@ class Profiler(ImmediateSink):
         """Fill in the counts. `found` already says what was read."""
         found.items, found.bytes = self._items, self._sizes.total
         found.entities, found.items_of_other_patterns = self._entities.finish()
+        found.entity_options = entity_options(found.entities, self._key)
         found.items_without_key = self._without_key
         found.attributes = self._attributes.found()
         found.values_of_other_attributes = self._attributes.other_values

@@ -1,0 +1,40 @@
+"""The `--entity` options that `inspect` prints, as `copy` takes them."""
+
+import subprocess
+
+from support.command import json_lines
+from support.sql import select
+
+SQLITE = "sqlite:///a.db"
+SORT_KEY = 'it\'s "$(x)" `y`'
+# Each table is to get the items whose keys have this form.
+TABLES = {
+    "user_profile": ("USER#{}", "PROFILE"),
+    "user_order": ("USER#{}", "ORDER#{}"),
+    "user_order_item": ("USER#{}", "ORDER#{0}#ITEM#{0}"),
+    "entity_user": ("USER#{}", "{}"),
+    "user_cart": ("USER#{}#CART", "{}"),
+    "entity_order_2": ("ORDER#{}", "ORDER#{}"),
+    "entity_order": ("$ORDER#{}", "{}"),
+    "entity_dynaferry_jobs": ("DYNAFERRY#{}", "JOBS"),
+    "rest": ("{}", "{}"),
+}
+
+
+def test_the_printed_options_pass_a_shell_and_put_each_item_in_its_entitys_table(cli):
+    records = [
+        {"pk": pk.format(n), SORT_KEY: sk.format(n), "belongs": table}
+        for table, (pk, sk) in TABLES.items()
+        for n in range(3)
+    ]
+    source, key = json_lines("items.jsonl", records), ("--key", "pk", "--sort-key", SORT_KEY)
+    text = cli("inspect", source, *key).out
+    printed = text[text.index("--entity ") : text.index("\n\nAttributes")]
+    shell = subprocess.run(
+        ["sh", "-c", f"printf '%s\\n' {printed}"], capture_output=True, check=True
+    )
+    options = shell.stdout.decode().splitlines()
+    assert options[1:-2:2] == cli("inspect", source, *key, "--json").json["entity_options"]
+    cli("copy", source, SQLITE, "--create", *key, *options)
+    for table in TABLES:
+        assert select(SQLITE, f"SELECT belongs FROM {table}") == [(table,)] * 3
