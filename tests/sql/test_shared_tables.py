@@ -83,6 +83,11 @@ def test_of_two_jobs_that_create_one_table_the_one_with_another_key_is_refused(u
     assert stored(url, table) == bag(items[key] for key in runs if not runs[key].exception())
 
 
+def test_an_attribute_with_no_name_does_not_stop_the_job(postgresql_url):
+    summary = load(postgresql_url, fresh_name(), [{"id": "a", "": 1}, {"id": "b"}])
+    assert (summary.written, summary.rejected) == (1, 1)
+
+
 def test_a_wait_for_a_lock_ends_with_retry_for(postgresql_url, monkeypatch):
     monkeypatch.setattr(postgresql, "LOCK_SECONDS", 0.05)
     load(postgresql_url, table := fresh_name(), source_of([item("a")]))
@@ -116,3 +121,29 @@ def test_text_that_the_databases_encoding_lacks_is_a_reject(postgresql_url):
     source = json_lines("東.jsonl", [{"id": "é"}, {"id": "東"}])
     summary = load(url, "t", source)
     assert (summary.written, summary.rejected) == (1, 1)
+
+
+def test_what_cannot_work_is_refused_and_sqlites_names_ignore_case():
+    url, source = "sqlite:///a.db", source_of([item("a")])
+    with pytest.raises(dynaferry.RefusedError, match="names no file"):
+        load("sqlite:///:memory:", "t", source)
+    with pytest.raises(dynaferry.RefusedError, match="cannot change the type of the key"):
+        load(url, "t", source, column={"id": "number"})
+    with pytest.raises(dynaferry.RefusedError, match="--entity cannot be read"):
+        load(url, "t", source, entity={"e": "n = ="})
+    with pytest.raises(dynaferry.RefusedError, match="--entity cannot take IN @FILE"):
+        load(url, "t", source, entity={"e": "id IN @ids.txt"})
+    execute(url, "CREATE TABLE old (id text)", "INSERT INTO old VALUES ('b')")
+
+    def within(table):
+        write = Write(create=True, key="id", to_table="t")
+        return dynaferry.copy(url, url, read=Read(table=table), write=write)
+
+    with pytest.raises(dynaferry.RefusedError, match="PRAGMA journal_mode = WAL"):
+        within("old")
+    execute(url, "PRAGMA journal_mode = WAL")
+    assert within("old").ok
+    with pytest.raises(dynaferry.RefusedError, match="both source and target"):
+        within("main.t")
+    assert load(url, "T", source).ok
+    assert stored(url, "T") == bag([item("a"), item("b")])

@@ -98,3 +98,32 @@ def test_a_column_that_the_database_fills_keeps_its_value(postgresql_url, cli):
 def test_a_table_with_no_primary_key_is_refused(url):
     with pytest.raises(dynaferry.RefusedError, match="needs a primary key"):
         load(url, made(url, "id text"), item("a"))
+
+
+def test_a_time_in_the_key_is_taken_in_the_form_of_the_first(url):
+    time = "timestamptz" if "postgresql" in url else "datetime(3)"
+    table = made(url, f"id varchar(9), at {time}, PRIMARY KEY (id, at)")
+    first, second = (item("a", at=f"2027-01-02T03:00:00.{n}Z") for n in ("000", "120"))
+    found = reasons(load(url, table, first, second, item("a", at="2027-01-02T03:00:00Z")))
+    assert list(found) == [3]
+    assert "from '2027-01-02T03:00:00.000Z'" in found[3]
+    deletes = [
+        {"eventName": "REMOVE", "dynamodb": {"Keys": key, "SequenceNumber": "1"}}
+        for key in (second, item("a", at="2027-01-02T03:00:00Z"))
+    ]
+    summary = dynaferry.copy(json_lines("changes.jsonl", deletes), url, write=Write(to_table=table))
+    assert (summary.deleted, summary.rejected) == (1, 1)
+    assert select(url, f"SELECT count(*) FROM {table}") == [(1,)]
+
+
+def test_a_type_whose_name_begins_like_a_number_takes_text(postgresql_url):
+    execute(postgresql_url, f"CREATE TYPE intent_{(name := fresh_name())} AS ENUM ('buy')")
+    table = made(postgresql_url, f"id text PRIMARY KEY, why intent_{name}")
+    assert load(postgresql_url, table, item("a", why="buy")).ok
+
+
+def test_a_default_that_looks_like_a_function_replaces_the_old_value(mariadb_url):
+    table = made(mariadb_url, "id varchar(9) PRIMARY KEY, place varchar(9) DEFAULT 'local'")
+    load(mariadb_url, table, item("a", place="remote"))
+    load(mariadb_url, table, item("a"))
+    assert select(mariadb_url, f"SELECT place FROM {table}") == [("local",)]

@@ -78,7 +78,8 @@ def new_columns(
 
     Each has the kind that is `given`, or else that of most of its values. NULL has no kind.
     """
-    known, kinds = {column.attribute for column in columns}, dict[str, Counter[str]]()
+    # An item that has an attribute with no name is a reject, but a sample can hold one.
+    known, kinds = {"", *(column.attribute for column in columns)}, dict[str, Counter[str]]()
     for item in items if len(columns) < most else ():
         for name, value in item.items():
             if name not in known and (kind := given.get(name) or KINDS.get(next(iter(value)))):

@@ -109,6 +109,13 @@ class SqlConnection(ABC):
         with self.transaction():
             yield
 
+    def readers_block_writers(self) -> bool:
+        return False
+
+    def spelled(self, table: TableName) -> TableName:
+        """Return the name as the database has it, if it takes other spellings for that one."""
+        return table
+
     def plain_number(self, text: str) -> Any:
         """Return the cell for a number that matches `plain_numbers`."""
         return text

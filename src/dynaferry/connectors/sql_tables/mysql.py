@@ -106,18 +106,28 @@ class MysqlTables(SqlConnection):
             )
         keys = self.execute(f"SHOW KEYS FROM {self.named(table)} WHERE Key_name = 'PRIMARY'")
         places = {row[4]: row[3] for row in keys}
+        columns = self.execute(
+            "SELECT column_name, column_type, column_default, extra "
+            f"FROM information_schema.columns WHERE {_TABLE} ORDER BY ordinal_position",
+            table,
+        )
         return [
             Described(
                 name=name,
                 type=type.lower(),
                 key=places.get(name, 0),
-                default=default,
+                default=self._as_expression(default, extra),
                 is_generated="auto_increment" in extra or " GENERATED" in extra,
             )
-            for name, type, _, _, default, extra in self.execute(
-                f"SHOW COLUMNS FROM {self.named(table)}"
-            )
+            for name, type, default, extra in columns
         ]
+
+    def _as_expression(self, default: str | None, extra: str) -> str | None:
+        """Return a column's default with text in quotes, which only MariaDB gives it."""
+        if "MariaDB" in self._connection.get_server_info():
+            return None if default == "NULL" else default
+        is_expression = "DEFAULT_GENERATED" in extra or default == "CURRENT_TIMESTAMP"
+        return default if default is None or is_expression else f"'{default}'"
 
     def has_type(self, column: Described, declared: str) -> bool:
         # MariaDB's JSON is another name for this type.

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any, ClassVar
 
+from dynaferry.base.errors import DynaferryError
 from dynaferry.connectors.sql.sqlite import existing_file, path_in
 from dynaferry.connectors.sql_tables.columns import Described
 from dynaferry.connectors.sql_tables.connection import (
@@ -32,6 +33,10 @@ class SqliteTables(SqlConnection):
 
     def __init__(self, location: str, missing: Missing) -> None:
         path = existing_file(location) if missing == "refuse" else path_in(location)
+        if str(path) in (":memory:", "."):
+            raise DynaferryError(
+                "The URL names no file. Write sqlite:///RELATIVE or sqlite:////ABSOLUTE."
+            )
         self.location = str(path.resolve())
         self._connection = sqlite3.connect(
             path if missing == "create" or path.exists() else ":memory:",
@@ -54,6 +59,14 @@ class SqliteTables(SqlConnection):
 
     def begin(self) -> None:
         self.execute("BEGIN IMMEDIATE")
+
+    def readers_block_writers(self) -> bool:
+        return bool(self.execute("PRAGMA journal_mode").fetchone()[0] != "wal")
+
+    def spelled(self, table: TableName) -> TableName:
+        query = f"SELECT name FROM sqlite_master WHERE name = {PARAMETER} COLLATE NOCASE"
+        found = self.execute(query, [table.name]).fetchone()
+        return table._replace(name=found[0]) if found else table
 
     def describe(self, table: TableName) -> list[Described]:
         query = f"SELECT * FROM pragma_table_xinfo({PARAMETER}, {PARAMETER})"

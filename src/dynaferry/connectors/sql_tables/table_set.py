@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NoReturn
 
 import msgspec
 
 from dynaferry.base.errors import DynaferryError, quoted
-from dynaferry.base.options import Shape
 from dynaferry.connectors.sql_tables.catalog import Catalog, is_own
 from dynaferry.connectors.sql_tables.columns import LONGEST_NAME, Described
 from dynaferry.connectors.sql_tables.connection import SqlConnection, TableName
@@ -17,8 +17,8 @@ from dynaferry.connectors.sql_tables.table import NeedsColumnsError, SqlTable
 from dynaferry.connectors.sql_tables.users_table import UsersTable
 from dynaferry.model.conditions import Condition
 from dynaferry.model.keys import Key, KeySchema
-from dynaferry.model.shaper import Shaper
 from dynaferry.model.values import Item
+from dynaferry.model.where import parse_where
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,10 +31,12 @@ class Layout:
     # These are the kinds that `--column` gives, by attribute.
     kinds: Mapping[str, str] = field(default_factory=dict)
     keys: KeySchema
+    # This is the key of the source's first item. If the sample has none, the first write fills it.
+    first_key: Item = field(default_factory=dict)
 
     @cached_property
     def _tests(self) -> list[Condition]:
-        return list(filter(None, (Shaper(Shape(where=one), None).where for one in self.conditions)))
+        return list(map(parse_entity, self.conditions))
 
     def place_of(self, item: Item) -> int:
         """Return the number of the table that takes the item."""
@@ -42,6 +44,16 @@ class Layout:
             if test.matches(item):
                 return place
         return len(self.conditions)
+
+
+def parse_entity(condition: str) -> Condition:
+    def refuse_list(*_: object) -> NoReturn:
+        raise DynaferryError("--entity cannot take IN @FILE. Write the values in the condition.")
+
+    try:
+        return parse_where(condition, refuse_list)
+    except DynaferryError as error:
+        raise DynaferryError(str(error).replace("--where", "--entity"), code="usage") from None
 
 
 def table_name(text: str, database: SqlConnection) -> TableName:
@@ -56,7 +68,7 @@ def table_name(text: str, database: SqlConnection) -> TableName:
         raise DynaferryError(
             f"Names such as {name} are kept for dynaferry's records. Choose another."
         )
-    return TableName(schema or database.schema, name)
+    return database.spelled(TableName(schema or database.schema, name))
 
 
 @dataclass
@@ -120,7 +132,7 @@ class TableSet:
             if table.keys == keys:
                 return table
         elif sum(bool(column.key) for column in described) == len(keys.names):
-            return UsersTable(self.database, name, described, keys)
+            return UsersTable(self.database, name, described, keys, self.layout.first_key)
         raise DynaferryError(
             f"The table {name.name} no longer has the key {keys}. Someone has changed it, or "
             "another job has just made it. Check the table, and the key that you gave."

@@ -20,18 +20,21 @@ from dynaferry.model.keys import Key, KeySchema
 from dynaferry.model.numbers import canonical
 from dynaferry.model.values import Item, Value, from_base64, in_attribute, plain_json, to_base64
 
-# The first pattern that matches a column's type gives its kind. Any other type is sent as text.
+# The first pattern that matches the first word of a column's type gives its kind. Any other type is
+# sent as text.
 _KINDS = {
-    "text": r".*\[\]|interval|int\drange",
-    "boolean": r"bool|tinyint\(1\)",
-    "number": r"(tiny|small|medium|big)?int|numeric|decimal|real|double|float",
-    "binary": r"bytea|\w*blob|(var)?binary",
-    "json": r"json",
-    "time": r"timestamp|datetime",
+    "text": r".*\[\]",
+    "boolean": r"bool(ean)?|tinyint\(1\)",
+    "number": r"(tiny|small|medium|big)?int(eger|\d)?|numeric|decimal|real|double|float\d?",
+    "binary": r"bytea|(tiny|medium|long)?blob|(var)?binary",
+    "json": r"jsonb?",
+    "time": r"timestamp(tz)?|datetime",
 }
 # A default with one of these may differ for each row, so an update must not take it again.
 _CHANGING_DEFAULT = re.compile(r"[^'].*\(|current_|local", re.IGNORECASE | re.DOTALL)
 _FINER_THAN_MICROSECONDS = re.compile(r"[.,][0-9]{6}0*[1-9]")
+# The groups are the separator, the time of day and the zone.
+_TIME_IN_KEY = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])(\d\d:\d\d(?::\d\d(?:\.\d+)?)?)(Z|\+00:?00)?)?")
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,8 @@ class UsersColumn:
 
 
 def kind_of(column: Described) -> str:
-    return next((kind for kind, start in _KINDS.items() if re.match(start, column.type)), "text")
+    kinds = (kind for kind, word in _KINDS.items() if re.match(rf"({word})(?!\w)", column.type))
+    return next(kinds, "text")
 
 
 def column_named(attribute: str, names: list[str]) -> str | None:
@@ -71,16 +75,25 @@ def column_named(attribute: str, names: list[str]) -> str | None:
 
 
 class UsersTable(SqlTable):
-    """Stores an item only if its row then holds each value. `keys` follow the primary key."""
+    """Stores an item only if its row then holds each value. `keys` follow the primary key.
+
+    A time in a key must be written like the one in `first_key`, so that no two keys share a row.
+    """
 
     def __init__(
-        self, database: SqlConnection, name: TableName, columns: list[Described], keys: KeySchema
+        self,
+        database: SqlConnection,
+        name: TableName,
+        columns: list[Described],
+        keys: KeySchema,
+        first_key: Item,
     ) -> None:
         super().__init__(database, name)
         ordered = sorted(columns, key=lambda column: column.key or len(columns) + 1)
         self._columns = {one.name: UsersColumn(one, kind_of(one)) for one in ordered}
         self.keys, self.read_columns = keys, list(self._columns)
         self.key_columns = self.read_columns[: len(keys.names)]
+        self._first_key = first_key
         self._columns_of: dict[str, UsersColumn | None] = {
             key: self._columns[name] for key, name in zip(keys.names, self.key_columns, strict=True)
         }
@@ -94,6 +107,8 @@ class UsersTable(SqlTable):
             ((tag, content),) = (_value_in(self._columns[name], cell) or {"S": ""}).items()
             if (tag, key.type) == ("B", "S"):
                 content = from_base64(content).decode(errors="replace")
+            if self._columns[name].kind == "time":
+                content = _written_like(self._first_key.get(key.name, {}).get("S", ""), content)
             parts.append(str(content))
         return tuple(parts)
 
@@ -120,6 +135,7 @@ class UsersTable(SqlTable):
         return differing + [name for name in unwanted if not self._columns[name].fills_itself]
 
     def put(self, keys: list[Key], items: list[bytes]) -> Counter[str]:
+        self._note_first_key(keys)
         decoded: list[Item] = list(map(msgspec.json.decode, items))
         # A column that fills itself is left out of the rows whose items lack it.
         groups: dict[tuple[str, ...], list[Row]] = defaultdict(list)
@@ -134,11 +150,33 @@ class UsersTable(SqlTable):
             self.database.upsert(self.name, list(names), self.key_columns, sets, rows)
         stored = self.rows_of(keys)
         for key, item in zip(keys, decoded, strict=True):
+            if key not in stored:
+                self._refuse_other_spelling(key)
             self._check_stored(item, stored.get(key))
         return Counter()
 
     def delete(self, keys: list[Key]) -> None:
+        self._note_first_key(keys)
+        if any(self._columns[name].kind == "time" for name in self.key_columns):
+            kept = set(map(self.key_in, self._possible(keys))).difference(keys)
+            for key in self.rows_of(list(kept)):
+                raise BadRecordError(
+                    f"{self} cannot tell its key from {quoted(' + '.join(key))}; write it in "
+                    "that way"
+                )
         super().delete(list(self.rows_of(keys, lock=True)))
+
+    def _note_first_key(self, keys: list[Key]) -> None:
+        if not self._first_key:
+            self._first_key.update(self.keys.key_item(keys[0]))
+
+    def _refuse_other_spelling(self, key: Key) -> None:
+        for given, kept in zip(key, self.key_in(self.key_cells(key)), strict=True):
+            if given != kept:
+                raise BadRecordError(
+                    f"{self} cannot tell the key {quoted(given)} from {quoted(kept)}; write it in "
+                    "that way"
+                )
 
     def _check_stored(self, item: Item, row: Row | None) -> None:
         if row is None:
@@ -216,6 +254,16 @@ def _in_utc(time: Any) -> str:
         return str((moment.astimezone(UTC) if moment.tzinfo else moment).replace(tzinfo=None))
     except (ValueError, OverflowError):
         raise BadRecordError(f"{quoted(time)} is not a time in ISO 8601") from None
+
+
+def _written_like(example: str, time: str) -> str:
+    """Write a time in UTC in the form of the example, or else in full if that would cut it."""
+    if not (form := _TIME_IN_KEY.fullmatch(example)):
+        return time
+    separator, time_of_day, zone = form.groups("")
+    full = datetime.fromisoformat(time).isoformat(separator or "T", "microseconds") + "0" * 9
+    length = len("2000-01-01" + separator + time_of_day)
+    return (full[:26] if full[length:].strip("T0:.") else full[:length]) + zone
 
 
 def _value_in(column: UsersColumn, cell: Any) -> Value | None:

@@ -29,10 +29,10 @@ from dynaferry.engine.targets.contract import Abilities, Target, TargetIdentity
 from dynaferry.engine.targets.database_side import DatabaseSide
 from dynaferry.engine.targets.planned_database import (
     Found,
-    choose_keys,
     find_tables,
-    given_kinds,
+    layout_for,
     new_tables,
+    refuse_own_source,
 )
 from dynaferry.model.results import Summary
 from dynaferry.model.shaper import Shaper
@@ -109,13 +109,7 @@ class DatabaseTarget(Target):
 
     def lay_out(self, info: SourceInfo, shape: Shape) -> None:
         """Work out the tables' key and the columns' types. This is the first half of `plan`."""
-        spec = self.job.spec
-        self.layout = Layout(
-            names=self.found.names,
-            conditions=list(spec.write.entity.values()),
-            kinds=given_kinds(spec.write, self.found),
-            keys=choose_keys(self.found, spec.write, info, shape),
-        )
+        self.layout = layout_for(self.found, self.job.spec.write, info, shape)
         self.declared_keys = self.layout.keys
 
     async def plan(self, survey: Survey, shape: Shape) -> Plan:
@@ -127,10 +121,7 @@ class DatabaseTarget(Target):
     async def check_source(self, survey: Survey, plan: Plan) -> None:
         """Check the layout against the source's records. This is the second half of `plan`."""
         info, shaper = survey.source.info, Shaper(plan.shape, plan.keys)
-        if info.identity.location == self.found.location and self.job.spec.read.table in [
-            name.name for name in self.found.names
-        ]:
-            raise DynaferryError(f"{self} is both source and target. Name another table.")
+        refuse_own_source(self.found, info, self.job.spec.read.table, str(self))
         names = [] if shaper.transform else shaper.attributes_from(source_names(info))
         for name in self.layout.kinds:
             require_column(info, "--column", name, names, self.job.reporter)

@@ -10,7 +10,7 @@ from dynaferry.connectors.sql_tables.columns import KINDS, Described
 from dynaferry.connectors.sql_tables.connection import SqlConnection, TableName
 from dynaferry.connectors.sql_tables.job_rows import JobRow, JobRows
 from dynaferry.connectors.sql_tables.own_table import OwnTable, key_columns_for
-from dynaferry.connectors.sql_tables.table_set import Layout, table_name
+from dynaferry.connectors.sql_tables.table_set import Layout, parse_entity, table_name
 from dynaferry.connectors.sql_tables.users_table import column_named, kind_of
 from dynaferry.engine.checks.keys_and_types import shaped_sample
 from dynaferry.engine.checks.names import source_names
@@ -28,6 +28,8 @@ class Found:
     """What a database has under the names of a job's tables."""
 
     location: object
+    default_schema: str
+    readers_block_writers: bool
     names: list[TableName]
     own: dict[TableName, OwnTable]
     users: dict[TableName, list[Described]]
@@ -65,10 +67,47 @@ def find_tables(write: Write, source_table: str | None, database: SqlConnection)
         elif described:
             users[name] = described
     jobs = JobRows(database, names).read()
-    return Found(location=database.location, names=names, own=own, users=users, jobs=jobs)
+    return Found(
+        location=database.location,
+        default_schema=database.schema,
+        readers_block_writers=database.readers_block_writers(),
+        names=names,
+        own=own,
+        users=users,
+        jobs=jobs,
+    )
 
 
-def given_kinds(write: Write, found: Found) -> dict[str, str]:
+def refuse_own_source(found: Found, info: SourceInfo, table: str | None, target: str) -> None:
+    """Refuse a source in the same database that would hold up the writes, or read them again."""
+    if info.identity.location != found.location:
+        return
+    schema, _, name = (table or "").rpartition(".")
+    if TableName(schema or found.default_schema, name) in found.names:
+        raise DynaferryError(f"{target} is both source and target. Name another table.")
+    if found.readers_block_writers:
+        raise DynaferryError(
+            f"{target} is in the source's own file, which cannot be written while it is read. Run "
+            "PRAGMA journal_mode = WAL in it first, or write to another file."
+        )
+
+
+def layout_for(found: Found, write: Write, info: SourceInfo, shape: Shape) -> Layout:
+    for condition in write.entity.values():
+        parse_entity(condition)
+    keys = _choose_keys(found, write, info, shape)
+    sample = shaped_sample(info, Shaper(shape, None)) if found.users else []
+    first = next((item for item in sample if all(name in item for name in keys.names)), {})
+    return Layout(
+        names=found.names,
+        conditions=list(write.entity.values()),
+        kinds=_given_kinds(write, found, keys),
+        keys=keys,
+        first_key={name: first[name] for name in keys.names if first},
+    )
+
+
+def _given_kinds(write: Write, found: Found, keys: KeySchema) -> dict[str, str]:
     """Return the kind that `--column` gives each attribute, and refuse one that cannot apply."""
     kinds = {}
     for name, text in write.column.items():
@@ -77,6 +116,12 @@ def given_kinds(write: Write, found: Found) -> dict[str, str]:
             raise DynaferryError(
                 f"--column {name}:{text} has no such type. Give text, number, boolean, binary or "
                 "json.",
+                code="usage",
+            )
+        if name in keys.names and kind != KINDS[keys.types[name]]:
+            raise DynaferryError(
+                f"--column cannot change the type of the key {keys}. Leave it out. To convert the "
+                f"key for a new table, give --type {name}:TYPE.",
                 code="usage",
             )
         for table in found.own.values():
@@ -92,7 +137,7 @@ def given_kinds(write: Write, found: Found) -> dict[str, str]:
     return kinds
 
 
-def choose_keys(found: Found, write: Write, info: SourceInfo, shape: Shape) -> KeySchema:
+def _choose_keys(found: Found, write: Write, info: SourceInfo, shape: Shape) -> KeySchema:
     """Return the key that the tables have, or else the one that is given, or else the source's."""
     schemas = {str(table): table.keys for table in found.own.values()}
     schemas |= {n.name: _keys_of(n, columns, info, shape) for n, columns in found.users.items()}
@@ -139,6 +184,7 @@ def _keys_of(
         seen = next(
             (tag for item in items for tag in item.get(attribute, ()) if tag in "SNB"), None
         )
+        seen = seen or (info.keys.types.get(attribute) if info.keys else None)
         kind = "N" if kind_of(column) == "number" else seen or "S"
         keys.append(KeyAttribute.of(attribute, kind, role))
     return KeySchema(tuple(keys))
