@@ -294,7 +294,8 @@ def sync(
 
     Each item is shaped as `shape` describes. The call blocks until a cut-over ends the job, and
     `follow` holds the options for that. Check the result's `safe` before you switch your
-    application to the target. `source` may also be the folder of a continuous backup.
+    application to the target. `source` may also be the folder of a continuous backup, and `target`
+    the URL of a database.
 
     The call raises `RefusedError` and `StoppedError` as `copy` does.
     """

@@ -98,16 +98,17 @@ COMMANDS = {
         "--region --profile",
     ),
     "sync": CommandHelp(
-        summary="follow a live table into a table or a continuous backup",
+        summary="follow a live table into a table, a database or a backup",
         description="Copy a live table and keep following its changes. Once writes have stopped, "
         "add --cutover: it exits 0 only when it is safe to switch. A target folder "
         "keeps a continuous backup, which can be restored to any second, and which other "
-        "tables can follow.",
+        "tables and databases can follow.",
         examples=[
             "old new --create --enable-stream",
             "old new --cutover",
             "shop s3://backups/shop/ --enable-stream --keep-days 35",
             "s3://backups/shop/ replica --create",
+            'shop "$DATABASE_URL" --create --enable-stream --verify',
             "old new --enable-stream --reversible",
             "old new --rollback",
             "users app --set 'pk=USER#{id}' --set sk=PROFILE",

@@ -272,6 +272,7 @@ def _repair_lines(comparison: Comparison) -> Iterator[str]:
 
 def show_cutover(cutover: Cutover, console: Console) -> None:
     if cutover.backfill:
+        show_statements(cutover.backfill, console)
         show_summary(cutover.backfill, console)
         console.note(cutover.reason)
         return

@@ -57,6 +57,14 @@ def steps_of(spec: JobSpec) -> type[Steps[Any]]:
             from dynaferry.commands.continuous_backup.steps import KeepBackups
 
             return KeepBackups
+        case "sync" if not spec.target_address.is_table and spec.source_address.is_path:
+            from dynaferry.commands.sync.held.from_backup import HeldSyncFromBackup
+
+            return HeldSyncFromBackup
+        case "sync" if not spec.target_address.is_table:
+            from dynaferry.commands.sync.held.from_table import HeldSyncFromTable
+
+            return HeldSyncFromTable
         case "sync" if spec.source_address.is_path:
             from dynaferry.commands.sync.from_backup.steps import SyncFromBackup
 

@@ -40,6 +40,8 @@ class Runtime:
         self.reporter = reporter
         # This many jobs share the process's memory now.
         self.jobs = 1
+        # Each of these says why something other than DynamoDB keeps failing, if it does.
+        self.other_troubles: list[Callable[[], str | None]] = []
         self._open_transport = open_transport
         self._open_session = open_session
         self._sessions: dict[Connection, Session] = {}
@@ -92,7 +94,8 @@ class Runtime:
 
     def trouble(self) -> str | None:
         """Return why requests keep failing, if any do."""
-        return next(filter(None, (client.trouble() for client in self._clients.values())), None)
+        troubles = [*(client.trouble for client in self._clients.values()), *self.other_troubles]
+        return next(filter(None, (trouble() for trouble in troubles)), None)
 
     def s3(self, connection: Connection) -> "S3Store":
         from dynaferry.aws.storage.s3 import S3Store

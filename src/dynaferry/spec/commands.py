@@ -109,7 +109,10 @@ OPTIONS: dict[Command, dict[type, tuple[str, ...]]] = {
         Follow: _every(Follow),
         Read: ("via_export", "segments", "table"),
         Shape: STREAM_SHAPING,
-        Write: ("create", "key", "sort_key", "like", "create_wcu", "create_rcu", "batch_size"),
+        Write: (
+            *("create", "key", "sort_key", "like", "create_wcu", "create_rcu", "batch_size"),
+            *("to_table", "entity", "column"),
+        ),
         Pace: _every(Pace),
         Job: _every(Job, "undo_log"),
     },

@@ -27,6 +27,22 @@ _NOT_FROM_BACKUP = {
     "verify": "it reads items of the table by key. A cut-over compares with the whole backup",
     "settle": "the sync that keeps the backup decides how long to wait for late changes",
 }
+_ONLY_INTO_DATABASE = ("to_table", "entity", "column")
+_NOT_INTO_DATABASE = {
+    **dict.fromkeys(
+        ("reversible", "reverse_transform", "rollback"),
+        "a database has no stream from which its changes could be carried back",
+    ),
+    **dict.fromkeys(
+        (
+            *("like", "create_wcu", "create_rcu", "batch_size"),
+            *("max_wcu", "raise_wcu", "after_wcu", "to_connection"),
+        ),
+        "it is for a DynamoDB table as the target",
+    ),
+    "one_way": "the job owns its tables, so they can have no rows of their own",
+    "audit": "an audit needs two DynamoDB tables. `dynaferry changes` shows a table's late changes",
+}
 
 
 def check_sync(source: Address, target: Address, given: Mapping[str, str]) -> None:
@@ -38,11 +54,13 @@ def check_sync(source: Address, target: Address, given: Mapping[str, str]) -> No
                 f"{others[0]} does not apply to a continuous backup. Leave it out."
             )
         return
-    if not (target.is_table and (source.is_table or source.is_folder)):
+    is_database = target.kind == "database"
+    if not ((target.is_table or is_database) and (source.is_table or source.is_folder)):
         ends = (f"ddb://{one.reference}" if one.is_table else str(one) for one in (source, target))
         raise DynaferryError(
-            "sync goes from a table to a table, or to a folder whose name ends in /, or from such "
-            "a folder to a table. For a continuous backup, add that /. For files: "
+            "sync goes from a table to a table, to a database, or to a folder whose name ends in "
+            "/, or from such a folder to a table or a database. For a continuous backup, add that "
+            "/. For files: "
             f"dynaferry copy {shlex.join(ends)}"
         )
     if "keep_days" in given:
@@ -51,6 +69,13 @@ def check_sync(source: Address, target: Address, given: Mapping[str, str]) -> No
             "it out."
         )
     for name, flag in given.items():
+        if is_database and name in _NOT_INTO_DATABASE:
+            raise DynaferryError(
+                f"{flag} does not apply to a sync into a database, because "
+                f"{_NOT_INTO_DATABASE[name]}. Leave it out."
+            )
+        if not is_database and name in _ONLY_INTO_DATABASE:
+            raise DynaferryError(f"{flag} applies only to a database as the target. Leave it out.")
         if source.is_folder and name in _NOT_FROM_BACKUP:
             raise DynaferryError(
                 f"{flag} does not apply to a sync from a continuous backup, because "

@@ -1,6 +1,7 @@
 """A job's position as a target holds it. The target's copy wins over the job's own state."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
@@ -8,12 +9,18 @@ import msgspec
 from dynaferry.base.errors import DynaferryError
 from dynaferry.state.checkpointer import KEYS_FILE, Checkpointer
 from dynaferry.state.jobs import JobState
-from dynaferry.state.records import Checkpoint, PartState
+from dynaferry.state.records import Checkpoint, PartState, ServerRecord
 from dynaferry.state.reject_log import RejectLog
 
 VERSION = 1
 # These documents of a job's state say what its parts' positions refer to.
-_DOCUMENTS = ("stages", "view", "follow")
+_DOCUMENTS = ("stages", "view")
+# Only the position of a sync has this document.
+FOLLOW = "follow"
+
+
+class SinkClosedError(DynaferryError):
+    """A position cannot be committed, because the job has closed its sink and is ending."""
 
 
 class HeldPosition(msgspec.Struct, kw_only=True):
@@ -27,6 +34,13 @@ class HeldPosition(msgspec.Struct, kw_only=True):
     parts: dict[str, PartState]
     documents: dict[str, Any]
     rejects: int
+    # The parts are the files of this export, if `--via-export` has asked for one.
+    server: ServerRecord = msgspec.field(default_factory=ServerRecord)
+
+    @property
+    def is_cut_over(self) -> bool:
+        """Whether this is the end of a sync, after which an application may use the target."""
+        return FOLLOW in self.documents and bool(self.documents[FOLLOW]["migration"]["cut_over"])
 
 
 class Commit(NamedTuple):
@@ -37,6 +51,57 @@ class Commit(NamedTuple):
     # This is the position before it was encoded.
     held: HeldPosition
     finished: bool = False
+
+    @classmethod
+    def of(cls, held: HeldPosition, rejects: list[tuple[int, str]]) -> "Commit":
+        return cls(msgspec.json.encode(held).decode(), rejects, held, held.is_cut_over)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Holding:
+    """The job that last claimed one of a target's tables, and how far it has come."""
+
+    table: str
+    job: str
+    title: str
+    finished: bool
+    # This is an encoded `HeldPosition`, or `None` before the job's first commit.
+    position: str | None
+
+    def decoded(self, target: str) -> HeldPosition | None:
+        return decode_position(self.position, target) if self.position else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Holdings:
+    """What a target's tables hold. A table that no job has claimed has no `Holding`."""
+
+    tables: int
+    all: Sequence[Holding]
+    with_rows: set[str]
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.with_rows
+
+    def of(self, job: str) -> list[Holding]:
+        return [one for one in self.all if one.job == job]
+
+    def refuse_other_job(self, job: str, target: str) -> None:
+        """Refuse tables that an unfinished job has begun, or that a cut-over has made live."""
+        for one in (one for one in self.all if one.job != job):
+            if one.position and not one.finished:
+                raise DynaferryError(
+                    f"The table {one.table} belongs to the unfinished job {one.job} ({one.title}), "
+                    "which has another source or other options. Finish that one. To take the table "
+                    "from it, and so stop it if it is running, give --restart."
+                )
+            if (held := one.decoded(target)) and held.is_cut_over:
+                raise DynaferryError(
+                    f"The job {one.job} ({one.title}) was cut over, so the table {one.table} may "
+                    "be live, and this job would overwrite it. Give --restart if that is what you "
+                    "want."
+                )
 
 
 def decode_position(text: str, where: str) -> HeldPosition:
@@ -74,6 +139,7 @@ class Positions:
         if held and not self.has_keys_of(held):
             checkpoint = msgspec.structs.replace(checkpoint, keys_length=0)
         with state.database:
+            state.database.executemany("DELETE FROM documents WHERE name = ?", zip(_DOCUMENTS))
             state.database.execute("DELETE FROM parts")
             state.database.execute("DELETE FROM rejects WHERE row > ?", (self._rejects,))
             for text in later_rejects:
@@ -81,7 +147,11 @@ class Positions:
                 RejectLog(state).add(text.encode(), None, None)
             state.save_checkpoint(checkpoint, held.parts if held else {}, ())
         for name, value in held.documents.items() if held else ():
-            state.save_document(name, value)
+            if name in _DOCUMENTS:
+                state.save_document(name, value)
+        if held and held.server != state.record.server:
+            state.record.server = held.server
+            state.save()
 
     def taker(self, totals: Checkpointer, sink_state: Callable[[], Any]) -> Callable[[], Commit]:
         """Return a function that saves the job's state, and gives the position that it then has."""
@@ -101,8 +171,9 @@ class Positions:
                 parts={name: state.part(name) for (name,) in parts},
                 documents={name: value for name, value in documents.items() if value is not None},
                 rejects=self._rejects,
+                server=state.record.server,
             )
             texts = [(row, text.decode(errors="replace")) for row, text in rejects]
-            return Commit(msgspec.json.encode(held).decode(), texts, held)
+            return Commit.of(held, texts)
 
         return take

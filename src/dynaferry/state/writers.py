@@ -1,8 +1,8 @@
 """The jobs that have written to each table, as a migration's comparison cannot see their writes."""
 
 import secrets
+from typing import Protocol
 
-from dynaferry.aws.tables import Table
 from dynaferry.spec.identity import digest_of
 from dynaferry.state.jobs import JobFiles
 from dynaferry.state.shared_files import (
@@ -13,7 +13,19 @@ from dynaferry.state.shared_files import (
 from dynaferry.state.upgrades.questions import older_writers
 
 
-def note_writer(table: Table, job: str) -> None:
+class Written(Protocol):
+    """A DynamoDB table, or another target that a migration writes."""
+
+    @property
+    def id(self) -> str:
+        """The text by which every job knows it."""
+
+    @property
+    def location(self) -> list[str]:
+        """Where it is. A DynamoDB table gives its endpoint and its ARN."""
+
+
+def note_writer(table: Written, job: str) -> None:
     """Record that a job writes the table. Call it before each run's first write."""
     run = f"{job}:{secrets.token_hex(4)}"
 
@@ -26,7 +38,7 @@ def note_writer(table: Table, job: str) -> None:
     update_shared(writers_file(table), add_run, lock="writers")
 
 
-def last_writers(table: Table, but: str, *, fresh: bool = True) -> list[str]:
+def last_writers(table: Written, but: str, *, fresh: bool = True) -> list[str]:
     """Return the last runs that wrote the table, without those of the job `but`.
 
     Each is a job's id, and a random text that tells this run from the job's others.
@@ -34,12 +46,12 @@ def last_writers(table: Table, but: str, *, fresh: bool = True) -> list[str]:
     return _runs_in(read_shared(writers_file(table), fresh=fresh), table, but)
 
 
-def _runs_in(content: Content, table: Table, but: str) -> list[str]:
+def _runs_in(content: Content, table: Written, but: str) -> list[str]:
     runs = (content or older_writers(table.location)).get("jobs", ())
     return [run for run in runs if _job_of(run) != but]
 
 
-def busy_writer(table: Table, but: str) -> str | None:
+def busy_writer(table: Written, but: str) -> str | None:
     """Return the id of another job that may yet change any of the table's items."""
     for job in (JobFiles(_job_of(run)) for run in last_writers(table, but)):
         record = job.saved_record() if job.running else None
@@ -61,5 +73,5 @@ def _job_of(run: str) -> str:
     return run.partition(":")[0]
 
 
-def writers_file(table: Table) -> str:
+def writers_file(table: Written) -> str:
     return f"writers/{digest_of(table.id)}.json"

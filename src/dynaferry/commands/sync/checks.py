@@ -1,6 +1,7 @@
 """Checking that a source table and a shape let a stream keep the target exact."""
 
 from dataclasses import replace
+from typing import Protocol
 
 from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError, quoted
@@ -17,13 +18,22 @@ from dynaferry.model.shaper import Shaper
 REPLAY_MARGIN_SECONDS = 1800
 
 
+class Keyed(Protocol):
+    """The target of a sync."""
+
+    @property
+    def keys(self) -> KeySchema:
+        """Its primary key."""
+
+
 def plan_migration(
-    info: SourceInfo, target: Table, shape: Shape, enable_stream: bool, reporter: Reporter
+    info: SourceInfo, target: Keyed, shape: Shape, enable_stream: bool, reporter: Reporter
 ) -> Plan:
     source = info.table
     assert source is not None
     if (
-        source.description.get("TableArn") == target.description.get("TableArn")
+        isinstance(target, Table)
+        and source.description.get("TableArn") == target.description.get("TableArn")
         and source.id == target.id
     ):
         raise DynaferryError(f"{source} is both source and target. Name another table.")
@@ -41,7 +51,7 @@ def plan_migration(
 def plan_for_changes(
     info: SourceInfo,
     source: KeySchema,
-    target: Table,
+    target: Keyed,
     shape: Shape,
     reporter: Reporter,
     *,

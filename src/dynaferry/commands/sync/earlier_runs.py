@@ -59,19 +59,36 @@ def review_streams(record: MigrationRecord, follow: Follow, old: Table, new: Tab
     followed = new if record.cut_over else old
     if not record.cut_over and record.back_stream != stream_arn(new):
         record.back_stream = None
-    # The job may have been stopped before it could switch the stream off.
-    record.stream_closed &= stream_arn(followed) != followed_arn(record)
+    review_closed_stream(record, followed)
     try:
         check_lineage(record, old, new)
     except GapError as error:
         raise StoppedError(
             f"{error} while the job was stopped, {advice_after_gap(record, old, new)}"
         ) from error
+    refuse_to_follow_closed_stream(record, follow, followed)
     if record.stream_closed:
-        if Request.of(follow) is None:
-            raise DynaferryError(stream_is_off(followed, record.cut_over))
         # The table may have been written since, and no stream would show that.
         record.baseline = None
+
+
+def review_closed_stream(record: MigrationRecord, followed: Table) -> None:
+    # The job may have been stopped before it could switch the stream off.
+    record.stream_closed &= stream_arn(followed) != followed_arn(record)
+
+
+def refuse_to_follow_closed_stream(
+    record: MigrationRecord, follow: Follow, followed: Table
+) -> None:
+    if record.stream_closed and Request.of(follow) is None:
+        raise DynaferryError(stream_is_off(followed, record.cut_over))
+
+
+def dry_run_of_begun_job(job: str) -> DynaferryError:
+    return DynaferryError(
+        f"This migration has begun, as the job {job}, and a dry run shows only what a new one "
+        "would do. `dynaferry jobs` shows how far it is."
+    )
 
 
 def advice_after_gap(record: MigrationRecord, old: Table, new: Table) -> str:
@@ -96,7 +113,6 @@ def remember_options(
     reverse_fingerprint: str | None,
 ) -> None:
     """Record the options that also hold for later runs, and void a baseline that they outdate."""
-    follow = spec.follow
     if reverse_fingerprint not in (None, record.reverse_fingerprint):
         # The baseline used another rule, or none, to decide which items are the target's own.
         record.baseline, record.reverse_fingerprint = None, reverse_fingerprint
@@ -105,6 +121,11 @@ def remember_options(
         # The baseline has ignored the items that only the target has.
         record.overwrites, record.one_way, record.baseline = True, False, None
     record.took_over = written.incomplete
+    remember_follow_options(record, spec)
+
+
+def remember_follow_options(record: MigrationRecord, spec: JobSpec) -> None:
+    follow = spec.follow
     record.masked = list(spec.shape.mask)
     record.one_way |= follow.one_way
     record.reversible |= follow.reversible

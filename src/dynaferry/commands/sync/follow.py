@@ -13,9 +13,17 @@ from dynaferry.aws.tables import Table
 from dynaferry.base.concurrency import alongside
 from dynaferry.base.options import Connection, Pace
 from dynaferry.base.reporting import Progress
+from dynaferry.commands.sync.lineage import followed_arn
+from dynaferry.connectors.dynamodb.reads import PacedReads
+from dynaferry.connectors.dynamodb.source import TableSource
+from dynaferry.connectors.dynamodb.streams.settings import view_type
 from dynaferry.connectors.dynamodb.streams.source import StreamSource
+from dynaferry.connectors.dynamodb.streams.spool import StreamSpool
 from dynaferry.connectors.source import Source
+from dynaferry.engine.encoding.encoder import Encoder
+from dynaferry.engine.encoding.key_mapping import keeps_keys
 from dynaferry.engine.pipeline.transfer import Transfer
+from dynaferry.model.keys import KeySchema
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.state.migration_records import MigrationRecord
 
@@ -62,9 +70,13 @@ class StreamChanges(Changes):
         await alongside(follower.skip_old_records(), _keep_showing_positioning(backfill))
         follower.dropping = False
 
+    def trim(self, transfer: Transfer) -> None:
+        """Drop the pages that the checkpoint covers."""
+        self.source.spool.trim(transfer.checkpointer.part(self.source.part).position or 0)
+
     def after_checkpoint(self, transfer: Transfer) -> str:
         stream, spool = self.source, self.source.spool
-        spool.trim(transfer.checkpointer.part(stream.part).position or 0)
+        self.trim(transfer)
         lag, records, size = stream.lag(), spool.records, spool.bytes
         transfer.job.publish(lag=round(lag, 1), spool_records=records, spool_bytes=size)
         return f"lag {lag:.0f} s, spool {records:,} changes ({size / 2**20:,.1f} MB)"
@@ -130,6 +142,37 @@ async def streams_of(table: Table, runtime: Runtime) -> DynamoDB:
         if client.retry_timeout == Connection().retry_for:
             client.retry_timeout = math.inf
     return streams
+
+
+def needs_old_images(encoder: Encoder, source: KeySchema) -> bool:
+    """Return whether a change's old image decides which key is deleted, or whether one is."""
+    shaper, keys = encoder.shaper, encoder.plan.keys
+    assert keys is not None
+    return bool(shaper.where) or not keeps_keys(shaper, source, keys)
+
+
+def followed_stream(
+    source: TableSource,
+    client: DynamoDB,
+    spool: StreamSpool,
+    record: MigrationRecord,
+    encoder: Encoder,
+) -> StreamSource:
+    """Return the stream of the source's table, from where the job's record says."""
+    old = source.info.table
+    assert old is not None
+    has_new_images = "NEW" in (view_type(old) or "")
+    stream = StreamSource(
+        table=old,
+        client=client,
+        arn=followed_arn(record),
+        spool=spool,
+        since=record.replays_from,
+        rereads=None if has_new_images else PacedReads(old, source.limiter),
+        needs_old_images=needs_old_images(encoder, old.keys),
+    )
+    stream.follower.may_end = record.stream_closed
+    return stream
 
 
 def replay_of(changes: Changes, transfer: Transfer, phase: str) -> Transfer:

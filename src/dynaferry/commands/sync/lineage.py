@@ -5,12 +5,13 @@ from dynaferry.base.errors import DynaferryError
 from dynaferry.connectors.dynamodb.streams.follower import GapError
 from dynaferry.connectors.dynamodb.streams.settings import stream_arn
 from dynaferry.state.migration_records import NEW_TABLE, OLD_TABLE, MigrationRecord
+from dynaferry.state.writers import Written
 
 LINEAGE_CHECK_SECONDS = 30
 _STREAM = "The stream was switched off or replaced"
 
 
-def lineage_of(old: Table, new: Table) -> dict[str, str | None]:
+def lineage_of(old: Table, new: Written) -> dict[str, str | None]:
     return {OLD_TABLE: old.id, NEW_TABLE: new.id, _STREAM: stream_arn(old)}
 
 
@@ -31,7 +32,18 @@ def check_lineage(record: MigrationRecord, old: Table, new: Table) -> None:
     for change, table in ((OLD_TABLE, old), (NEW_TABLE, new)):
         if record.lineage[change] != table.id:
             raise GapError(change)
-    arn = stream_arn(new if record.cut_over else old)
+    _check_stream(record, new if record.cut_over else old)
+
+
+def check_source(record: MigrationRecord, old: Table) -> None:
+    """Check the source alone, for a target that is no DynamoDB table."""
+    if record.table_ids[0] != old.id:
+        raise GapError(OLD_TABLE)
+    _check_stream(record, old)
+
+
+def _check_stream(record: MigrationRecord, followed: Table) -> None:
+    arn = stream_arn(followed)
     if arn != followed_arn(record) and not (record.stream_closed and arn is None):
         raise GapError(_STREAM)
 

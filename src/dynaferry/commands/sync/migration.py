@@ -21,6 +21,7 @@ from dynaferry.commands.sync.lineage import (
 )
 from dynaferry.commands.sync.ownership import Ownership
 from dynaferry.commands.sync.rollback.write_back import WriteBack, changed_keys
+from dynaferry.commands.sync.stream_report import StreamReport
 from dynaferry.commands.sync.verification.tracking import Tracker
 from dynaferry.commands.sync.verification.verifier import Verifier
 from dynaferry.connectors.dynamodb.late_writes import Corrector, keep_correcting
@@ -79,7 +80,10 @@ class Migration:
     cutover: CutoverHandler
     _back_stream: StreamSource | None = None
     _backfilled: asyncio.Event = field(default_factory=asyncio.Event)
-    _was_verified: bool = False
+
+    def __post_init__(self) -> None:
+        is_quiet = self.cutover.requests.own is not None
+        self._report = StreamReport(self.transfer, self.verifier, is_quiet)
 
     @property
     def _record(self) -> MigrationRecord:
@@ -119,7 +123,9 @@ class Migration:
 
         copy = ContinuousCopy(
             changes=StreamChanges(stream),
-            backfill=replace(self.transfer, on_checkpoint=partial(self._on_checkpoint, stream)),
+            backfill=replace(
+                self.transfer, on_checkpoint=partial(self._report.after_checkpoint, stream)
+            ),
             prepare_backfill=prepare_backfill,
             prepare_replay=prepare_replay,
         )
@@ -139,7 +145,7 @@ class Migration:
             self.transfer,
             sink=backward.marks,
             feed=changed_keys(stream),
-            on_checkpoint=partial(self._on_checkpoint, stream),
+            on_checkpoint=partial(self._report.after_checkpoint, stream),
         )
         replay = replay_of(StreamChanges(stream), marking, FOLLOWING_BACK)
         serving = self.cutover.serve(replay, partial(self._attempt, replay, stream, None))
@@ -202,17 +208,3 @@ class Migration:
         while True:
             await asyncio.sleep(LINEAGE_CHECK_SECONDS)
             await check_lineage_now(self._record, self.old, self.new)
-
-    def _on_checkpoint(self, stream: StreamSource) -> str:
-        """Save how late the stream has been, and report how far the verification has come."""
-        if stream.follower.slowest > self._record.slowest + 1:
-            self._record.slowest = stream.follower.slowest
-            self.transfer.job.save()
-        if not (self.verifier and self._record.backfilled):
-            return ""
-        status = self.verifier.status(stream.lag() - stream.follower.usual_lag)
-        if status["verified"] and not (self._was_verified or self.cutover.requests.own):
-            self._was_verified = True
-            self.transfer.reporter.note("Verified: the tables match, and a switch would be short.")
-        self.transfer.job.publish(**status)
-        return str(status["verification"])

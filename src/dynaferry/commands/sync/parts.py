@@ -13,8 +13,7 @@ from dynaferry.commands.sync.checks import REPLAY_MARGIN_SECONDS
 from dynaferry.commands.sync.cutover.handler import CutoverHandler
 from dynaferry.commands.sync.cutover.requests import Request, Requests
 from dynaferry.commands.sync.first_items import check_first_items
-from dynaferry.commands.sync.follow import Prepare, streams_of
-from dynaferry.commands.sync.lineage import followed_arn
+from dynaferry.commands.sync.follow import Prepare, followed_stream, streams_of
 from dynaferry.commands.sync.migration import Backward, Forward, Migration
 from dynaferry.commands.sync.ownership import Ownership
 from dynaferry.commands.sync.rollback.inverse import Inverse
@@ -30,13 +29,13 @@ from dynaferry.commands.verify.comparer import Comparer
 from dynaferry.commands.verify.scans import Scans
 from dynaferry.connectors.dynamodb.batch_sender import BatchSender
 from dynaferry.connectors.dynamodb.reads import PacedReads
-from dynaferry.connectors.dynamodb.sink import TableSink
+from dynaferry.connectors.dynamodb.sink import TableSink, landing_seconds
 from dynaferry.connectors.dynamodb.source import TableSource
 from dynaferry.connectors.dynamodb.streams.settings import ensure_stream, view_type
 from dynaferry.connectors.dynamodb.streams.source import StreamSource
 from dynaferry.connectors.dynamodb.streams.spool import StreamSpool
 from dynaferry.engine.encoding.encoder import Encoder
-from dynaferry.engine.encoding.key_mapping import KeyMapping, hides_source_keys, keeps_keys
+from dynaferry.engine.encoding.key_mapping import KeyMapping, hides_source_keys
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.sources import read_limits
@@ -50,7 +49,13 @@ from dynaferry.state.migration_records import MigrationRecord
 from dynaferry.state.quotas import Quota
 from dynaferry.state.unacknowledged_writes import UnacknowledgedWrites
 
-_SPOOL, _BACK_SPOOL, _DIRTY = "spool.db", "spool-back.db", "dirty.db"
+SPOOL, _BACK_SPOOL, DIRTY = "spool.db", "spool-back.db", "dirty.db"
+
+
+def remove_databases(job: JobState, *names: str) -> None:
+    for name in names:
+        for path in sorted(job.folder.glob(f"{name}*"), reverse=True):
+            path.unlink()
 
 
 @dataclass(kw_only=True)
@@ -78,7 +83,7 @@ class MigrationParts:
         self._mapping = KeyMapping.of(self.plan.shape, self._old.keys, self.new.keys)
         self._new_scan = TableSource(self.new, Read(), self.reporter, self.pace.workers)
         self.resources.enter_context(self._files)
-        self._dirty = self._files.enter_context(closing(DirtyKeys(self.state.folder / _DIRTY)))
+        self._dirty = self._files.enter_context(closing(DirtyKeys(self.state.folder / DIRTY)))
         self._ownership = Ownership(
             job=self.state,
             written=self.written,
@@ -172,31 +177,15 @@ class MigrationParts:
     def remove_files(self) -> None:
         """Delete the spools and databases, which a migration that is over no longer needs."""
         self._files.close()
-        for name in (_SPOOL, _BACK_SPOOL, _DIRTY, WRITE_LOG):
-            self._remove(name)
-
-    def _remove(self, database: str) -> None:
-        for path in sorted(self.state.folder.glob(f"{database}*"), reverse=True):
-            path.unlink()
+        remove_databases(self.state, SPOOL, _BACK_SPOOL, DIRTY, WRITE_LOG)
 
     def _sink_to(self, table: Table, unacknowledged: UnacknowledgedWrites | None) -> TableSink:
         sender = BatchSender(table, self.batch_size)
         return TableSink(table, sender, RateLimiter(), self.reporter, unacknowledged, self.deletes)
 
     async def _old_stream(self) -> StreamSource:
-        old, record, shaper = self._old, self._record, self._encoder.shaper
-        has_new_images = "NEW" in (view_type(old) or "")
-        stream = StreamSource(
-            table=old,
-            client=await self.runtime.client(old.address, "dynamodbstreams"),
-            arn=followed_arn(record),
-            spool=self._spool(_SPOOL),
-            since=record.replays_from,
-            rereads=None if has_new_images else PacedReads(old, self.source.limiter),
-            needs_old_images=bool(shaper.where) or not keeps_keys(shaper, old.keys, self.new.keys),
-        )
-        stream.follower.may_end = record.stream_closed
-        return stream
+        client = await self.runtime.client(self._old.address, "dynamodbstreams")
+        return followed_stream(self.source, client, self._spool(SPOOL), self._record, self._encoder)
 
     async def _new_stream(self) -> StreamSource:
         record = self._record
@@ -204,7 +193,7 @@ class MigrationParts:
             await self.new.wait_until()
             arn = await ensure_stream(self.new, self.reporter)
             if arn != record.back_stream:
-                self._remove(_BACK_SPOOL)
+                remove_databases(self.state, _BACK_SPOOL)
                 record.back_stream = arn
                 self.state.save()
         switched = record.switch.time if record.switch else time.time()
@@ -283,6 +272,7 @@ class MigrationParts:
             limits=transfer.limits,
             dirty=self._dirty,
             matters=matters,
+            landing_seconds=max(map(landing_seconds, (self._old, self.new))),
             reporter=self.reporter,
         )
         return Verifier(

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from contextlib import closing
 from functools import partial
+from typing import Any
 
 from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError
@@ -18,37 +19,20 @@ from dynaferry.engine.targets.planned_table import PlannedTable
 from dynaferry.model.results import Cutover, Summary
 from dynaferry.runtime.ratelimit.job_limits import JobLimits
 from dynaferry.spec.identity import JobIdentity, digest_of, shape_identity
+from dynaferry.spec.values import most_deletes
 from dynaferry.state.jobs import JobFiles, JobState, locked_job, temporary_id
 from dynaferry.state.local_store import machine_store
 from dynaferry.state.migration_records import MigrationRecord
 from dynaferry.state.upgrades.questions import has_unrecorded_writes
 
 
-class SyncIntoTable(TransferSteps[Cutover]):
-    """Keeps a table equal to another until a cut-over. The job's state is kept afterwards.
-
-    A job is known by its two tables and its shape. So one record says whether the application has
-    moved, whichever way the changes came.
-    """
+class SyncSteps(TransferSteps[Cutover]):
+    """The base of every sync that ends with a cut-over."""
 
     phase = "Backfilling"
-    # `plan` sets these three, and `run_transfer` sets the result.
-    _old: OldTable
-    _new: Table
-    _target: PlannedTable
+    # `run_transfer` sets the result, and `identify` the digest of the transform and the lists.
     _cutover: Cutover
-
-    @abstractmethod
-    async def _prepare(self) -> None:
-        """Set up what the job writes with, and check the first items if the job is new."""
-
-    @abstractmethod
-    def _plan_for_new_table(self) -> Plan:
-        """Return the encoding for a dry run whose target does not exist."""
-
-    async def identify(self) -> JobIdentity:
-        self.target_table = self._new = await self._target.ensure(self.reporter)
-        return self._identity()
+    _transform_code: Any
 
     async def join(self, running: JobFiles) -> Cutover | None:
         request = Request.of(self.spec.follow)
@@ -66,14 +50,56 @@ class SyncIntoTable(TransferSteps[Cutover]):
         return self._cutover
 
     @property
+    def _record(self) -> MigrationRecord:
+        return self.state.record.migration
+
+    def _refuse_unless_it_continues(self, record: MigrationRecord) -> None:
+        """Raise if this command cannot continue the job that has this record."""
+
+    def _limit_deletes(self) -> None:
+        """Turn `--max-deletes` into a number. A share is one of the backfill's items."""
+        record, given = self.state.record, self.spec.job.max_deletes
+        if record.items_at_start is None:
+            record.items_at_start = self.checkpointer.counts.read
+            self.state.save()
+        if self.deletes and given is not None:
+            self.deletes.most = most_deletes(given, record.items_at_start)
+
+    def _same_command(self) -> str:
+        if self.spec.job.restart:
+            return "the command again, without --restart,"
+        return "the same command again"
+
+
+class SyncIntoTable(SyncSteps):
+    """Keeps a table equal to another until a cut-over. The job's state is kept afterwards.
+
+    A job is known by its two tables and its shape. So one record says whether the application has
+    moved, whichever way the changes came.
+    """
+
+    # `plan` sets these three.
+    _old: OldTable
+    _new: Table
+    _target: PlannedTable
+
+    @abstractmethod
+    async def _prepare(self) -> None:
+        """Set up what the job writes with, and check the first items if the job is new."""
+
+    @abstractmethod
+    def _plan_for_new_table(self) -> Plan:
+        """Return the encoding for a dry run whose target does not exist."""
+
+    async def identify(self) -> JobIdentity:
+        self.target_table = self._new = await self._target.ensure(self.reporter)
+        return self._identity()
+
+    @property
     def touched(self) -> bool:
         # What an earlier run wrote must stay known, even if a restart stops before it writes.
         inherited = self.state.rerun or bool(self._replaced)
         return inherited or super().touched or self._record.backfilled
-
-    @property
-    def _record(self) -> MigrationRecord:
-        return self.state.record.migration
 
     def _identity(self) -> JobIdentity:
         shape, self._transform_code = shape_identity(self.spec.shape)
@@ -99,10 +125,7 @@ class SyncIntoTable(TransferSteps[Cutover]):
 
         earlier = JobFiles(self._identity().id) if self._target.existing else None
         if earlier and earlier.saved_record() and not self.spec.job.restart:
-            raise DynaferryError(
-                f"This migration has begun, as the job {earlier.id}, and a dry run shows only what "
-                "a new one would do. `dynaferry jobs` shows how far it is."
-            )
+            raise earlier_runs.dry_run_of_begun_job(earlier.id)
         if self._target.existing:
             state = locked_job(temporary_id(), "dry run", machine_store())
             self.state = self.resources.enter_context(state)
@@ -161,8 +184,3 @@ class SyncIntoTable(TransferSteps[Cutover]):
                 f"The job that syncs this table into {self._new} follows {follows}. Name that as "
                 "the source. To change the source, stop that job and give --restart."
             )
-
-    def _same_command(self) -> str:
-        if self.spec.job.restart:
-            return "the command again, without --restart,"
-        return "the same command again"

@@ -1,20 +1,19 @@
 """The steps of a `sync` between two tables: planning, claiming and running it, and its end."""
 
-import asyncio
-import math
 import time
 from dataclasses import replace
+from functools import partial
 
 from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError, StoppedError
 from dynaferry.base.options import Job, Read
-from dynaferry.base.reporting import Reporter, duration
-from dynaferry.commands.copy.via_export import STREAM_AGE_FOR_EXPORT, exported_source
+from dynaferry.base.reporting import Reporter
 from dynaferry.commands.sync import checks, earlier_runs
+from dynaferry.commands.sync.backfills import exported_backfill, forecast
 from dynaferry.commands.sync.cutover.requests import Request
 from dynaferry.commands.sync.cutover.verdicts import stream_is_off
 from dynaferry.commands.sync.follow import FOLLOWING
-from dynaferry.commands.sync.lineage import followed_arn, lineage_of
+from dynaferry.commands.sync.lineage import lineage_of
 from dynaferry.commands.sync.migration import FOLLOWING_BACK
 from dynaferry.commands.sync.parts import MigrationParts
 from dynaferry.commands.sync.rollback.inverse import Inverse
@@ -27,7 +26,6 @@ from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.delete_limits import set_delete_limit
-from dynaferry.engine.runner.estimates import comparison_seconds
 from dynaferry.engine.runner.sources import source_request
 from dynaferry.engine.targets.planned_table import PlannedTable
 from dynaferry.model import transforms
@@ -131,8 +129,9 @@ class Sync(SyncIntoTable):
             await set_delete_limit(self.deletes, self.spec.job.max_deletes, scan, transfer)
         if not self._record.verifies and (self._record.backfilled or self.source.info.size):
             self.reporter.note(self._forecast())
+        prepare_backfill = partial(exported_backfill, self, self._request)
         migration = await self._parts.migration(
-            transfer, Request.of(self.spec.follow), self._prepare_backfill, self._forecast
+            transfer, Request.of(self.spec.follow), prepare_backfill, self._forecast
         )
         try:
             self._cutover = await migration.run()
@@ -206,35 +205,4 @@ class Sync(SyncIntoTable):
         return inverse
 
     def _forecast(self) -> str:
-        """Return what to tell the user about the time after the backfill."""
-        if self._record.verifies:
-            return "Following the stream, and comparing the tables."
-        info = self.source.info
-        items = max(int(info.size or 0), self.checkpointer.counts.written)
-        workers = self.runtime.worker_count(self.spec.pace)
-        reads = [limit for limit in self._parts.limits if limit.kind == "Read"]
-        seconds = comparison_seconds(info, items, reads, workers)
-        self.state.publish(cutover_seconds=math.ceil(seconds))
-        return (
-            f"--cutover compares both tables in full, which is likely to keep the writers stopped "
-            f"for {duration(seconds)}. A job with --verify compares them beforehand."
-        )
-
-    async def _prepare_backfill(self, transfer: Transfer) -> Transfer:
-        url = self.state.record.migration.via_export
-        if not url:
-            return transfer
-        streams = await self.runtime.client(self._old.address, "dynamodbstreams")
-        arn = followed_arn(self._record)
-        reply = await streams.call("DescribeStream", arn, {"StreamArn": arn, "Limit": 1})
-        began = reply["StreamDescription"].get("CreationRequestDateTime", 0)
-        wait = began + STREAM_AGE_FOR_EXPORT - time.time()
-        if wait > 0:
-            self.reporter.note(
-                f"Waiting {wait:.0f} seconds, so that the stream reaches back past the export."
-            )
-            await asyncio.sleep(wait)
-        request = replace(self._request, read=Read(via_export=url))
-        return replace(
-            transfer, source=await exported_source(self, self.state, self.source, request)
-        )
+        return forecast(self, self._parts.limits)

@@ -66,6 +66,7 @@ def landing_seconds(table: Table) -> float:
 
 
 def take_deletes(quota: Quota, batch: WriteBatch) -> None:
+    """Count the batch's deletes against `--max-deletes`, and raise if they are too many."""
     writes = zip(batch.keys, batch.operations, strict=True)
     if quota.take(key for key, operation in writes if operation is Operation.DELETE):
         raise DynaferryError(

@@ -11,6 +11,7 @@ from dynaferry.base.errors import DynaferryError
 from dynaferry.connectors.sql_tables.catalog import ensure_table
 from dynaferry.connectors.sql_tables.connection import PARAMETER, SqlConnection, TableName
 from dynaferry.spec.times import shown_time
+from dynaferry.state.held_positions import Holding
 
 
 class FencedError(DynaferryError):
@@ -19,19 +20,13 @@ class FencedError(DynaferryError):
     _code = "taken_over"
 
 
-@dataclass(frozen=True)
-class JobRow:
+@dataclass(frozen=True, kw_only=True)
+class JobRow(Holding):
     """What a table's row in `dynaferry_jobs` holds. Each table of a job has the same."""
 
-    table: str
-    job: str
-    title: str
     # A claim raises the epoch, and each commit raises the counter.
     epoch: int
     counter: int
-    finished: bool
-    # This is an encoded `HeldPosition`, or `None` before the job's first commit.
-    position: str | None
 
 
 @dataclass
@@ -62,7 +57,18 @@ class JobRows:
             * lock,
             self._names,
         )
-        return [JobRow(*row[:5], bool(row[5]), row[6]) for row in rows]  # type: ignore[call-arg]
+        return [
+            JobRow(
+                table=table,
+                job=job,
+                title=title,
+                epoch=epoch,
+                counter=counter,
+                finished=bool(finished),
+                position=position,
+            )
+            for table, job, title, epoch, counter, finished, position in rows
+        ]
 
     def forget(self, table: TableName) -> None:
         """Note that the table is new or emptied, so that no earlier position counts for it."""

@@ -24,10 +24,13 @@ _CLOSING_SECONDS = 5
 class Link:
     """Runs blocking work on the connection, one call at a time and in order."""
 
-    def __init__(self, url: str, retry_for: float, *, missing: Missing = "refuse") -> None:
+    def __init__(
+        self, url: str, retry_for: float, *, missing: Missing = "refuse", is_known: bool = False
+    ) -> None:
+        """Connect on first use. If the URL `is_known` to work, even that failure is an outage."""
         self._url, self._retry_for, self._missing = url, retry_for, missing
         self._database: SqlConnection | None = None
-        self._has_connected = False
+        self._has_connected = is_known
         self._closed = threading.Event()
         # This says why the connection is being made again, while it is.
         self.trouble: str | None = None

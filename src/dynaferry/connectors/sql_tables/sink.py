@@ -15,7 +15,7 @@ from dynaferry.connectors.sink import ImmediateSink
 from dynaferry.connectors.sql_tables.link import Link
 from dynaferry.connectors.sql_tables.writer import Writer
 from dynaferry.model.writes import Operation, Outcome, WriteBatch
-from dynaferry.state.held_positions import Commit
+from dynaferry.state.held_positions import Commit, SinkClosedError
 from dynaferry.state.quotas import Quota
 
 _COMMIT_SECONDS = 0.25
@@ -82,10 +82,21 @@ class DatabaseSink(ImmediateSink):
             raise self._failure
         return msgspec.to_builtins(self.totals)
 
+    @property
+    def is_committed(self) -> bool:
+        return not self._uncommitted_bytes
+
     async def flush(self, finished: bool = False) -> None:
         """Commit all that has been acknowledged, with the position as it is now."""
-        async with self._turn:
-            await self._commit(finished)
+
+        async def commit() -> None:
+            async with self._turn:
+                if self._closed:
+                    raise SinkClosedError(f"The connection to {self._link} has been closed.")
+                await self._commit(finished)
+
+        # A caller that is cancelled, such as a withdrawn cut-over, must not fail the sink.
+        await asyncio.shield(commit())
 
     async def commit(self) -> None:
         await self.flush(finished=True)
@@ -114,10 +125,11 @@ class DatabaseSink(ImmediateSink):
     async def _commit(self, finished: bool = False) -> None:
         assert self.position is not None
         try:
-            commit = self.position()._replace(finished=finished)
+            commit = self.position()
         except Exception as error:
             self._failure = self._failure or error
             raise
+        commit = commit._replace(finished=finished or commit.finished)
         await self._call(partial(self._writer.commit, commit))
         self._uncommitted_bytes = 0
         self.on_commit(commit)

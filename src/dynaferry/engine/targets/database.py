@@ -25,8 +25,9 @@ from dynaferry.engine.encoding.digests import ignored_selector
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.context import JobContext
-from dynaferry.engine.targets.contract import Abilities, Target, TargetIdentity
+from dynaferry.engine.targets.contract import Abilities, TargetIdentity
 from dynaferry.engine.targets.database_side import DatabaseSide
+from dynaferry.engine.targets.holding import Choose, HoldingTarget
 from dynaferry.engine.targets.planned_database import (
     Found,
     find_tables,
@@ -41,12 +42,18 @@ from dynaferry.spec.addresses import Address
 from dynaferry.spec.identity import digest_of
 from dynaferry.spec.values import given_keys
 from dynaferry.state.checkpointer import Checkpointer
-from dynaferry.state.held_positions import HeldPosition, Positions, decode_position
+from dynaferry.state.held_positions import (
+    Commit,
+    HeldPosition,
+    Holdings,
+    Positions,
+    decode_position,
+)
 from dynaferry.state.jobs import JobState
 from dynaferry.state.quotas import Quota
 
 
-class DatabaseTarget(Target):
+class DatabaseTarget(HoldingTarget):
     """One table for each entity and one for the rest, which hold the job's position too."""
 
     abilities = Abilities(deletes=True, reads_by_key=True)
@@ -57,12 +64,11 @@ class DatabaseTarget(Target):
     found: Found
     layout: Layout
     sink: DatabaseSink
-    # `open` sets this to the position from which the run goes on, if it does.
-    held: HeldPosition | None = None
 
     def __init__(self, address: Address, job: JobContext) -> None:
         super().__init__(address, job)
         self.key_names = tuple(name for name, _ in given_keys(job.spec.write))
+        self._links: list[Link] = []
         self.link = self.new_link("empty")
         self._sample: list[Item] = []
 
@@ -73,9 +79,14 @@ class DatabaseTarget(Target):
         # A sync runs for days, so it waits out any outage unless --retry-for says otherwise.
         if spec.command == "sync" and retry_for == Connection().retry_for:
             retry_for = math.inf
-        link = Link(self.address.given, retry_for, missing=missing)
+        is_known = missing == "refuse" and hasattr(self, "found")
+        link = Link(self.address.given, retry_for, missing=missing, is_known=is_known)
         self.job.resources.push_async_callback(link.close)
+        self._links.append(link)
         return link
+
+    def trouble(self) -> str | None:
+        return next(filter(None, (link.trouble for link in self._links)), None)
 
     def __str__(self) -> str:
         names = [name.name for name in self.found.names] if hasattr(self, "found") else []
@@ -123,7 +134,7 @@ class DatabaseTarget(Target):
         info, shaper = survey.source.info, Shaper(plan.shape, plan.keys)
         refuse_own_source(self.found, info, self.job.spec.read.table, str(self))
         names = [] if shaper.transform else shaper.attributes_from(source_names(info))
-        for name in self.layout.kinds:
+        for name in () if survey.resumes else self.layout.kinds:
             require_column(info, "--column", name, names, self.job.reporter)
         self._sample = shaped_sample(info, shaper, only_puts=True)
 
@@ -138,18 +149,31 @@ class DatabaseTarget(Target):
         last = self.layout.names[-1]
         self.found = await self.link.call(partial(find_tables, self.job.spec.write, last.name))
 
+    async def holdings(self) -> Holdings:
+        def read(database: SqlConnection) -> Holdings:
+            return self._holdings_on(JobRows(database, self.found.names).read(), database)
+
+        return await self.link.call(read)
+
     async def open(self, state: JobState, plan: Plan) -> Sink:
+        return await self.take(state, plan, partial(self._position_of_copy, state, plan))
+
+    async def take(self, state: JobState, plan: Plan, choose: Choose) -> DatabaseSink:
         key, record = plan.shape.mask_key, state.record
         input = digest_of(record.content or record.fingerprint, record.pin, key and key.secret)
         self._positions = positions = Positions(state, input)
         lacking_after = positions.rejects_in_state()
 
         def claim(database: SqlConnection) -> tuple[Writer, list[str]]:
-            tables, rows = TableSet(database, self.layout), JobRows(database, self.layout.names)
-            is_empty = all(table.is_empty() for table in tables.tables)
-            choose = partial(self._position_among, state, input, plan, is_empty)
-            claimed, position = rows.claim(state.id, state.title, choose)
-            self.held = decode_position(position, str(self)) if position else None
+            def position_from(earlier: list[JobRow]) -> str | None:
+                self.held = choose(self._holdings_on(earlier, database), input)
+                return Commit.of(self.held, []).position if self.held else None
+
+            # This refuses a table that has been dropped, or changed so that it cannot be written.
+            TableSet(database, self.layout)
+            rows = JobRows(database, self.layout.names)
+            claimed, _ = rows.claim(state.id, state.title, position_from)
+            self.epoch = claimed.epoch
             return Writer(self.layout, claimed), rows.rejects(lacking_after)
 
         writer, later_rejects = await self.link.call(claim)
@@ -197,43 +221,46 @@ class DatabaseTarget(Target):
                 JobRows(database, self.layout.names).forget(table.name)
                 Catalog(database, table.name.schema).create(table)
 
-    def _position_among(
-        self, state: JobState, input: str, plan: Plan, is_empty: bool, rows: list[JobRow]
-    ) -> str | None:
-        """Return the position from which this run goes on, or `None` if it starts at the start."""
+    def _holdings_on(self, rows: list[JobRow], database: SqlConnection) -> Holdings:
+        names = self.found.names
+        present = [name for name in names if database.describe(name)]
+        with_rows = {
+            name.name
+            for name in present
+            if database.execute(f"SELECT 1 FROM {database.named(name)} LIMIT 1").fetchall()
+        }
+        # The record of a table that has been dropped says nothing about the next of that name.
+        kept = [row for row in rows if row.table in {name.name for name in present}]
+        return Holdings(tables=len(names), all=kept, with_rows=with_rows)
+
+    def _position_of_copy(
+        self, state: JobState, plan: Plan, holdings: Holdings, input: str
+    ) -> HeldPosition | None:
+        """Return the position from which a copy goes on, or `None` if it starts at the start."""
         options = self.job.spec.job
-        self._refuse_other_job(rows, state.id)
-        ours = [row for row in rows if row.job == state.id and row.position]
-        if options.restart or len(ours) < len(self.layout.names) or not state.record.resumable:
+        if options.restart:
             return None
-        row = ours[0]
-        if row.finished and not state.resumed:
+        holdings.refuse_other_job(state.id, str(self))
+        ours = [one for one in holdings.of(state.id) if one.position]
+        if len(ours) < holdings.tables or not state.record.resumable:
             return None
-        held = decode_position(str(row.position), str(self))
+        if ours[0].finished and not state.resumed:
+            return None
+        held = decode_position(str(ours[0].position), str(self))
         counts = held.checkpoint.counts
         # Without the keys that were written, a collision with one of them would go unseen.
         lacks_keys = plan.collides(1) and not self._positions.has_keys_of(held)
         if (
             held.input != input
             or lacks_keys
-            or (is_empty and counts.written and not counts.deleted)
+            or (holdings.is_empty and counts.written and not counts.deleted)
         ):
             return None
-        if not (state.resumed or options.resume or self.job.spec.command == "sync"):
+        if not (state.resumed or options.resume):
             raise DynaferryError(
                 f"An earlier run of this job stopped after {counted(counts.read, 'record')}, and "
                 f"{self} holds its position. Give --resume to continue it, or --restart to start "
                 "over.",
                 code="needs_resume",
             )
-        return row.position
-
-    def _refuse_other_job(self, rows: list[JobRow], job: str) -> None:
-        """Refuse tables that an unfinished job has begun."""
-        for row in () if self.job.spec.job.restart else rows:
-            if row.job != job and row.position and not row.finished:
-                raise DynaferryError(
-                    f"The table {row.table} belongs to the unfinished job {row.job} ({row.title}), "
-                    "which has another source or other options. Finish that one. To take the table "
-                    "from it, and so stop it if it is running, give --restart."
-                )
+        return held

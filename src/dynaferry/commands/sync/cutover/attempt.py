@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import astuple, dataclass, field, replace
 
 from dynaferry.aws.errors import AwsError
-from dynaferry.aws.tables import Table
 from dynaferry.base.concurrency import until
 from dynaferry.base.reporting import Reporter, duration
 from dynaferry.commands.sync.cutover import verdicts
@@ -18,7 +17,7 @@ from dynaferry.connectors.dynamodb.streams.source import StreamSource
 from dynaferry.model.results import Comparison, Cutover
 from dynaferry.state.jobs import JobState
 from dynaferry.state.migration_records import MigrationRecord, SwitchRecord
-from dynaferry.state.writers import busy_writer, last_writers
+from dynaferry.state.writers import Written, busy_writer, last_writers
 
 # A change may take this long to show in the stream. On an emulator it shows at once.
 _LOCAL_SETTLE_SECONDS = 0
@@ -38,7 +37,7 @@ class CutoverAttempt:
     request: Request
     job: JobState
     stream: StreamSource
-    target: Table
+    target: Written
     verifier: Verifier | None
     compare: Callable[[], Awaitable[Comparison]]
     # This says whether everything else that a switch needs is done, once the spool is empty.
@@ -47,6 +46,8 @@ class CutoverAttempt:
     show_phase: Callable[[str], None]
     rejects_file: str | None
     reporter: Reporter
+    # This stores the job's record in a target that holds it.
+    publish_record: Callable[[], Awaitable[None]] | None = None
     _asked_at: float = field(default_factory=lambda: time.time())
     _comparison: Comparison | None = None
 
@@ -190,6 +191,8 @@ class CutoverAttempt:
         self.show_phase("Closing the stream")
         self._record.stream_closed = self.stream.follower.may_end = True
         self.job.save()
+        if self.publish_record:
+            await self.publish_record()
         try:
             await switch_stream_off(self.stream.table)
         except AwsError as error:

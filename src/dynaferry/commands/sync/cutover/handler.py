@@ -4,12 +4,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 
-from dynaferry.aws.tables import Table
 from dynaferry.base.errors import StoppedError
 from dynaferry.base.reporting import Reporter
 from dynaferry.commands.sync.cutover import verdicts
 from dynaferry.commands.sync.cutover.requests import Request, Requests, refusal
-from dynaferry.commands.sync.related_syncs import OldTable
 from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.model.results import Cutover
 from dynaferry.state.jobs import JobState
@@ -21,10 +19,13 @@ class CutoverHandler:
     """Makes an attempt for each request."""
 
     job: JobState
-    old: OldTable
-    new: Table
+    # These two are only named in messages.
+    old: object
+    new: object
     requests: Requests
     reporter: Reporter
+    # This stores a safe switch in a target that holds the job's record, before anyone is told.
+    publish_switch: Callable[[], Awaitable[None]] | None = None
 
     @property
     def _record(self) -> MigrationRecord:
@@ -58,6 +59,8 @@ class CutoverHandler:
             if result is None:
                 self.reporter.note("The request was withdrawn.")
                 continue
+            if result.safe and self.publish_switch:
+                await self.publish_switch()
             self.requests.answer(result)
             if result.safe or self.requests.own or self._record.stream_closed:
                 return result

@@ -13,7 +13,7 @@ NOT_FOLLOWING_BACK = (
 
 
 def proof(
-    target: Table, *, baseline_items: int | None, settled: float | None, rollback: bool
+    target: object, *, baseline_items: int | None, settled: float | None, rollback: bool
 ) -> str:
     """Say what a safe switch has proved. `settled` is `None` if the stream was read to its end."""
     safe = f"It is safe to switch{' back' if rollback else ''}."

@@ -4,7 +4,6 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from dynaferry.aws.tables import Table
 from dynaferry.base.concurrency import until
 from dynaferry.base.reporting import Reporter, duration
 from dynaferry.commands.sync.cutover import verdicts
@@ -16,7 +15,7 @@ from dynaferry.formats.backup_log.records import Header
 from dynaferry.model.results import Comparison, Cutover
 from dynaferry.spec.times import shown_time
 from dynaferry.state.migration_records import SwitchRecord
-from dynaferry.state.writers import busy_writer, last_writers
+from dynaferry.state.writers import Written, busy_writer, last_writers
 
 
 class _UnsafeError(Exception):
@@ -28,11 +27,13 @@ class LogCutoverAttempt:
     """Waits for the backup to pass the request, applies its log, and compares the target."""
 
     request: Request
+    # The backup's times are by the service's clock, so this is too, where the job can read that.
+    asked_at: float
     replay: Transfer
     changes: LogChanges
     # This is the name of the table that the backup is of.
     table: str
-    target: Table
+    target: Written
     # This compares the target with the newest state of the backup.
     compare: Callable[[], Awaitable[Comparison]]
     # This says whether no write of the job can still land late.
@@ -41,8 +42,7 @@ class LogCutoverAttempt:
 
     def __post_init__(self) -> None:
         self._comparison: Comparison | None = None
-        # The backup's times are by the service's clock, and this machine's may differ from that.
-        self._last_second = int(self.target.client.now()) + CLOCK_SLACK_SECONDS
+        self._last_second = int(self.asked_at) + CLOCK_SLACK_SECONDS
 
     async def run(self) -> Cutover | None:
         """Make the attempt, and record the switch if it is safe.

@@ -7,7 +7,7 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncGenerator
-from contextlib import AbstractAsyncContextManager, aclosing
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -16,6 +16,7 @@ from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Connection
 from dynaferry.base.reporting import Reporter, duration
 from dynaferry.commands.sync.follow import Changes
+from dynaferry.commands.verify.comparer import Comparer
 from dynaferry.connectors.continuous.backup import ContinuousBackup
 from dynaferry.connectors.continuous.finding import find_backup
 from dynaferry.connectors.continuous.following import BrokenLogError, LogSource, Place
@@ -27,6 +28,7 @@ from dynaferry.engine.pipeline.pipeline import Feed
 from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.formats.backup_log.records import Span
 from dynaferry.model.batches import Position
+from dynaferry.model.results import Comparison
 from dynaferry.model.writes import WriteBatch
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.state.migration_records import FollowedLog
@@ -64,10 +66,10 @@ class FollowedBackup:
     async def refresh(self) -> None:
         await asyncio.to_thread(self.backup.refresh)
 
-    def restore(self, view: View | None = None) -> Restore:
+    def restore(self, view: View | None = None, *, may_be_old: bool = False) -> Restore:
         """Choose the restore that has this view, or else the newest, which the log continues."""
         restore = choose_restore(self.backup, None, view)
-        if view is None and restore.span.id != self.span.id:
+        if view is None and not may_be_old and restore.span.id != self.span.id:
             raise DynaferryError(
                 f"The continuous backup {self} has a gap ({self.span.gap}), and cannot restore any "
                 "later time yet. Run this again once `dynaferry ls` shows that it can."
@@ -78,10 +80,42 @@ class FollowedBackup:
         chain = Chain(str(self), [restore.export], restore.notes(), restore=restore)
         return ExportChain(chain).open_source(self.request, self.runtime, reporter)
 
+    async def compare_newest(self, comparer: Comparer, replay: Transfer) -> Comparison:
+        """Compare the comparer's target with the newest state of the backup."""
+        await self.refresh()
+        async with self.open(self.restore(), Reporter()) as newest:
+            comparer.source = newest
+            return await comparer.run_apart(replay.job, replay.limits)
+
     def changes(self, record: FollowedLog, *, needs_old_images: bool) -> "LogChanges":
         own = ContinuousBackup(self.backup.store, self.backup.folder)
         start = Place(*record.start)
         return LogChanges(LogSource(own, record.span, start, needs_old_images=needs_old_images))
+
+
+@dataclass
+class OpenRestore:
+    """Keeps one restore of a backup open as a source."""
+
+    backup: FollowedBackup
+    stack: AsyncExitStack
+    reporter: Reporter
+    restore: Restore | None = None
+
+    async def open(self, view: View | None, *, may_be_old: bool = False) -> Source:
+        """Return the restore with this view. Without one, return the open one or else the newest.
+
+        If it `may_be_old`, that can be from before a gap.
+        """
+        if self.restore is None or view not in (None, self.restore.view):
+            await self.close()
+            self.restore = self.backup.restore(view, may_be_old=may_be_old)
+            opening = self.backup.open(self.restore, self.reporter)
+            self._source = await self.stack.enter_async_context(opening)
+        return self._source
+
+    async def close(self) -> None:
+        await self.stack.aclose()
 
 
 def log_after(restore: Restore) -> FollowedLog:

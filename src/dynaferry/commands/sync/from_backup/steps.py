@@ -13,16 +13,21 @@ from dynaferry.base.reporting import Reporter
 from dynaferry.commands.sync import checks, earlier_runs
 from dynaferry.commands.sync.cutover.handler import CutoverHandler
 from dynaferry.commands.sync.cutover.requests import Request, Requests
-from dynaferry.commands.sync.follow import FOLLOWING, ContinuousCopy, streams_of
+from dynaferry.commands.sync.follow import FOLLOWING, ContinuousCopy, needs_old_images, streams_of
 from dynaferry.commands.sync.from_backup.cutover import LogCutoverAttempt
-from dynaferry.commands.sync.from_backup.followed import FollowedBackup, log_after, way_out
-from dynaferry.commands.sync.from_backup.leftovers import delete_leftovers
+from dynaferry.commands.sync.from_backup.followed import (
+    FollowedBackup,
+    OpenRestore,
+    log_after,
+    way_out,
+)
+from dynaferry.commands.sync.leftovers import delete_leftovers
 from dynaferry.commands.sync.lineage import LINEAGE_CHECK_SECONDS
 from dynaferry.commands.sync.ownership import Ownership
 from dynaferry.commands.sync.shared_steps import SyncIntoTable
 from dynaferry.commands.verify.comparer import Comparer
 from dynaferry.connectors.continuous.following import BrokenLogError
-from dynaferry.connectors.continuous.restoring import Restore, View
+from dynaferry.connectors.continuous.restoring import View
 from dynaferry.connectors.dynamodb.batch_sender import BatchSender
 from dynaferry.connectors.dynamodb.late_writes import keep_correcting
 from dynaferry.connectors.dynamodb.reads import PacedReads
@@ -32,7 +37,6 @@ from dynaferry.connectors.source import Parts
 from dynaferry.connectors.whole_reads import read_in_order
 from dynaferry.engine.checks.survey import Survey
 from dynaferry.engine.encoding.encoder import Encoder
-from dynaferry.engine.encoding.key_mapping import keeps_keys
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.pipeline import announcing, feed_from
 from dynaferry.engine.pipeline.transfer import Transfer
@@ -40,10 +44,9 @@ from dynaferry.engine.runner.sources import source_request
 from dynaferry.engine.targets.planned_table import PlannedTable
 from dynaferry.engine.targets.sides import TableSide
 from dynaferry.model.keys import Key
-from dynaferry.model.results import Comparison, Cutover
+from dynaferry.model.results import Cutover
 from dynaferry.runtime.ratelimit.job_limits import TableLimit
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
-from dynaferry.spec.values import most_deletes
 from dynaferry.state.jobs import JobFiles, JobState
 from dynaferry.state.migration_records import NEW_TABLE, OLD_TABLE, FollowedLog
 from dynaferry.state.unacknowledged_writes import UnacknowledgedWrites
@@ -65,8 +68,6 @@ class _BackedUpTable:
 class SyncFromBackup(SyncIntoTable):
     """Restores a backup's newest state into a table, and then applies its log until a cut-over."""
 
-    # This is set while `source` is a restore. A job that is past its backfill opens none.
-    _restore: Restore | None = None
     _last_unacknowledged: float = 0
 
     async def plan(self) -> None:
@@ -74,7 +75,9 @@ class SyncFromBackup(SyncIntoTable):
         address = spec.target_address.table()
         self._target = await PlannedTable.find(self.runtime, address, spec.write)
         self._backup = await FollowedBackup.find(source_request(spec), self.runtime)
-        self._restoring = await self.resources.enter_async_context(AsyncExitStack())
+        # A job that is past its backfill opens no restore.
+        stack = await self.resources.enter_async_context(AsyncExitStack())
+        self._restoring = OpenRestore(self._backup, stack, self.reporter)
         span, existing = self._backup.span, self._target.existing
         if existing and existing.id == span.table_id:
             raise DynaferryError(
@@ -125,12 +128,13 @@ class SyncFromBackup(SyncIntoTable):
             await self._open_restore(log.view if log else None)
         await self._prepare()
         if log is None:
-            assert self._restore is not None
-            log = record.log = log_after(self._restore)
+            restore = self._restoring.restore
+            assert restore is not None
+            log = record.log = log_after(restore)
             await self._written.index()
             log.may_have_leftovers = record.took_over or not self._written.is_empty
-            record.lineage = {OLD_TABLE: self._restore.span.table_id, NEW_TABLE: new.id}
-            record.replays_from = self._restore.complete_until
+            record.lineage = {OLD_TABLE: restore.span.table_id, NEW_TABLE: new.id}
+            record.replays_from = restore.complete_until
             state.record.created_target = self._target.new
         self._log = log
         earlier_runs.record_start_of_run(state)
@@ -159,10 +163,10 @@ class SyncFromBackup(SyncIntoTable):
         return [writes, reads]
 
     async def run_transfer(self, transfer: Transfer) -> None:
-        shaper, corrector = Encoder(self.encoding).shaper, self._sink.corrector
+        corrector = self._sink.corrector
         assert corrector is not None
-        needs_old_images = bool(shaper.where) or not keeps_keys(shaper, self._keys, self._new.keys)
-        self._changes = self._backup.changes(self._log, needs_old_images=needs_old_images)
+        needs_old = needs_old_images(Encoder(self.encoding), self._keys)
+        self._changes = self._backup.changes(self._log, needs_old_images=needs_old)
         requests = Requests(self.state, Request.of(self.spec.follow), self.reporter)
         handler = CutoverHandler(
             job=self.state, old=self._old, new=self._new, requests=requests, reporter=self.reporter
@@ -199,11 +203,7 @@ class SyncFromBackup(SyncIntoTable):
 
     async def _open_restore(self, view: View | None) -> None:
         """Make `source` the restore with this view, or the newest one."""
-        if self._restore is None or view not in (None, self._restore.view):
-            await self._restoring.aclose()
-            self._restore = self._backup.restore(view)
-            opening = self._backup.open(self._restore, self.reporter)
-            self.source = await self._restoring.enter_async_context(opening)
+        self.source = await self._restoring.open(view)
 
     def _plan_encoding(self, reporter: Reporter) -> Plan:
         return checks.plan_for_changes(
@@ -259,41 +259,27 @@ class SyncFromBackup(SyncIntoTable):
             await delete_leftovers(backfill, self._comparer, self._written, self.deletes)
             self._log.may_have_leftovers = False
             self.state.save()
-        await self._restoring.aclose()
+        await self._restoring.close()
         self.reporter.note(f"Following the log of {self._backup}.")
         feed = feed_from(self._changes.source, Encoder(replay.plan))
         feed = announcing(feed, self._ownership.claim)
         return replace(replay, feed=self._changes.finishing(feed, replay))
-
-    def _limit_deletes(self) -> None:
-        """Turn `--max-deletes` into a number. A share is one of the backfill's items."""
-        record, given = self.state.record, self.spec.job.max_deletes
-        if record.items_at_start is None:
-            record.items_at_start = self.checkpointer.counts.read
-            self.state.save()
-        if self.deletes and given is not None:
-            self.deletes.most = most_deletes(given, record.items_at_start)
 
     async def _attempt(
         self, replay: Transfer, requests: Requests, request: Request
     ) -> Cutover | None:
         attempt = LogCutoverAttempt(
             request=request,
+            asked_at=self._new.client.now(),
             replay=replay,
             changes=self._changes,
             table=f"ddb://{self._backup.backup.table}",
             target=self._new,
-            compare=partial(self._compare, replay),
+            compare=partial(self._backup.compare_newest, self._comparer, replay),
             is_settled=self._is_settled,
             reporter=requests,
         )
         return await attempt.run()
-
-    async def _compare(self, replay: Transfer) -> Comparison:
-        await self._backup.refresh()
-        async with self._backup.open(self._backup.restore(), Reporter()) as newest:
-            self._comparer.source = newest
-            return await self._comparer.run_apart(self.state, replay.limits)
 
     def _note_unacknowledged(self, keys: list[Key]) -> None:
         self._last_unacknowledged = time.time()

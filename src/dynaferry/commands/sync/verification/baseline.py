@@ -3,20 +3,18 @@
 import asyncio
 import io
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 import msgspec
 
-from dynaferry.aws.tables import Table
 from dynaferry.base.concurrency import alongside, until
 from dynaferry.base.reporting import Progress, Reporter
 from dynaferry.commands.sync.verification.dirty_keys import DirtyKeys
 from dynaferry.commands.verify.digest_store import DigestStore
 from dynaferry.commands.verify.matcher import Matched, Side
 from dynaferry.commands.verify.scans import Scans
-from dynaferry.connectors.dynamodb.sink import landing_seconds
 from dynaferry.connectors.dynamodb.streams.source import StreamSource
 from dynaferry.engine.encoding.digests import TRACED, frames_in
 from dynaferry.model.keys import Key
@@ -25,7 +23,7 @@ from dynaferry.state.checkpointer import Checkpointer
 from dynaferry.state.jobs import JobState
 from dynaferry.state.local_store import remove_folder
 from dynaferry.state.migration_records import BaselineRecord, MigrationRecord
-from dynaferry.state.writers import busy_writer, last_writers
+from dynaferry.state.writers import Written, busy_writer, last_writers
 
 _FOLDER = "baseline"
 # Every key that is replayed during a baseline is read again, so a baseline does not begin while the
@@ -42,7 +40,7 @@ class Baseline(Reporter):
     """
 
     job: JobState
-    tables: tuple[Table, Table]
+    tables: tuple[Written, Written]
     scans: Scans
     limits: JobLimits
     dirty: DirtyKeys
@@ -50,6 +48,10 @@ class Baseline(Reporter):
     # own.
     matters: Callable[[Key], bool]
     reporter: Reporter
+    # Another job's last write can land this long after that job has ended.
+    landing_seconds: float = 0
+    # This returns once a read of the target shows every write that has been acknowledged.
+    before_reading: Callable[[], Awaitable[None]] | None = None
     # This says in words how far the comparison has come.
     state: str = "waiting to compare"
 
@@ -80,7 +82,7 @@ class Baseline(Reporter):
         self.state = f"comparing in full ({far})"
 
     @property
-    def _copy(self) -> Table:
+    def _copy(self) -> Written:
         """The table that the application does not use. The other's writes are in its stream."""
         old, new = self.tables
         return old if self._record.cut_over else new
@@ -103,7 +105,7 @@ class Baseline(Reporter):
 
         await until(may_begin, every=0.25)
         if last_writers(self._copy, but=self.job.id):
-            await asyncio.sleep(max(map(landing_seconds, self.tables)))
+            await asyncio.sleep(self.landing_seconds)
         remove_folder(self.job.folder / _FOLDER)
         # After the cut-over, a dirty key is a change that has yet to be carried back.
         if not self._record.cut_over:
@@ -127,6 +129,8 @@ class Baseline(Reporter):
         if not baseline.done:
             folder.mkdir(mode=0o700, exist_ok=True)
             baseline.ignored = 0
+            if self.before_reading:
+                await self.before_reading()
             with ExitStack() as stack:
                 store = DigestStore(baseline.shares, folder / "digests.db")
                 stack.callback(store.close)

@@ -22,18 +22,13 @@ from dynaferry.state.upgrades.questions import has_unrecorded_writes
 
 
 @dataclass(kw_only=True)
-class Tracker:
-    """Updates the written keys and the dirty keys as the replay goes on."""
+class Marker:
+    """Marks the keys of each replayed write as dirty, once that write is acknowledged."""
 
     job: JobState
-    ownership: Ownership
     dirty: DirtyKeys
     encoder: Encoder
     mapping: KeyMapping
-    # A stopped run may have sent the spool's pages up to this one.
-    resent_through: int
-    # This is the time of this run's last unacknowledged write.
-    last_unacknowledged: float = 0
     # This holds the keys of each batch in flight, by the batch's id.
     _sending: dict[int, list[Key]] = field(default_factory=dict)
 
@@ -41,7 +36,7 @@ class Tracker:
         async def tracked(part: str, position: Position) -> AsyncGenerator[WriteBatch, None]:
             async with aclosing(plain(part, position)) as batches:
                 async for writes in batches:
-                    await self._before_writing(writes, (position or 0) < self.resent_through)
+                    await self._before_writing(writes, position)
                     position = position if writes.unfinished else writes.batch.position
                     yield writes
 
@@ -67,6 +62,32 @@ class Tracker:
             self.dirty.add_owners(pair for pair in pairs if not self.mapping.leads_back(*pair))
         self.dirty.commit()
 
+    async def _before_writing(self, writes: WriteBatch, after: Position) -> None:
+        # When a change is rejected, the item's previous version stays in the target, so its keys
+        # are tracked too.
+        events = _events(writes)
+        left = [key for at in writes.rejected for key in self._keys_before(events[at])]
+        self._sending[id(writes)] = writes.keys + left
+
+    def _keys_before(self, event: ChangeEvent) -> list[Key]:
+        with suppress(BadRecordError):
+            return [write.key for write in self.encoder.writes_of_event(replace(event, new=None))]
+        return []
+
+    def _source_key(self, event: ChangeEvent) -> Key:
+        return self.mapping.source.key(msgspec.json.decode(event.keys or b"{}"))
+
+
+@dataclass(kw_only=True)
+class Tracker(Marker):
+    """Also claims each key of a DynamoDB table, and holds it while a write may land late."""
+
+    ownership: Ownership
+    # A stopped run may have sent the spool's pages up to this one.
+    resent_through: int
+    # This is the time of this run's last unacknowledged write.
+    last_unacknowledged: float = 0
+
     def on_unacknowledged(self, keys: list[Key]) -> None:
         record, self.last_unacknowledged = self.job.record.migration, time.time()
         if not record.backfilled:
@@ -83,12 +104,10 @@ class Tracker:
         sending = {key for some in self._sending.values() for key in some}
         self.ownership.written.discard([key for key in keys if key not in sending])
 
-    async def _before_writing(self, writes: WriteBatch, resent: bool) -> None:
+    async def _before_writing(self, writes: WriteBatch, after: Position) -> None:
+        await super()._before_writing(writes, after)
         events, record = _events(writes), self.job.record.migration
-        # When a change is rejected, the item's previous version stays in the target, so its keys
-        # are tracked too.
-        left = [key for at in writes.rejected for key in self._keys_before(events[at])]
-        keys = self._sending[id(writes)] = writes.keys + left
+        keys, resent = self._sending[id(writes)], (after or 0) < self.resent_through
         if has_unrecorded_writes(record):
             # The job may already have written the older changes, so they cannot be checked.
             since, pairs = record.backfilled_at or 0, zip(writes.keys, writes.owners, strict=True)
@@ -99,14 +118,6 @@ class Tracker:
         if sent_at + HOLD_SECONDS > time.time():
             self.dirty.hold(Side.TARGET, keys, sent_at + HOLD_SECONDS)
             self.dirty.commit()
-
-    def _keys_before(self, event: ChangeEvent) -> list[Key]:
-        with suppress(BadRecordError):
-            return [write.key for write in self.encoder.writes_of_event(replace(event, new=None))]
-        return []
-
-    def _source_key(self, event: ChangeEvent) -> Key:
-        return self.mapping.source.key(msgspec.json.decode(event.keys or b"{}"))
 
 
 def _events(writes: WriteBatch) -> Sequence[ChangeEvent]:

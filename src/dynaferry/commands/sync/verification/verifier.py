@@ -110,6 +110,8 @@ class Verifier:
         """Check the keys, and return the findings and the number of items written back."""
         if self.write_back:
             await self.write_back.wait_for_answers()
+        if self.baseline.before_reading:
+            await self.baseline.before_reading()
         # Holds are released before the reads, so that a key is cleared only by a check that began
         # after its hold ended.
         self.dirty.release_expired()

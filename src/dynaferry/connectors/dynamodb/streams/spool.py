@@ -65,20 +65,25 @@ class StreamSpool:
     def save(
         self, shards: list[Shard], records: bytes | None = None, count: int = 0, made: float = 0
     ) -> None:
+        page = None
         with self._database:
             if records:
                 records = zstd.compress(records, level=1)
-                self._database.execute(
+                page = self._database.execute(
                     "INSERT INTO pages VALUES (NULL, ?, ?, ?)", (count, made, records)
-                )
-            self._database.executemany(
-                "INSERT OR REPLACE INTO shards VALUES (?, ?, ?, ?, ?)", map(astuple, shards)
-            )
+                ).lastrowid
+            self._store(shards, page)
         if records:
             self.records += count
             self.arrived += count
             self.bytes += len(records)
             self.grown.set()
+
+    def _store(self, shards: list[Shard], page: int | None) -> None:
+        """Store the shards' states in the open transaction. `page` was read to reach them."""
+        self._database.executemany(
+            "INSERT OR REPLACE INTO shards VALUES (?, ?, ?, ?, ?)", map(astuple, shards)
+        )
 
     def drop_shards(self, ids: list[str]) -> None:
         with self._database:

@@ -22,32 +22,36 @@ from dynaferry.state.quotas import Quota
 
 
 async def delete_leftovers(
-    backfill: Transfer, comparer: Comparer, written: WrittenKeys, limit: Quota | None
+    backfill: Transfer, comparer: Comparer, written: WrittenKeys | None, limit: Quota | None
 ) -> None:
     """Compare the target with the finished backfill's source, and delete what is left over.
 
-    An item under a key that is not on record is never deleted. Without a `limit`, at most half of
-    the target's items may go.
+    An item under a key that is not `written` is never deleted. If that is `None`, the job owns the
+    whole target. Without a `limit`, at most half of the target's items may go.
     """
     keys, target = backfill.plan.keys, comparer.target
     assert keys is not None
+    origin = "from before this backfill" if written is None else "that an earlier run wrote, and"
+
+    def is_leftover(key: Item) -> bool:
+        return written is None or keys.key(key) in written
+
     with scratch_file() as diff:
         with closing(backfill.job.child("comparison")) as job:
             job.clear()
             comparison = await comparer.run(job, backfill.limits, diff=diff)
-        count = sum(keys.key(key) in written for key in _extra_keys(diff))
+        count = sum(map(is_leftover, _extra_keys(diff)))
+        source = "table" if comparer.source.info.table else "backup"
+        found = f"{counted(count, 'item')} {origin} that the {source} no longer has"
         if count:
-            _check_deletion(count, comparison, str(target), limit)
-        leftovers = (key for key in _extra_keys(diff) if keys.key(key) in written)
+            _check_deletion(count, comparison, f"{target} has {found}.", limit)
+        leftovers = filter(is_leftover, _extra_keys(diff))
         while some := list(islice(leftovers, BATCH_RECORDS)):
             outcome = await (await backfill.sink.write(_deletes_of(some, keys)))
             for reason in outcome.refused.values():
                 raise DynaferryError(f"A delete from {target} was refused: {reason}.")
     if count:
-        backfill.reporter.note(
-            f"Deleted {counted(count, 'item')} that an earlier run wrote, and that the backup no "
-            "longer has."
-        )
+        backfill.reporter.note(f"Deleted {found}.")
     if unknown := comparison.extra - count:
         backfill.reporter.note(
             f"{target} has {counted(unknown, 'item')} that the backup lacks and that this job has "
@@ -57,11 +61,7 @@ async def delete_leftovers(
         )
 
 
-def _check_deletion(count: int, comparison: Comparison, target: str, limit: Quota | None) -> None:
-    found = (
-        f"{target} has {counted(count, 'item')} that an earlier run wrote, and that the backup no "
-        "longer gives."
-    )
+def _check_deletion(count: int, comparison: Comparison, found: str, limit: Quota | None) -> None:
     if comparison.rejected:
         raise DynaferryError(
             f"{found} Its rejects may be those items, so the job deletes none. Delete them "
@@ -72,7 +72,7 @@ def _check_deletion(count: int, comparison: Comparison, target: str, limit: Quot
         bound = "--max-deletes allows" if limit else "half of its items"
         raise DynaferryError(
             f"{found} That is more than {bound}. If they should go, give --max-deletes with a "
-            "larger number. It counts the log's deletes too, so leave it out of later runs."
+            "larger number. It counts later deletes too, so leave it out of later runs."
         )
 
 

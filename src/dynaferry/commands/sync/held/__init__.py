@@ -1,0 +1,1 @@
+"""Syncing into a target that holds the job's position, as a database does."""

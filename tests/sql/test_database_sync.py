@@ -1,0 +1,292 @@
+"""`sync` into a database, which holds the job's position."""
+
+import asyncio
+import json
+import os
+import shutil
+import threading
+import time
+from concurrent.futures import Future
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+import dynaferry
+from dynaferry import Follow, Format, Job, Read, Write, aio
+from dynaferry.commands.sync.held import committer
+from dynaferry.commands.sync.held.spool import MarkedSpool
+from dynaferry.connectors.dynamodb.streams.spool import Shard
+from dynaferry.connectors.sql_tables import sink
+from support import quick_backups
+from support.application import writing_to
+from support.command import eventually, job_status, read_items
+from support.continuous import START, MadeUpBackup
+from support.db import bag, fresh_name, item, numbered
+from support.migrations import BOTH, NOW, until
+from support.proxy import Reply, reply
+from support.relay import Relay
+from support.servers import PASSWORD
+from support.sql import execute, select
+
+URL = "sqlite:///a.db"
+WRITE = Write(create=True, to_table="t")
+
+
+@pytest.fixture(autouse=True)
+def _quick(monkeypatch):
+    for module in (quick_backups.follower, quick_backups.following):
+        for name, value in quick_backups.CONSTANTS[module].items():
+            monkeypatch.setattr(module, name, value)
+    monkeypatch.setattr(quick_backups.follower, "_LIST_PAGE_SECONDS", 0.02)
+    monkeypatch.setattr(sink, "_COMMIT_SECONDS", 0.01)
+
+
+def stored(url=URL, table="t"):
+    dynaferry.copy(url, "back.jsonl", read=Read(table=table), format=Format(overwrite=True))
+    return bag(read_items("back.jsonl"))
+
+
+def position(url=URL, table="t"):
+    ((text,),) = select(url, f"SELECT position FROM dynaferry_jobs WHERE table_name = '{table}'")
+    return json.loads(text)
+
+
+def counts():
+    return tuple(position()["checkpoint"]["counts"][name] for name in ("written", "deleted"))
+
+
+def lose_state():
+    shutil.rmtree(os.environ["DYNAFERRY_STATE_DIR"])
+
+
+def cut_over(source, url=URL, job=Job(), write=WRITE, **follow):
+    follow = Follow(**{"cutover": True, "settle": 0} | follow)
+    return dynaferry.sync(str(source), url, write=write, job=job, follow=follow)
+
+
+@contextmanager
+def running(source, url=URL, write=WRITE, **options):
+    """Run a sync until the block ends. The block is given its future, once it is following."""
+    loop, ended, is_following = asyncio.new_event_loop(), Future(), threading.Event()
+
+    class Watcher(dynaferry.Reporter):
+        def progress(self, progress):
+            if progress.phase == "Following":
+                is_following.set()
+
+    task = loop.create_task(aio.sync(str(source), url, write=write, reporter=Watcher(), **options))
+
+    def run():
+        with closing(loop), suppress(asyncio.CancelledError):
+            try:
+                ended.set_result(loop.run_until_complete(task))
+            except Exception as error:
+                ended.set_exception(error)
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    try:
+        eventually(lambda: is_following.is_set() or (ended.done() and ended.result()))
+        yield ended
+    finally:
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(task.cancel)
+        thread.join()
+
+
+def follow_once(source, **options):
+    with running(source, **options):
+        pass
+
+
+@pytest.mark.parametrize("url", ["postgresql", "mariadb"], indirect=True)
+def test_a_live_sync_with_kills_and_a_dropped_connection_ends_verified(url, db, cli):
+    source, low, rest = db.create(items=numbered(60)), fresh_name(), fresh_name()
+    with closing(Relay(url)) as relay:
+        tables = "--entity", f"{low}=n < 500000", "--to-table", rest
+        command = "sync", source, relay.url, *tables, "--create", "--enable-stream", "--verify"
+
+        def start():
+            job = cli.start(*command, main="support.quick_backups")
+            until(job, lambda now: now.get("pid") == job.process.pid and now.get("read"))
+            read = job_status()["read"]
+            return until(job, lambda now: now["phase"] == "Following" and now["read"] > read)
+
+        with writing_to(source, 60):
+            start().kill()
+            start().kill()
+            lose_state()
+            job = start()
+            with relay.cut():
+                until(job, lambda status: status["trouble"])
+                shown = cli("jobs").out + cli("jobs", "--json").out
+            until(job, lambda status: status["verified"] and not status["trouble"])
+        result = cli(*command, "--cutover", *NOW, "--json")
+    assert result.counts("safe", "short") == (True, True)
+    assert "127.0.0.1" in shown
+    assert sorted(stored(url, low) + stored(url, rest)) == sorted(bag(source.items()))
+    state = [one for one in Path(os.environ["DYNAFERRY_STATE_DIR"]).rglob("*") if one.is_file()]
+    texts = job.wait().err, result.err, shown, str(select(url, "SELECT * FROM dynaferry_jobs"))
+    assert PASSWORD not in "".join(texts)
+    assert not any(PASSWORD.encode() in path.read_bytes() for path in state)
+
+
+def test_a_job_with_no_state_goes_on_counts_once_and_remembers_its_cutover(db, proxy, monkeypatch):
+    source = db.create(items=numbered(30), stream=BOTH)
+    proxy.on("Scan", lambda call: call.forward(call.json | {"Limit": 10}))
+    commit = sink.Writer.commit
+
+    def stopping(self, position, database):
+        commit(self, position, database)
+        if position.held.checkpoint.counts.read:
+            raise dynaferry.DynaferryError("The machine is lost.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sink, "_MOST_BYTES", 0)
+        patch.setattr(sink.Writer, "commit", stopping)
+        with pytest.raises(dynaferry.StoppedError, match="machine is lost"):
+            cut_over(source)
+    assert 0 < counts()[0] < 30
+    lose_state()
+    source.put(item("k1", n=-1))
+    with running(source):
+        eventually(lambda: counts() == (31, 0))
+    assert "stream" not in position()["parts"]
+    lose_state()
+    source.call("DeleteItem", Key=item("k2"))
+    assert cut_over(source).safe
+    assert (counts(), stored()) == ((31, 1), bag(source.items()))
+
+    lose_state()
+    execute(URL, "UPDATE t SET n = 99")
+    with pytest.raises(dynaferry.RefusedError, match="was cut over"):
+        cut_over(source, overwrite=True)
+    with pytest.raises(dynaferry.RefusedError, match="was cut over"):
+        dynaferry.copy(str(source), URL, write=WRITE)
+    assert select(URL, "SELECT DISTINCT n FROM t") == [(99,)]
+
+
+def test_the_spool_keeps_what_the_database_has_not_committed(db, proxy, monkeypatch):
+    """The stream no longer shows the change, and the job's own checkpoint is past it."""
+    source = db.create(items=numbered(2), stream=BOTH)
+    monkeypatch.setattr(committer, "IDLE_COMMIT_SECONDS", 60)
+    with monkeypatch.context() as patch, running(source):
+        patch.setattr(sink, "_COMMIT_SECONDS", 60)
+        eventually(lambda: counts() == (2, 0))
+        patch.setattr(sink.DatabaseSink, "_commit", lambda *_: asyncio.sleep(0))
+        source.put(item("late", n=1))
+        eventually(lambda: job_status()["read"] == 3)
+        assert job_status()["spool_records"] == 1
+    assert counts() == (2, 0)
+    proxy.on("GetRecords", lambda call: _without_records(call.forward()))
+    assert cut_over(source).safe
+    assert counts() == (3, 0)
+
+
+def _without_records(answer):
+    return Reply(reply(answer.json | {"Records": []}).body)
+
+
+def test_a_position_never_passes_an_unapplied_page_and_any_other_empties_the_spool(tmp_path):
+    parent, ended = Shard("p", None, 1.0, "1"), Shard("p", None, 2.0, "2", finished=True)
+    child = Shard("c", "p", 2.0, finished=True)
+    with closing(MarkedSpool(tmp_path / "spool.db")) as spool:
+        spool.save([parent], b"[1]", 1)
+        spool.save([ended], b"[2]", 1)
+        spool.save([child])
+        assert spool.mark_after(1).shards == {"p": parent}
+        assert spool.mark_after(2).shards == {"p": ended, "c": child}
+    with closing(MarkedSpool(tmp_path / "spool.db")) as spool:
+        # The commit of the first page has landed, and the job was killed before it knew.
+        spool.go_on_from([parent])
+        assert (spool.page_after(0), spool.shards()) == ((2, b"[2]"), {"p": ended, "c": child})
+        # The database has been put back to an earlier time.
+        spool.go_on_from([earlier := Shard("p", None, 0.5, "0")])
+        assert (spool.page_after(0), spool.shards()) == (None, {"p": earlier})
+        assert spool.mark_after(0).shards == {"p": earlier}
+
+
+def test_a_second_run_fences_the_first_and_voids_its_baseline(db, proxy, monkeypatch, tmp_path):
+    source, verify = db.create(items=numbered(3), stream=BOTH), Follow(verify=True)
+    monkeypatch.setattr(committer, "IDLE_COMMIT_SECONDS", 0.05)
+    with running(source, follow=verify) as first:
+        eventually(lambda: job_status()["verified"])
+        follow_once(source, job=Job(state=tmp_path / "other"))
+        assert first.exception(30).error_code == "taken_over"
+    execute(URL, "UPDATE t SET n = 99 WHERE id = 'k1'")
+    result = cut_over(source)
+    assert (result.safe, result.short, result.comparison.different) == (False, True, 1)
+
+
+def test_a_gap_stops_the_job_and_a_restart_removes_what_was_deleted(db):
+    source = db.create(items=numbered(5), stream=BOTH)
+    follow_once(source)
+    source.call("UpdateTable", StreamSpecification={"StreamEnabled": False})
+    source.call("DeleteItem", Key=item("k1"))
+    lose_state()
+    with pytest.raises(dynaferry.StoppedError, match=r"switched off or replaced.*with --restart"):
+        cut_over(source, enable_stream=True)
+    follow_once(source, job=Job(restart=True), follow=Follow(enable_stream=True))
+    assert stored() == bag(source.items())
+
+
+def test_rows_of_others_are_refused_and_an_overwrite_leaves_none(db):
+    source = db.create(items=numbered(2), stream=BOTH)
+    others = db.create(items=[item(key, n=-1) for key in ("k1", "a", "b", "c")])
+    dynaferry.copy(str(others), URL, write=WRITE)
+    for job in (Job(), Job(restart=True)):
+        with pytest.raises(dynaferry.RefusedError, match=r"already has rows.*--overwrite"):
+            cut_over(source, job=job)
+    assert stored() == bag(others.items())
+    with pytest.raises(dynaferry.StoppedError, match="more than half"):
+        cut_over(source, overwrite=True)
+    lose_state()
+    with running(source, job=Job(max_deletes=3)):
+        assert stored() == bag(source.items())
+    # Tables that someone has emptied get a new backfill.
+    execute(URL, "DELETE FROM t")
+    assert cut_over(source).safe
+
+
+@pytest.mark.parametrize("verify", [[], ["--verify"]])
+def test_a_row_that_the_database_refuses_is_a_reject_and_blocks_the_cutover(db, cli, verify):
+    source = db.create(items=[item("a", n=1), item("b", n=-1)], stream=BOTH)
+    execute(URL, "CREATE TABLE t (id text PRIMARY KEY, n integer CHECK (n > 0))")
+    command = "sync", source, URL, "--to-table", "t", "--cutover", *NOW, *verify
+    result = cli(*command, "--json", status=1, main="support.quick_backups")
+    assert "t.rejects.jsonl" in result.json["reason"]
+    assert "CHECK" in select(URL, "SELECT reject FROM dynaferry_rejects")[0][0]
+    source.put(item("b", n=2))
+    assert cut_over(source, write=Write(to_table="t")).safe
+
+
+def test_a_backup_is_followed_with_no_state_and_restarted_after_its_gap():
+    backup, (a, b, c, d) = MadeUpBackup(), numbered(4)
+    backup.base(a, b, c, ended=1)
+    backup.segment((2, None, d), horizon=5)
+    follow_once("backups/")
+    lose_state()
+    backup.segment((6, a, None), horizon=10)
+    backup.new_span(since=20, gap="records expired")
+    backup.base(b, c, ended=21)
+    backup.segment(horizon=int(time.time()) - START + 600)
+    with pytest.raises(dynaferry.StoppedError, match=r"has a gap.*--restart"):
+        cut_over("backups/", settle=None)
+    assert stored() == bag([b, c, d])
+    assert cut_over("backups/", settle=None, job=Job(restart=True)).safe
+    assert stored() == bag([b, c])
+    lose_state()
+    with pytest.raises(dynaferry.RefusedError, match="was cut over"):
+        cut_over("backups/", settle=None)
+
+
+def test_options_that_cannot_apply_are_refused_and_a_dry_run_changes_nothing(db, cli):
+    source = db.create(items=numbered(2))
+    cli("sync", source, URL, "--reversible", status=2).says("--reversible does not apply")
+    cli("sync", source, "other", "--to-table", "t", status=2).says("only to a database")
+    cli("sync", source, URL, "--create", status=2).says("--enable-stream")
+    assert (
+        "CREATE TABLE" in cli("sync", source, URL, "--create", "--enable-stream", "--dry-run").out
+    )
+    assert not Path("a.db").exists()
