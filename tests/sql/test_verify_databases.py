@@ -1,5 +1,6 @@
 """`verify` with a database as its target."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -8,11 +9,12 @@ import dynaferry
 import dynaferry.aio
 from dynaferry import Check, Job, Pace, Read, RefusedError, Shape, Write
 from dynaferry.commands.verify import diff_report
+from dynaferry.connectors.sql_tables import row_views
 from dynaferry.connectors.sql_tables.repairs import RepairSink
 from dynaferry.engine.runner import delete_limits
 from dynaferry.engine.targets.database_side import DatabaseSide
 from support.command import json_lines, read_lines
-from support.db import fresh_name, item, numbered
+from support.db import bag, fresh_name, item, numbered
 from support.generators import ALL_TYPES
 from support.servers import PASSWORD
 from support.sql import execute, select
@@ -77,6 +79,26 @@ def test_edited_missing_extra_and_unreadable_rows_show_and_are_repaired(url, cli
     assert (result.ok, result.repaired, result.deleted) == (True, 6, 1)
     assert dynaferry.verify(source, url, write=write).same == 33
     assert select(url, "SELECT * FROM dynaferry_jobs") == jobs
+
+
+def test_the_fast_path_gives_the_items_of_the_general_path(url, monkeypatch, read_again):
+    table, fast, taken = fresh_name(), row_views.plain_items, []
+    monkeypatch.setattr(
+        row_views, "plain_items", lambda *all: taken.extend(fast(*all)) or fast(*all)
+    )
+    box = {"M": {"n": {"N": "1.5"}, "l": {"L": [{"NULL": True}, {"S": ""}, {"BOOL": False}]}}}
+    values = {
+        "s": "é\n",
+        "b": {"B": "AP8="},
+        "t": {"BOOL": True},
+        "box": box,
+        "tags": {"SS": ["x"]},
+    }
+    numbers = ["100", "0", "-0.25", "10.5"]
+    items = [item({"N": n}, sk={"B": "AA=="}, n={"N": n}, **values) for n in numbers]
+    assert load(file_of(*items), url, to_table=table, sort_key="sk").comparison.same == 4
+    assert bag(map(json.loads, taken)) == bag(items)
+    assert read_again == []
 
 
 def test_a_row_in_the_wrong_table_or_in_two_shows():

@@ -7,12 +7,17 @@ is compared as its column's type holds it.
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
+import msgspec
+
 from dynaferry.base.errors import BadRecordError
 from dynaferry.connectors.sql_tables.columns import Described
 from dynaferry.connectors.sql_tables.connection import Row, TableName
+from dynaferry.connectors.sql_tables.own_table import OwnTable
+from dynaferry.connectors.sql_tables.plain_items import plain_items
 from dynaferry.connectors.sql_tables.table import SqlTable
 from dynaferry.connectors.sql_tables.table_set import Layout
 from dynaferry.connectors.sql_tables.users_table import UsersColumn, column_named, kind_of
+from dynaferry.model.batches import Unreadable
 from dynaferry.model.changes import same_value
 from dynaferry.model.values import Item, Value
 
@@ -44,16 +49,33 @@ class RowViews:
         return not self._users
 
     def of_item(self, item: Item) -> Item:
-        """Return what `of_row` gives for the row that the item would make."""
+        """Return what `of_rows` gives for the row that the item would make."""
         table = self._table_for(item)
         view = self._users.get(table)
         return view.of_item(item) | self._naming([table]) if view else item
 
-    def of_row(self, table: SqlTable, row: Row) -> Item:
-        item, name = item_or_reason(table, row), table.name.name
+    def of_rows(self, table: SqlTable, rows: list[Row]) -> list[bytes | Unreadable]:
+        """Return each row as an encoded item. Only a row with no valid key is `Unreadable`."""
+        if not isinstance(table, OwnTable):
+            return [self._of_row(table, row) for row in rows]
+        items, name = plain_items(table.columns, rows), table.name.name
+        if self._layout.conditions:
+            items = [
+                one if one and self._table_for(msgspec.json.decode(one)) == name else None
+                for one in items
+            ]
+        return [item or self._of_row(table, row) for item, row in zip(items, rows, strict=True)]
+
+    def _of_row(self, table: SqlTable, row: Row) -> bytes | Unreadable:
+        try:
+            item, name = item_or_reason(table, row), table.name.name
+        except BadRecordError as error:
+            return table.unreadable(row, error)
         if view := self._users.get(name):
-            return view.of_row(item) | self._naming([name])
-        return item if self._table_for(item) == name else item | self._naming([name])
+            item = view.of_row(item)
+        if view or self._table_for(item) != name:
+            item |= self._naming([name])
+        return msgspec.json.encode(item)
 
     def as_item(self, rows: Mapping[str, Item], expected: Item | None) -> Item:
         """Return the item that one key's rows stand for. `rows` has each table's, by its name."""

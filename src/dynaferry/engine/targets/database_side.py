@@ -6,7 +6,6 @@ from functools import partial
 
 import msgspec
 
-from dynaferry.base.errors import BadRecordError
 from dynaferry.base.reporting import Reporter
 from dynaferry.connectors.sink import Sink
 from dynaferry.connectors.source import Parts, SourceInfo
@@ -18,7 +17,7 @@ from dynaferry.connectors.sql_tables.table import FIRST_PAGE_ROWS, SqlTable, nex
 from dynaferry.connectors.sql_tables.table_set import Layout, TableSet
 from dynaferry.engine.targets.sides import TargetSide
 from dynaferry.formats.undo_log import UndoLog
-from dynaferry.model.batches import Batch, Position, RawItems, Unreadable
+from dynaferry.model.batches import Batch, Position, RawItems
 from dynaferry.model.keys import Key
 from dynaferry.model.limits import MAX_ITEM_BYTES
 from dynaferry.model.values import Item
@@ -88,7 +87,7 @@ class _Scan:
         for number, table in list(enumerate(tables))[first:]:
             cells, most = key and table.key_cells(tuple(key)), FIRST_PAGE_ROWS
             while rows := await self._link.call(partial(_rows_after, table, cells, most)):
-                records = [self._record(table, row) for row in rows]
+                records = self._views.of_rows(table, rows)
                 for row, record in zip(reversed(rows), reversed(records), strict=True):
                     if isinstance(record, bytes):
                         key = list(table.key_in(row))
@@ -116,12 +115,6 @@ class _Scan:
 
     async def is_empty(self) -> bool:
         return not await self.count(enough=1)
-
-    def _record(self, table: SqlTable, row: Row) -> bytes | Unreadable:
-        try:
-            return _encode(self._views.of_row(table, row))
-        except BadRecordError as error:
-            return table.unreadable(row, error)
 
 
 def _rows_after(
