@@ -1,6 +1,7 @@
 """`verify` with a database as its target."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -50,7 +51,7 @@ def found(result):
     return {one.key["id"]["S"]: one.attributes or one.kind for one in result.first_differences}
 
 
-def test_edited_missing_extra_and_unreadable_rows_show_and_are_repaired(url, cli, read_again):
+def test_edited_missing_extra_and_unreadable_rows_show_and_are_repaired(url, read_again):
     table, mixed = fresh_name(), item("mixed", n="text", nul="a\0b", none={"NULL": True})
     source = file_of(ALL_TYPES, mixed, *numbered(30))
     assert load(source, url, to_table=table).comparison.same == 32
@@ -61,24 +62,24 @@ def test_edited_missing_extra_and_unreadable_rows_show_and_are_repaired(url, cli
         f"UPDATE {table} SET id = 'K2' WHERE id = 'k2'",
         f"UPDATE {table} SET dynaferry_overflow = 'oops' WHERE id = 'k3'",
     )
-    result = cli("verify", source, url, "--to-table", table, "--diff", "d.jsonl", status=1)
+    write = Write(to_table=table)
+    result = dynaferry.verify(source, url, write=write, check=Check(diff="d.jsonl"))
     assert {
         one["key"]["id"]["S"]: one["attributes"] or one["kind"] for one in read_lines("d.jsonl")
     } == {
         **{"k1": ["n"], "mixed": ["n"], "k2": "missing", "K2": "extra"},
         "k3": ["n", "dynaferry_unreadable"],
     }
-    assert PASSWORD not in result.out + result.err + Path("d.jsonl").read_text()
+    assert PASSWORD not in repr(result) + Path("d.jsonl").read_text()
 
     jobs = select(url, "SELECT * FROM dynaferry_jobs")
-    source, write = (
-        file_of(ALL_TYPES, mixed, *numbered(30), item("new", novel=1)),
-        Write(to_table=table),
-    )
+    source = file_of(ALL_TYPES, mixed, *numbered(30), item("new", novel=1))
     result = dynaferry.verify(source, url, write=write, check=REPAIR)
     assert (result.ok, result.repaired, result.deleted) == (True, 6, 1)
     assert dynaferry.verify(source, url, write=write).same == 33
     assert select(url, "SELECT * FROM dynaferry_jobs") == jobs
+    with pytest.raises(RefusedError, match="33 of the 33 items"):
+        dynaferry.copy(source, url, write=write, shape=Shape(delete_where="id <> 'x'"))
 
 
 def test_the_fast_path_gives_the_items_of_the_general_path(url, monkeypatch, read_again):
@@ -221,18 +222,23 @@ def test_a_repair_that_empties_a_table_leaves_an_unfinished_jobs_position():
 
 def test_a_repair_has_the_guards_that_it_has_for_a_table(cli):
     load(file_of(*numbered(4)), SQLITE, to_table="t")
-    command = "verify", file_of(*numbered(1)), SQLITE, "--to-table", "t", "--repair"
-    cli(*command, "--undo-log", "undo.jsonl", status=2).says("--undo-log does not apply")
-    cli(*command, "--max-wcu", "5", status=2).says("--max-wcu does not apply")
-    cli(*command, "--delete-extra", "--where", "n = 0", status=2).says("only part of a table")
-    cli(*command, "--delete-extra", status=2).says("would delete 3 of the 4")
-    command += "--delete-extra", "--max-deletes", "3", "--json"
-    assert cli(*command, "--dry-run", status=1).json["would_delete"] == 3
-    assert cli(*command).json["deleted"] == 3
+    source = file_of(*numbered(1))
+    repair = partial(dynaferry.verify, source, SQLITE, write=Write(to_table="t"), check=REPAIR)
+    for refusal, options in {
+        "--undo-log does not apply": {"job": Job(undo_log="undo.jsonl")},
+        "--max-wcu does not apply": {"pace": Pace(max_wcu=5)},
+        "only part of a table": {"shape": Shape(where="n = 0")},
+        "would delete 3 of the 4": {},
+    }.items():
+        with pytest.raises(RefusedError, match=refusal):
+            repair(**options)
+    assert repair(job=Job(dry_run=True)).would_delete == 3
+    options = "--to-table", "t", "--key", "id", "--repair", "--delete-extra", "--max-deletes", "3"
+    assert cli("verify", source, SQLITE, *options, "--json").json["deleted"] == 3
 
 
-def test_a_copy_counts_its_deletes_before_it_makes_any(url):
-    table = fresh_name()
+def test_a_copy_counts_its_deletes_before_it_makes_any():
+    url, table = SQLITE, "t"
     load(source := file_of(*numbered(4)), url, to_table=table)
 
     def copy(most):
@@ -260,13 +266,18 @@ def test_a_copy_stops_at_its_limit_if_the_source_has_gained_deletes(monkeypatch)
     assert len(select(SQLITE, "SELECT * FROM t")) == 4
 
 
-def test_what_would_prove_nothing_or_be_ignored_is_refused(cli):
+def test_what_would_prove_nothing_or_be_ignored_is_refused():
+    def refused(reason, source, target, to_table="t", **options):
+        with pytest.raises(RefusedError, match=reason):
+            dynaferry.verify(source, target, write=Write(to_table=to_table), **options)
+
     source = file_of(*numbered(1))
-    cli("verify", source, SQLITE, "--to-table", "t", status=2).says("has no table")
+    refused("has no table", source, SQLITE)
     assert not Path("a.db").exists()
     load(source, SQLITE, to_table="t")
-    cli("verify", source, SQLITE, status=2).says("--to-table")
-    cli("verify", source, SQLITE, "--to-table", "t", "--key", "n", status=2).says("has the key")
-    cli("verify", source, source, "--to-table", "t", "--key", "id", status=2).says("does not apply")
-    with pytest.raises(RefusedError, match="both source and target"):
-        dynaferry.verify(SQLITE, SQLITE, read=Read(table="t"), write=Write(to_table="t"))
+    refused("--to-table", source, SQLITE, to_table=None)
+    refused("has the key", source, SQLITE, check=Check(key="n"))
+    refused("--to-table does not apply", source, source, check=Check(key="id"))
+    refused("both source and target", SQLITE, SQLITE, read=Read(table="t"))
+    execute(SQLITE, "PRAGMA journal_mode = DELETE", "CREATE TABLE u AS SELECT id, n FROM t")
+    assert dynaferry.verify(SQLITE, SQLITE, read=Read(table="u"), write=Write(to_table="t")).ok

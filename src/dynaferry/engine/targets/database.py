@@ -132,7 +132,7 @@ class DatabaseTarget(HoldingTarget):
     async def check_source(self, survey: Survey, plan: Plan) -> None:
         """Check the layout against the source's records. This is the second half of `plan`."""
         info, shaper = survey.source.info, Shaper(plan.shape, plan.keys)
-        refuse_own_source(self.found, info, self.job.spec.read.table, str(self))
+        refuse_own_source(self.found, info, self.job.spec, str(self))
         names = [] if shaper.transform else shaper.attributes_from(source_names(info))
         for name in () if survey.resumes else self.layout.kinds:
             require_column(info, "--column", name, names, self.job.reporter)

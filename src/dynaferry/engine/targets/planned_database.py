@@ -18,6 +18,7 @@ from dynaferry.engine.targets.planned_table import source_keys, typed_keys
 from dynaferry.model.keys import KeyAttribute, KeySchema
 from dynaferry.model.shaper import Shaper
 from dynaferry.model.values import Item
+from dynaferry.spec.job import JobSpec
 from dynaferry.spec.values import given_keys
 
 _ROLES = ("HASH", "RANGE")
@@ -78,14 +79,14 @@ def find_tables(write: Write, source_table: str | None, database: SqlConnection)
     )
 
 
-def refuse_own_source(found: Found, info: SourceInfo, table: str | None, target: str) -> None:
+def refuse_own_source(found: Found, info: SourceInfo, spec: JobSpec, target: str) -> None:
     """Refuse a source in the same database that would hold up the writes, or read them again."""
     if info.identity.location != found.location:
         return
-    schema, _, name = (table or "").rpartition(".")
+    schema, _, name = (spec.read.table or "").rpartition(".")
     if TableName(schema or found.default_schema, name) in found.names:
         raise DynaferryError(f"{target} is both source and target. Name another table.")
-    if found.readers_block_writers:
+    if found.readers_block_writers and spec.writes:
         raise DynaferryError(
             f"{target} is in the source's own file, which cannot be written while it is read. Run "
             "PRAGMA journal_mode = WAL in it first, or write to another file."
