@@ -274,10 +274,10 @@ def test_what_would_prove_nothing_or_be_ignored_is_refused():
     source = file_of(*numbered(1))
     refused("has no table", source, SQLITE)
     assert not Path("a.db").exists()
+    execute(SQLITE, "CREATE TABLE u AS SELECT 'k0' AS id, 0 AS n")
     load(source, SQLITE, to_table="t")
     refused("--to-table", source, SQLITE, to_table=None)
     refused("has the key", source, SQLITE, check=Check(key="n"))
     refused("--to-table does not apply", source, source, check=Check(key="id"))
     refused("both source and target", SQLITE, SQLITE, read=Read(table="t"))
-    execute(SQLITE, "PRAGMA journal_mode = DELETE", "CREATE TABLE u AS SELECT id, n FROM t")
     assert dynaferry.verify(SQLITE, SQLITE, read=Read(table="u"), write=Write(to_table="t")).ok
