@@ -127,3 +127,20 @@ def test_a_default_that_looks_like_a_function_replaces_the_old_value(mariadb_url
     load(mariadb_url, table, item("a", place="remote"))
     load(mariadb_url, table, item("a"))
     assert select(mariadb_url, f"SELECT place FROM {table}") == [("local",)]
+
+
+def test_sqlites_own_ways_with_conflicts_lose_no_row_silently():
+    url = "sqlite:///a.db"
+    table = made(url, "id text PRIMARY KEY, n integer UNIQUE ON CONFLICT REPLACE")
+    assert list(reasons(load(url, table, item("a", n=1), item("b", n=1)))) == [2]
+    trigger = "CREATE TRIGGER {0}_trigger BEFORE {1} ON {0} BEGIN SELECT RAISE({2}); END"
+    execute(url, trigger.format(table, "DELETE", "IGNORE"))
+    delete = {"eventName": "REMOVE", "dynamodb": {"Keys": item("a"), "SequenceNumber": "1"}}
+    changes = json_lines("changes.jsonl", [delete])
+    assert dynaferry.copy(changes, url, write=Write(to_table=table)).rejected == 1
+    child = made(url, f"id text PRIMARY KEY REFERENCES {table} DEFERRABLE INITIALLY DEFERRED")
+    with pytest.raises(dynaferry.StoppedError, match="A deferred foreign key"):
+        load(url, child, item("orphan"))
+    execute(url, trigger.format(table := made(url, "id PRIMARY KEY"), "INSERT", "ROLLBACK, 'no'"))
+    with pytest.raises(dynaferry.StoppedError, match="rolled the transaction back, and said 'no'"):
+        load(url, table, item("a"))

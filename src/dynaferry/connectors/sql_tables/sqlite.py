@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any, ClassVar
 
-from dynaferry.base.errors import DynaferryError
+from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.connectors.sql.sqlite import existing_file, path_in
 from dynaferry.connectors.sql_tables.columns import Described
 from dynaferry.connectors.sql_tables.connection import (
@@ -60,6 +60,15 @@ class SqliteTables(SqlConnection):
     def begin(self) -> None:
         self.execute("BEGIN IMMEDIATE")
 
+    def commit(self) -> None:
+        try:
+            super().commit()
+        except sqlite3.IntegrityError:
+            raise DynaferryError(
+                "A deferred foreign key refuses one of the latest rows, and SQLite does not say "
+                "which. Add the rows that they refer to first."
+            ) from None
+
     def readers_block_writers(self) -> bool:
         return bool(self.execute("PRAGMA journal_mode").fetchone()[0] != "wal")
 
@@ -80,8 +89,12 @@ class SqliteTables(SqlConnection):
     def upsert(
         self, table: TableName, columns: list[str], key: list[str], sets: list[str], rows: list[Row]
     ) -> None:
+        # A constraint's own ON CONFLICT REPLACE would delete another row. OR ABORT overrides that,
+        # but also the INSERT OR IGNORE of a trigger, so it is given only where it is needed.
+        query = f"SELECT 1 FROM sqlite_master WHERE name = {PARAMETER} AND sql LIKE '%CONFLICT%'"
+        insert = "INSERT OR ABORT" if self.execute(query, [table.name]).fetchall() else "INSERT"
         self._connection.executemany(
-            f"INSERT INTO {self.named(table)} ({self.listed(columns)}) "
+            f"{insert} INTO {self.named(table)} ({self.listed(columns)}) "
             f"VALUES ({', '.join('?' * len(columns))}) {self.on_conflict(key, sets)}",
             map(self._bound, rows),
         )
@@ -98,7 +111,13 @@ class SqliteTables(SqlConnection):
         return float(text) if "." in text else int(text)
 
     def refusal_in(self, error: Exception) -> str | None:
-        return str(error) if isinstance(error, sqlite3.IntegrityError | sqlite3.DataError) else None
+        is_fault = isinstance(error, sqlite3.IntegrityError | sqlite3.DataError)
+        if is_fault and not self._connection.in_transaction:
+            raise DynaferryError(
+                f"A trigger has rolled the transaction back, and said {quoted(str(error))}. Change "
+                "its RAISE(ROLLBACK) to RAISE(ABORT), so that only its row is rejected."
+            )
+        return str(error) if is_fault else None
 
     def may_pass(self, error: Exception) -> bool:
         return getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")

@@ -164,7 +164,12 @@ class UsersTable(SqlTable):
                     f"{self} cannot tell its key from {quoted(' + '.join(key))}; write it in "
                     "that way"
                 )
-        super().delete(list(self.rows_of(keys, lock=True)))
+        present = list(self.rows_of(keys, lock=True))
+        super().delete(present)
+        if self.rows_of(present):
+            raise BadRecordError(
+                f"a trigger or a policy of {self} keeps its row from being deleted"
+            )
 
     def _note_first_key(self, keys: list[Key]) -> None:
         if not self._first_key:
