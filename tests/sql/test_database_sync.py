@@ -13,9 +13,11 @@ from pathlib import Path
 import pytest
 
 import dynaferry
-from dynaferry import Follow, Format, Job, Read, Write, aio
+from dynaferry import Check, Follow, Format, Job, Read, Write, aio
 from dynaferry.commands.sync.held import committer
 from dynaferry.commands.sync.held.spool import MarkedSpool
+from dynaferry.commands.sync.verification.baseline import Baseline
+from dynaferry.commands.verify import diff_report
 from dynaferry.connectors.dynamodb.streams.spool import Shard
 from dynaferry.connectors.sql_tables import sink
 from support import quick_backups
@@ -290,3 +292,32 @@ def test_options_that_cannot_apply_are_refused_and_a_dry_run_changes_nothing(db,
         "CREATE TABLE" in cli("sync", source, URL, "--create", "--enable-stream", "--dry-run").out
     )
     assert not Path("a.db").exists()
+
+
+def test_a_repair_works_beside_a_running_sync_only_from_its_table_and_never_after_a_cut_over(
+    db, monkeypatch
+):
+    monkeypatch.setattr(diff_report, "_SETTLE_SECONDS", 0)
+    source, notes = db.create(items=numbered(3), stream=BOTH), []
+    monkeypatch.setattr(Baseline, "void", lambda *all, void=Baseline.void: notes.append(void(*all)))
+    dynaferry.copy(str(source), "backup/")
+
+    def repair(source=source, **shaping):
+        write, check = Write(to_table="t"), Check(repair=True)
+        return dynaferry.verify(str(source), URL, write=write, check=check, **shaping)
+
+    with running(source, follow=Follow(verify=True)):
+        eventually(lambda: job_status().get("verified"))
+        execute(URL, "UPDATE t SET n = 9 WHERE id = 'k1'")
+        with pytest.raises(dynaferry.RefusedError, match="may be older"):
+            repair("backup/")
+        with pytest.raises(dynaferry.RefusedError, match="would write other rows"):
+            repair(drop=["n"])
+        assert repair().repaired == 1
+        # The sync cannot vouch for what another job wrote, so it compares in full again.
+        eventually(lambda: notes)
+        source.put(item("later"))
+        eventually(lambda: len(select(URL, "SELECT * FROM t")) == 4)
+    assert cut_over(source).safe
+    with pytest.raises(dynaferry.RefusedError, match="may be live"):
+        repair()

@@ -1,25 +1,26 @@
 """Keeping a repair from undoing the work of a sync whose position the target holds."""
 
+from collections.abc import Sequence
+
 from dynaferry.base.errors import DynaferryError
 from dynaferry.connectors.source import SourceInfo
-from dynaferry.connectors.sql_tables.job_rows import JobRow
-from dynaferry.engine.targets.contract import Target
+from dynaferry.engine.targets.holding import HoldingTarget
 from dynaferry.spec.identity import digest_of, shape_identity
 from dynaferry.spec.job import JobSpec
-from dynaferry.state.held_positions import decode_position
+from dynaferry.state.held_positions import FOLLOW, Holding
 
 
 def refuse_against_sync(
-    spec: JobSpec, source: SourceInfo, target: Target, rows: list[JobRow]
+    spec: JobSpec, source: SourceInfo, target: HoldingTarget, rows: Sequence[Holding]
 ) -> None:
     """Refuse a repair of a sync's tables, unless it writes just what that sync would."""
     for row in rows:
-        held = decode_position(row.position, str(target)) if row.position else None
-        if held is None or "follow" not in held.documents:
+        held = row.decoded(str(target))
+        if held is None or FOLLOW not in held.documents:
             continue
         job = f"the sync {row.job} ({row.title})"
         release = "delete its rows from dynaferry_jobs"
-        if row.finished:
+        if held.is_cut_over:
             raise DynaferryError(
                 f"The table {row.table} may be live since the cut-over of {job}, so --repair would "
                 f"replace the application's writes. If that is what you want, {release}."
@@ -30,9 +31,9 @@ def refuse_against_sync(
                 f"The table {row.table} belongs to {job}, and {source.name} may be older than what "
                 f"that has written. Repair from the DynamoDB table itself. {give_up}"
             )
-        (shape, code), key = shape_identity(spec.shape), spec.shape.mask_key
+        code, key = shape_identity(spec.shape)[1], spec.shape.mask_key
         if (row.job, held.input) != (
-            digest_of("sync", source.table.arn, target.identity.id, shape),
+            target.id_of_sync(source.table.arn, spec.shape),
             digest_of(digest_of(code), digest_of(None), key and key.secret),
         ):
             raise DynaferryError(

@@ -203,7 +203,7 @@ class DatabaseTarget(HoldingTarget):
         usual = {name for item in self._sample for name in item}
         ignored = set(ignored_selector(tuple(self.job.spec.check.ignore)))
         views = RowViews(self.layout, self.found.users, usual, ignored)
-        return DatabaseSide(str(self), self.layout, views, self.new_link)
+        return DatabaseSide(self, self.layout, views, self.new_link)
 
     async def report(self, summary: Summary) -> None:
         summary.overflowed = dict(self.sink.totals.overflowed)

@@ -21,6 +21,7 @@ from dynaferry.model.batches import Batch, Position, RawItems
 from dynaferry.model.keys import Key
 from dynaferry.model.limits import MAX_ITEM_BYTES
 from dynaferry.model.values import Item
+from dynaferry.state.writers import Written, note_writer
 
 _encode = msgspec.json.Encoder().encode
 
@@ -29,11 +30,11 @@ class DatabaseSide(TargetSide):
     """What it holds under a key is a map for each table that has a row, by the table's name."""
 
     def __init__(
-        self, name: str, layout: Layout, views: RowViews, new_link: Callable[[], Link]
+        self, target: Written, layout: Layout, views: RowViews, new_link: Callable[[], Link]
     ) -> None:
-        self._name, self._layout, self._views, self._new_link = name, layout, views, new_link
+        self._target, self._layout, self._views, self._new_link = target, layout, views, new_link
         self.keys = layout.keys
-        self.scan = _Scan(name, layout, views, new_link())
+        self.scan = _Scan(str(target), layout, views, new_link())
         self.as_scanned = None if views.is_exact else views.of_item
         # Each transaction of a repair begins with this.
         self.check_jobs: CheckJobs = lambda rows: None
@@ -41,7 +42,7 @@ class DatabaseSide(TargetSide):
         self._largest = MAX_ITEM_BYTES
 
     def __str__(self) -> str:
-        return self._name
+        return str(self._target)
 
     async def get(self, keys: list[Key]) -> dict[Key, Item]:
         def read(database: SqlConnection) -> dict[Key, Item]:
@@ -66,6 +67,7 @@ class DatabaseSide(TargetSide):
         return self._largest
 
     def open_repairs(self, job: str, undo_log: UndoLog | None, reporter: Reporter) -> Sink:
+        note_writer(self._target, job)
         return RepairSink(self._new_link(), self._layout, self.check_jobs, self._views.ignores)
 
 

@@ -11,7 +11,7 @@ from dynaferry.engine.checks.survey import Survey
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.targets.contract import Target
 from dynaferry.model.keys import KeySchema
-from dynaferry.spec.identity import digest_of
+from dynaferry.spec.identity import digest_of, shape_identity
 from dynaferry.state.held_positions import Commit, HeldPosition, Holdings
 from dynaferry.state.jobs import JobState
 from dynaferry.state.quotas import Quota
@@ -54,6 +54,10 @@ class HoldingTarget(Target):
     @property
     def location(self) -> list[str]:
         return [self.id]
+
+    def id_of_sync(self, table_arn: str, shape: Shape) -> str:
+        """Return the id of the job that syncs this table into the target with this shape."""
+        return digest_of("sync", table_arn, self.identity.id, shape_identity(shape)[0])
 
     @property
     def keys(self) -> KeySchema:

@@ -125,10 +125,10 @@ class HeldSync(SyncSteps):
         return Cutover(safe=False, reason=reason, kind="dry run", backfill=backfill)
 
     def _identity(self) -> JobIdentity:
-        shape, self._transform_code = shape_identity(self.spec.shape)
+        _, self._transform_code = shape_identity(self.spec.shape)
         place = self._target.identity
         return JobIdentity(
-            id=digest_of("sync", self._table_arn, place.id, shape),
+            id=self._target.id_of_sync(self._table_arn, self.spec.shape),
             title=f"sync {self._name} {self._target}",
             # The target itself says which other job is in the way, so no `ends` are compared.
             ends=None,
