@@ -2,7 +2,9 @@
 
 import subprocess
 
-from support.command import json_lines
+import pytest
+
+from support.command import json_lines, write
 from support.sql import select
 
 SQLITE = "sqlite:///a.db"
@@ -38,3 +40,23 @@ def test_the_printed_options_pass_a_shell_and_put_each_item_in_its_entitys_table
     cli("copy", source, SQLITE, "--create", *key, *options)
     for table in TABLES:
         assert select(SQLITE, f"SELECT belongs FROM {table}") == [(table,)] * 3
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--entity", "big=totl > 5"], "Did you mean 'total'?"),
+        (["--entity", "big=total > 5"], "give --type total:N"),
+        (["--entity", "big=total = '9'", "--drop", "total"], "which take 'total' away"),
+        (["--entity", "big=total = '9'", "--rename", "total=sum"], "use its new name"),
+    ],
+)
+def test_an_entity_that_can_match_nothing_is_refused(cli, options, message):
+    command = "copy", write("a.csv", "id,total\n1,9\n"), "sqlite:///a.db", "--create", "--key=id:N"
+    cli(*command, "--to-table=rest", *options, status=2).says(message)
+    right = "--entity", "big=sum > 5 AND id > 0", "--rename=total=sum", "--type=total:N"
+    assert cli(*command, "--to-table=rest", *right, "--json").json["rows_by_table"]["big"] == 1
+
+
+def test_a_pattern_of_tables_is_refused_with_advice_that_works(db, cli):
+    cli("copy", f"{db.create()}*", "sqlite:///a.db", status=2).says("once for each table")

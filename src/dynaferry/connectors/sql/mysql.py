@@ -68,8 +68,13 @@ _SESSION = {
 }
 
 
-def open_connection(location: str) -> tuple[pymysql.Connection, list[Any]]:
-    """Connect, and return the connection with the server and the database that it is to."""
+def open_connection(
+    location: str, patience: int | None = None
+) -> tuple[pymysql.Connection, list[Any]]:
+    """Connect, and return the connection with the server and the database that it is to.
+
+    The connection is given up if the server is silent for `patience` seconds.
+    """
     parts = urlsplit(f"mysql://{location}")
     given: dict[str, Any] = dict(parse_qsl(parts.query))
     if given.keys() - {*_SETTINGS, "charset"}:
@@ -86,6 +91,8 @@ def open_connection(location: str) -> tuple[pymysql.Connection, list[Any]]:
         user=unquote(parts.username or ""),
         database=unquote(parts.path.lstrip("/")) or None,
         connect_timeout=8,
+        read_timeout=patience,
+        write_timeout=patience,
         **settings,
     )
     # PyMySQL 1.1 continues without encryption if the server has no TLS.

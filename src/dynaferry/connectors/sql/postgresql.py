@@ -72,10 +72,19 @@ def _array_text_loader(as_list: Any) -> type[Loader]:
     return ArrayTextLoader
 
 
+# With these, a server that vanishes while a statement waits for it is noticed within a minute.
+_TIMEOUTS = {
+    "connect_timeout": 8,
+    "keepalives_idle": 30,
+    "keepalives_interval": 5,
+    "keepalives_count": 6,
+}
+
+
 def open_connection(location: str) -> psycopg.Connection[Any]:
     url = f"postgresql://{location}"
-    timeout: dict[str, Any] = {} if "connect_timeout=" in url else {"connect_timeout": 8}
-    return psycopg.connect(url, client_encoding="utf8", **timeout)
+    defaults: dict[str, Any] = {name: n for name, n in _TIMEOUTS.items() if f"{name}=" not in url}
+    return psycopg.connect(url, client_encoding="utf8", **defaults)
 
 
 class Postgresql:

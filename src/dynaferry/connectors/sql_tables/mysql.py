@@ -29,6 +29,8 @@ _SESSION = (
     f"lock_wait_timeout = {LOCK_SECONDS}"
 )
 _TABLE = f"table_schema = {PARAMETER} AND table_name = {PARAMETER}"
+# A server that has vanished would otherwise be waited for until the system's keep-alive, in hours.
+_SILENT_SECONDS = 600
 _DEFINING_LOCK = "concat('dynaferry ', left(database(), 50))"
 _STEP, _DIGITS = Decimal("1e-30"), Context(prec=70)
 # These are a row that is too large, a value that is cut off or of the wrong type, a missing value,
@@ -57,7 +59,7 @@ class MysqlTables(SqlConnection):
     json_depth, json_digits = 30, 15
 
     def __init__(self, location: str, missing: Missing) -> None:
-        self._connection, self.location = open_connection(location)
+        self._connection, self.location = open_connection(location, _SILENT_SECONDS)
         self._connection.autocommit(True)
         self.execute(_SESSION)
         # A packet holds a few bytes besides the statement.

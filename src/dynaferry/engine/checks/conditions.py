@@ -1,7 +1,7 @@
-"""Catching mistakes in `--where` and `--delete-where` that would match all records or none."""
+"""Catching mistakes in a job's conditions that would match all records or none."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,8 +13,10 @@ from dynaferry.engine.checks.witnesses import read_on_for
 from dynaferry.model.batches import TextColumns
 from dynaferry.model.choosing import IN_WORDS, matching_if_missing, outcome_without
 from dynaferry.model.conditions import LISTED_TYPES, Condition, Constant, Path, Size, Test
+from dynaferry.model.keys import KeySchema
 from dynaferry.model.selectors import paths_in
 from dynaferry.model.shaper import Shaper, without_empty
+from dynaferry.model.templates import parse_path
 from dynaferry.model.values import Item
 
 
@@ -30,6 +32,29 @@ def check_conditions(info: SourceInfo, shaper: Shaper, reporter: Reporter, delet
     for flag, condition, deleting in conditions:
         if condition:
             _ConditionCheck(info, shaper.shape, items, flag, condition, deleting, reporter).run()
+
+
+def check_entities(
+    info: SourceInfo, shaper: Shaper, keys: KeySchema, conditions: Iterable[str], reporter: Reporter
+) -> None:
+    """Check each `--entity`, as far as it names attributes that the shape leaves as they are."""
+    if info.of_rejects or shaper.transform:
+        return
+    made = {path[0] for path in (*shaper.sets, *shaper.renames.values())}
+    # A key in a text file takes its type later than the conditions see it.
+    changed = {*made, *(parse_path(path)[0] for path in shaper.shape.mask)}
+    changed |= set() if info.keys else set(keys.names)
+    for condition in filter(None, (Shaper(Shape(where=one), None).where for one in conditions)):
+        names = {path.name for test in condition.tests() for path in test.paths()}
+        for name in sorted(names - made):
+            if name in shaper.renames or not shaper.keeps(name):
+                raise DynaferryError(
+                    f"--entity sees each item after the shape options, which take {quoted(name)} "
+                    "away. Keep that attribute, or use its new name."
+                )
+        if changed.isdisjoint(names):
+            items = list(_typed_evidence(info, shaper))
+            _ConditionCheck(info, shaper.shape, items, "--entity", condition, False, reporter).run()
 
 
 def _typed_evidence(info: SourceInfo, shaper: Shaper) -> Iterator[Item]:

@@ -8,7 +8,7 @@ from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Shape, Write
 from dynaferry.base.reporting import Reporter
 from dynaferry.connectors.source import SourceInfo
-from dynaferry.engine.checks.conditions import check_conditions
+from dynaferry.engine.checks.conditions import check_conditions, check_entities
 from dynaferry.engine.checks.date_orders import with_date_orders
 from dynaferry.engine.checks.keys_and_types import (
     check_collisions,
@@ -119,6 +119,7 @@ def make_plan(
             shape=shape, ordered=info.parts.ordered, unseen_drops=unseen_drops, guards=guards
         )
     check_keys_present(info, shaper, keys, target)
+    check_entities(info, shaper, keys, write.entity.values(), reporter)
     rejects_text_ttl = check_time_to_live(info, shaper, target)
     unique = check_collisions(info, shaper, keys, target, write.allow_collisions)
     if write.mode == "merge" and write.update_expression is None:
