@@ -67,7 +67,7 @@ def test_a_connection_string_does_not_become_the_name_of_a_file():
 @pytest.mark.parametrize(
     "arguments",
     [
-        ["verify", "ddb://things", URL],
+        ["copy", "-", URL, "--to-table=things"],
         [URL, "ddb://things"],
         [FORMS[1], "ddb://things"],
         ["copy", "a.csv", "ddb://things", f"--limit={URL}"],
