@@ -15,24 +15,28 @@ import pytest
 import dynaferry
 from dynaferry import Check, Follow, Format, Job, Read, Write, aio
 from dynaferry.commands.sync.held import committer
+from dynaferry.commands.sync.held.position import Followed
 from dynaferry.commands.sync.held.spool import MarkedSpool
+from dynaferry.commands.sync.verification import dirty_keys
 from dynaferry.commands.sync.verification.baseline import Baseline
 from dynaferry.commands.verify import diff_report
 from dynaferry.connectors.dynamodb.streams.spool import Shard
 from dynaferry.connectors.sql_tables import sink
+from dynaferry.state.held_positions import decode_position
 from support import quick_backups
 from support.application import writing_to
 from support.command import eventually, job_status, read_items
 from support.continuous import START, MadeUpBackup
 from support.db import bag, fresh_name, item, numbered
-from support.migrations import BOTH, NOW, until
+from support.exports import ExportService
+from support.migrations import BOTH, NOW, age_streams, until
 from support.proxy import Reply, reply
 from support.relay import Relay
 from support.servers import PASSWORD
 from support.sql import execute, select
 
 URL = "sqlite:///a.db"
-WRITE = Write(create=True, to_table="t")
+WRITE, EXISTING = Write(create=True, to_table="t"), Write(to_table="t")
 
 
 @pytest.fixture(autouse=True)
@@ -102,6 +106,22 @@ def follow_once(source, **options):
         pass
 
 
+@contextmanager
+def stopping_after_first_rows(monkeypatch):
+    commit = sink.Writer.commit
+
+    def stopping(self, position, database):
+        commit(self, position, database)
+        if position.held.checkpoint.counts.read:
+            raise dynaferry.DynaferryError("The machine is lost.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sink, "_MOST_BYTES", 0)
+        patch.setattr(sink.Writer, "commit", stopping)
+        with pytest.raises(dynaferry.StoppedError, match="machine is lost"):
+            yield
+
+
 @pytest.mark.parametrize("url", ["postgresql", "mariadb"], indirect=True)
 def test_a_live_sync_with_kills_and_a_dropped_connection_ends_verified(url, db, cli):
     source, low, rest = db.create(items=numbered(60)), fresh_name(), fresh_name()
@@ -137,18 +157,8 @@ def test_a_live_sync_with_kills_and_a_dropped_connection_ends_verified(url, db, 
 def test_a_job_with_no_state_goes_on_counts_once_and_remembers_its_cutover(db, proxy, monkeypatch):
     source = db.create(items=numbered(30), stream=BOTH)
     proxy.on("Scan", lambda call: call.forward(call.json | {"Limit": 10}))
-    commit = sink.Writer.commit
-
-    def stopping(self, position, database):
-        commit(self, position, database)
-        if position.held.checkpoint.counts.read:
-            raise dynaferry.DynaferryError("The machine is lost.")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(sink, "_MOST_BYTES", 0)
-        patch.setattr(sink.Writer, "commit", stopping)
-        with pytest.raises(dynaferry.StoppedError, match="machine is lost"):
-            cut_over(source)
+    with stopping_after_first_rows(monkeypatch):
+        cut_over(source)
     assert 0 < counts()[0] < 30
     lose_state()
     source.put(item("k1", n=-1))
@@ -221,6 +231,38 @@ def test_a_second_run_fences_the_first_and_voids_its_baseline(db, proxy, monkeyp
     assert (result.safe, result.short, result.comparison.different) == (False, True, 1)
 
 
+def test_keys_are_checked_only_once_their_writes_are_committed(db, proxy, monkeypatch):
+    source = db.create(items=numbered(3), stream=BOTH)
+    monkeypatch.setattr(committer, "IDLE_COMMIT_SECONDS", 600)
+    monkeypatch.setattr(sink, "_COMMIT_SECONDS", 600)
+    monkeypatch.setattr(dirty_keys, "_REST_SECONDS", 0)
+    with running(source, follow=Follow(verify=True)):
+        eventually(lambda: job_status()["verified"])
+        source.put(item("k1", n=-1))
+        eventually(lambda: proxy.made("BatchGetItem"))
+        assert counts() == (4, 0)
+
+
+def test_a_backfill_from_an_export_goes_on_with_that_export_without_state(db, proxy, monkeypatch):
+    service = ExportService(proxy, db)
+    source = service.table(items=numbered(3), stream=BOTH)
+    age_streams(proxy)
+    with stopping_after_first_rows(monkeypatch):
+        follow_once(source, read=Read(via_export=f"s3://{db.bucket()}/x"))
+    lose_state()
+    follow_once(source)
+    assert stored() == bag(source.items())
+    assert len(proxy.made("ExportTableToPointInTime")) == 1
+
+
+def test_the_position_of_version_1_is_read():
+    held = decode_position(Path(__file__).with_name("sync_position_1.json").read_text(), "a.db")
+    followed = Followed.at(held)
+    assert (held.checkpoint.counts.written, held.is_cut_over) == (4, False)
+    assert followed.migration.backfilled
+    assert [bool(shard.sequence) for shard in followed.shards] == [True]
+
+
 def test_a_gap_stops_the_job_and_a_restart_removes_what_was_deleted(db):
     source = db.create(items=numbered(5), stream=BOTH)
     follow_once(source)
@@ -260,7 +302,7 @@ def test_a_row_that_the_database_refuses_is_a_reject_and_blocks_the_cutover(db, 
     assert "t.rejects.jsonl" in result.json["reason"]
     assert "CHECK" in select(URL, "SELECT reject FROM dynaferry_rejects")[0][0]
     source.put(item("b", n=2))
-    assert cut_over(source, write=Write(to_table="t")).safe
+    assert cut_over(source, write=EXISTING).safe
 
 
 def test_a_backup_is_followed_with_no_state_and_restarted_after_its_gap():
