@@ -16,7 +16,17 @@ from dynaferry.base.concurrency import CallQueue
 from dynaferry.connectors.dynamodb.streams.follower import Follower
 from dynaferry.spec.identity import digest_of
 
-_NOT_NEEDED = ("__main__", "cli", "demo", "embulk", "workers", "sql", "parquet", "aws_lambda")
+_NOT_NEEDED = (
+    "__main__",
+    "cli",
+    "demo",
+    "embulk",
+    "workers",
+    "mysql",
+    "postgresql",
+    "parquet",
+    "aws_lambda",
+)
 
 
 def import_product():

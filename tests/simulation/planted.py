@@ -10,6 +10,7 @@ from dynaferry.commands.copy import identity as copy_identity
 from dynaferry.commands.edit.edited_keys import EditedKeys
 from dynaferry.commands.rewind.pairs import Pairs
 from dynaferry.commands.sync.cutover.attempt import CutoverAttempt
+from dynaferry.commands.sync.held.spool import MarkedSpool
 from dynaferry.commands.sync.ownership import Ownership
 from dynaferry.commands.undo.history import History
 from dynaferry.connectors.dynamodb import senders
@@ -191,6 +192,20 @@ def range_taken_anew_on_resume():
     return mock.patch.object(JobState, "document", without_rewinds)
 
 
+def position_ahead_of_its_rows():
+    """The database is told how far the stream has been read, and not how far it is applied."""
+    mark_after = MarkedSpool.mark_after
+    return mock.patch.object(
+        MarkedSpool,
+        "mark_after",
+        lambda spool, page: mark_after(spool, spool.last_page())._replace(page=page),
+    )
+
+
+def own_spool_trusted():
+    return mock.patch.object(MarkedSpool, "_mark_at", lambda spool, held: spool.mark_after(0))
+
+
 PLANTED = {
     plant.__name__.replace("_", "-"): plant
     for plant in (
@@ -222,6 +237,8 @@ PLANTED = {
         late_changes_not_awaited,
         later_writes_only_compared,
         range_taken_anew_on_resume,
+        position_ahead_of_its_rows,
+        own_spool_trusted,
         *PLANTS,
     )
 }

@@ -54,7 +54,7 @@ def seed_ranges():
     for job in SCENARIOS:
         if job in LONG_JOBS:
             yield from ((job, first, 2) for first in range(0, 8, 2))
-        elif job == "followed-backup":
+        elif job in ("followed-backup", "database-sync"):
             yield from ((job, first, 2) for first in (0, 2))
         else:
             yield job, 0, 8 if job in JOBS_WITH_MANY_RUNS else 15
@@ -98,6 +98,8 @@ def test_job_keeps_its_promises(job, first, count):
         ("baseline-outlives-another-job", "--job meddled-sync --seed 23", "Safe to retry"),
         ("migrations-on-record-ignored", "--job meddled-sync --seed 3", "Safe to retry"),
         ("sync-takes-over-unasked", "--job meddled-sync --seed 1", "Safe to retry"),
+        ("position-ahead-of-its-rows", "--job database-sync --seed 1", "Accounted for"),
+        ("own-spool-trusted", "--job database-sync", "Accounted for"),
     ],
 )
 def test_planted_fault_is_caught_and_its_command_repeats_it(planted, where, promise):

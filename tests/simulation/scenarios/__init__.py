@@ -6,6 +6,7 @@ from simulation.scenarios import (
     continuous,
     copy,
     counters,
+    database,
     delete,
     dump,
     errands,
@@ -49,6 +50,7 @@ SCENARIOS = {
     "rewind": rewind.rewind_a_bad_deploy,
     "continuous": continuous.keep_a_backup,
     "followed-backup": following.follow_a_backup,
+    "database-sync": database.sync_into_a_database,
 }
 # These run several processes at once, wherever their state is.
 WITH_THREADS = {"continuous"}
