@@ -67,7 +67,7 @@ def test_a_connection_string_does_not_become_the_name_of_a_file():
 @pytest.mark.parametrize(
     "arguments",
     [
-        ["copy", "-", URL, "--to-table=things"],
+        ["verify", "a.csv", URL, "--to-table=things"],
         [URL, "ddb://things"],
         [FORMS[1], "ddb://things"],
         ["copy", "a.csv", "ddb://things", f"--limit={URL}"],
@@ -75,6 +75,7 @@ def test_a_connection_string_does_not_become_the_name_of_a_file():
     ],
 )
 def test_the_command_does_not_show_it_even_in_a_traceback(cli, arguments):
+    Path("a.csv").write_text("id\na\n")
     running = cli.start(*arguments, env={"DYNAFERRY_DEBUG": "1"})
     assert running.process.wait(100) == 2
     assert "app:***@" in running.err
