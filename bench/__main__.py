@@ -12,6 +12,7 @@ from bench import data
 from bench.arrow_loads import frame_load, parquet_load
 from bench.continuous import continuous
 from bench.cutover import SETTLE, time_cutover
+from bench.database_sync import database_sync
 from bench.databases import to_database
 from bench.errands import errands
 from bench.pacing import pacing
@@ -328,6 +329,7 @@ def main():
             continuous,
             sql,
             to_database,
+            database_sync,
             pacing,
             workers,
             peers,
