@@ -46,6 +46,7 @@ def _quick(monkeypatch):
             monkeypatch.setattr(module, name, value)
     monkeypatch.setattr(quick_backups.follower, "_LIST_PAGE_SECONDS", 0.02)
     monkeypatch.setattr(sink, "_COMMIT_SECONDS", 0.01)
+    monkeypatch.setattr(diff_report, "_SETTLE_SECONDS", 0)
 
 
 def stored(url=URL, table="t"):
@@ -283,8 +284,12 @@ def test_rows_of_others_are_refused_and_an_overwrite_leaves_none(db):
         with pytest.raises(dynaferry.RefusedError, match=r"already has rows.*--overwrite"):
             cut_over(source, job=job)
     assert stored() == bag(others.items())
-    with pytest.raises(dynaferry.StoppedError, match="more than half"):
+    execute(URL, "INSERT INTO t (id) VALUES ('')")
+    with pytest.raises(dynaferry.StoppedError, match="1 row whose key no item can have"):
         cut_over(source, overwrite=True)
+    execute(URL, "DELETE FROM t WHERE id = ''")
+    with pytest.raises(dynaferry.StoppedError, match="more than half"):
+        cut_over(source)
     lose_state()
     with running(source, job=Job(max_deletes=3)):
         assert stored() == bag(source.items())
@@ -339,7 +344,6 @@ def test_options_that_cannot_apply_are_refused_and_a_dry_run_changes_nothing(db,
 def test_a_repair_works_beside_a_running_sync_only_from_its_table_and_never_after_a_cut_over(
     db, monkeypatch
 ):
-    monkeypatch.setattr(diff_report, "_SETTLE_SECONDS", 0)
     source, notes = db.create(items=numbered(3), stream=BOTH), []
     monkeypatch.setattr(Baseline, "void", lambda *all, void=Baseline.void: notes.append(void(*all)))
     dynaferry.copy(str(source), "backup/")

@@ -40,6 +40,12 @@ async def delete_leftovers(
         with closing(backfill.job.child("comparison")) as job:
             job.clear()
             comparison = await comparer.run(job, backfill.limits, diff=diff)
+        if comparison.target_rejected:
+            rows = counted(comparison.target_rejected, "row")
+            raise DynaferryError(
+                f"{target} has {rows} whose key no item can have, and the job cannot delete such "
+                "rows by their keys. Delete them yourself: `dynaferry verify` lists them."
+            )
         count = sum(map(is_leftover, _extra_keys(diff)))
         source = "table" if comparer.source.info.table else "backup"
         found = f"{counted(count, 'item')} {origin} that the {source} no longer has"
