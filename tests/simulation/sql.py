@@ -6,6 +6,7 @@ import sqlite3
 from contextlib import closing, contextmanager
 from unittest import mock
 
+from dynaferry.base.errors import DynaferryError
 from dynaferry.connectors.sql_tables import link, sqlite
 from dynaferry.connectors.sql_tables.catalog import Catalog
 from dynaferry.connectors.sql_tables.connection import PARAMETER, TableName, connect
@@ -21,12 +22,18 @@ def database_server(world):
     """Each position is also added to the table `positions`, in the transaction that commits it."""
     loops, commit, store = {}, sqlite.SqliteTables.commit, JobRows.store
 
+    def once(self, work):
+        # A real thread takes its calls in order, so none comes after the connection's end.
+        if self._closed.is_set():
+            raise DynaferryError("The connection is closed.")
+        return self._once(work)
+
     async def call(self, work):
         """Wait on the event loop, because here the writer that holds the lock has no thread."""
         loop = loops[self] = asyncio.get_running_loop()
         while True:
             try:
-                return await loop.run_in_executor(self._calls, self._once, work)
+                return await loop.run_in_executor(self._calls, once, self, work)
             except link._PassingError:
                 # The server also drops the connections of a process that has died.
                 for one in [self, *(one for one, its in loops.items() if its.is_closed())]:
