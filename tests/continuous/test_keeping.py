@@ -100,7 +100,10 @@ def test_a_second_runner_takes_over_and_the_first_stops(db, cli, tmp_path):
     table, folder = db.create(items=numbered(3), stream=BOTH), f"s3://{db.bucket()}/"
     first = start_backup(cli, table, folder, "--json", "--state", tmp_path / "elsewhere")
     eventually(lambda: "will restore" in first.err)
-    second = start_backup(cli, table, folder)
+    # A test's segments follow each other so quickly that a newcomer might never win one.
+    first.process.send_signal(signal.SIGSTOP)
+    caught_up(second := start_backup(cli, table, folder))
+    first.process.send_signal(signal.SIGCONT)
     assert first.wait(3).says("keeps this backup now").json["error_code"] == "taken_over"
     table.put(item("later"))
     assert bag(restored(folder, caught_up(second))) == bag(table.items())

@@ -255,6 +255,7 @@ def test_every_class_of_source_is_enrolled():
         for path in (ROOT / "src").rglob("*.py")
         for node in ast.parse(path.read_text()).body
         if isinstance(node, ast.ClassDef) and node.name not in ("Source", "Table")
+        if not node.name.endswith("Side")
         if any(isinstance(one, ast.AsyncFunctionDef) and one.name == "confirm" for one in node.body)
     }
     assert {name for name in classes if name[0] != "_"} == {

@@ -138,6 +138,6 @@ def test_change_records_can_be_kept_as_plain_records():
 def test_a_replay_does_not_pass_over_a_file_with_no_ending():
     firehose("in/1/a.json", kinesis(1, "INSERT", "a", 1), kinesis(2, "INSERT", "b", 1))
     firehose("in/2/b", kinesis(3, "REMOVE", "a"))
-    with pytest.raises(RefusedError, match=r"'in/\*\*/\*' takes them all"):
+    with pytest.raises(RefusedError, match=r"'\./in/\*\*/\*' takes them all"):
         left_by("./in")
     assert left_by("in/**/*") == [item("b", v=1)]

@@ -84,7 +84,7 @@ def test_a_later_file_without_the_key_is_found_before_the_first_is_written(cli, 
         (["export", "users", "out.csv"], "dynaferry copy ddb://users out.csv"),
         (["import", "rows.csv", "users"], "dynaferry copy rows.csv ddb://users"),
         (["sync", "rows.csv", "users"], "dynaferry copy rows.csv"),
-        (["verify", "rows.csv", "sqlite:///a.db"], "dynaferry verify sqlite:///a.db rows.csv"),
+        (["verify", "rows.csv", "sqlite:///a.db"], "--to-table"),
         (["copy", "rows.csv", "ddb://users", "--renam", "a=b"], "--rename"),
     ],
 )

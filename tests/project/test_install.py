@@ -78,8 +78,9 @@ def test_the_first_example_runs_when_installed_outside_the_checkout(
     has_emulator = bool(list(Path("env").glob("lib/*/site-packages/ministack")))
     assert has_emulator == (extra == "demo") == ("installs its emulator" not in shown)
     assert "1,997 written, 3 rejected" in shown
-    edited, undone = re.findall(r"s: (\d+) written(?:, [\d,]+ skipped)?\.", shown)
+    edited, undone, damaged, rewound = re.findall(r"s: (\d+) written(?:, [\d,]+ skipped)?\.", shown)
     assert edited == undone != "0"
+    assert damaged == rewound != "0"
     assert "It is safe to switch" in shown
     assert list(Path("env").glob("lib/*/site-packages/dynaferry/py.typed"))
 
