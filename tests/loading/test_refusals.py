@@ -85,6 +85,8 @@ def test_a_later_file_without_the_key_is_found_before_the_first_is_written(cli, 
         (["import", "rows.csv", "users"], "dynaferry copy rows.csv ddb://users"),
         (["sync", "rows.csv", "users"], "dynaferry copy rows.csv"),
         (["verify", "rows.csv", "sqlite:///a.db"], "--to-table"),
+        (["copy", "rows.csv", "sqlite:///a.db", "--table=t"], "give --to-table"),
+        (["sync", "users", "sqlite:///a.db", "--table=t"], "give --to-table"),
         (["copy", "rows.csv", "ddb://users", "--renam", "a=b"], "--rename"),
     ],
 )

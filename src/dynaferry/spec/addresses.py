@@ -152,3 +152,10 @@ def refuse_connection_string(given: object) -> None:
             f"{without_password(given)} is a connection string. A database "
             "is named by a URL such as postgresql://USER@HOST/DATABASE."
         )
+
+
+def refusal_for_source(flag: str, source: str, target: Address) -> str:
+    """Return the message for an option that the source does not use."""
+    may_mean_target = flag == "--table" and target.kind == "database"
+    advice = "To name the target's table, give --to-table" if may_mean_target else "Leave it out"
+    return f"{flag} does not apply to the source {source}. {advice}."

@@ -30,6 +30,7 @@ from dynaferry.model.shaper import Shaper
 from dynaferry.spec.addresses import (
     Address,
     is_bare_word,
+    refusal_for_source,
 )
 from dynaferry.spec.combinations import check_combinations
 from dynaferry.spec.commands import OPTIONS, READ_ONLY, READING, Command
@@ -241,7 +242,7 @@ class JobSpec:
             if name == "empty" and self.command == "run":
                 continue
             if name in SOURCE_OPTIONS:
-                return f"{flag} does not apply to the source {source}. Leave it out."
+                return refusal_for_source(flag, source, self.target_address)
             if name in _TARGET_OPTIONS:
                 return f"{flag} does not apply to the target {self.target_address}. Leave it out."
         return None

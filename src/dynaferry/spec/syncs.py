@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping
 
 from dynaferry.base.errors import DynaferryError
-from dynaferry.spec.addresses import Address
+from dynaferry.spec.addresses import Address, refusal_for_source
 from dynaferry.spec.commands import STREAM_SHAPING
 
 _INTO_BACKUP = {
@@ -83,4 +83,4 @@ def check_sync(source: Address, target: Address, given: Mapping[str, str]) -> No
             )
         is_unused = name == "from_connection" and source.kind == "local"
         if is_unused or (name == "table" and source.is_table):
-            raise DynaferryError(f"{flag} does not apply to the source {source}. Leave it out.")
+            raise DynaferryError(refusal_for_source(flag, str(source), target))
