@@ -71,6 +71,7 @@ class Sqlite:
         self._connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
         self.location = self.pin = str(path.resolve())
         self._bound: list[Any] = []
+        self._cursors: list[sqlite3.Cursor] = []
         self._connection.create_function(
             "dynaferry_value", 1, self._bound.__getitem__, deterministic=True
         )
@@ -117,7 +118,7 @@ class Sqlite:
             )
             for kind in declared
         ]
-        cursor = self._connection.execute(statement)
+        self._cursors.append(cursor := self._connection.execute(statement))
 
         def fetch(count: int) -> Sequence[Any]:
             return [
@@ -131,4 +132,7 @@ class Sqlite:
         return tuple(column[0] for column in cursor.description), fetch
 
     def close(self) -> None:
+        # A cursor with rows left would keep the file locked, even after its connection is closed.
+        while self._cursors:
+            self._cursors.pop().close()
         self._connection.close()
