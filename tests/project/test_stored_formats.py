@@ -15,10 +15,12 @@ import dynaferry
 from dynaferry.model.keys import KeyAttribute, KeySchema
 from dynaferry.state.counted_twice import keep_counted_twice
 from dynaferry.state.jobs import locked_job
+from support import stored_databases
 from support.command import read_items, read_lines, write
 from support.continuous import restored
 from support.db import bag, item
 from support.generators import ALL_TYPES
+from support.sql import execute, select
 from support.stored_jobs import row, rows
 from support.stored_outputs import OUTPUTS
 
@@ -206,3 +208,19 @@ def test_the_list_of_items_that_were_counted_twice_is_written_as_it_was():
         written = Path(state.record.counted_twice_file).read_text()
 
     assert written == (VERSION_2.with_name("version_3") / "counted_twice.jsonl").read_text()
+
+
+def test_a_database_gives_its_items_and_remembers_its_jobs(db, monkeypatch):
+    stored_databases.fix_location(monkeypatch)
+    shutil.copy(VERSION_1 / "database.sqlite", "stored.db")
+    url = stored_databases.URL
+
+    dynaferry.copy(url, "out.jsonl", read=dynaferry.Read(table="shop"))
+    assert bag(read_items("out.jsonl")) == bag(stored_databases.ITEMS)
+    with pytest.raises(dynaferry.RefusedError, match="was cut over"):
+        dynaferry.copy("out.jsonl", url, write=dynaferry.Write(to_table="shop"))
+
+    execute(url, "UPDATE stopped SET n = 'kept' WHERE id = 'k0'")
+    resumed = stored_databases.load_rows(db, resume=True)
+    assert (resumed.written, len(read_lines(resumed.rejects_file))) == (1100, 1)
+    assert select(url, "SELECT count(*), max(n) FROM stopped") == [(1100, "kept")]
