@@ -173,11 +173,14 @@ def test_a_job_with_no_state_goes_on_counts_once_and_remembers_its_cutover(db, p
 
     lose_state()
     execute(URL, "UPDATE t SET n = 99")
-    with pytest.raises(dynaferry.RefusedError, match="was cut over"):
-        cut_over(source, overwrite=True)
-    with pytest.raises(dynaferry.RefusedError, match="was cut over"):
-        dynaferry.copy(str(source), URL, write=WRITE)
+    for job in (Job(), Job(restart=True)):
+        with pytest.raises(dynaferry.RefusedError, match="was cut over"):
+            cut_over(source, job=job, overwrite=True)
+        with pytest.raises(dynaferry.RefusedError, match="was cut over"):
+            dynaferry.copy(str(source), URL, write=WRITE, job=job)
     assert select(URL, "SELECT DISTINCT n FROM t") == [(99,)]
+    execute(URL, "DELETE FROM dynaferry_jobs")
+    assert cut_over(source, overwrite=True).safe
 
 
 def test_the_spool_keeps_what_the_database_has_not_committed(db, proxy, monkeypatch):

@@ -87,8 +87,8 @@ class Holdings:
     def of(self, job: str) -> list[Holding]:
         return [one for one in self.all if one.job == job]
 
-    def refuse_other_job(self, job: str, target: str) -> None:
-        """Refuse tables that an unfinished job has begun, or that a cut-over has made live."""
+    def refuse_other_job(self, job: str) -> None:
+        """Refuse tables that another job has begun, and has not finished."""
         for one in (one for one in self.all if one.job != job):
             if one.position and not one.finished:
                 raise DynaferryError(
@@ -96,11 +96,18 @@ class Holdings:
                     "which has another source or other options. Finish that one. To take the table "
                     "from it, and so stop it if it is running, give --restart."
                 )
-            if (held := one.decoded(target)) and held.is_cut_over:
+
+    def refuse_live_tables(self, target: str) -> None:
+        """Refuse tables that a cut-over has made live.
+
+        No option overrides this, because a scheduler repeats every option of its command.
+        """
+        for one in self.all:
+            if one.finished and (held := one.decoded(target)) and held.is_cut_over:
                 raise DynaferryError(
                     f"The job {one.job} ({one.title}) was cut over, so the table {one.table} may "
-                    "be live, and this job would overwrite it. Give --restart if that is what you "
-                    "want."
+                    "be live, and this job would overwrite it. If no application uses it, delete "
+                    "that job's rows from dynaferry_jobs, and run this again."
                 )
 
 
@@ -113,7 +120,8 @@ def decode_position(text: str, where: str) -> HeldPosition:
         return msgspec.json.decode(text, type=HeldPosition)
     except (msgspec.DecodeError, KeyError, TypeError) as error:
         raise DynaferryError(
-            f"The position in {where} is damaged: {error}. Give --restart to start over."
+            f"The position in {where} is damaged: {error}. To start over, delete the job's rows "
+            "from dynaferry_jobs."
         ) from None
 
 

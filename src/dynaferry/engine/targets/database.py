@@ -238,9 +238,10 @@ class DatabaseTarget(HoldingTarget):
     ) -> HeldPosition | None:
         """Return the position from which a copy goes on, or `None` if it starts at the start."""
         options = self.job.spec.job
+        holdings.refuse_live_tables(str(self))
         if options.restart:
             return None
-        holdings.refuse_other_job(state.id, str(self))
+        holdings.refuse_other_job(state.id)
         ours = [one for one in holdings.of(state.id) if one.position]
         if len(ours) < holdings.tables or not state.record.resumable:
             return None

@@ -33,15 +33,11 @@ def position_to_continue(
 
     Raises if it must not write to the target.
     """
+    holdings.refuse_live_tables(target)
     positions = []
     if not spec.job.restart:
-        holdings.refuse_other_job(job, target)
+        holdings.refuse_other_job(job)
         positions = [held for one in holdings.of(job) if (held := one.decoded(target))]
-    if any(held.is_cut_over for held in positions):
-        raise DynaferryError(
-            f"This migration was cut over, so {target} may be live, and syncing again would "
-            "overwrite it. Give --restart if that is what you want."
-        )
     if not spec.follow.overwrite:
         _refuse_rows_of_others(holdings, job, target, restarts=spec.job.restart)
     if len(positions) < holdings.tables:
