@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -20,10 +21,12 @@ from dynaferry.commands.sync.held.spool import MarkedSpool
 from dynaferry.commands.sync.verification import dirty_keys
 from dynaferry.commands.sync.verification.baseline import Baseline
 from dynaferry.commands.verify import diff_report
+from dynaferry.connectors.continuous.following import LogSource
 from dynaferry.connectors.dynamodb.streams.spool import Shard
 from dynaferry.connectors.sql_tables import sink
+from dynaferry.formats.backup_log.records import Header
 from dynaferry.state.held_positions import decode_position
-from support import quick_backups
+from support import continuous, quick_backups
 from support.application import writing_to
 from support.command import eventually, job_status, read_items
 from support.continuous import START, MadeUpBackup
@@ -313,7 +316,33 @@ def test_a_row_that_the_database_refuses_is_a_reject_and_blocks_the_cutover(db, 
     assert cut_over(source, write=EXISTING).safe
 
 
-def test_a_backup_is_followed_with_no_state_and_restarted_after_its_gap():
+def grow_at_cutover(monkeypatch, backup, now, *changes):
+    """Add two segments once a cut-over has seen the log's end. `now` is DynamoDB's time."""
+    last_header = LogSource.last_header
+
+    async def growing(source):
+        header = await last_header(source)
+        monkeypatch.setattr(LogSource, "last_header", last_header)
+        monkeypatch.setattr(continuous, "Header", partial(Header, begun=START + now))
+        backup.segment(horizon=now - 5)
+        backup.segment(*changes, horizon=now + 10)
+        return header
+
+    monkeypatch.setattr(LogSource, "last_header", growing)
+
+
+def test_a_cutover_from_a_backup_does_not_go_by_this_machines_clock(monkeypatch):
+    backup, (a, b, c), ahead = MadeUpBackup(), numbered(3), int(time.time()) - START + 600
+    backup.base(a, ended=1)
+    backup.segment(horizon=ahead - 30)
+    grow_at_cutover(monkeypatch, backup, ahead, (ahead + 5, None, b))
+    assert "still arriving" in cut_over("backups/", settle=None).reason
+    grow_at_cutover(monkeypatch, backup, ahead + 60, (ahead + 58, None, c))
+    assert cut_over("backups/", settle=None).safe
+    assert stored() == bag([a, b, c])
+
+
+def test_a_backup_is_followed_with_no_state_and_restarted_after_its_gap(monkeypatch):
     backup, (a, b, c, d) = MadeUpBackup(), numbered(4)
     backup.base(a, b, c, ended=1)
     backup.segment((2, None, d), horizon=5)
@@ -322,10 +351,11 @@ def test_a_backup_is_followed_with_no_state_and_restarted_after_its_gap():
     backup.segment((6, a, None), horizon=10)
     backup.new_span(since=20, gap="records expired")
     backup.base(b, c, ended=21)
-    backup.segment(horizon=int(time.time()) - START + 600)
+    backup.segment(horizon=30)
     with pytest.raises(dynaferry.StoppedError, match=r"has a gap.*--restart"):
         cut_over("backups/", settle=None)
     assert stored() == bag([b, c, d])
+    grow_at_cutover(monkeypatch, backup, 40)
     assert cut_over("backups/", settle=None, job=Job(restart=True)).safe
     assert stored() == bag([b, c])
     lose_state()

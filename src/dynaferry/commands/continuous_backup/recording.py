@@ -71,7 +71,7 @@ class Recorder:
     ) -> None:
         self._table, self._settle, self._reporter = plan.table, settle, reporter
         self._shaper = ChangeShaper(plan)
-        self.writer = LogWriter(backup.log, header, self._shaper)
+        self.writer = LogWriter(backup.log, header, self._shaper, plan.table.client.now)
         self._follower = Follower(
             streams,
             header.span.stream_arn,

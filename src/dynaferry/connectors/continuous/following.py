@@ -107,6 +107,24 @@ class LogSource:
             raise self._cut_off()
         return backup.header
 
+    async def time_of_call(self) -> float:
+        """Return the time of this call by DynamoDB's clock, or a moment later, but never earlier.
+
+        This waits for two more segments, because the second says when the first was stored. Only
+        a duration is taken from this machine's clock.
+        """
+        called = missed = time.monotonic()
+        last = (await self.last_header()).number
+        while True:
+            looked = time.monotonic()
+            if await asyncio.to_thread(self.backup.log.has_grown, last):
+                break
+            missed = looked
+            await asyncio.sleep(_POLL_SECONDS)
+        while (header := await self.last_header()).number < last + 2:
+            await asyncio.sleep(_POLL_SECONDS)
+        return header.begun - (missed - called)
+
     async def _await_growth(self) -> None:
         began = time.monotonic()
         if self._idle_since is None:

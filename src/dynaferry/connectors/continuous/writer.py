@@ -1,6 +1,7 @@
 """Gathering a stream's records, and committing them to a log with the position after them."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple
@@ -30,10 +31,15 @@ class LogWriter:
     """The `PageStore` of a continuous backup. What it has not committed is only in memory."""
 
     def __init__(
-        self, log: Log, header: Header, shape: Callable[[list[ChangeEvent]], list[ChangeEvent]]
+        self,
+        log: Log,
+        header: Header,
+        shape: Callable[[list[ChangeEvent]], list[ChangeEvent]],
+        now: Callable[[], float] = time.time,
     ) -> None:
         """Continue from the log's last header, or from one to which a new span has been added."""
-        self._log, self._shape = log, shape
+        self._log, self._shape, self._now = log, shape, now
+        self._begun = now()
         self.committed = header
         # This is the span as the next segment will describe it.
         self.span = replace(header.span)
@@ -82,6 +88,7 @@ class LogWriter:
             self.committed,
             oldest=min(times, default=None),
             newest=max(times, default=None),
+            begun=self._begun,
             position=replace(self.committed.position, shards=list(self._shards.values())),
             spans=[*self._earlier_spans, replace(span)],
         )
@@ -90,7 +97,7 @@ class LogWriter:
         self._has_room.set()
         self._is_committing = True
         await asyncio.to_thread(self._store, header.number, content)
-        self.committed, self._is_committing = header, False
+        self.committed, self._is_committing, self._begun = header, False, self._now()
 
     async def commit_what_is_left(self) -> None:
         """Write the changes that are still in memory, unless the last commit has not ended well."""
@@ -99,7 +106,7 @@ class LogWriter:
 
     def _add(self, events: list[ChangeEvent]) -> None:
         span, times = self.span, [int(event.time or 0) for event in events]
-        if late := [time for time in times if time <= span.horizon]:
+        if late := [one for one in times if one <= span.horizon]:
             span.late_since = min(*late, span.late_since or span.horizon)
             span.late, span.late_until = span.late + len(late), span.last + 1
         span.changes, span.newest = span.changes + len(events), max(span.newest, *times)

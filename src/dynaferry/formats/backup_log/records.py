@@ -65,6 +65,8 @@ class Header(msgspec.Struct, kw_only=True):
     # These are the times of the segment's oldest change and of its newest, if it has any.
     oldest: int | None = None
     newest: int | None = None
+    # The segment before this one had been stored by this time, which is by DynamoDB's clock.
+    begun: float = 0
     # These are the sizes of the gzip members that follow the header's own.
     blocks: list[int] = []
     position: StreamPosition

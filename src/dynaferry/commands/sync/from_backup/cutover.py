@@ -1,10 +1,11 @@
 """One attempt at the cut-over of a target that follows a continuous backup."""
 
+import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from dynaferry.base.concurrency import until
+from dynaferry.base.concurrency import alongside, until
 from dynaferry.base.reporting import Reporter, duration
 from dynaferry.commands.sync.cutover import verdicts
 from dynaferry.commands.sync.cutover.attempt import CLOCK_SLACK_SECONDS, record_switch
@@ -27,8 +28,9 @@ class LogCutoverAttempt:
     """Waits for the backup to pass the request, applies its log, and compares the target."""
 
     request: Request
-    # The backup's times are by the service's clock, so this is too, where the job can read that.
-    asked_at: float
+    # This is by the service's clock, as the backup's times are. A job that cannot read that clock
+    # gives `None`, and the log then dates the request.
+    asked_at: float | None
     replay: Transfer
     changes: LogChanges
     # This is the name of the table that the backup is of.
@@ -42,7 +44,7 @@ class LogCutoverAttempt:
 
     def __post_init__(self) -> None:
         self._comparison: Comparison | None = None
-        self._last_second = int(self.asked_at) + CLOCK_SLACK_SECONDS
+        self._last_second = math.inf
 
     async def run(self) -> Cutover | None:
         """Make the attempt, and record the switch if it is safe.
@@ -73,6 +75,8 @@ class LogCutoverAttempt:
         """Return the header of the last segment that was applied, or raise `_UnsafeError`."""
         job, target = self.replay.job, self.target
         self.replay.phase = "Settling"
+        asked_at = await self._date_request() if self.asked_at is None else self.asked_at
+        self._last_second = int(asked_at) + CLOCK_SLACK_SECONDS
         self.reporter.note(
             f"Waiting until the backup has every change up to {shown_time(self._last_second)}. "
             "That can take its settle time and a minute more."
@@ -94,6 +98,16 @@ class LogCutoverAttempt:
             record, rejects = job.record.migration, self.replay.checkpointer.rejects_file
             raise _UnsafeError(verdicts.difference(comparison, self.request, record, rejects))
         return after
+
+    async def _date_request(self) -> float:
+        self.reporter.note(
+            "Waiting for the backup's next two segments, which date this request by DynamoDB's "
+            "clock. That can take two minutes."
+        )
+        # The second wait only fails the attempt if the backup has stalled.
+        return await alongside(
+            self.changes.source.time_of_call(), self._until(self._has_passed_request)
+        )
 
     def _has_passed_request(self) -> bool:
         source, job = self.changes.source, self.replay.job

@@ -1,6 +1,5 @@
 """The steps of a `sync` from a continuous backup into a target that holds the position."""
 
-import time
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
@@ -111,7 +110,7 @@ class HeldSyncFromBackup(HeldSync):
     ) -> Cutover | None:
         return await LogCutoverAttempt(
             request=request,
-            asked_at=time.time(),
+            asked_at=None,
             replay=replay,
             changes=changes,
             table=f"ddb://{self._backup.backup.table}",
