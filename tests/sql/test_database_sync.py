@@ -15,7 +15,7 @@ import pytest
 
 import dynaferry
 from dynaferry import Check, Follow, Format, Job, Read, Write, aio
-from dynaferry.commands.sync.held import committer
+from dynaferry.commands.sync.held import committer, from_table
 from dynaferry.commands.sync.held.position import Followed
 from dynaferry.commands.sync.held.spool import MarkedSpool
 from dynaferry.commands.sync.verification import dirty_keys
@@ -236,6 +236,36 @@ def test_a_second_run_fences_the_first_and_voids_its_baseline(db, proxy, monkeyp
     execute(URL, "UPDATE t SET n = 99 WHERE id = 'k1'")
     result = cut_over(source)
     assert (result.safe, result.short, result.comparison.different) == (False, True, 1)
+
+
+def test_a_state_that_is_behind_the_database_voids_its_baseline(db, monkeypatch):
+    """A run that is killed leaves such a state on S3. This one has not marked a refused change."""
+    source, state = db.create(items=numbered(1), stream=BOTH), os.environ["DYNAFERRY_STATE_DIR"]
+    execute(URL, "CREATE TABLE t (id text PRIMARY KEY, n integer CHECK (n >= 0))")
+    with running(source, follow=Follow(verify=True)):
+        eventually(lambda: job_status()["verified"])
+    shutil.copytree(state, "uploaded")
+    with running(source):
+        source.put(item("refused", n=-1))
+        eventually(lambda: select(URL, "SELECT * FROM dynaferry_rejects"))
+    lose_state()
+    shutil.copytree("uploaded", state)
+    # The two runs now look like one.
+    execute(URL, "UPDATE dynaferry_jobs SET epoch = epoch - 1")
+    # The item of a large table would not be in its sample.
+    monkeypatch.setattr(from_table, "_sampled_keys", lambda *_: [])
+    assert not cut_over(source).safe
+
+
+def test_a_short_cutover_notices_a_table_that_was_replaced(db):
+    source = db.create(items=numbered(3), stream=BOTH)
+    with running(source, follow=Follow(verify=True)):
+        eventually(lambda: job_status()["verified"])
+    execute(URL, "DROP TABLE t")
+    execute(URL, "CREATE TABLE t (id text PRIMARY KEY, n integer)")
+    execute(URL, "INSERT INTO t VALUES ('k1', 1)")
+    result = cut_over(source)
+    assert (result.safe, result.short, result.comparison.missing) == (False, True, 2)
 
 
 def test_keys_are_checked_only_once_their_writes_are_committed(db, proxy, monkeypatch):

@@ -30,18 +30,21 @@ from dynaferry.commands.sync.verification.dirty_keys import DirtyKeys
 from dynaferry.commands.sync.verification.key_check import KeyCheck
 from dynaferry.commands.sync.verification.tracking import Marker
 from dynaferry.commands.sync.verification.verifier import Verifier
+from dynaferry.commands.verify.matcher import Side
 from dynaferry.commands.verify.scans import Scans
 from dynaferry.connectors.dynamodb.reads import PacedReads
 from dynaferry.connectors.dynamodb.source import TableSource, open_table_source
 from dynaferry.connectors.dynamodb.streams.follower import GapError
 from dynaferry.connectors.dynamodb.streams.settings import ensure_stream, view_type
 from dynaferry.connectors.dynamodb.streams.source import StreamSource
+from dynaferry.connectors.source import SourceInfo
 from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.engine.encoding.key_mapping import KeyMapping, hides_source_keys
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.pipeline import feed_from
 from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.sources import read_limits, source_request
+from dynaferry.model.keys import Key
 from dynaferry.model.results import Cutover
 from dynaferry.runtime.ratelimit.job_limits import TableLimit
 from dynaferry.state.migration_records import MigrationRecord
@@ -50,6 +53,12 @@ _AFTER_GAP = (
     "so changes are lost and the target is stale. Start over with --restart, which scans the table "
     "again and then removes the rows that were deleted meanwhile."
 )
+
+
+def _sampled_keys(info: SourceInfo, encoder: Encoder) -> list[Key]:
+    """Return the keys that the source's first items have in the target."""
+    pieces = (writes for sample in info.evidence.samples for writes in encoder.pieces(sample))
+    return [key for writes in pieces for key in writes.keys]
 
 
 class _CommittedChanges(StreamChanges):
@@ -169,6 +178,11 @@ class HeldSyncFromTable(HeldSync):
     async def _attempt(
         self, replay: Transfer, stream: StreamSource, verifier: Verifier | None, request: Request
     ) -> Cutover | None:
+        if verifier:
+            # A database's table has no id to show that it has been replaced since the baseline.
+            keys = _sampled_keys(self.source.info, Encoder(self.encoding))
+            verifier.dirty.mark(Side.TARGET, keys)
+            verifier.dirty.commit()
         return await CutoverAttempt(
             request=request,
             job=self.state,

@@ -72,8 +72,9 @@ class HeldSync(SyncSteps):
         state, target = self.state, self._target
         # A failed attempt at a cut-over completes nothing, so the job is not committed.
         state.record.committed = False
+        read_by_state = state.checkpoint().counts.read
         self._sink = await target.take(state, self.encoding, self._choose)
-        self._take_record()
+        self._take_record(read_by_state)
         self.use_sink(self._sink, target.short_name)
         target.use_totals(self.checkpointer)
         self.runtime.other_troubles.append(target.trouble)
@@ -150,11 +151,16 @@ class HeldSync(SyncSteps):
             refuse_other_input(held, input, str(self._target))
         return held
 
-    def _take_record(self) -> None:
-        """Replace the job's record with the target's."""
+    def _take_record(self, read_by_state: int) -> None:
+        """Replace the job's record with the target's. The state had seen this many records."""
         state, record, target = self.state, self._followed.migration, self._target
-        # The writes of a run from another state were not marked in this one.
-        if record.backfilled and state.document(_EPOCH, int) == target.epoch - 1:
+        # The state has no marks for the writes of a run from another state. Nor has a state on S3
+        # any for those that a killed run committed after its last upload.
+        has_every_mark = (
+            state.document(_EPOCH, int) == target.epoch - 1
+            and read_by_state >= state.checkpoint().counts.read
+        )
+        if record.backfilled and has_every_mark:
             record.baseline = state.record.migration.baseline
         if target.held is None:
             # An earlier export is older than the changes that this run will get.
