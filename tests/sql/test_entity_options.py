@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from support.command import json_lines, write
-from support.sql import select
+from support.sql import execute, select
 
 SQLITE = "sqlite:///a.db"
 SORT_KEY = 'it\'s "$(x)" `y`'
@@ -60,3 +60,15 @@ def test_an_entity_that_can_match_nothing_is_refused(cli, options, message):
 
 def test_a_pattern_of_tables_is_refused_with_advice_that_works(db, cli):
     cli("copy", f"{db.create()}*", "sqlite:///a.db", status=2).says("once for each table")
+
+
+def test_a_job_that_forgets_an_entity_does_not_put_its_items_in_a_second_table(cli):
+    ends = write("a.csv", "id,kind\n1,big\n2,small\n"), SQLITE, "--to-table=rest"
+    cli("copy", *ends, "--create", "--key=id", "--entity", "big=kind = 'big'")
+    cli("copy", *ends, "--restart", status=2).says("also wrote to big")
+    cli("verify", *ends, "--repair", status=2).says("also wrote to big")
+    assert select(SQLITE, "SELECT id FROM rest") == [("2",)]
+
+    execute(SQLITE, "DROP TABLE big")
+    cli("copy", *ends)
+    assert select(SQLITE, "SELECT count(*) FROM rest") == [(2,)]

@@ -70,6 +70,15 @@ class JobRows:
             for table, job, title, epoch, counter, finished, position in rows
         ]
 
+    def left_out(self, rows: list[JobRow]) -> list[str]:
+        """List the other tables that still exist, and were last written by one of these jobs."""
+        jobs = [row.job for row in rows]
+        places = ", ".join(PARAMETER * len(jobs))
+        query = f"SELECT table_name FROM {self._jobs} WHERE job IN ({places})"
+        names = {name for (name,) in self._database.execute(query, jobs)} if jobs else set()
+        others = (self._table._replace(name=name) for name in sorted(names - {*self._names}))
+        return [table.name for table in others if self._database.describe(table)]
+
     def forget(self, table: TableName) -> None:
         """Note that the table is new or emptied, so that no earlier position counts for it."""
         if self._database.describe(self._table):

@@ -117,6 +117,13 @@ class DatabaseTarget(HoldingTarget):
                 f"{self.address} has no table {quoted(self.found.missing[0].name)} in the schema "
                 f"{self.found.missing[0].schema}.{advice}"
             )
+        if self.found.left_out and spec.writes:
+            raise DynaferryError(
+                f"The last job that wrote to {self} also wrote to "
+                f"{', '.join(self.found.left_out)}, so this one could leave an item in two tables. "
+                "Give that job's --entity and --to-table. To give a table up, drop it, or delete "
+                "its row from dynaferry_jobs."
+            )
 
     def lay_out(self, info: SourceInfo, shape: Shape) -> None:
         """Work out the tables' key and the columns' types. This is the first half of `plan`."""

@@ -35,6 +35,8 @@ class Found:
     own: dict[TableName, OwnTable]
     users: dict[TableName, list[Described]]
     jobs: list[JobRow]
+    # An earlier job split its items among these tables too.
+    left_out: list[str]
 
     @property
     def missing(self) -> list[TableName]:
@@ -67,7 +69,8 @@ def find_tables(write: Write, source_table: str | None, database: SqlConnection)
             own[name] = catalog.open(name, described)
         elif described:
             users[name] = described
-    jobs = JobRows(database, names).read()
+    job_rows = JobRows(database, names)
+    jobs = job_rows.read()
     return Found(
         location=database.location,
         default_schema=database.schema,
@@ -76,6 +79,7 @@ def find_tables(write: Write, source_table: str | None, database: SqlConnection)
         own=own,
         users=users,
         jobs=jobs,
+        left_out=job_rows.left_out(jobs),
     )
 
 
