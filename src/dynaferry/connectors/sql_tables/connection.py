@@ -136,6 +136,9 @@ class SqlConnection(ABC):
     def listed(self, columns: Sequence[str]) -> str:
         return ", ".join(map(self.quoted, columns))
 
+    def has_rows(self, table: TableName) -> bool:
+        return bool(self.execute(f"SELECT 1 FROM {self.named(table)} LIMIT 1").fetchall())
+
     def delete(self, table: TableName, key: list[str], keys: list[Row]) -> None:
         for condition, cells in self._conditions(key, keys):
             self.execute(f"DELETE FROM {self.named(table)} WHERE {condition}", cells)

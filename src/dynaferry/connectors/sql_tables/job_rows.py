@@ -87,7 +87,7 @@ class JobRows:
 
     def claim(
         self, job: str, title: str, position_from: Callable[[list[JobRow]], str | None]
-    ) -> tuple[Claim, str | None]:
+    ) -> Claim:
         """Fence every earlier run. `position_from` returns where to go on, or raises to refuse."""
         self._ensure_tables()
         database = self._database
@@ -114,7 +114,7 @@ class JobRows:
             if position is None:
                 self._update({"has_rows": 0})
                 database.execute(f"DELETE FROM {self._rejects} WHERE {self._ours}", self._names)
-        return Claim(epoch, 0), position
+        return Claim(epoch, 0)
 
     def fence(self, claim: Claim) -> None:
         """Begin a transaction's work, unless another run has claimed or written the tables."""
@@ -180,8 +180,7 @@ class JobRows:
         return [name for name, had_rows in rows if not self._has_rows(name) and had_rows]
 
     def _has_rows(self, name: str) -> bool:
-        table = self._database.named(TableName(self._table.schema, name))
-        return bool(self._database.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall())
+        return self._database.has_rows(TableName(self._table.schema, name))
 
     def _update(self, values: dict[str, object]) -> None:
         values = values | {"updated": shown_time(time.time())}

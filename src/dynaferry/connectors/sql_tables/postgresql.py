@@ -122,8 +122,7 @@ class PostgresqlTables(SqlConnection):
     def _copied_straight_in(self, table: TableName, columns: list[str], rows: list[Row]) -> bool:
         """Fill a table that was empty at half the server's cost, until that first fails."""
         if table not in self._is_filling:
-            first = self.execute(f"SELECT FROM {self.named(table)} LIMIT 1")
-            self._is_filling[table] = first.rowcount == 0
+            self._is_filling[table] = not self.has_rows(table)
         if self._is_filling[table]:
             try:
                 with self._connection.transaction():

@@ -72,9 +72,6 @@ class SqlTable(ABC):
             yield list(map(self._readable, rows)), self.key_in(rows[-1])
             cells, most = rows[-1][: len(key)], next_page_rows(rows, most)
 
-    def is_empty(self) -> bool:
-        return not self.database.rows_after(self.name, self.key_columns, self.key_columns, None, 1)
-
     def _possible(self, keys: list[Key]) -> list[Row]:
         cells = []
         for key in keys:

@@ -120,8 +120,8 @@ class UsersTable(SqlTable):
                 item[column.name] = value
         return item
 
-    def differences(self, item: Item, row: Row) -> list[str]:
-        """List the attributes that the row does not hold, and the columns that should be NULL."""
+    def _differences(self, item: Item, row: Row) -> list[str]:
+        """List the attributes that the row does not hold."""
         stored, differing = dict(zip(self._columns, row, strict=True)), []
         for name, value in item.items():
             try:
@@ -131,8 +131,7 @@ class UsersTable(SqlTable):
                     differing.append(name)
             except (BadRecordError, KeyError):
                 differing.append(name)
-        unwanted = (name for name, cell in stored.items() if cell is not None)
-        return differing + [name for name in unwanted if not self._columns[name].fills_itself]
+        return differing
 
     def put(self, keys: list[Key], items: list[bytes]) -> Counter[str]:
         self._note_first_key(keys)
@@ -189,8 +188,8 @@ class UsersTable(SqlTable):
                 f"{self} does not keep its key as it is, or takes that key or a unique value for "
                 "another row's"
             )
-        # A trigger may fill other columns.
-        for name in (name for name in self.differences(item, row) if name in item):
+        # Only the item's own columns are checked, as a trigger may fill others.
+        for name in self._differences(item, row):
             column = self._column_of(name)
             cell = row[self.read_columns.index(column.name)]
             raise BadRecordError(

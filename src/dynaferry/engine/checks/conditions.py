@@ -1,7 +1,7 @@
 """Catching mistakes in a job's conditions that would match all records or none."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -35,11 +35,16 @@ def check_conditions(info: SourceInfo, shaper: Shaper, reporter: Reporter, delet
 
 
 def check_entities(
-    info: SourceInfo, shaper: Shaper, keys: KeySchema, conditions: Iterable[str], reporter: Reporter
+    info: SourceInfo,
+    shaper: Shaper,
+    keys: KeySchema,
+    conditions: Collection[str],
+    reporter: Reporter,
 ) -> None:
     """Check each `--entity`, as far as it names attributes that the shape leaves as they are."""
-    if info.of_rejects or shaper.transform:
+    if info.of_rejects or shaper.transform or not conditions:
         return
+    items = list(_typed_evidence(info, shaper))
     made = {path[0] for path in (*shaper.sets, *shaper.renames.values())}
     # A key in a text file takes its type later than the conditions see it.
     changed = {*made, *(parse_path(path)[0] for path in shaper.shape.mask)}
@@ -53,7 +58,6 @@ def check_entities(
                     "away. Keep that attribute, or use its new name."
                 )
         if changed.isdisjoint(names):
-            items = list(_typed_evidence(info, shaper))
             _ConditionCheck(info, shaper.shape, items, "--entity", condition, False, reporter).run()
 
 

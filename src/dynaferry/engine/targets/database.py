@@ -179,7 +179,7 @@ class DatabaseTarget(HoldingTarget):
             # This refuses a table that has been dropped, or changed so that it cannot be written.
             TableSet(database, self.layout)
             rows = JobRows(database, self.layout.names)
-            claimed, _ = rows.claim(state.id, state.title, position_from)
+            claimed = rows.claim(state.id, state.title, position_from)
             self.epoch = claimed.epoch
             return Writer(self.layout, claimed), rows.rejects(lacking_after)
 
@@ -231,11 +231,7 @@ class DatabaseTarget(HoldingTarget):
     def _holdings_on(self, rows: list[JobRow], database: SqlConnection) -> Holdings:
         names = self.found.names
         present = [name for name in names if database.describe(name)]
-        with_rows = {
-            name.name
-            for name in present
-            if database.execute(f"SELECT 1 FROM {database.named(name)} LIMIT 1").fetchall()
-        }
+        with_rows = {name.name for name in present if database.has_rows(name)}
         # The record of a table that has been dropped says nothing about the next of that name.
         kept = [row for row in rows if row.table in {name.name for name in present}]
         return Holdings(tables=len(names), all=kept, with_rows=with_rows)
