@@ -72,3 +72,12 @@ def test_a_job_that_forgets_an_entity_does_not_put_its_items_in_a_second_table(c
     execute(SQLITE, "DROP TABLE big")
     cli("copy", *ends)
     assert select(SQLITE, "SELECT count(*) FROM rest") == [(2,)]
+
+
+def test_one_entitys_table_is_no_reason_to_delete_the_items_of_another(cli):
+    load = "copy", write("a.csv", "id,kind\n1,big\n2,small\n3,small\n"), "--create", "--key=id"
+    cli(*load, SQLITE, "--to-table=rest", "--entity", "big=kind = 'big'")
+    cli(*load, whole := "sqlite:///b.db", "--to-table=t")
+    deleting = "--repair", "--delete-extra"
+    cli("verify", SQLITE, whole, "--table=rest", "--to-table=t", *deleting, status=2).says("part")
+    assert select(whole, "SELECT count(*) FROM t") == [(3,)]

@@ -7,10 +7,11 @@ from functools import partial
 from typing import Self
 
 from dynaferry.base.redaction import without_password
-from dynaferry.connectors.source import BlockingSource, Parts, SourceIdentity, SourceInfo
+from dynaferry.connectors.source import BlockingSource, Coverage, Parts, SourceIdentity, SourceInfo
 from dynaferry.connectors.sql.session import connecting_advice, explained
 from dynaferry.connectors.sql_tables.catalog import Catalog
 from dynaferry.connectors.sql_tables.connection import SqlConnection, connect
+from dynaferry.connectors.sql_tables.job_rows import JobRows
 from dynaferry.connectors.sql_tables.table import SqlTable
 from dynaferry.connectors.sql_tables.table_set import table_name
 from dynaferry.model.batches import Batch, Items, Omissions, Position
@@ -72,8 +73,11 @@ class StoredItems(BlockingSource):
 
     def _describe(self, database: SqlConnection, tables: list[SqlTable]) -> None:
         names = [list(table.name) for table in tables]
+        jobs = JobRows(database, [table.name for table in tables])
         self.info = replace(
             self.info,
+            # The job that wrote these tables may have put its other items in other entities'.
+            coverage=Coverage(partial=bool(jobs.left_out(jobs.read()))),
             identity=SourceIdentity(location=database.location, records=[database.location, names]),
             parts=Parts(ordered=False),
             keys=tables[0].keys,
