@@ -79,7 +79,7 @@ def stored_items(tables, keys):
     items = {}
     with closing(connect(URL)) as database:
         for name in (TableName(database.schema, table) for table in tables):
-            table = Catalog(database, name.schema).open(name, database.describe(name))
+            table = Catalog(database, name.schema).open(name)
             for item in (stored_item(item) for page, _ in table.pages() for item in page):
                 require(keys.of(item) not in items, "Exact", f"two tables have {item}")
                 items[keys.of(item)] = item

@@ -1,5 +1,6 @@
 """Target tables that users, other jobs and the server's settings also have a say in."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from threading import Barrier
@@ -8,8 +9,8 @@ import psycopg
 import pytest
 
 import dynaferry
-from dynaferry import Connection, Job, Read, Write
-from dynaferry.connectors.sql_tables import postgresql, sink
+from dynaferry import Check, Connection, Job, Read, Write
+from dynaferry.connectors.sql_tables import mysql, postgresql, sink
 from dynaferry.connectors.sql_tables.catalog import Catalog
 from support.command import json_lines, read_items
 from support.db import bag, fresh_name, item, numbered
@@ -70,6 +71,77 @@ def test_a_column_whose_type_is_changed_stops_the_job(postgresql_url, monkeypatc
     after_first_commit(monkeypatch, postgresql_url, f"ALTER TABLE {table} ALTER n TYPE integer")
     with pytest.raises(dynaferry.StoppedError, match="has been changed to integer"):
         load(postgresql_url, table, source_of([*numbered(1000), item("z", n={"N": "0.5"})]))
+
+
+def test_a_missing_column_is_refused_until_the_advice_is_followed(url):
+    table, items = fresh_name(), [item("a", sk="1", Total=1), item("a", sk="2", later="x")]
+    load(url, table, source_of(items[:1]), sort_key="sk")
+    load(url, table, source := source_of(items), sort_key="sk")
+    write, repair = Write(to_table=table), Check(repair=True)
+    for name in ("sk", "total", "later"):
+        execute(url, f"ALTER TABLE {table} RENAME COLUMN {name} TO mine")
+        with pytest.raises(dynaferry.RefusedError, match=f"column '{name}'.*rename it back"):
+            stored(url, table)
+        execute(url, f"ALTER TABLE {table} RENAME COLUMN mine TO {name}")
+    assert stored(url, table) == bag(items)
+
+    execute(url, *(f"ALTER TABLE {table} DROP COLUMN {name}" for name in ("total", "later")))
+    for job in (
+        lambda: dynaferry.copy(source, url, write=write),
+        lambda: dynaferry.verify(source, url, write=write, check=repair),
+        lambda: stored(url, table),
+    ):
+        with pytest.raises(dynaferry.RefusedError, match="attribute 'Total'") as refused:
+            job()
+    execute(url, *re.findall("ALTER TABLE [^;]*", str(refused.value)))
+    assert stored(url, table) == bag([item("a", sk="1"), item("a", sk="2")])
+    assert dynaferry.verify(source, url, write=write, check=repair).ok
+    assert stored(url, table) == bag(items)
+
+
+def test_a_column_that_is_dropped_stops_the_job(url, monkeypatch):
+    table = fresh_name()
+    after_first_commit(monkeypatch, url, f"ALTER TABLE {table} DROP COLUMN n")
+    with pytest.raises(dynaferry.StoppedError, match="no longer has the column 'n'"):
+        load(url, table, source_of(numbered(1001)))
+
+
+@pytest.mark.parametrize("added", [False, True])
+def test_a_job_that_stops_while_mysql_adds_a_column_resumes(mariadb_url, monkeypatch, added):
+    url, table, run = mariadb_url, fresh_name(), mysql.MysqlTables.execute
+    items = [item("a"), item("b", n=1)]
+    load(url, table, source_of(items[:1]))
+
+    def stopping(self, statement, parameters=()):
+        if not statement.startswith("ALTER"):
+            return run(self, statement, parameters)
+        # MySQL commits the open transaction before it begins to alter a table.
+        run(self, statement if added else "COMMIT")
+        raise dynaferry.DynaferryError("Killed.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(mysql.MysqlTables, "execute", stopping)
+        with pytest.raises(dynaferry.StoppedError, match="Killed"):
+            load(url, table, source := source_of(items))
+    assert stored(url, table) == bag(items[:1])
+    assert load(url, table, source, Job(resume=True)).ok
+    assert stored(url, table) == bag(items)
+    execute(url, f"ALTER TABLE {table} DROP COLUMN n")
+    with pytest.raises(dynaferry.RefusedError, match="no longer has the column 'n'"):
+        stored(url, table)
+
+
+def test_a_column_that_another_job_has_just_added_is_not_missing(url, monkeypatch):
+    table, open_table = fresh_name(), Catalog.open
+    load(url, table, source := source_of([item("a")]))
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(Catalog, "open", open_table)
+        load(url, table, source_of([item("b", n=1)]))
+        return open_table(*arguments)
+
+    monkeypatch.setattr(Catalog, "open", overtaken)
+    assert dynaferry.verify(source, url, write=Write(to_table=table)).same == 1
 
 
 def test_of_two_jobs_that_create_one_table_the_one_with_another_key_is_refused(url, monkeypatch):

@@ -66,6 +66,11 @@ class OwnTable(SqlTable):
         body = ",\n  ".join(lines)
         return f"CREATE TABLE {database.named(self.name)} (\n  {body}\n){database.table_options}"
 
+    def addition_of(self, column: Column) -> str:
+        """Return the statement that adds the column."""
+        added = f"{self.database.quoted(column.name)} {self.declaration_of(column)}"
+        return f"ALTER TABLE {self.database.named(self.name)} ADD COLUMN {added}"
+
     def columns_for(self, items: list[Item], taken: Collection[str] = ()) -> list[Column]:
         """Return the columns that the items need and that have room, with no name that is taken."""
         most = self.database.most_columns

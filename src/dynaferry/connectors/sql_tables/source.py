@@ -23,7 +23,7 @@ async def open_own_table(url: str, text: str) -> AsyncIterator["StoredItems"]:
 
     def tables_on(database: SqlConnection) -> list[SqlTable]:
         name = table_name(text, database)
-        return [Catalog(database, name.schema).open(name, database.describe(name))]
+        return [Catalog(database, name.schema).open(name)]
 
     async with StoredItems(url, tables_on).opened() as source:
         yield source

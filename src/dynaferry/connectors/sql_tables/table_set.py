@@ -96,6 +96,7 @@ class TableSet:
                     puts[self.layout.place_of(msgspec.json.decode(item))].append(key)
         elif keys := [key for key, item in changes.items() if item]:
             puts[0] = keys
+        self._catalog.confirm_opened()
         stored = Stored()
         for place, table in enumerate(self.tables):
             # An item that has become another entity must leave the table that it was in.
@@ -128,7 +129,7 @@ class TableSet:
             raise DynaferryError(f"The table {name.name} has been dropped.")
         keys = self.layout.keys
         if is_own(described):
-            table = self._catalog.open(name, described, self.layout.kinds)
+            table = self._catalog.open(name, self.layout.kinds)
             if table.keys == keys:
                 return table
         elif sum(bool(column.key) for column in described) == len(keys.names):

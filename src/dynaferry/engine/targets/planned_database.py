@@ -66,7 +66,7 @@ def find_tables(write: Write, source_table: str | None, database: SqlConnection)
     catalog, own, users = Catalog(database, names[0].schema), {}, {}
     for name in names:
         if is_own(described := database.describe(name)):
-            own[name] = catalog.open(name, described)
+            own[name] = catalog.open(name)
         elif described:
             users[name] = described
     job_rows = JobRows(database, names)
