@@ -11,7 +11,7 @@ from dynaferry.model.batches import BATCH_BYTES, BATCH_RECORDS, Unreadable
 from dynaferry.model.keys import Key, KeySchema
 from dynaferry.model.values import Item
 
-FIRST_PAGE_ROWS = 10
+_FIRST_PAGE_ROWS = 10
 
 
 class NeedsColumnsError(Exception):
@@ -66,11 +66,9 @@ class SqlTable(ABC):
 
     def pages(self, after: Key | None = None) -> Iterator[tuple[list[Item | Unreadable], Key]]:
         """Yield the items in the order of their keys, each page with its last key."""
-        cells, most = after and self.key_cells(after), FIRST_PAGE_ROWS
-        columns, key = self.read_columns, self.key_columns
-        while rows := self.database.rows_after(self.name, columns, key, cells, most):
+        pager = Pager(self, after)
+        while rows := pager.next_rows(self.database):
             yield list(map(self._readable, rows)), self.key_in(rows[-1])
-            cells, most = rows[-1][: len(key)], next_page_rows(rows, most)
 
     def _possible(self, keys: list[Key]) -> list[Row]:
         cells = []
@@ -92,10 +90,22 @@ class SqlTable(ABC):
         return Unreadable(str(error), "text", str(cells))
 
 
-def next_page_rows(rows: list[Row], most: int) -> int:
-    """Return how many rows to ask for next, after a page of at `most` rows gave these."""
-    size = sum(map(_size_of, rows))
-    return max(1, min(BATCH_RECORDS, 4 * most, BATCH_BYTES * len(rows) // (size + 1)))
+class Pager:
+    """Reads a table's rows in the order of its key, in pages of about a batch's size."""
+
+    def __init__(self, table: SqlTable, after: Key | None) -> None:
+        self._table, self._most = table, _FIRST_PAGE_ROWS
+        self._after = after and table.key_cells(after)
+
+    def next_rows(self, database: SqlConnection) -> list[Row]:
+        """Return the next page, which is empty at the end. Each may be read on a new connection."""
+        table, key = self._table, self._table.key_columns
+        rows = database.rows_after(table.name, table.read_columns, key, self._after, self._most)
+        if rows:
+            fitting = BATCH_BYTES * len(rows) // (sum(map(_size_of, rows)) + 1)
+            self._most = max(1, min(BATCH_RECORDS, 4 * self._most, fitting))
+            self._after = rows[-1][: len(key)]
+        return rows
 
 
 def _size_of(row: Row) -> int:

@@ -9,11 +9,11 @@ import msgspec
 from dynaferry.base.reporting import Reporter
 from dynaferry.connectors.sink import Sink
 from dynaferry.connectors.source import Parts, SourceInfo
-from dynaferry.connectors.sql_tables.connection import Row, SqlConnection
+from dynaferry.connectors.sql_tables.connection import SqlConnection
 from dynaferry.connectors.sql_tables.link import Link
 from dynaferry.connectors.sql_tables.repairs import CheckJobs, RepairSink, held_in
 from dynaferry.connectors.sql_tables.row_views import RowViews
-from dynaferry.connectors.sql_tables.table import FIRST_PAGE_ROWS, SqlTable, next_page_rows
+from dynaferry.connectors.sql_tables.table import Pager
 from dynaferry.connectors.sql_tables.table_set import Layout, TableSet
 from dynaferry.engine.targets.sides import TargetSide
 from dynaferry.formats.undo_log import UndoLog
@@ -87,8 +87,8 @@ class _Scan:
         first, key = after or (0, None)
         tables = (await self._link.call(partial(TableSet, layout=self._layout))).tables
         for number, table in list(enumerate(tables))[first:]:
-            cells, most = key and table.key_cells(tuple(key)), FIRST_PAGE_ROWS
-            while rows := await self._link.call(partial(_rows_after, table, cells, most)):
+            pager = Pager(table, key and tuple(key))
+            while rows := await self._link.call(pager.next_rows):
                 records = self._views.of_rows(table, rows)
                 for row, record in zip(reversed(rows), reversed(records), strict=True):
                     if isinstance(record, bytes):
@@ -100,7 +100,6 @@ class _Scan:
                     origin=f"{self._link}, table {table}",
                     lines=[0] * len(rows),
                 )
-                cells, most = rows[-1][: len(table.key_columns)], next_page_rows(rows, most)
             key = None
 
     async def confirm(self) -> None:
@@ -117,9 +116,3 @@ class _Scan:
 
     async def is_empty(self) -> bool:
         return not await self.count(enough=1)
-
-
-def _rows_after(
-    table: SqlTable, cells: Row | None, most: int, database: SqlConnection
-) -> list[Row]:
-    return database.rows_after(table.name, table.read_columns, table.key_columns, cells, most)
