@@ -10,11 +10,11 @@ import pytest
 import dynaferry
 from dynaferry.aws.storage.base import ExistsError
 from dynaferry.aws.storage.local import LocalStore
-from dynaferry.base.errors import ChangedError
+from dynaferry.base.errors import ChangedError, FencedError
 from dynaferry.commands.continuous_backup.bases import BaseMaker
 from dynaferry.connectors.continuous import upkeep
 from dynaferry.connectors.continuous.finding import find_backup
-from dynaferry.connectors.continuous.writer import FencedError, LogWriter
+from dynaferry.connectors.continuous.writer import LogWriter
 from support.command import eventually
 from support.continuous import START, MadeUpBackup, at, caught_up, restored, start_backup
 from support.db import bag, item, numbered

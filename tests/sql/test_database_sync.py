@@ -15,7 +15,7 @@ import pytest
 
 import dynaferry
 from dynaferry import Check, Follow, Format, Job, Read, Write, aio
-from dynaferry.commands.sync.held import committer, from_table
+from dynaferry.commands.sync.held import from_table
 from dynaferry.commands.sync.held.position import Followed
 from dynaferry.commands.sync.held.spool import MarkedSpool
 from dynaferry.commands.sync.verification import dirty_keys
@@ -24,6 +24,7 @@ from dynaferry.commands.verify import diff_report
 from dynaferry.connectors.continuous.following import LogSource
 from dynaferry.connectors.dynamodb.streams.spool import Shard
 from dynaferry.connectors.sql_tables import sink
+from dynaferry.engine.targets.holding import HoldingTarget
 from dynaferry.formats.backup_log.records import Header
 from dynaferry.state.held_positions import decode_position
 from support import continuous, quick_backups
@@ -189,7 +190,7 @@ def test_a_job_with_no_state_goes_on_counts_once_and_remembers_its_cutover(db, p
 def test_the_spool_keeps_what_the_database_has_not_committed(db, proxy, monkeypatch):
     """The stream no longer shows the change, and the job's own checkpoint is past it."""
     source = db.create(items=numbered(2), stream=BOTH)
-    monkeypatch.setattr(committer, "IDLE_COMMIT_SECONDS", 60)
+    monkeypatch.setattr(HoldingTarget, "commit_seconds", 60)
     with monkeypatch.context() as patch, running(source):
         patch.setattr(sink, "_COMMIT_SECONDS", 60)
         eventually(lambda: counts() == (2, 0))
@@ -228,7 +229,7 @@ def test_a_position_never_passes_an_unapplied_page_and_any_other_empties_the_spo
 
 def test_a_second_run_fences_the_first_and_voids_its_baseline(db, proxy, monkeypatch, tmp_path):
     source, verify = db.create(items=numbered(3), stream=BOTH), Follow(verify=True)
-    monkeypatch.setattr(committer, "IDLE_COMMIT_SECONDS", 0.05)
+    monkeypatch.setattr(HoldingTarget, "commit_seconds", 0.05)
     with running(source, follow=verify) as first:
         eventually(lambda: job_status()["verified"])
         follow_once(source, job=Job(state=tmp_path / "other"))
@@ -270,7 +271,7 @@ def test_a_short_cutover_notices_a_table_that_was_replaced(db):
 
 def test_keys_are_checked_only_once_their_writes_are_committed(db, proxy, monkeypatch):
     source = db.create(items=numbered(3), stream=BOTH)
-    monkeypatch.setattr(committer, "IDLE_COMMIT_SECONDS", 600)
+    monkeypatch.setattr(HoldingTarget, "commit_seconds", 600)
     monkeypatch.setattr(sink, "_COMMIT_SECONDS", 600)
     monkeypatch.setattr(dirty_keys, "_REST_SECONDS", 0)
     with running(source, follow=Follow(verify=True)):

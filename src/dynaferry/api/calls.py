@@ -282,6 +282,7 @@ def sync(
     from_connection: Connection | None = None,
     to_connection: Connection | None = None,
     follow: Follow = Follow(),
+    format: Format = Format(),
     read: Read = Read(),
     shape: Shape = Shape(),
     write: Write = Write(),
@@ -295,7 +296,7 @@ def sync(
     Each item is shaped as `shape` describes. The call blocks until a cut-over ends the job, and
     `follow` holds the options for that. Check the result's `safe` before you switch your
     application to the target. `source` may also be the folder of a continuous backup, and `target`
-    the URL of a database.
+    the URL of a database or of an Iceberg table, which `format` can partition.
 
     The call raises `RefusedError` and `StoppedError` as `copy` does.
     """
@@ -307,6 +308,7 @@ def sync(
         from_connection=from_connection,
         to_connection=to_connection,
         follow=follow,
+        format=format,
         read=read,
         shape=with_keywords("sync", shape, shaping),
         write=write,

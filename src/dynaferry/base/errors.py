@@ -70,6 +70,12 @@ class ChangedError(DynaferryError):
     _code = "input_changed"
 
 
+class FencedError(DynaferryError):
+    """Another run has taken over what the job writes to."""
+
+    _code = "taken_over"
+
+
 class AbandonedError(DynaferryError):
     """The job was interrupted, and has stopped waiting for its transform."""
 

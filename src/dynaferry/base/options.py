@@ -81,7 +81,9 @@ class Format:
     array: str | None = option(
         None, "read the records from the array at this field of a JSON object", "PATH"
     )
-    overwrite: bool = option(False, "replace an output file that already exists")
+    overwrite: bool = option(
+        False, "replace an output file that already exists, or all rows of an Iceberg table"
+    )
     keep: int | None = option(
         None, "once the new backup is complete, remove all but the newest N backups", "N", parse=int
     )
@@ -89,7 +91,7 @@ class Format:
         False, "do not put a ' before CSV cells that a spreadsheet would run as formulas"
     )
     partition_by: Sequence[str] = option(
-        (), "split a Parquet folder into Hive partitions by these attributes", "NAMES"
+        (), "partition a Parquet folder or a new Iceberg table by these attributes", "NAMES"
     )
     athena_ddl: bool = option(
         False,
@@ -251,6 +253,11 @@ class Write:
         "or json",
         "NAME:TYPE",
         separator=":",
+    )
+    location: str | None = option(
+        None,
+        "keep the files of the Iceberg table to create here (default: the catalog's warehouse)",
+        "FOLDER",
     )
     create_wcu: int | None = option(
         None, "create a provisioned table, with this write capacity", "N", parse=int
@@ -482,6 +489,12 @@ class Follow:
         None,
         "in a continuous backup, remove what is needed only to restore a time over N days ago",
         "N",
+        parse=float,
+    )
+    commit_every: float | None = option(
+        None,
+        "commit the changes to an Iceberg table this often (default: 60)",
+        "SECONDS",
         parse=float,
     )
     # This is another way to give `Job.metrics_port`.

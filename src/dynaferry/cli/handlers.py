@@ -207,7 +207,7 @@ def sync(arguments: Namespace, console: Console) -> int:
     result = dynaferry.sync(
         arguments.old,
         arguments.new,
-        **_groups(arguments, Follow, Read, Shape, Write, Pace, Job),
+        **_groups(arguments, Follow, Format, Read, Shape, Write, Pace, Job),
         reporter=console,
     )
     _show(arguments, console, result, output.show_cutover, json_output.cutover_json)

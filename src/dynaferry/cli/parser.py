@@ -129,6 +129,7 @@ def _add_verify(verify: argparse.ArgumentParser) -> None:
 def _add_sync(sync: argparse.ArgumentParser) -> None:
     _add_options(sync, "sync", "follow", Follow)
     _add_options(sync, "sync", "write", Write)
+    _add_options(sync, "sync", "format", Format)
     _add_options(sync, "sync", "shape, applied in this order", Shape)
     _add_options(sync, "sync", "backfill", Read)
     add_output(_add_options(sync, "sync", "job", Job))

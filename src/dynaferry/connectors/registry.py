@@ -13,9 +13,10 @@ from dynaferry.connectors.files.source import open_files
 from dynaferry.connectors.frames import is_frame, open_frame
 from dynaferry.connectors.python import open_iterable
 from dynaferry.connectors.rewinding import RewindingSource
-from dynaferry.connectors.source import Opener, Source, SourceRequest
+from dynaferry.connectors.source import AppliedExports, Opener, Source, SourceRequest
 from dynaferry.connectors.used_iterators import used_once
 from dynaferry.runtime.runtime import Runtime
+from dynaferry.spec.addresses import ICEBERG
 
 Open = Callable[[SourceRequest, Runtime, Reporter], AbstractAsyncContextManager[Source]]
 
@@ -24,6 +25,7 @@ Open = Callable[[SourceRequest, Runtime, Reporter], AbstractAsyncContextManager[
 SOURCES = {
     "table": "connectors.dynamodb.source:open_table_source",
     "database": "connectors.registry:open_database",
+    ICEBERG: "connectors.iceberg.source:open_iceberg",
     "object": "connectors.registry:open_object",
     **dict.fromkeys(("local", "s3", "pipe"), "connectors.registry:open_path"),
 }
@@ -87,7 +89,8 @@ async def open_path(
     store = runtime.store(request.address.given, request.address.connection)
     listing = await asyncio.to_thread(list_files, store, request.address.given)
     opening: AbstractAsyncContextManager[Source]
-    if chain := await asyncio.to_thread(find_exports, store, listing, request.read, request.view):
+    wanted = request.read, request.view, request.applied or AppliedExports()
+    if chain := await asyncio.to_thread(find_exports, store, listing, *wanted):
         from dynaferry.connectors.exports.source import ExportChain
 
         opening = ExportChain(chain).open_source(request, runtime, reporter)

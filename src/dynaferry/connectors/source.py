@@ -23,6 +23,14 @@ from dynaferry.spec.addresses import (
 )
 
 
+@dataclass(frozen=True)
+class AppliedExports:
+    """The table whose exports a target has, and the end of the last. Both may be unknown."""
+
+    table_id: str | None = None
+    until: datetime | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class SourceRequest:
     """All that it takes to open a source, in this process or on a worker."""
@@ -51,6 +59,8 @@ class SourceRequest:
     increment: Increment | None = None
     # This is the `SourceIdentity.view` of an earlier run, which is to be read again.
     view: Any = None
+    # This is set if the target remembers which exports it has, so that only later ones are read.
+    applied: AppliedExports | None = None
 
 
 @dataclass(frozen=True)
@@ -146,6 +156,20 @@ class Evidence:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ExportStages:
+    """Whole exports that DynamoDB has made, of which each is a stage of the source."""
+
+    table_id: str
+    ends: list[datetime]
+    # This is where the first begins, if it is incremental.
+    begins: datetime | None
+    # They go on from the request's `applied`. If no export is newer, there is one empty stage.
+    continues: bool
+    # This is a digest of the first export's files.
+    first: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Origin:
     """The table that the items came from, as far as that is known."""
 
@@ -156,6 +180,8 @@ class Origin:
     # For a backup, these are digests of where its items came from, and of its job's options.
     source: str | None = None
     made_with: str | None = None
+    # This is set only if the request has `applied`.
+    exports: ExportStages | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

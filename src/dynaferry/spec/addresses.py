@@ -9,6 +9,8 @@ from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Connection
 from dynaferry.base.redaction import is_connection_string, without_password
 
+ICEBERG = "iceberg://"
+
 _ARN = re.compile(r"arn:[\w-]+:dynamodb:([\w-]+):\d+:table/([^/]+)")
 _NAME = re.compile(r"[A-Za-z0-9_.-]{3,255}")
 _PATTERN = re.compile(r"[A-Za-z0-9_.*-]{1,255}")
@@ -64,6 +66,11 @@ class Address:
         return self.kind == "table"
 
     @property
+    def holds_position(self) -> bool:
+        """Whether the address names a database or an Iceberg table."""
+        return self.kind in ("database", ICEBERG)
+
+    @property
     def is_path(self) -> bool:
         """Whether the address names a pipe, or a local or S3 file, folder or glob."""
         return self.kind in ("local", "s3", "pipe")
@@ -75,7 +82,7 @@ class Address:
 
     @property
     def has_wildcard(self) -> bool:
-        return self.kind not in ("object", "database") and "*" in self.given
+        return not (self.kind == "object" or self.holds_position) and "*" in self.given
 
     @property
     def reference(self) -> str:

@@ -11,6 +11,7 @@ from dynaferry.spec.commands import Command
 _NEEDS = {
     "sort_key": ("key",),
     "like": ("create",),
+    "location": ("create",),
     "create_wcu": ("create",),
     "create_rcu": ("create",),
     "delete_extra": ("repair",),

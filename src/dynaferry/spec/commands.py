@@ -111,8 +111,9 @@ OPTIONS: dict[Command, dict[type, tuple[str, ...]]] = {
         Shape: STREAM_SHAPING,
         Write: (
             *("create", "key", "sort_key", "like", "create_wcu", "create_rcu", "batch_size"),
-            *("to_table", "entity", "column"),
+            *("to_table", "entity", "column", "location"),
         ),
+        Format: ("partition_by",),
         Pace: _every(Pace),
         Job: _every(Job, "undo_log"),
     },

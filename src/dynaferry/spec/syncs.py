@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping
 
 from dynaferry.base.errors import DynaferryError
-from dynaferry.spec.addresses import Address, refusal_for_source
+from dynaferry.spec.addresses import ICEBERG, Address, refusal_for_source
 from dynaferry.spec.commands import STREAM_SHAPING
 
 _INTO_BACKUP = {
@@ -27,21 +27,29 @@ _NOT_FROM_BACKUP = {
     "verify": "it reads items of the table by key. A cut-over compares with the whole backup",
     "settle": "the sync that keeps the backup decides how long to wait for late changes",
 }
-_ONLY_INTO_DATABASE = ("to_table", "entity", "column")
-_NOT_INTO_DATABASE = {
+_DATABASE, _ICEBERG = "a database", "an Iceberg table"
+_HOLDING = {"database": _DATABASE, ICEBERG: _ICEBERG}
+_ONLY_INTO = {
+    **dict.fromkeys(("to_table", "entity", "column"), _DATABASE),
+    **dict.fromkeys(("location", "commit_every", "partition_by"), _ICEBERG),
+}
+_FOR_TABLES = "it is for a DynamoDB table as the target"
+_NOT_INTO_EITHER = {
     **dict.fromkeys(
         ("reversible", "reverse_transform", "rollback"),
-        "a database has no stream from which its changes could be carried back",
+        "that has no stream from which its changes could be carried back",
     ),
     **dict.fromkeys(
-        (
-            *("like", "create_wcu", "create_rcu", "batch_size"),
-            *("max_wcu", "raise_wcu", "after_wcu", "to_connection"),
-        ),
-        "it is for a DynamoDB table as the target",
+        ("like", "create_wcu", "create_rcu", "batch_size", "max_wcu", "raise_wcu", "after_wcu"),
+        _FOR_TABLES,
     ),
     "one_way": "the job owns its tables, so they can have no rows of their own",
     "audit": "an audit needs two DynamoDB tables. `dynaferry changes` shows a table's late changes",
+}
+_NOT_INTO = {
+    _DATABASE: _NOT_INTO_EITHER | {"to_connection": _FOR_TABLES},
+    _ICEBERG: _NOT_INTO_EITHER
+    | {"verify": "it reads rows by key. `dynaferry verify` and --cutover compare all rows"},
 }
 
 
@@ -54,13 +62,13 @@ def check_sync(source: Address, target: Address, given: Mapping[str, str]) -> No
                 f"{others[0]} does not apply to a continuous backup. Leave it out."
             )
         return
-    is_database = target.kind == "database"
-    if not ((target.is_table or is_database) and (source.is_table or source.is_folder)):
+    into = _HOLDING.get(target.kind, "")
+    if not ((target.is_table or into) and (source.is_table or source.is_folder)):
         ends = (f"ddb://{one.reference}" if one.is_table else str(one) for one in (source, target))
         raise DynaferryError(
-            "sync goes from a table to a table, to a database, or to a folder whose name ends in "
-            "/, or from such a folder to a table or a database. For a continuous backup, add that "
-            "/. For files: "
+            "sync goes from a table to a table, a database, an Iceberg table or a folder whose "
+            "name ends in /, or from such a folder to any of the others. For a continuous backup, "
+            "add that /. For files: "
             f"dynaferry copy {shlex.join(ends)}"
         )
     if "keep_days" in given:
@@ -69,13 +77,14 @@ def check_sync(source: Address, target: Address, given: Mapping[str, str]) -> No
             "it out."
         )
     for name, flag in given.items():
-        if is_database and name in _NOT_INTO_DATABASE:
+        if reason := _NOT_INTO.get(into, {}).get(name):
             raise DynaferryError(
-                f"{flag} does not apply to a sync into a database, because "
-                f"{_NOT_INTO_DATABASE[name]}. Leave it out."
+                f"{flag} does not apply to a sync into {into}, because {reason}. Leave it out."
             )
-        if not is_database and name in _ONLY_INTO_DATABASE:
-            raise DynaferryError(f"{flag} applies only to a database as the target. Leave it out.")
+        if _ONLY_INTO.get(name, into) != into:
+            raise DynaferryError(
+                f"{flag} applies only to {_ONLY_INTO[name]} as the target. Leave it out."
+            )
         if source.is_folder and name in _NOT_FROM_BACKUP:
             raise DynaferryError(
                 f"{flag} does not apply to a sync from a continuous backup, because "

@@ -1,6 +1,7 @@
 """A job's position as a target holds it. The target's copy wins over the job's own state."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ VERSION = 1
 _DOCUMENTS = ("stages", "view")
 # Only the position of a sync has this document.
 FOLLOW = "follow"
+_MOST_COUNTED = 1000
 
 
 class SinkClosedError(DynaferryError):
@@ -67,6 +69,8 @@ class Holding:
     finished: bool
     # This is an encoded `HeldPosition`, or `None` before the job's first commit.
     position: str | None
+    # If the table's rows are known to be all that a sync would write, this is that sync's id.
+    mirrors: str | None = None
 
     def decoded(self, target: str) -> HeldPosition | None:
         return decode_position(self.position, target) if self.position else None
@@ -121,8 +125,17 @@ def decode_position(text: str, where: str) -> HeldPosition:
     except (msgspec.DecodeError, KeyError, TypeError) as error:
         raise DynaferryError(
             f"The position in {where} is damaged: {error}. To start over, delete the job's rows "
-            "from dynaferry_jobs."
+            "from dynaferry_jobs, or an Iceberg table's property dynaferry.position."
         ) from None
+
+
+def counted_by_name(counts: Mapping[str, int], more: Mapping[str, int]) -> dict[str, int]:
+    """Add up counts by attribute. Past a limit, new names are counted under the empty one."""
+    total = Counter(counts)
+    for name, count in more.items():
+        # A map that is spread over an item's attributes has no end of names.
+        total[name if name in total or len(total) < _MOST_COUNTED else ""] += count
+    return dict(total)
 
 
 class Positions:

@@ -60,6 +60,9 @@ class Store(Protocol):
     def entries(self, folder: str) -> tuple[list[File], list[str]]:
         """Return the files and the folders that are directly in the folder."""
 
+    def starting_with(self, start: str, /) -> Iterator[File]:
+        """Yield the files whose paths begin with this text. On S3, that is at any depth."""
+
     def matching(self, pattern: str) -> Iterator[File]:
         """Yield every file that matches the glob."""
 

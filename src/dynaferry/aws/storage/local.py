@@ -51,6 +51,9 @@ class LocalStore:
         files = filter(None, (self.find(f"{folder}/{name}") for name in names))
         return list(files), [f"{folder}/{name}" for name in folders]
 
+    def starting_with(self, start: str) -> Iterator[File]:
+        return self.matching(glob.escape(start) + "*")
+
     def matching(self, pattern: str) -> Iterator[File]:
         return filter(None, map(self._listed, glob.iglob(pattern, recursive=True)))  # noqa: PTH207
 

@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 
 from dynaferry.aws.definitions import creation_request
-from dynaferry.base.errors import ChangedError, DynaferryError, explain
+from dynaferry.base.errors import ChangedError, DynaferryError, FencedError, explain
 from dynaferry.base.reporting import Progress, Reporter
 from dynaferry.commands.continuous_backup.bases import BaseMaker
 from dynaferry.commands.continuous_backup.planning import BackupPlan, plan_backup
@@ -13,7 +13,6 @@ from dynaferry.commands.continuous_backup.recording import Recorder, with_new_sp
 from dynaferry.commands.sync.follow import FOLLOWING, POSITIONING, streams_of
 from dynaferry.connectors.continuous import upkeep
 from dynaferry.connectors.continuous.backup import ContinuousBackup, StoredBase
-from dynaferry.connectors.continuous.writer import FencedError
 from dynaferry.connectors.dynamodb.streams.follower import GapError
 from dynaferry.connectors.dynamodb.streams.settings import ensure_stream
 from dynaferry.connectors.exports.folders import DamagedError

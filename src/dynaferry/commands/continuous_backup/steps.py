@@ -8,7 +8,7 @@ from dataclasses import replace
 from dynaferry.aws.storage.base import NoConditionsError
 from dynaferry.aws.tables import MissingTableError, Table
 from dynaferry.base.concurrency import alongside
-from dynaferry.base.errors import DynaferryError, explain
+from dynaferry.base.errors import DynaferryError, FencedError, explain
 from dynaferry.base.options import Connection, Follow, Job
 from dynaferry.base.reporting import Progress, restorable_in_words
 from dynaferry.base.wording import counted
@@ -19,7 +19,6 @@ from dynaferry.commands.multi_table.totals import total_summary
 from dynaferry.commands.sync.follow import FOLLOWING
 from dynaferry.connectors.continuous.backup import ContinuousBackup
 from dynaferry.connectors.continuous.finding import folder_for
-from dynaferry.connectors.continuous.writer import FencedError
 from dynaferry.engine.checks.names import lacking_paths, paths_found
 from dynaferry.engine.pipeline.transfer import TICK_SECONDS
 from dynaferry.engine.runner.run import run_steps

@@ -227,6 +227,7 @@ class Copy(TransferSteps[Summary]):
             final_state=not target.abilities.deletes,
         )
         options = target.options | target.abilities.options
+        self._request = target.adapt(self._request)
         self.source = await open_checked_source(self, self._request, options, str(target))
         self._increment = increment if increment and increment.used else None
 

@@ -93,9 +93,10 @@ def target_of(member: Member, target: str) -> str:
 
 def checked_target(spec: JobSpec) -> str:
     """Check the job's target, and return it in the form that each table's job takes."""
-    if not spec.edits and spec.target_address.kind == "database":
+    if not spec.edits and spec.target_address.holds_position:
         raise DynaferryError(
-            "A database takes one source table in each job. Run the command once for each table."
+            "A database or an Iceberg table takes one source table in each job. Run the command "
+            "once for each table."
         )
     target = "ddb://*" if spec.edits else spec.target
     if spec.command == "verify" and spec.target_address.is_table and "*" in target:

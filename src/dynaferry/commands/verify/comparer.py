@@ -15,7 +15,6 @@ from dynaferry.commands.verify.candidates import Candidate, CandidateStore
 from dynaferry.commands.verify.deletion import over_the_limit, reason_to_keep
 from dynaferry.commands.verify.diff_report import DiffReport
 from dynaferry.commands.verify.digest_store import DigestStore
-from dynaferry.commands.verify.file_target import FileTarget
 from dynaferry.commands.verify.ignored import MisspeltNames
 from dynaferry.commands.verify.index_view import IndexView
 from dynaferry.commands.verify.judge import Judge
@@ -31,7 +30,7 @@ from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.engine.encoding.key_mapping import KeyMapping
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.pipeline import Announce
-from dynaferry.engine.targets.sides import TargetSide, time_to_live_of
+from dynaferry.engine.targets.sides import FileTarget, TargetSide, time_to_live_of
 from dynaferry.formats.undo_log import UndoLog
 from dynaferry.model.keys import Key
 from dynaferry.model.results import Comparison

@@ -1,26 +1,17 @@
 """Files or a backup as the target of a comparison, and how their records become items."""
 
-from dataclasses import dataclass
-
 from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Check, Shape
-from dynaferry.connectors.source import Source, SourceInfo
+from dynaferry.connectors.source import SourceInfo
 from dynaferry.engine.checks.date_orders import with_date_orders
 from dynaferry.engine.checks.keys_and_types import shaped_sample, type_flags
 from dynaferry.engine.checks.names import listed, source_names
 from dynaferry.engine.encoding.digests import comparable
 from dynaferry.engine.encoding.plan import Plan
+from dynaferry.engine.targets.sides import FileTarget
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.shaper import Shaper
 from dynaferry.model.values import Item
-
-
-@dataclass(frozen=True)
-class FileTarget:
-    """A target that cannot be read by key, so its items are kept as they are read."""
-
-    source: Source
-    plan: Plan
 
 
 def lacks_types(info: SourceInfo) -> bool:

@@ -20,6 +20,7 @@ from dynaferry.engine.runner.steps import Steps
 from dynaferry.formats.manifests import SUMMARY
 from dynaferry.model.keys import KeyAttribute, KeySchema
 from dynaferry.spec.addresses import (
+    ICEBERG,
     Address,
     refuse_connection_string,
 )
@@ -37,11 +38,12 @@ async def open_source_and_target(steps: Steps[Any]) -> tuple[Source, Source]:
     """Open the source and the target, and refuse any option that neither uses."""
     spec = steps.spec
     _check_target(spec)
-    listing = await _listing(steps, spec.target, spec.target_connection)
+    is_iceberg = spec.target_address.kind == ICEBERG
+    listing = None if is_iceberg else await _listing(steps, spec.target, spec.target_connection)
     given = [name for name, _ in given_keys(spec.check)]
     keys: KeySchema | None
     # The side that may know the key is opened first, as the key helps to find the other's header.
-    if any(file.path.endswith(SUMMARY) for file in listing.files):
+    if listing is None or any(file.path.endswith(SUMMARY) for file in listing.files):
         target = await _open(steps, _target_request(spec, spec.format, given, None))
         keys = target.info.keys or _typed_keys(spec)
         names = target.info.keys.names if target.info.keys else given
@@ -66,6 +68,11 @@ def places_of(info: SourceInfo) -> list[str]:
 def _check_target(spec: JobSpec) -> None:
     source, target = spec.source_address, spec.target_address
     refuse_connection_string(spec.target)
+    if spec.check.repair and target.kind == ICEBERG:
+        raise DynaferryError(
+            f"--repair does not write to an Iceberg table. To replace the rows of {target}, copy "
+            "the source to it with --overwrite, or run its sync with --restart."
+        )
     if spec.check.repair:
         raise DynaferryError(
             f"--repair writes only to a table or a database, and {target} is neither. Leave it "
@@ -119,7 +126,7 @@ async def _target_format(steps: Steps[Any], source: SourceInfo, target: Listing)
     """Return the target's format, without the source's options if their file types differ."""
     spec = steps.spec
     taken = [name for name in non_defaults(spec.format) if name in {*READING} & source.options]
-    if not taken or not isinstance(spec.source, str):
+    if not taken or not spec.source_address.is_path:
         return spec.format
     if _extension(await _listing(steps, spec.source, spec.source_connection)) == _extension(target):
         return spec.format
@@ -149,7 +156,7 @@ def _refuse_unused_option(steps: Steps[Any], source: SourceInfo, target: SourceI
             f"--infer does not look at the cells of {target.name}. Leave it out, and give --type "
             "for any column that is not to be compared as text."
         )
-    if "s3" in (spec.target_address.kind, Address.parse(spec.check.diff).kind):
+    if {"s3", ICEBERG} & {spec.target_address.kind, Address.parse(spec.check.diff).kind}:
         uses.add("to_connection")
     source_uses = SOURCE_OPTIONS if source.of_rejects else source.options
     if refusal := spec.unused_option(source.name, source_uses, uses):

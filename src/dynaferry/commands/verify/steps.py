@@ -15,7 +15,7 @@ from dynaferry.base.reporting import Reporter
 from dynaferry.base.scratch import scratch_file
 from dynaferry.commands.verify.comparer import Comparer
 from dynaferry.commands.verify.deletion import check_source_is_whole
-from dynaferry.commands.verify.file_target import FileTarget, check_types, target_plan
+from dynaferry.commands.verify.file_target import check_types, target_plan
 from dynaferry.commands.verify.key_choice import check_given_key, choose_keys
 from dynaferry.commands.verify.opening import open_source_and_target, places_of
 from dynaferry.connectors.dynamodb.source import TableSource
@@ -33,7 +33,7 @@ from dynaferry.engine.runner.sources import (
 )
 from dynaferry.engine.runner.steps import Steps
 from dynaferry.engine.runner.undo_logs import check_undo_log, open_undo_log
-from dynaferry.engine.targets.sides import TableSide, TargetSide
+from dynaferry.engine.targets.sides import FileTarget, TableSide, TargetSide
 from dynaferry.formats.undo_log import UndoLog
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.results import Comparison

@@ -9,7 +9,7 @@ from dataclasses import astuple
 from msgspec.structs import replace
 
 from dynaferry.aws.storage.base import ExistsError, NoConditionsError
-from dynaferry.base.errors import DynaferryError
+from dynaferry.base.errors import FencedError
 from dynaferry.connectors.continuous.log import Log
 from dynaferry.connectors.dynamodb.streams.replay import events_in
 from dynaferry.connectors.dynamodb.streams.spool import Shard
@@ -19,12 +19,6 @@ from dynaferry.model.batches import BATCH_BYTES, ChangeEvent
 
 # A segment is due once it has the first of these sizes, and the stream waits at the second.
 _DUE_BYTES, _MOST_BYTES = 4 << 20, 7 << 20
-
-
-class FencedError(DynaferryError):
-    """Another process has continued the log, so this one may not."""
-
-    _code = "taken_over"
 
 
 class LogWriter:

@@ -9,6 +9,7 @@ from dynaferry.base.options import Read
 from dynaferry.connectors.continuous.restoring import Restore
 from dynaferry.connectors.exports.folders import Export, moment
 from dynaferry.connectors.files.listing import some_paths
+from dynaferry.connectors.source import AppliedExports
 from dynaferry.spec.times import last_moment_of
 
 _CLOCKS_DIFFER_SECONDS = 3600
@@ -26,6 +27,8 @@ class Chain:
     files_ignored: int = 0
     # This is set if the one export is the base of a continuous backup.
     restore: Restore | None = None
+    # The exports go on from those that the target already has.
+    continues: bool = False
 
 
 def latest_moment(read: Read) -> datetime:
@@ -67,6 +70,44 @@ def unbroken_chains(exports: list[Export]) -> dict[datetime, list[Export]]:
         if before := chains.get(export.summary.begins):
             chains.setdefault(export.summary.reaches, [*before, export])
     return chains
+
+
+def chain_after(
+    applied: AppliedExports, exports: list[Export], where: str, read: Read
+) -> list[Export] | None:
+    """Return the incremental exports that lead from those applied to the newest, if some do.
+
+    If none is newer, the result is empty.
+    """
+    until = applied.until
+    if not until or not all(
+        export.summary.export_arn and export.summary.table_id == applied.table_id
+        for export in exports
+    ):
+        return None
+    newest = max(export.summary.reaches for export in exports)
+    if read.at and newest < until:
+        raise DynaferryError(
+            f"The target already has the exports under {where} up to {moment(until)}, which is "
+            f"after --at {read.at}. To put it back to that time, give --overwrite."
+        )
+    chains: dict[datetime, list[Export]] = {until: []}
+    usable = (e for e in exports if e.summary.incremental and e.details.scope.whole)
+    for export in sorted(usable, key=lambda export: export.summary.begins):
+        if export.summary.begins in chains:
+            chains.setdefault(export.summary.reaches, [*chains[export.summary.begins], export])
+    if newest > until and newest not in chains and not _has_full_export_after(until, exports):
+        raise DynaferryError(
+            f"The target has the table as of {moment(until)}, and the exports under {where} go on "
+            f"from there only to {moment(max(chains))}, although one ends at {moment(newest)}. "
+            f"Make an incremental export from {moment(max(chains))} to the start of the next, or a "
+            "full export."
+        )
+    return chains.get(max(newest, until))
+
+
+def _has_full_export_after(until: datetime, exports: list[Export]) -> bool:
+    return any(not e.summary.incremental and e.summary.reaches > until for e in exports)
 
 
 def _distance_from_whole(export: Export) -> tuple[bool, bool]:

@@ -8,10 +8,17 @@ from dynaferry.aws.errors import AwsError
 from dynaferry.aws.storage.base import Store
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Read
+from dynaferry.base.wording import counted
 from dynaferry.connectors.continuous.backup import ContinuousBackup
 from dynaferry.connectors.continuous.finding import backups_in, none_of_table, of_table, only_one
 from dynaferry.connectors.continuous.restoring import View, choose_restore
-from dynaferry.connectors.exports.chains import Chain, choose_chain, chosen_by, latest_moment
+from dynaferry.connectors.exports.chains import (
+    Chain,
+    chain_after,
+    choose_chain,
+    chosen_by,
+    latest_moment,
+)
 from dynaferry.connectors.exports.folders import (
     IN_EXPORT,
     DamagedError,
@@ -24,22 +31,27 @@ from dynaferry.connectors.exports.folders import (
 )
 from dynaferry.connectors.exports.runs import expected_tables, missed_by_last_run
 from dynaferry.connectors.files.listing import Listing, some_paths
+from dynaferry.connectors.source import AppliedExports
 from dynaferry.formats import manifests
 
 
 def find_exports(
-    store: Store, listing: Listing, read: Read | None, view: View | None = None
+    store: Store,
+    listing: Listing,
+    read: Read | None,
+    view: View | None = None,
+    applied: AppliedExports = AppliedExports(),
 ) -> Chain | None:
     """Return the exports or continuous backup that the listing names, or `None` for plain files.
 
     `read` chooses among them. It is `None` for a command that has no such options. `view` is what
-    an earlier run of the job read of a continuous backup.
+    an earlier run of the job read of a continuous backup, and `applied` what the target has.
     """
     backups, others = backups_in(store, listing)
     table, listing = read.table if read else None, replace(listing, files=others)
     if chosen := of_table(backups, table):
         return _continuous(only_one(chosen, listing.path), listing, read, view)
-    chain = _find_chain(store, listing, read)
+    chain = _find_chain(store, listing, read, applied)
     if backups and chain is None:
         raise none_of_table(backups, listing.path, table)
     return chain
@@ -72,7 +84,9 @@ def _continuous(
     return Chain(rest.path, [restore.export], notes, ignored, restore)
 
 
-def _find_chain(store: Store, listing: Listing, read: Read | None) -> Chain | None:
+def _find_chain(
+    store: Store, listing: Listing, read: Read | None, applied: AppliedExports
+) -> Chain | None:
     notes: list[str] = []
     path, folders = store.absolute(listing.path).rstrip("/"), None
     damaged: dict[str, DamagedError] = {}
@@ -90,22 +104,31 @@ def _find_chain(store: Store, listing: Listing, read: Read | None) -> Chain | No
     if not exports:
         return None
     eligible = chosen_by(read or Read(), exports, listing.path)
-    chosen = choose_chain(eligible, listing.path, notes, read)
-    if len(exports) > 1 or (read and read.at):
+    later = chain_after(applied, eligible, listing.path, read or Read())
+    chosen = choose_chain(eligible, listing.path, notes, read) if later is None else later
+    if later is not None:
+        assert applied.until is not None
+        since = f"the target has the table as of {moment(applied.until)}"
+        new = f"Reading {counted(len(later), 'new export')}" if later else "No export is new"
+        notes.append(f"{new}: {since}.")
+    elif len(exports) > 1 or (read and read.at):
         more = f" and {len(chosen) - 1:,} incremental after it" if len(chosen) > 1 else ""
         reached = moment(chosen[-1].summary.reaches)
         notes.append(f"Reading the export {chosen[0]}{more}: the table as of {reached}.")
     for export in chosen:
         read_manifest(store, export, notes)
+    # With nothing to read, the newest export still says which table this is.
+    chosen = chosen or [replace(max(eligible, key=lambda e: e.summary.reaches), entries=[])]
     if folders is None:
-        return Chain(listing.path, chosen, notes)
+        return Chain(listing.path, chosen, notes, continues=later is not None)
     last = chosen[-1]
     refuse_damaged(damaged, last.summary.reaches, read.table if read else None, notes)
     expected = expected_tables(store, listing.files, latest_moment(read or Read()))
     if missed := missed_by_last_run(last.arn, eligible, expected):
         notes.append(missed)
     unusable = [*_as_new_but_not_whole(eligible, last), *damaged]
-    return Chain(listing.path, chosen, notes, count_ignored_files(folders, unusable, notes))
+    ignored = count_ignored_files(folders, unusable, notes)
+    return Chain(listing.path, chosen, notes, ignored, continues=later is not None)
 
 
 def count_ignored_files(folders: ExportFolders, unusable: list[str], notes: list[str]) -> int:

@@ -17,6 +17,7 @@ from dynaferry.connectors.exports.folders import locate_data
 from dynaferry.connectors.source import (
     Content,
     Coverage,
+    ExportStages,
     Origin,
     Parts,
     SourceIdentity,
@@ -68,6 +69,26 @@ class ExportChain:
             yield source
 
 
+def _as_stages(chain: Chain) -> ExportStages | None:
+    """Describe the chain, if it is all of some exports that DynamoDB made of a whole table."""
+    summaries = [export.summary for export in chain.exports]
+    is_whole = all(
+        export.summary.export_arn
+        and export.details.scope.whole
+        and export.summary.item_count == sum(entry.item_count for entry in export.entries)
+        for export in chain.exports
+    )
+    if not (is_whole or chain.continues):
+        return None
+    return ExportStages(
+        table_id=summaries[0].table_id,
+        ends=[summary.reaches for summary in summaries],
+        begins=summaries[0].begins if summaries[0].incremental else None,
+        continues=chain.continues,
+        first=digest_of([entry.md5_checksum for entry in chain.exports[0].entries]),
+    )
+
+
 class ExportSource:
     """Reads exports. A part is one data file, named by its export's number and its own."""
 
@@ -91,13 +112,15 @@ class ExportSource:
         if restore:
             # The base and the end of the log move on while a job is stopped. Its `view` has those.
             checksums = digest_of(restore.backup_id, restore.at)
+        export_stages = _as_stages(chain) if reopen.applied else None
         self.info = SourceInfo(
             name=chain.name,
             identity=SourceIdentity(
                 location=store.absolute(chain.name),
                 records=store.absolute(chain.name),
-                fingerprint=checksums,
-                content=lambda download: Content(checksums),
+                # If the target knows which exports it has, a resume may find others.
+                fingerprint=export_stages.table_id if export_stages else checksums,
+                content=None if export_stages else lambda download: Content(checksums),
                 view=restore and restore.view,
             ),
             parts=Parts(
@@ -129,6 +152,7 @@ class ExportSource:
                 table_arn=first.arn or None,
                 source=first.details.source or (digest_of(first.arn) if first.arn else None),
                 made_with=first.details.options or scope.expressions,
+                exports=export_stages,
             ),
             size=items,
             estimated_items=items,

@@ -25,29 +25,30 @@ class _Kind:
     name: str
     log: str
     log_file: str
-    # This is the advice on how to write the rows of the table at `{table}` to the folder `plain`.
+    # This is the advice on how to read the rows of the table at `{table}`.
     remedy: str
 
 
+_AS_PLAIN = "Write its current rows as plain Parquet, and load that folder. "
 _KINDS = (
     _Kind(
         "a Delta Lake",
         "_delta_log",
         r".+",
-        "In Python: pyarrow.dataset.write_dataset(deltalake.DeltaTable({table!r})"
+        _AS_PLAIN + "In Python: pyarrow.dataset.write_dataset(deltalake.DeltaTable({table!r})"
         ".to_pyarrow_dataset(), 'plain', format='parquet')",
     ),
     _Kind(
         "an Iceberg",
         "metadata",
         r"(v[0-9]+|[0-9]+-[0-9a-f-]{36})(\.gz)?\.metadata\.json(\.gz)?",
-        "In Spark: spark.table('CATALOG.DATABASE.TABLE').write.parquet('plain')",
+        "Name it by its catalog instead, as iceberg://CATALOG/NAMESPACE.TABLE",
     ),
     _Kind(
         "a Hudi",
         ".hoodie",
         r".+",
-        "In Spark: spark.read.format('hudi').load({table!r}).write.parquet('plain')",
+        _AS_PLAIN + "In Spark: spark.read.format('hudi').load({table!r}).write.parquet('plain')",
     ),
 )
 
@@ -61,8 +62,7 @@ def refuse_lake_tables(store: Store, listing: Listing) -> None:
                 table = match[1] or "."
                 raise DynaferryError(
                     f"{table} is {kind.name} table, whose files also hold rows that were deleted "
-                    "or replaced. Write its current rows as plain Parquet, and load that folder. "
-                    f"{kind.remedy.format(table=table)}."
+                    f"or replaced. {kind.remedy.format(table=table)}."
                 )
 
 

@@ -7,17 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from dynaferry.base.errors import DynaferryError
+from dynaferry.base.errors import DynaferryError, FencedError
 from dynaferry.connectors.sql_tables.catalog import ensure_table
 from dynaferry.connectors.sql_tables.connection import PARAMETER, SqlConnection, TableName
 from dynaferry.spec.times import shown_time
 from dynaferry.state.held_positions import Holding
-
-
-class FencedError(DynaferryError):
-    """Another run has claimed the tables."""
-
-    _code = "taken_over"
 
 
 @dataclass(frozen=True, kw_only=True)

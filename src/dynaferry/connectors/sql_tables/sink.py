@@ -15,14 +15,13 @@ from dynaferry.connectors.sink import ImmediateSink
 from dynaferry.connectors.sql_tables.link import Link
 from dynaferry.connectors.sql_tables.writer import Writer
 from dynaferry.model.writes import Operation, Outcome, WriteBatch
-from dynaferry.state.held_positions import Commit, SinkClosedError
+from dynaferry.state.held_positions import Commit, SinkClosedError, counted_by_name
 from dynaferry.state.quotas import Quota
 
 _COMMIT_SECONDS = 0.25
 # The batches of an open transaction stay in memory, in case it must be made again.
 _MOST_BYTES = 8 << 20
 _LAST_COMMIT_SECONDS = 5
-_MOST_COUNTED = 1000
 
 
 class Totals(msgspec.Struct):
@@ -67,13 +66,8 @@ class DatabaseSink(ImmediateSink):
         outcome: Outcome = applied[0]
         stored = applied[1]
         self._uncommitted_bytes += 1 + sum(map(len, writes.items))
-        overflowed = Counter(self.totals.overflowed)
-        for name, count in stored.overflowed.items():
-            # A map that is spread over an item's attributes has no end of names.
-            overflowed[name if name in overflowed or len(overflowed) < _MOST_COUNTED else ""] += (
-                count
-            )
-        self.totals = Totals(dict(overflowed), dict(Counter(self.totals.rows) + stored.rows))
+        overflowed = counted_by_name(self.totals.overflowed, stored.overflowed)
+        self.totals = Totals(overflowed, dict(Counter(self.totals.rows) + stored.rows))
         self._timer = self._timer or asyncio.create_task(self._commit_soon())
         return outcome
 
@@ -97,6 +91,9 @@ class DatabaseSink(ImmediateSink):
 
         # A caller that is cancelled, such as a withdrawn cut-over, must not fail the sink.
         await asyncio.shield(commit())
+
+    async def publish(self) -> None:
+        await self.flush()
 
     async def commit(self) -> None:
         await self.flush(finished=True)

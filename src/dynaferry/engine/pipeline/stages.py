@@ -1,5 +1,7 @@
 """The stages in which a plan moves a source."""
 
+from itertools import accumulate
+
 from dynaferry.connectors.source import SourceInfo
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.model.writes import Operation
@@ -13,16 +15,24 @@ def stages_of(info: SourceInfo, plan: Plan) -> list[list[str]]:
     The changes of one export have no order, and nor have a table's soft-deleted items. Under a new
     key, one item can give up a key that another takes, and then the put must come last.
     """
+    return [
+        [prefix + part for part in parts]
+        for number, parts in enumerate(info.parts.stages)
+        for prefix in _passes(info, plan, number)
+    ]
+
+
+def last_passes(info: SourceInfo, plan: Plan) -> list[int]:
+    """Return for each of the source's own stages which of `stages_of` ends it."""
+    passes = (len(_passes(info, plan, number)) for number in range(len(info.parts.stages)))
+    return [count - 1 for count in accumulate(passes)]
+
+
+def _passes(info: SourceInfo, plan: Plan, stage: int) -> list[str]:
     if not plan.count_repeats or plan.mode.name == "delete" or plan.shape.limit is not None:
-        return info.parts.stages
+        return [""]
     soft_deletes = plan.shape.delete_where is not None and not info.parts.ordered
-    stages: list[list[str]] = []
-    for number, parts in enumerate(info.parts.stages):
-        prefixes = (
-            _PREFIXES.values() if soft_deletes or number in info.parts.change_stages else [""]
-        )
-        stages += ([prefix + part for part in parts] for prefix in prefixes)
-    return stages
+    return list(_PREFIXES.values()) if soft_deletes or stage in info.parts.change_stages else [""]
 
 
 def operation_of(part: str) -> Operation | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ from dynaferry.connectors.source import Source, SourceInfo
 from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.pipeline import Announce, Feed, Pipeline, announcing, feed_from
-from dynaferry.engine.pipeline.stages import stages_of
+from dynaferry.engine.pipeline.stages import last_passes, stages_of
 from dynaferry.model.results import Summary
 from dynaferry.model.writes import WriteBatch
 from dynaferry.runtime.ratelimit.job_limits import JobLimits
@@ -53,6 +53,8 @@ class Transfer:
     before_writing: Announce | None = None
     # This is called with each batch once it is stored, and before its position can be saved.
     after_writing: Callable[[WriteBatch], None] | None = None
+    # This is called with the number of each of the source's stages, once all of it is acknowledged.
+    after_stage: Callable[[int], Awaitable[None]] | None = None
     _pipeline: Pipeline | None = None
 
     async def run(self) -> None:
@@ -84,6 +86,7 @@ class Transfer:
         feed = self.feed or feed_from(self.source, Encoder(self.plan), room)
         for stage, parts in enumerate(stages):
             await self._move(parts, stage, feed)
+            await self._end_stage(stage)
 
     async def _move_with_workers(self, stages: list[list[str]]) -> None:
         from dynaferry.engine.pipeline.worker_pool import WorkerPool, check_picklable
@@ -108,6 +111,11 @@ class Transfer:
                     await pool.move(self._unfinished(parts), stage, self.checkpointer)
                 else:
                     await self._move(parts, stage, pool.feed, workers.size)
+                await self._end_stage(stage)
+
+    async def _end_stage(self, stage: int) -> None:
+        if self.after_stage and stage in (ends := last_passes(self.source.info, self.plan)):
+            await self.after_stage(ends.index(stage))
 
     def _unfinished(self, parts: list[str]) -> list[str]:
         return [part for part in parts if not self.checkpointer.part(part).finished]

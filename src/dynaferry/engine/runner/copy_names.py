@@ -56,7 +56,7 @@ def check_keep(spec: JobSpec) -> None:
 def dated(target: Address, when: float) -> str:
     """Return the target with its `strftime` pattern filled in."""
     local = time.localtime(when)
-    if target.kind == "database":
+    if target.holds_position:
         return str(target.given)
     if target.is_table:
         return time.strftime(target.given, local)
@@ -69,7 +69,7 @@ def target_name(spec: JobSpec) -> tuple[str, str | None]:
     An unfinished job keeps the name that it began with.
     """
     check_keep(spec)
-    if "%" not in spec.target or spec.target_address.kind == "database":
+    if "%" not in spec.target or spec.target_address.holds_position:
         return spec.target, None
     if spec.source_address.kind != "object":
         source: str | None = str(spec.source_address)

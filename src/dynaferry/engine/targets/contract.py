@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Self
 from dynaferry.aws.tables import Table
 from dynaferry.base.options import Shape
 from dynaferry.connectors.sink import Sink
-from dynaferry.connectors.source import SourceInfo
+from dynaferry.connectors.source import SourceInfo, SourceRequest
 from dynaferry.engine.checks.survey import Survey
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.context import JobContext
-from dynaferry.engine.targets.sides import TargetSide
+from dynaferry.engine.targets.sides import FileTarget, TargetSide
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.results import Summary
 from dynaferry.runtime.ratelimit.job_limits import TableLimit
@@ -84,6 +84,10 @@ class Target(ABC):
         """Look the target up, before the source is opened."""
         return cls(address, job)
 
+    def adapt(self, request: SourceRequest) -> SourceRequest:
+        """Add to the request for a copy's source what the target knows of it."""
+        return request
+
     async def meet(self, source: SourceInfo) -> None:
         """Finish looking up a target whose name depends on its source."""
         return None
@@ -137,8 +141,8 @@ class Target(ABC):
         """Take the job's totals, which a target that holds the job's position commits with it."""
         return None
 
-    def side(self) -> TargetSide:
-        """Return the target as a comparison reads it. It exists, and `reads_by_key`."""
+    def side(self) -> TargetSide | FileTarget:
+        """Return the target as a comparison reads it. It exists, and takes the option `verify`."""
         raise NotImplementedError
 
     def limits(self, source: SourceInfo) -> list[TableLimit]:

@@ -1,14 +1,9 @@
 """Tables of a PostgreSQL, MySQL or SQLite database as a target."""
 
-import math
-import time
 from functools import partial
 
 from dynaferry.base.errors import DynaferryError, quoted
-from dynaferry.base.options import Connection, Shape
-from dynaferry.base.reporting import duration
-from dynaferry.base.wording import counted
-from dynaferry.connectors.sink import Sink
+from dynaferry.base.options import Shape
 from dynaferry.connectors.source import SourceInfo
 from dynaferry.connectors.sql_tables.catalog import Catalog
 from dynaferry.connectors.sql_tables.connection import Missing, SqlConnection
@@ -39,15 +34,11 @@ from dynaferry.model.results import Summary
 from dynaferry.model.shaper import Shaper
 from dynaferry.model.values import Item
 from dynaferry.spec.addresses import Address
-from dynaferry.spec.identity import digest_of
 from dynaferry.spec.values import given_keys
 from dynaferry.state.checkpointer import Checkpointer
 from dynaferry.state.held_positions import (
     Commit,
-    HeldPosition,
     Holdings,
-    Positions,
-    decode_position,
 )
 from dynaferry.state.jobs import JobState
 from dynaferry.state.quotas import Quota
@@ -74,13 +65,8 @@ class DatabaseTarget(HoldingTarget):
 
     def new_link(self, missing: Missing = "refuse") -> Link:
         """Return another connection, which is closed when the job ends."""
-        spec = self.job.spec
-        retry_for = spec.target_connection.retry_for
-        # A sync runs for days, so it waits out any outage unless --retry-for says otherwise.
-        if spec.command == "sync" and retry_for == Connection().retry_for:
-            retry_for = math.inf
         is_known = missing == "refuse" and hasattr(self, "found")
-        link = Link(self.address.given, retry_for, missing=missing, is_known=is_known)
+        link = Link(self.address.given, self.retry_for, missing=missing, is_known=is_known)
         self.job.resources.push_async_callback(link.close)
         self._links.append(link)
         return link
@@ -130,12 +116,6 @@ class DatabaseTarget(HoldingTarget):
         self.layout = layout_for(self.found, self.job.spec.write, info, shape)
         self.declared_keys = self.layout.keys
 
-    async def plan(self, survey: Survey, shape: Shape) -> Plan:
-        self.lay_out(survey.source.info, shape)
-        plan = await super().plan(survey, shape)
-        await self.check_source(survey, plan)
-        return plan
-
     async def check_source(self, survey: Survey, plan: Plan) -> None:
         """Check the layout against the source's records. This is the second half of `plan`."""
         info, shaper = survey.source.info, Shaper(plan.shape, plan.keys)
@@ -162,14 +142,9 @@ class DatabaseTarget(HoldingTarget):
 
         return await self.link.call(read)
 
-    async def open(self, state: JobState, plan: Plan) -> Sink:
-        return await self.take(state, plan, partial(self._position_of_copy, state, plan))
-
     async def take(self, state: JobState, plan: Plan, choose: Choose) -> DatabaseSink:
-        key, record = plan.shape.mask_key, state.record
-        input = digest_of(record.content or record.fingerprint, record.pin, key and key.secret)
-        self._positions = positions = Positions(state, input)
-        lacking_after = positions.rejects_in_state()
+        input = self._begin_taking(state, plan)
+        lacking_after = self._positions.rejects_in_state()
 
         def claim(database: SqlConnection) -> tuple[Writer, list[str]]:
             def position_from(earlier: list[JobRow]) -> str | None:
@@ -184,14 +159,7 @@ class DatabaseTarget(HoldingTarget):
             return Writer(self.layout, claimed), rows.rejects(lacking_after)
 
         writer, later_rejects = await self.link.call(claim)
-        positions.adopt(self.held, later_rejects)
-        if self.held and not state.resumed:
-            read = counted(self.held.checkpoint.counts.read, "record")
-            state.age = round(max(0, time.time() - (self.held.began or time.time())), 1)
-            self.job.reporter.note(
-                f"The database holds the position of an earlier run, which began "
-                f"{duration(state.age)} ago and stopped after {read}. Resuming."
-            )
+        self._adopt(state, later_rejects)
         self.sink = DatabaseSink(self.link, writer, state.checkpoint().sink)
         return self.sink
 
@@ -235,36 +203,3 @@ class DatabaseTarget(HoldingTarget):
         # The record of a table that has been dropped says nothing about the next of that name.
         kept = [row for row in rows if row.table in {name.name for name in present}]
         return Holdings(tables=len(names), all=kept, with_rows=with_rows)
-
-    def _position_of_copy(
-        self, state: JobState, plan: Plan, holdings: Holdings, input: str
-    ) -> HeldPosition | None:
-        """Return the position from which a copy goes on, or `None` if it starts at the start."""
-        options = self.job.spec.job
-        holdings.refuse_live_tables(str(self))
-        if options.restart:
-            return None
-        holdings.refuse_other_job(state.id)
-        ours = [one for one in holdings.of(state.id) if one.position]
-        if len(ours) < holdings.tables or not state.record.resumable:
-            return None
-        if ours[0].finished and not state.resumed:
-            return None
-        held = decode_position(str(ours[0].position), str(self))
-        counts = held.checkpoint.counts
-        # Without the keys that were written, a collision with one of them would go unseen.
-        lacks_keys = plan.collides(1) and not self._positions.has_keys_of(held)
-        if (
-            held.input != input
-            or lacks_keys
-            or (holdings.is_empty and counts.written and not counts.deleted)
-        ):
-            return None
-        if not (state.resumed or options.resume):
-            raise DynaferryError(
-                f"An earlier run of this job stopped after {counted(counts.read, 'record')}, and "
-                f"{self} holds its position. Give --resume to continue it, or --restart to start "
-                "over.",
-                code="needs_resume",
-            )
-        return held

@@ -1,10 +1,16 @@
 """The contract of a target that commits the job's position together with its data."""
 
+import math
+import time
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
-from dynaferry.base.options import Shape
+from dynaferry.base.errors import DynaferryError
+from dynaferry.base.options import Connection, Shape
+from dynaferry.base.reporting import duration
+from dynaferry.base.wording import counted
 from dynaferry.connectors.sink import Sink
 from dynaferry.connectors.source import SourceInfo
 from dynaferry.engine.checks.survey import Survey
@@ -12,7 +18,13 @@ from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.targets.contract import Target
 from dynaferry.model.keys import KeySchema
 from dynaferry.spec.identity import digest_of, shape_identity
-from dynaferry.state.held_positions import Commit, HeldPosition, Holdings
+from dynaferry.state.held_positions import (
+    Commit,
+    HeldPosition,
+    Holdings,
+    Positions,
+    decode_position,
+)
 from dynaferry.state.jobs import JobState
 from dynaferry.state.quotas import Quota
 
@@ -36,7 +48,13 @@ class HoldingSink(Sink, Protocol):
         """Whether every acknowledged write is committed."""
 
     async def flush(self) -> None:
-        """Commit all that has been acknowledged. The commit goes on if the caller is cancelled."""
+        """Commit all that has been acknowledged. The commit goes on if the caller is cancelled.
+
+        A sink may hold back a job's first writes until `publish`, and then this does nothing.
+        """
+
+    async def publish(self) -> None:
+        """Flush, now that the job's first writes are all there."""
 
 
 class HoldingTarget(Target):
@@ -45,6 +63,14 @@ class HoldingTarget(Target):
     # `take` sets these two. Each run that takes the target has a higher epoch than the one before.
     held: HeldPosition | None = None
     epoch = 0
+    _positions: Positions
+    # A sync commits its writes this often, unless the sink does so sooner. With none to commit, it
+    # stores its position after `idle_seconds`. That keeps the position from growing older than the
+    # stream, and shows the job a lost connection or another run.
+    commit_seconds: float = 5
+    idle_seconds: float = 0
+    # A sync's backfill replaces all rows, so none is left over for the job to look for.
+    backfill_replaces = False
 
     @property
     def id(self) -> str:
@@ -64,6 +90,22 @@ class HoldingTarget(Target):
         """The target's key, which is known from `lay_out` on."""
         assert self.declared_keys is not None
         return self.declared_keys
+
+    @property
+    def retry_for(self) -> float:
+        """A sync runs for days, so it waits out any outage unless --retry-for says otherwise."""
+        given = self.job.spec.target_connection.retry_for
+        is_endless = self.job.spec.command == "sync" and given == Connection().retry_for
+        return math.inf if is_endless else given
+
+    async def plan(self, survey: Survey, shape: Shape) -> Plan:
+        self.lay_out(survey.source.info, shape)
+        plan = await super().plan(survey, shape)
+        await self.check_source(survey, plan)
+        return plan
+
+    async def open(self, state: JobState, plan: Plan) -> Sink:
+        return await self.take(state, plan, partial(self._position_of_copy, state, plan))
 
     @abstractmethod
     def lay_out(self, info: SourceInfo, shape: Shape) -> None:
@@ -87,3 +129,54 @@ class HoldingTarget(Target):
     @abstractmethod
     def trouble(self) -> str | None:
         """Return why the target cannot be reached, while the job is waiting for it."""
+
+    def _begin_taking(self, state: JobState, plan: Plan) -> str:
+        """Return the digest of this run's input."""
+        key, record = plan.shape.mask_key, state.record
+        input = digest_of(record.content or record.fingerprint, record.pin, key and key.secret)
+        self._positions = Positions(state, input)
+        return input
+
+    def _adopt(self, state: JobState, later_rejects: list[str]) -> None:
+        """Put the job's state at the position that is held."""
+        self._positions.adopt(self.held, later_rejects)
+        if self.held and not state.resumed:
+            read = counted(self.held.checkpoint.counts.read, "record")
+            state.age = round(max(0, time.time() - (self.held.began or time.time())), 1)
+            self.job.reporter.note(
+                f"The target holds the position of an earlier run, which began "
+                f"{duration(state.age)} ago and stopped after {read}. Resuming."
+            )
+
+    def _position_of_copy(
+        self, state: JobState, plan: Plan, holdings: Holdings, input: str
+    ) -> HeldPosition | None:
+        """Return the position from which a copy goes on, or `None` if it starts at the start."""
+        options = self.job.spec.job
+        holdings.refuse_live_tables(str(self))
+        if options.restart:
+            return None
+        holdings.refuse_other_job(state.id)
+        ours = [one for one in holdings.of(state.id) if one.position]
+        if len(ours) < holdings.tables or not state.record.resumable:
+            return None
+        if ours[0].finished and not state.resumed:
+            return None
+        held = decode_position(str(ours[0].position), str(self))
+        counts = held.checkpoint.counts
+        # Without the keys that were written, a collision with one of them would go unseen.
+        lacks_keys = plan.collides(1) and not self._positions.has_keys_of(held)
+        if (
+            held.input != input
+            or lacks_keys
+            or (holdings.is_empty and counts.written and not counts.deleted)
+        ):
+            return None
+        if not (state.resumed or options.resume):
+            raise DynaferryError(
+                f"An earlier run of this job stopped after {counted(counts.read, 'record')}, and "
+                f"{self} holds its position. Give --resume to continue it, or --restart to start "
+                "over.",
+                code="needs_resume",
+            )
+        return held

@@ -14,12 +14,11 @@ from dynaferry.connectors.sql_tables.table_set import Layout, parse_entity, tabl
 from dynaferry.connectors.sql_tables.users_table import column_named, kind_of
 from dynaferry.engine.checks.keys_and_types import shaped_sample
 from dynaferry.engine.checks.names import source_names
-from dynaferry.engine.targets.planned_table import source_keys, typed_keys
+from dynaferry.engine.targets.planned_table import new_primary_key, refuse_other_key
 from dynaferry.model.keys import KeyAttribute, KeySchema
 from dynaferry.model.shaper import Shaper
 from dynaferry.model.values import Item
 from dynaferry.spec.job import JobSpec
-from dynaferry.spec.values import given_keys
 
 _ROLES = ("HASH", "RANGE")
 
@@ -146,14 +145,8 @@ def _choose_keys(found: Found, write: Write, info: SourceInfo, shape: Shape) -> 
     """Return the key that the tables have, or else the one that is given, or else the source's."""
     schemas = {str(table): table.keys for table in found.own.values()}
     schemas |= {n.name: _keys_of(n, columns, info, shape) for n, columns in found.users.items()}
-    wanted = given_keys(write)
-    if not (schemas or (wanted := wanted or source_keys(info, shape))):
-        raise DynaferryError(
-            f"{info.name} does not say what the primary key should be. Give --key NAME[:TYPE]."
-        )
     if not schemas:
-        pairs = zip(typed_keys(wanted, info, shape), _ROLES, strict=False)
-        return KeySchema(tuple(KeyAttribute.of(key.name, key.type, role) for key, role in pairs))
+        return new_primary_key(write, info, shape)
     (first, keys), *others = schemas.items()
     for name, other in others:
         if other != keys:
@@ -161,11 +154,7 @@ def _choose_keys(found: Found, write: Write, info: SourceInfo, shape: Shape) -> 
                 f"{first} has the key {keys}, and {name} has {other}. The tables of one job "
                 "need one key."
             )
-    typed = [(name, kind or keys.types.get(name)) for name, kind in wanted]
-    if wanted and typed != [(key.name, key.type) for key in keys.primary]:
-        raise DynaferryError(
-            f"{first} exists with the key {keys}, not the one given. Correct --key."
-        )
+    refuse_other_key(first, keys, write)
     return keys
 
 

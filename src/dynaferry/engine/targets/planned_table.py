@@ -256,3 +256,22 @@ def typed_keys(
             )
         keys.append(KeyAttribute(name, kind or found.pop()))
     return keys
+
+
+def new_primary_key(write: Write, info: SourceInfo, shape: Shape) -> KeySchema:
+    """Return the key of a new table outside DynamoDB: the one given, or else the source's."""
+    wanted = given_keys(write) or source_keys(info, shape)
+    if not wanted:
+        raise DynaferryError(
+            f"{info.name} does not say what the primary key should be. Give --key NAME[:TYPE]."
+        )
+    pairs = zip(typed_keys(wanted, info, shape), ("HASH", "RANGE"), strict=False)
+    return KeySchema(tuple(KeyAttribute.of(key.name, key.type, role) for key, role in pairs))
+
+
+def refuse_other_key(table: str, keys: KeySchema, write: Write) -> None:
+    typed = [(name, kind or keys.types.get(name)) for name, kind in given_keys(write)]
+    if typed and typed != [(key.name, key.type) for key in keys.primary]:
+        raise DynaferryError(
+            f"{table} exists with the key {keys}, not the one given. Correct --key."
+        )

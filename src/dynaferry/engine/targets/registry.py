@@ -7,7 +7,7 @@ from dynaferry.base.catalog import load
 from dynaferry.base.errors import DynaferryError
 from dynaferry.engine.runner.context import JobContext
 from dynaferry.engine.targets.contract import Target
-from dynaferry.spec.addresses import Address
+from dynaferry.spec.addresses import ICEBERG, Address
 
 # Each key is the kind of an `Address`, such as "https://" for a URL, except that `_kind_of`
 # splits paths into files and folders. The classes are named by strings so that a job imports only
@@ -15,6 +15,7 @@ from dynaferry.spec.addresses import Address
 TARGETS = {
     "table": "engine.targets.table:TableTarget",
     "database": "engine.targets.database:DatabaseTarget",
+    ICEBERG: "engine.targets.iceberg:IcebergTarget",
     "file": "engine.targets.file:FileTarget",
     "pipe": "engine.targets.pipe:PipeTarget",
     "backup": "engine.targets.backup:BackupTarget",

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Protocol
 
 from dynaferry.aws.errors import AwsError
@@ -16,6 +17,7 @@ from dynaferry.connectors.dynamodb.sink import TableSink
 from dynaferry.connectors.dynamodb.source import TableSource
 from dynaferry.connectors.sink import Sink
 from dynaferry.connectors.source import Source
+from dynaferry.engine.encoding.plan import Plan
 from dynaferry.formats.undo_log import UndoLog
 from dynaferry.model.keys import Key, KeySchema
 from dynaferry.model.limits import MAX_ITEM_BYTES
@@ -80,6 +82,14 @@ class TargetSide(ABC):
     async def confirm(self) -> None:
         """Raise `ChangedError` if the target has been replaced."""
         return None
+
+
+@dataclass(frozen=True)
+class FileTarget:
+    """A target that cannot be read by key, so its items are kept as they are read."""
+
+    source: Source
+    plan: Plan
 
 
 class TableSide(TargetSide):

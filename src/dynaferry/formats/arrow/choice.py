@@ -14,7 +14,7 @@ from dynaferry.formats.arrow.observed import SCALE, Observed, ObservedItems
 from dynaferry.formats.writing import in_column_order
 from dynaferry.model.numbers import MAX_DIGITS
 
-_MAX_COLUMNS, _MAX_NODES = 1000, 5000
+MAX_COLUMNS, MAX_NODES = 1000, 5000
 # Every field of a struct costs every row. Beyond this many, only a common attribute gets one.
 _FREE_NODES, _RARE = 1000, 1 / 100
 _INT64_DIGITS = 18
@@ -45,7 +45,7 @@ class Choice:
     unstable: dict[str, list[str]] = field(default_factory=dict)
     # The paths of the columns that the earlier file lacks, or has with another type.
     differing: list[str] = field(default_factory=list)
-    _room: int = _MAX_NODES
+    _room: int = MAX_NODES
 
     def columns(
         self,
@@ -57,8 +57,8 @@ class Choice:
         attributes, before = observed.attributes, {c.attribute: c for c in earlier or ()}
         ranked = sorted(attributes, key=lambda n: (-attributes[n].count, n not in before))
         gone = (name for name in before if name not in attributes and name not in self.elsewhere)
-        common = {*[*ranked, *gone][:_MAX_COLUMNS]}
-        self.exact = len(attributes) <= _MAX_COLUMNS and not observed.has_others
+        common = {*[*ranked, *gone][:MAX_COLUMNS]}
+        self.exact = len(attributes) <= MAX_COLUMNS and not observed.has_others
         self.differing += [column.name for name, column in before.items() if name not in common]
         flat = _rare_and_nested(observed, ranked)
         chosen = {

@@ -55,9 +55,11 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
             return None, self.null_is_value
         if self.kind == "JSON":
             return plain_json(in_name_order(value)), _survives_json(value)
-        if self.stored_as == "text":
+        if self.stored_as == "text" or self.kind == "S":
             text = content if isinstance(content, str) else plain_json(in_name_order(value))
             return text, tag == self.kind
+        if tag != self.kind:
+            return None, False
         match tag:
             case "N":
                 return self._number(content)
@@ -66,13 +68,16 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
             case "BS":
                 return list(map(from_base64, content)), True
             case "NS":
-                return _together(list(map(self._number, content)))
+                cells, exact = _together(list(map(self._number, content)))
+                return None if None in cells else cells, exact
             case "L":
                 assert self.element is not None
                 return _together(list(map(self.element.cell, content)))
             case "M":
                 cells, exact = _together([f.cell(content.get(f.attribute)) for f in self.fields])
-                return tuple(cells), exact
+                held = sum(field.attribute in content for field in self.fields)
+                names = (field.name for field in self.fields)
+                return dict(zip(names, cells, strict=True)), exact and held == len(content)
         return content, True
 
     def value(self, cell: Any) -> Value | None:
@@ -88,14 +93,16 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
             return {"L": list(map(self.element.value, cell))}
         return {self.kind: list(map(_text, cell)) if isinstance(cell, list) else _text(cell)}
 
-    def _number(self, text: str) -> tuple[str, bool]:
+    def _number(self, text: str) -> tuple[str | None, bool]:
         text = canonical(text)
         if self.stored_as == "double":
             return text, Decimal(repr(float(text))) == Decimal(text)
         scale = self.scale or 0
-        if len(text.partition(".")[2]) <= scale:
-            return text, True
-        return f"{Decimal(text).quantize(Decimal(1).scaleb(-scale), context=_WIDE):f}", False
+        exact = len(text.partition(".")[2]) <= scale
+        if not exact:
+            text = f"{Decimal(text).quantize(Decimal(1).scaleb(-scale), context=_WIDE):f}"
+        fits = len(text.lstrip("-").partition(".")[0]) <= MAX_DIGITS - scale
+        return (text, exact) if fits else (None, False)
 
 
 def in_name_order(value: Value) -> Value:

@@ -34,7 +34,7 @@ def record_batches(
     held = {column.attribute for column in layout.columns}
     start = cell_start(layout.legend())
     for block in blocks:
-        rows = _Rows(parser.parse(block))
+        rows = ParsedRows(parser.parse(block))
         arrays = list(map(rows.array, layout.columns, schema.types))
         rows.overflow_all_but(held)
         assert overflow or not rows.inexact
@@ -43,7 +43,7 @@ def record_batches(
         yield pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
-class _Rows:
+class ParsedRows:
     """Some items on their way into columns. Python sees only what needs the general path."""
 
     def __init__(self, parsed: Parsed) -> None:

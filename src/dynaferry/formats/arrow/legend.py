@@ -87,6 +87,8 @@ class Legend(msgspec.Struct, frozen=True, omit_defaults=True):
     constants: Item = {}
     # The folders whose names cannot hold their values, so that a query sees null for them.
     nameless: tuple[str, ...] = ()
+    # In an Iceberg table, this is the highest id that a field had when the row was written.
+    last_field: int = 0
 
     def attributes(self, cells: Row) -> Row:
         row = _attributes(cells, self.columns)

@@ -9,7 +9,7 @@ from dynaferry.model.numbers import canonical
 from dynaferry.model.values import Item, Value
 
 # Beyond these limits, a value's nesting is treated as data, and is not looked into.
-_MAX_FIELDS, _MAX_NODES, _MAX_DEPTH = 200, 1000, 8
+MAX_FIELDS, _MAX_NODES, _MAX_DEPTH = 200, 1000, 8
 # This many attributes are looked into, and this many are counted at all.
 _FOLLOWED_ATTRIBUTES, _COUNTED_ATTRIBUTES = 2000, 20_000
 # The digits after the point that every Parquet file has room for.
@@ -58,7 +58,7 @@ class Observed:
         if self.opaque:
             return
         by_name = _by_name(contents("M"))
-        if len(by_name.keys() | self.fields.keys()) > _MAX_FIELDS:
+        if len(by_name.keys() | self.fields.keys()) > MAX_FIELDS:
             self.stop_following()
             return
         for name, inner in by_name.items():
@@ -76,7 +76,7 @@ class Observed:
         self.tags.update(other.tags)
         self.whole, self.scale = max(self.whole, other.whole), max(self.scale, other.scale)
         self.tiny |= other.tiny
-        if self.opaque or other.opaque or len(self.fields | other.fields) > _MAX_FIELDS:
+        if self.opaque or other.opaque or len(self.fields | other.fields) > MAX_FIELDS:
             self.stop_following()
             return
         for name, inner in other.fields.items():

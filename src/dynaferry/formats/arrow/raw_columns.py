@@ -46,7 +46,7 @@ def array_of(cells: list[Any], column: Column, kind: Any) -> Any:
     nulls = pa.array([cell is None for cell in cells], pa.bool_())
     if column.kind == "M":
         fields = [
-            array_of([cell and cell[at] for cell in cells], field, kind.field(at).type)
+            array_of([cell and cell[field.name] for cell in cells], field, kind.field(at).type)
             for at, field in enumerate(column.fields)
         ]
         return pa.StructArray.from_arrays(fields, fields=list(kind), mask=nulls)
@@ -72,7 +72,10 @@ def _content(content: Any, column: Column, kind: Any) -> Converted:
         ]
         arrays = [field.array for field in fields]
         array = pa.StructArray.from_arrays(arrays, fields=list(kind), mask=content.is_null())
-        return Converted(array, either(*(field.left_over for field in fields)))
+        held = {field.attribute for field in column.fields}
+        others = (child(content, name) for name in content.type.names if name not in held)
+        lost = (other.is_valid() for other in others if other is not None)
+        return Converted(array, either(*(field.left_over for field in fields), *lost))
     if not pa.types.is_list(kind):
         return _scalars(content, column, kind)
     values = content.values
@@ -95,10 +98,11 @@ def _scalars(content: Any, column: Column, kind: Any) -> Converted:
         return Converted(content)
     # Arrow refuses to round, but it does not notice every overflow.
     longest = pc.max(pc.binary_length(content)).as_py() or 0
-    if longest <= MAX_DIGITS and not has_exponent(content):
+    whole = MAX_DIGITS - (column.scale or 0)
+    if longest <= whole and not has_exponent(content):
         with suppress(pa.ArrowInvalid):
             return Converted(content.cast(kind))
     fraction = rf"(\.[0-9]{{1,{column.scale}}})?" if column.scale else ""
-    plain = pc.match_substring_regex(content, rf"^-?(0|[1-9][0-9]*){fraction}$")
+    plain = pc.match_substring_regex(content, rf"^-?(0|[1-9][0-9]{{0,{whole - 1}}}){fraction}$")
     array = pc.if_else(plain, content, pa.nulls(len(content), pa.string())).cast(kind)
     return Converted(array, pc.and_kleene(content.is_valid(), pc.invert(plain)))

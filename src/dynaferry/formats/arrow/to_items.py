@@ -21,7 +21,7 @@ from dynaferry.model.batches import Items
 from dynaferry.model.codec.attributes import raw_attributes
 from dynaferry.model.limits import check_values
 from dynaferry.model.shaper import without_empty
-from dynaferry.model.values import MAX_DEPTH, Item
+from dynaferry.model.values import MAX_DEPTH, Item, Value
 
 with needs_extra("parquet", "Arrow or Parquet"):
     import pyarrow as pa
@@ -172,16 +172,21 @@ class OwnRows(Rows):
         }
         for at, overflow in _overflows(part, self._cell_start).items():
             try:
-                exact = by_row[at] = overflow_of(overflow)[1]
+                own, exact = overflow_of(overflow)
             except BadRecordError as error:
                 by_row[at] = {OVERFLOW: BadValue(str(overflow), str(error))}
                 continue
             for name in exact.keys() & columns.keys():
                 cell = value_of(columns[name][0], columns[name][1][at])
-                # Version 1 left the cell empty.
-                if (cell or layout.version > 1) and not stands_for(cell, exact[name]):
+                if not self.is_as_written(name, cell, exact[name], own or Legend()):
                     del exact[name]
+            by_row[at] = exact
         return by_row
+
+    def is_as_written(self, name: str, cell: Value | None, exact: Value, own: Legend) -> bool:
+        """Return whether the cell is the one that was written for an attribute's exact value."""
+        # Version 1 left the cell empty.
+        return stands_for(cell, exact) or not (cell or self._layout.version > 1)
 
 
 class ForeignRows(Rows):

@@ -1,20 +1,24 @@
 """Putting a sync's progress into each commit of its target."""
 
 import asyncio
+import time
+from collections.abc import Coroutine
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import msgspec
 
+from dynaferry.base.concurrency import alongside
 from dynaferry.commands.sync.held.position import Followed
 from dynaferry.commands.sync.held.spool import Mark, MarkedSpool
 from dynaferry.engine.targets.holding import HoldingSink
 from dynaferry.state.held_positions import FOLLOW, Commit, SinkClosedError
 from dynaferry.state.jobs import JobState
 
-# A job with nothing to write commits this often. That keeps its position from growing older than
-# the stream, and shows it a lost connection or another run.
-IDLE_COMMIT_SECONDS = 5
+T = TypeVar("T")
+
 STREAM_PART = "stream"
+_PROMPT_SECONDS = 0.25
 
 
 @dataclass(kw_only=True)
@@ -26,11 +30,14 @@ class Committer:
     # This is `None` if the job follows a backup's log, whose place is that of one of its parts.
     spool: MarkedSpool | None
     may_have_leftovers: bool
+    # These two are as in a `HoldingTarget`.
+    commit_seconds: float
+    idle_seconds: float
     _mark: Mark | None = None
 
     def __post_init__(self) -> None:
         assert self.sink.position is not None
-        self._plain_position = self.sink.position
+        self._plain_position, self._committed_at = self.sink.position, time.monotonic()
         self.sink.position, self.sink.on_commit = self._position, self._on_commit
 
     async def save(self) -> None:
@@ -52,8 +59,19 @@ class Committer:
 
     async def keep_committing(self) -> None:
         while True:
-            await asyncio.sleep(IDLE_COMMIT_SECONDS)
-            await self.flush()
+            await asyncio.sleep(self.commit_seconds)
+            is_due = time.monotonic() - self._committed_at >= self.idle_seconds
+            await (self.flush() if is_due else self.commit_writes())
+
+    async def promptly(self, work: Coroutine[Any, Any, T]) -> T:
+        """Do work that waits for commits, such as a cut-over, and commit any write at once."""
+
+        async def keep_committing_writes() -> None:
+            while True:
+                await self.commit_writes()
+                await asyncio.sleep(_PROMPT_SECONDS)
+
+        return await alongside(work, keep_committing_writes())
 
     def _position(self) -> Commit:
         commit, record = self._plain_position(), self.job.record
@@ -73,5 +91,6 @@ class Committer:
         return Commit.of(held, commit.rejects)
 
     def _on_commit(self, commit: Commit) -> None:
+        self._committed_at = time.monotonic()
         if self.spool and self._mark:
             self.spool.trim_to(self._mark)

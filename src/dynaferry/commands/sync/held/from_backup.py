@@ -108,7 +108,7 @@ class HeldSyncFromBackup(HeldSync):
     async def _attempt(
         self, replay: Transfer, changes: LogChanges, request: Request
     ) -> Cutover | None:
-        return await LogCutoverAttempt(
+        attempt = LogCutoverAttempt(
             request=request,
             asked_at=None,
             replay=replay,
@@ -118,4 +118,5 @@ class HeldSyncFromBackup(HeldSync):
             compare=partial(self._backup.compare_newest, self._comparer(), replay),
             is_settled=lambda: self._sink.is_committed,
             reporter=self._requests,
-        ).run()
+        )
+        return await self._committer.promptly(attempt.run())

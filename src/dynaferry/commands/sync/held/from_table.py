@@ -44,6 +44,7 @@ from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.pipeline import feed_from
 from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.sources import read_limits, source_request
+from dynaferry.engine.targets.sides import TargetSide
 from dynaferry.model.keys import Key
 from dynaferry.model.results import Cutover
 from dynaferry.runtime.ratelimit.job_limits import TableLimit
@@ -102,14 +103,23 @@ class HeldSyncFromTable(HeldSync):
         marker = Marker(job=self.state, dirty=dirty, encoder=encoder, mapping=mapping)
         verifier = self._verifier(transfer, marker) if record.verifies else None
         report = StreamReport(transfer, verifier, is_quiet=self._requests.own is not None)
-        if not verifier and (record.backfilled or self.source.info.size):
+        # Only a target that can be read by key is one that an application may switch to.
+        forecasts = self._target.abilities.reads_by_key
+        if forecasts and not verifier and (record.backfilled or self.source.info.size):
             self.reporter.note(forecast(self, self.limits()))
         was_backfilled = record.backfilled
+
+        async def prepare_backfill(backfill: Transfer) -> Transfer:
+            backfill = await exported_backfill(self, self._request, backfill)
+            # The target must know where the stream is read from, even if it holds back the scan.
+            await self._committer.flush()
+            return backfill
 
         async def prepare_replay(replay: Transfer) -> Transfer:
             await self._end_backfill(transfer)
             if not was_backfilled:
-                self.reporter.note(f"The backfill is done. {forecast(self, self.limits())}")
+                then = forecast(self, self.limits()) if forecasts else ""
+                self.reporter.note(f"The backfill is done. {then}".rstrip())
             if not verifier:
                 return replay
             feed = marker.feed(feed_from(stream, Encoder(replay.plan)))
@@ -123,7 +133,7 @@ class HeldSyncFromTable(HeldSync):
         copy = ContinuousCopy(
             changes=_CommittedChanges(stream),
             backfill=replace(transfer, on_checkpoint=partial(report.after_checkpoint, stream)),
-            prepare_backfill=partial(exported_backfill, self, self._request),
+            prepare_backfill=prepare_backfill,
             prepare_replay=prepare_replay,
         )
         try:
@@ -183,7 +193,7 @@ class HeldSyncFromTable(HeldSync):
             keys = _sampled_keys(self.source.info, Encoder(self.encoding))
             verifier.dirty.mark(Side.TARGET, keys)
             verifier.dirty.commit()
-        return await CutoverAttempt(
+        attempt = CutoverAttempt(
             request=request,
             job=self.state,
             stream=stream,
@@ -197,7 +207,8 @@ class HeldSyncFromTable(HeldSync):
             rejects_file=replay.checkpointer.rejects_file,
             reporter=self._requests,
             publish_record=self._committer.flush,
-        ).run()
+        )
+        return await self._committer.promptly(attempt.run())
 
     async def _check_source_now(self) -> None:
         old = await describe_without_ttl(self._old.client, self._old.reference)
@@ -211,6 +222,7 @@ class HeldSyncFromTable(HeldSync):
             await self._check_source_now()
 
     def _verifier(self, transfer: Transfer, marker: Marker) -> Verifier:
+        assert isinstance(self._side, TargetSide)
         baseline = Baseline(
             job=self.state,
             tables=(self._old, self._target),

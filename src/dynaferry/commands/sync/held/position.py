@@ -70,7 +70,11 @@ def _refuse_rows_of_others(holdings: Holdings, job: str, target: str, *, restart
         held = one.decoded(target)
         return held is not None and FOLLOW in held.documents
 
-    ours = {one.table for one in holdings.all if one.job == job or (restarts and is_of_a_sync(one))}
+    ours = {
+        one.table
+        for one in holdings.all
+        if job in (one.job, one.mirrors) or (restarts and is_of_a_sync(one))
+    }
     for table in sorted(holdings.with_rows - ours):
         raise DynaferryError(
             f"The table {table} already has rows, and this job has no record of writing them. An "

@@ -66,7 +66,9 @@ class HeldSync(SyncSteps):
         return self._identity()
 
     def review(self, earlier: JobState) -> Job:
-        return replace(self.spec.job, resume=True)
+        # If the target holds no position, what the state has is of no use.
+        starts_over = self.spec.job.restart or (earlier.record.started and self._held is None)
+        return replace(self.spec.job, resume=not starts_over, restart=starts_over)
 
     async def claim(self) -> None:
         state, target = self.state, self._target
@@ -85,6 +87,8 @@ class HeldSync(SyncSteps):
             sink=self._sink,
             spool=await self._begin_run(),
             may_have_leftovers=self._followed.may_have_leftovers,
+            commit_seconds=target.commit_seconds,
+            idle_seconds=target.idle_seconds,
         )
         state.publish(verified=False, verification=None, cutover_seconds=None)
         await self._committer.save()
@@ -143,7 +147,9 @@ class HeldSync(SyncSteps):
         if held:
             self._review_source(self._followed.migration)
         else:
-            self._followed.may_have_leftovers = not holdings.is_empty
+            self._followed.may_have_leftovers = not (
+                holdings.is_empty or self._target.backfill_replaces
+            )
         return held
 
     def _choose(self, holdings: Holdings, input: str) -> HeldPosition | None:
@@ -197,7 +203,8 @@ class HeldSync(SyncSteps):
         """Commit the backfill, and delete the rows that were there before and that it lacks."""
         self._limit_deletes()
         self._sink.deletes = self.deletes
-        await self._committer.save()
+        self.state.save()
+        await self._sink.publish()
         if self._committer.may_have_leftovers:
             self.state.publish(phase="Looking for deleted items")
             await delete_leftovers(backfill, self._comparer(), None, self.deletes)
