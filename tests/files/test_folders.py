@@ -96,7 +96,9 @@ def test_a_table_with_deleted_rows_is_refused_however_it_is_named(kind):
     write(f"lake/t/{log}", "{}")
     parquet(f"lake/t/{data}c=US/0.parquet")
     for source in ("./lake", "lake/t", f"lake/t/{data}c=US", "lake/**/*.parquet"):
-        with pytest.raises(RefusedError, match=f"lake/t is an? {kind} table.*plain Parquet"):
+        with pytest.raises(
+            RefusedError, match=f"lake/t is an? {kind} table.*(plain Parquet|iceberg://)"
+        ):
             loaded(source)
     assert loaded(f"lake/t/{data}c=US/0.parquet") == [item("a")]
 

@@ -11,7 +11,7 @@ from support import botocore_caches
 # An ordinary command imports none of these, and their libraries are slow to load.
 _LEFT_OUT = {"__main__", "aws_lambda", "demo", "pandas_frames", "pandas_rows"}
 # Without xdist, multiprocessing imports pytest in each child, as the main module.
-_OTHERS = ("encodings.idna", "importlib.resources", "pytest", "uvloop")
+_OTHERS = ("encodings.idna", "importlib.resources", "pytest", "uvloop", "pyiceberg.catalog.sql")
 _DRIVERS = ("support.forking", "support.sink_driver", "support.source_reader")
 
 _modules = [module.name for module in pkgutil.walk_packages(dynaferry.__path__, "dynaferry.")]

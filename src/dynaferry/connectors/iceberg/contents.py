@@ -23,6 +23,8 @@ Manifests = dict[ManifestFile, list[ManifestEntry]]
 
 @dataclass
 class Contents:
+    """The live entries of a snapshot's manifests, with what its delete files say."""
+
     manifests: Manifests = field(default_factory=dict)
     # For each delete file, this has the positions that it names in each data file.
     deletes: dict[str, dict[str, BitMap]] = field(default_factory=dict)

@@ -7,7 +7,6 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from dynaferry.base.errors import ChangedError
 from dynaferry.base.scratch import scratch_file
 
 _BUFFER_BYTES = 16 << 20
@@ -16,8 +15,8 @@ _ROW = "dynaferry row"
 Groups = dict[tuple[Any, ...], Iterator[Any]]
 
 
-class TooManyGroupsError(ChangedError):
-    pass
+class TooManyGroupsError(Exception):
+    """The rows have more different values than the caller allows."""
 
 
 @contextmanager
