@@ -39,6 +39,7 @@ from support.command import rows_csv, write
 from support.continuous import MadeUpBackup
 from support.db import fresh_name, item, numbered
 from support.exports import change, write_export
+from support.iceberg import Lake
 from support.servers import ROOT
 from support.source_reader import UndoLogOpener, contents, read_after_each, read_part, with_source
 from support.sql import execute
@@ -171,6 +172,14 @@ def own_table(fixture):
     return Case(request, partial(execute, url, "DELETE FROM items WHERE id > 'k1'"), live=True)
 
 
+def iceberg_table(fixture):
+    lake = Lake("sql", fixture("monkeypatch"))
+    dynaferry.copy(rows(COUNT), lake.url, write=Write(create=True, key="id"))
+    dynaferry.copy(rows(300), lake.url)
+    change = partial(dynaferry.copy, rows(5), lake.url, format=Format(overwrite=True))
+    return Case(SourceRequest(address=Address.parse(lake.url)), change, live=True)
+
+
 def change_records(fixture):
     def save(count):
         changes = ({"Keys": item(f"k{n}"), "NewImage": item(f"k{n}")} for n in range(count))
@@ -227,6 +236,7 @@ RESUMABLE = {
     "Replay": {"change records": change_records},
     "SqlSource": {scheme: partial(database, scheme) for scheme in SCHEMES},
     "StoredItems": {"table that dynaferry made": own_table},
+    "IcebergSource": {"Iceberg table": iceberg_table},
     "TableSource": {"table": table},
     "ExportSource": {
         "backup": backup,

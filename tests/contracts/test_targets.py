@@ -16,6 +16,7 @@ from dynaferry.engine.targets.registry import TARGETS
 from support import sink_driver
 from support.command import read_items
 from support.db import bag, fresh_name
+from support.iceberg import Lake
 from support.sink_driver import BATCHES, KILLED, PIPED
 from support.sql import execute
 
@@ -51,6 +52,10 @@ def in_database(name):
     return Case(new_target, {"write": Write(create=True, key="id:S", to_table="contract")})
 
 
+def in_lake(fixture):
+    return Lake("sql", fixture("monkeypatch")).url
+
+
 def written_as(name):
     return {"format": Format(to_format=name)}
 
@@ -62,6 +67,9 @@ CASES = {
         "exactly once": Case(table, {"write": Write(update_expression="ADD #n :n")}),
     },
     "database": {name: in_database(name) for name in ("postgresql", "mariadb", "sqlite")},
+    "iceberg://": {
+        "SQL catalog": Case(in_lake, {"write": Write(create=True, key="id:S")}, shares=4)
+    },
     "file": {
         **{name: Case(local(one.endings[0])) for name, one in FORMATS.items() if one.endings},
         "on S3": Case(on_s3, shares=2),
