@@ -8,7 +8,7 @@ import pytest
 import dynaferry
 from dynaferry import Check, Format, Job, Read, RefusedError, Shape, StoppedError, Write
 from dynaferry.connectors.iceberg.writer import Writer
-from support.command import read_lines, write, json_lines
+from support.command import json_lines, read_lines, write
 from support.db import bag, item, numbered
 from support.exports import ExportService, change, write_export
 

@@ -241,7 +241,7 @@ class Writer:
             # A file that is left wastes space and does no other harm.
             with suppress(DynaferryError, OSError):
                 unused = set(edit.new_files.paths) - named
-                unused.update(*(_left_by(table, one) for one in earlier))
+                unused.update(_left_by(table, earlier) if record.counter == 1 else ())
                 for path in [*unused, *expiry.files_to_remove(table.io, before, table.metadata)]:
                     self._link.check_open()
                     table.io.delete(path)
@@ -275,11 +275,13 @@ def _summary_notes(record: Record, commit: Commit | None) -> dict[str, str]:
     }
 
 
-def _left_by(table: Table, fenced: Record) -> Iterable[str]:
-    """List the files that a run which is now fenced had written for its next commit."""
+def _left_by(table: Table, fenced: list[Record]) -> Iterable[str]:
+    """List the files that the runs before a claim left half written, or wrote for no commit."""
     place = isinstance(table.io, StoreFileIO) and table.io.place_of(table.location())
-    if not place or fenced.finished:
+    if not place:
         return []
     store, root = place[0], place[1].rstrip("/")
-    prefixes = (f"{root}/{folder}/{fenced.file_prefix}" for folder in ("data", "metadata"))
-    return [file.path for prefix in prefixes for file in store.starting_with(prefix)]
+    names = [one.file_prefix for one in fenced if not one.finished]
+    names += [] if store.remote else [".dynaferry-"]
+    starts = (f"{root}/{folder}/{name}" for folder in ("data", "metadata") for name in names)
+    return [file.path for start in starts for file in store.starting_with(start)]
