@@ -86,7 +86,7 @@ def test_a_table_of_some_items_or_of_none_yet_deletes_nothing_elsewhere(lake, db
         dynaferry.verify(lake.url, str(source), check=Check(repair=True, delete_extra=True))
 
 
-def apply_exports(lake, source="exports", **options):
+def apply_exports(lake, source="exports/", **options):
     return dynaferry.copy(source, lake.url, write=CREATE, **options)
 
 

@@ -196,6 +196,16 @@ def test_a_folder_of_parquet(user):
     assert len(read_items("back.jsonl")) == 2
 
 
+def test_an_iceberg_table(user):
+    table, reading = f"iceberg://glue/{fresh_name()}.shop", "an Iceberg table in Glue"
+    user.has()
+    user.may(reading, "write to it", "create it")
+    user.run("copy", rows_csv(2), table, "--create", "--key=id", "--location", user.url)
+    user.may(reading, "write to it").run("copy", rows_csv(3), table)
+    user.may(reading).run("copy", table, "back.jsonl")
+    assert len(read_items("back.jsonl")) == 3
+
+
 def test_a_clone(db, proxy, user):
     source, target = db.create(items=numbered(2), Tags=[{"Key": "a", "Value": "b"}]), db.absent()
     proxy.expire_by(source, "expires")

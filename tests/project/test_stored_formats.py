@@ -15,11 +15,13 @@ import dynaferry
 from dynaferry.model.keys import KeyAttribute, KeySchema
 from dynaferry.state.counted_twice import keep_counted_twice
 from dynaferry.state.jobs import locked_job
-from support import stored_databases
+from support import stored_databases, stored_iceberg
 from support.command import read_items, read_lines, write
 from support.continuous import restored
 from support.db import bag, item
+from support.exports import change, write_export
 from support.generators import ALL_TYPES
+from support.iceberg import Lake
 from support.sql import execute, select
 from support.stored_jobs import row, rows
 from support.stored_outputs import OUTPUTS
@@ -224,3 +226,13 @@ def test_a_database_gives_its_items_and_remembers_its_jobs(db, monkeypatch):
     resumed = stored_databases.load_rows(db, resume=True)
     assert (resumed.written, len(read_lines(resumed.rejects_file))) == (1100, 1)
     assert select(url, "SELECT count(*), max(n) FROM stopped") == [(1100, "kept")]
+
+
+def test_an_iceberg_table_gives_its_items_and_takes_the_next_export(db, monkeypatch):
+    lake = Lake("sql", monkeypatch, db)
+    stored_iceberg.restore(lake, VERSION_1 / "iceberg")
+    assert lake.items() == bag(stored_iceberg.ITEMS)
+
+    write_export("later", [change(item("all"))], 300, since=200)
+    assert dynaferry.copy("later/", lake.url).deleted == 1
+    assert lake.items() == bag(stored_iceberg.ITEMS[1:])

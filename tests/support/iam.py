@@ -213,6 +213,7 @@ _NEEDS = {
     "iam": _form("iam", "RoleName"),
     "sqs": _sqs,
     "lambda": _lambda,
+    "glue": lambda call: [(f"glue:{call.operation}", "catalog")],
     # GetCallerIdentity needs no permission.
     "sts": lambda call: [] if b"GetCallerIdentity" in call.body else [("sts:AssumeRole", "*")],
 }

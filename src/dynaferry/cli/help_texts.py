@@ -28,11 +28,11 @@ exit status:
   2 refused before any write   3 stopped part-way   130 interrupted"""
 
 POSITIONALS = {
-    "SOURCE": "ddb://NAME, a table ARN, a file, folder or glob, s3://..., a database URL, or - for "
-    "stdin",
+    "SOURCE": "ddb://NAME, a table ARN, a file, folder or glob, s3://..., a database URL, "
+    "iceberg://CATALOG/NAMESPACE.TABLE, or - for stdin",
     "TARGET": (
         "ddb://NAME, a table ARN, a file, a backup folder ending in /, s3://..., a database URL, "
-        "or - for stdout"
+        "iceberg://CATALOG/NAMESPACE.TABLE, or - for stdout"
     ),
     "OTHER": "a table's name or ARN, or a file, folder, glob or s3://...",
     "TABLE": "a table's name or ARN",
@@ -79,14 +79,16 @@ COMMANDS = {
             "s3://backups/nightly/ 'ddb://restored-*' --create --at 2026-12-24",
             "postgresql://app@db/shop ddb://orders --table orders --order-key id",
             "ddb://orders postgresql://app@db/shop --create",
+            "ddb://shop iceberg://glue/lake.shop --create --location s3://lake/shop/",
         ],
         common_options="--create --key --sort-key --type --where --overwrite --dry-run --resume "
         "--verify --max-wcu --state --region --profile",
     ),
     "verify": CommandHelp(
         summary="compare a source with a target, and repair the target",
-        description="Compare tables, databases, backups or files. If the copy had options that "
-        "shape or place items, such as --type, --set or --entity, give them here too.",
+        description="Compare tables, databases, Iceberg tables, backups or files. If the copy had "
+        "options that shape or place items, such as --type, --set or --entity, give them "
+        "here too.",
         examples=[
             "users.csv users --type age:N",
             "ddb://old ddb://new --diff differences.jsonl",
@@ -98,7 +100,7 @@ COMMANDS = {
         "--region --profile",
     ),
     "sync": CommandHelp(
-        summary="follow a live table into a table, a database or a backup",
+        summary="follow a live table into a table, a database, a lake or a backup",
         description="Copy a live table and keep following its changes. Once writes have stopped, "
         "add --cutover: it exits 0 only when it is safe to switch. A target folder "
         "keeps a continuous backup, which can be restored to any second, and which other "
@@ -109,6 +111,7 @@ COMMANDS = {
             "shop s3://backups/shop/ --enable-stream --keep-days 35",
             "s3://backups/shop/ replica --create",
             'shop "$DATABASE_URL" --create --enable-stream --verify',
+            "shop iceberg://glue/lake.shop --enable-stream --commit-every 60",
             "old new --enable-stream --reversible",
             "old new --rollback",
             "users app --set 'pk=USER#{id}' --set sk=PROFILE",

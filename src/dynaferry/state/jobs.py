@@ -166,6 +166,10 @@ class JobState(JobFiles):
         with self.database:
             self._store("documents", name, value)
 
+    def remove_document(self, name: str) -> None:
+        with self.database:
+            self.database.execute("DELETE FROM documents WHERE name = ?", (name,))
+
     def checkpoint(self) -> Checkpoint:
         return self._load("documents", "checkpoint", Checkpoint) or Checkpoint()
 

@@ -30,6 +30,7 @@ from dynaferry.engine.targets.planned_iceberg import Found, check_definition, ke
 from dynaferry.engine.targets.sides import FileTarget
 from dynaferry.model.results import Summary
 from dynaferry.spec.addresses import Address
+from dynaferry.spec.commands import EXPRESSIONS
 from dynaferry.spec.identity import digest_of, shape_identity
 from dynaferry.spec.values import given_keys
 from dynaferry.state.checkpointer import Checkpointer
@@ -251,7 +252,10 @@ class IcebergTarget(HoldingTarget):
         """The id of the sync whose rows this job writes, if its source is all of a table."""
         info, spec = self._source, self.job.spec
         arn = info.table.arn if info.table else info.origin.table_arn
-        lacks = info.coverage.partial or info.coverage.projected or info.coverage.shaped
+        lacks = info.coverage.partial or info.coverage.projected or bool(info.coverage.shaped)
+        if info.table:
+            # A --where is part of the shape, also where it has turned the scan into a query.
+            lacks = any(getattr(spec.read, name) for name in (*EXPRESSIONS, "index"))
         if not arn or spec.shape.limit is not None or (lacks and not self._is_sync):
             return None
         return self.id_of_sync(arn, spec.shape)
@@ -299,7 +303,7 @@ class IcebergTarget(HoldingTarget):
         if goes_on:
             if self._follows_exports:
                 # More exports may have come since, and each has its stage.
-                state.save_document("stages", None)
+                state.remove_document("stages")
             return
         if self.held and self.held.rejects > rejects:
             # Rejects are not masked, so the table cannot keep them as a database does.
