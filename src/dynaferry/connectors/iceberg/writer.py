@@ -93,9 +93,14 @@ class Writer:
         attempts, earlier = _Attempts(), list[Record]()
 
         def attempt() -> Table:
+            nonlocal attempts
             table = self._load()
             if (before := record_of(table, str(self._link))) and before.run == self._run:
                 return table
+            if attempts.sent and before and before.run not in [one.run for one in earlier]:
+                # An attempt may have landed before that run's claim. Its files must then stay, and
+                # that run removes the later ones that have this run's name.
+                attempts, self._run = _Attempts(), secrets.token_hex(8)
             earlier[:] = filter(None, [before])
             record, commit = claiming(table)
             record = replace(record, epoch=record.epoch + 1, run=self._run, counter=0)
