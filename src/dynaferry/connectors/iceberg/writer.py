@@ -14,6 +14,7 @@ from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
+from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.manifest import DataFile, DataFileContent
 from pyiceberg.partitioning import PartitionField, PartitionSpec
 from pyiceberg.schema import Schema
@@ -92,9 +93,8 @@ class Writer:
         """Fence every earlier run with an empty snapshot, as properties alone fence nobody."""
         attempts, earlier = _Attempts(), list[Record]()
 
-        def attempt() -> Table:
+        def attempt(table: Table) -> Table:
             nonlocal attempts
-            table = self._load()
             if (before := record_of(table, str(self._link))) and before.run == self._run:
                 return table
             if attempts.sent and before and before.run not in [one.run for one in earlier]:
@@ -106,14 +106,13 @@ class Writer:
             record = replace(record, epoch=record.epoch + 1, run=self._run, counter=0)
             return self._send(self._edit(table, record, attempts), commit, attempts)
 
-        table = await self._link.call(attempt)
+        table = await self._link.call(lambda: self._on_newest(attempt))
         await self._link.call(lambda: self._after_landing(table, attempts, earlier))
 
     async def commit(self, commit: Commit, publication: Publication | None) -> Published:
         attempts = _Attempts()
 
-        def attempt() -> Table:
-            table = self._load()
+        def attempt(table: Table) -> Table:
             record = record_of(table, str(self._link))
             if record and record.run == self._run and record.snapshot in attempts.sent:
                 return table
@@ -123,10 +122,22 @@ class Writer:
                 self._publish(edit, publication, attempts)
             return self._send(edit, commit, attempts)
 
-        table = await self._link.call(attempt)
+        table = await self._link.call(lambda: self._on_newest(attempt))
         edit = await self._link.call(lambda: self._after_landing(table, attempts, []))
         untouched = edit.contents.rows - edit.replaced - edit.deleted
         return Published(deleted=edit.deleted, untouched=untouched)
+
+    def _on_newest(self, attempt: Callable[[Table], Table]) -> Table:
+        """Make an attempt. If it fails on a table that has changed meanwhile, it is made again."""
+        table = self._load()
+        try:
+            return attempt(table)
+        except (DynaferryError, OSError) as error:
+            # Another run's claim, or an expiry, removes files that the attempt may be using.
+            self._link.check_open()
+            if self._load().metadata_location == table.metadata_location:
+                raise
+            raise CommitFailedException(error) from None
 
     def _load(self) -> Table:
         table = self._link.find()

@@ -160,7 +160,8 @@ class HoldingTarget(Target):
         ours = [one for one in holdings.of(state.id) if one.position]
         if len(ours) < holdings.tables or not state.record.resumable:
             return None
-        if ours[0].finished and not state.resumed:
+        # A job that has read nothing may have stopped before it took the target from the last copy.
+        if ours[0].finished and not (state.resumed and state.checkpoint().counts.read):
             return None
         held = decode_position(str(ours[0].position), str(self))
         counts = held.checkpoint.counts
