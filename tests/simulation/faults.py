@@ -201,8 +201,15 @@ class Faults:
         return None
 
     def strike_s3_request(self, fate, is_write):
+        return self._strike_other_request(fate, is_write, weight=0.5 if is_write else 0.1)
+
+    def strike_catalog_request(self, fate, is_write):
+        # A job makes few commits, and each of them matters.
+        return self._strike_other_request(fate, is_write, weight=3 if is_write else 0.3)
+
+    def _strike_other_request(self, fate, is_write, weight):
         for name in _OF_S3_WRITES if is_write else _OF_S3:
-            if self.strikes(name, weight=0.5 if is_write else 0.1):
+            if self.strikes(name, weight):
                 REQUEST_FAULTS[name][0](fate, self._chance, None, None)
                 return name
         return None

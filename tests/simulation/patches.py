@@ -63,7 +63,12 @@ def repeatable(clock, chance, root):
         # Loading a transform adds its folder.
         mock.patch.object(sys, "path", list(sys.path)),
         mock.patch.object(uuid, "uuid4", new_uuid),
-        mock.patch.multiple(secrets, token_bytes=chance.randbytes, randbelow=chance.randrange),
+        mock.patch.multiple(
+            secrets,
+            token_bytes=chance.randbytes,
+            randbelow=chance.randrange,
+            randbits=chance.getrandbits,
+        ),
         mock.patch.object(Follower.__init__, "__defaults__", (clock.time,)),
         # A reader's thread would close its generator at a moment that no seed decides.
         mock.patch.multiple(CallQueue, submit=lambda queue, call: call(), serve=lambda queue: None),

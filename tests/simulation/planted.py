@@ -27,7 +27,8 @@ from dynaferry.state.journal import identity
 from dynaferry.state.portable.changes import Changes
 from dynaferry.state.portable.store import S3StateStore
 from simulation import patches
-from simulation.continuous.planted import PLANTS
+from simulation.continuous import planted as continuous
+from simulation.iceberg import planted as iceberg
 from simulation.network import Network
 
 
@@ -239,6 +240,7 @@ PLANTED = {
         range_taken_anew_on_resume,
         position_ahead_of_its_rows,
         own_spool_trusted,
-        *PLANTS,
+        *continuous.PLANTS,
+        *iceberg.PLANTS,
     )
 }

@@ -56,6 +56,8 @@ def seed_ranges():
             yield from ((job, first, 2) for first in range(0, 8, 2))
         elif job in ("followed-backup", "database-sync"):
             yield from ((job, first, 2) for first in (0, 2))
+        elif job.startswith("iceberg"):
+            yield job, 0, 5
         else:
             yield job, 0, 8 if job in JOBS_WITH_MANY_RUNS else 15
 

@@ -11,6 +11,7 @@ from simulation.scenarios import (
     dump,
     errands,
     following,
+    iceberg,
     load,
     many,
     mark,
@@ -51,6 +52,9 @@ SCENARIOS = {
     "continuous": continuous.keep_a_backup,
     "followed-backup": following.follow_a_backup,
     "database-sync": database.sync_into_a_database,
+    "iceberg-copy": iceberg.copy_again_and_again,
+    "iceberg-exports": iceberg.apply_exports,
+    "iceberg-sync": iceberg.sync_into_iceberg,
 }
 # These run several processes at once, wherever their state is.
-WITH_THREADS = {"continuous"}
+WITH_THREADS = {"continuous", "iceberg-copy", "iceberg-exports", "iceberg-sync"}

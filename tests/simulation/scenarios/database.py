@@ -72,7 +72,7 @@ class _DatabaseSync:
         expected = {keys.of(item): item for item in map(self.shape.of, self.writer.items.values())}
         check_items(sql.stored_items(self.tables, keys), expected)
         check_items(self.source.items, self.writer.items, "Harmless")
-        self._check_positions()
+        check_positions(sql.committed_positions(), self.source)
 
     async def _command(self, process):
         try:
@@ -141,26 +141,25 @@ class _DatabaseSync:
         self.folders.append(str(self.world.root / f"state-{len(self.folders)}"))
         return self.folders[-1]
 
-    def _check_positions(self):
-        """Check that parents end before their children begin, and each change is counted once."""
-        positions = sql.committed_positions()
-        for position in positions:
-            shards = {one["id"]: one for one in position["documents"]["follow"]["shards"]}
-            for shard in (one for one in shards.values() if one["sequence"] or one["finished"]):
-                parent = shards.get(shard["parent"], {"finished": True})
-                require(parent["finished"], "Ordered", f"{shard} is ahead of its parent")
-        for before, after in itertools.pairwise(positions):
-            first, second = (one["documents"]["follow"]["migration"] for one in (before, after))
-            if first["backfilled"] and first["replays_from"] == second["replays_from"]:
-                counted = (
-                    after["checkpoint"]["counts"]["read"] - before["checkpoint"]["counts"]["read"]
-                )
-                passed = self._changes_up_to(after) - self._changes_up_to(before)
-                check_equal(counted, passed, "Accounted for", "the changes that a commit counts")
 
-    def _changes_up_to(self, position):
-        return sum(
-            int(record["dynamodb"]["SequenceNumber"]) <= int(shard["sequence"] or 0)
-            for shard in position["documents"]["follow"]["shards"]
-            for _, record in self.source.stream.shards[shard["id"]].records
-        )
+def check_positions(positions, source):
+    """Check that parents end before their children begin, and each change is counted once."""
+    for position in positions:
+        shards = {one["id"]: one for one in position["documents"]["follow"]["shards"]}
+        for shard in (one for one in shards.values() if one["sequence"] or one["finished"]):
+            parent = shards.get(shard["parent"], {"finished": True})
+            require(parent["finished"], "Ordered", f"{shard} is ahead of its parent")
+    for before, after in itertools.pairwise(positions):
+        first, second = (one["documents"]["follow"]["migration"] for one in (before, after))
+        if first["backfilled"] and first["replays_from"] == second["replays_from"]:
+            counted = after["checkpoint"]["counts"]["read"] - before["checkpoint"]["counts"]["read"]
+            passed = _changes_up_to(after, source) - _changes_up_to(before, source)
+            check_equal(counted, passed, "Accounted for", "the changes that a commit counts")
+
+
+def _changes_up_to(position, source):
+    return sum(
+        int(record["dynamodb"]["SequenceNumber"]) <= int(shard["sequence"] or 0)
+        for shard in position["documents"]["follow"]["shards"]
+        for _, record in source.stream.shards[shard["id"]].records
+    )
