@@ -1,10 +1,11 @@
-"""Runs that take an Iceberg table from each other."""
+"""Runs that take an Iceberg table from each other, and whose calls to its catalog fail."""
 
+import itertools
 import shutil
 from pathlib import Path
 
 import pytest
-from pyiceberg.exceptions import CommitStateUnknownException
+from pyiceberg.exceptions import CommitStateUnknownException, ServiceUnavailableError
 
 import dynaferry
 from dynaferry import Job, StoppedError, Write
@@ -75,3 +76,17 @@ def test_a_run_whose_file_another_claim_has_removed_says_that_it_is_taken_over(l
     monkeypatch.setattr(NewFiles, "output", output_beside_another_run)
     with pytest.raises(StoppedError, match="Another run has taken over"):
         dynaferry.copy("items.jsonl", lake.url, write=CREATE)
+
+
+def test_a_copy_and_its_comparison_outlast_a_failure_of_each_load(lake, monkeypatch):
+    json_lines("items.jsonl", [{"id": "a"}])
+    find, numbers = CatalogLink.find, itertools.count()
+
+    def fail_every_second_time(link):
+        if next(numbers) % 2:
+            raise ServiceUnavailableError("it is busy")
+        return find(link)
+
+    monkeypatch.setattr(CatalogLink, "find", fail_every_second_time)
+
+    assert dynaferry.copy("items.jsonl", lake.url, write=CREATE, verify=True).comparison.same == 1

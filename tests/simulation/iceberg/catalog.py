@@ -43,7 +43,7 @@ class Catalog:
     @contextmanager
     def serving(self):
         async def call(link, work):
-            return await asyncio.get_running_loop().run_in_executor(None, link._retrying, work)
+            return await asyncio.get_running_loop().run_in_executor(None, link.retrying, work)
 
         with (
             mock.patch.dict(os.environ, PYICEBERG_CATALOG__SIMULATED__URI="simulated://"),

@@ -70,7 +70,7 @@ class CatalogLink:
 
     async def call(self, work: Callable[[], T]) -> T:
         """Do the work on a thread, and do it again after any failure that may pass."""
-        return await asyncio.wrap_future(in_background(lambda: self._retrying(work)))
+        return await asyncio.wrap_future(in_background(lambda: self.retrying(work)))
 
     def close(self) -> None:
         """Make the work that is under way stop at its next `check_open`."""
@@ -156,7 +156,7 @@ class CatalogLink:
         names = (table.location(), self._settings.get("warehouse"), self._settings.get("glue.id"))
         return any(re.search(r"--table-s3(/|$)|:s3tables", str(name)) for name in names)
 
-    def _retrying(self, work: Callable[[], T]) -> T:
+    def retrying(self, work: Callable[[], T]) -> T:
         deadline = math.inf
         for attempt in count():
             try:

@@ -139,7 +139,6 @@ class CurrentRows(IcebergSource):
     """A table that a job is writing. Each read from the start is of its newest snapshot."""
 
     def batches(self, after: Position) -> Generator[Batch, None, None]:
-        with self._link.explained():
-            self._table = self._link.find() or self._table
+        self._table = self._link.retrying(self._link.find) or self._table
         self._record = record_of(self._table, self.info.name)
         yield from super().batches(after)
