@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 import dynaferry
-from dynaferry import Check, Format, Job, Read, RefusedError, Shape, StoppedError, Write
+from dynaferry import Check, Follow, Format, Job, Read, RefusedError, Shape, StoppedError, Write
+from dynaferry.commands.sync.follow import ContinuousCopy
 from dynaferry.connectors.iceberg.writer import Writer
 from support.command import json_lines, read_lines, write
 from support.db import bag, item, numbered
@@ -177,6 +178,7 @@ def test_a_copy_through_an_export_is_the_base_for_incremental_ones(lake, db, pro
         (("copy", "{}", "{}"), "both source and target"),
         (("copy", "in.jsonl", "{}", "--key", "n"), "exists with the key id (S)"),
         (("copy", "in.jsonl", "{}", "--create", "--location", "else"), "its files are in"),
+        (("copy", "in.jsonl", "iceberg://sql/a.b", "--create", "--location", "a#b"), "ends at #"),
         (("copy", "in.jsonl", "{}", "--mode", "merge"), "--mode does not apply"),
         (("verify", "in.jsonl", "{}", "--repair"), "does not write to an Iceberg table"),
         (("sync", "shop", "{}", "--verify"), "does not apply to a sync into an Iceberg table"),
@@ -188,3 +190,74 @@ def test_a_wrong_command_is_refused_with_what_to_do(lake, cli, arguments, phrase
     if "{}" in arguments:
         dynaferry.copy("in.jsonl", lake.url, write=CREATE)
     cli(*(word.format(lake) for word in arguments), status=2).says(phrase)
+
+
+def test_masks_neither_reach_the_real_table_nor_are_forgotten(lake, db, monkeypatch):
+    monkeypatch.setenv("DYNAFERRY_MASK_KEY", "k" * 32)
+    source = db.create(items=numbered(3, email="a@example.com"), stream="NEW_AND_OLD_IMAGES")
+    dynaferry.copy(str(source), lake.url, write=CREATE, mask=["email"])
+    with pytest.raises(RefusedError, match="replace real values with their masks"):
+        dynaferry.verify(lake.url, str(source), check=Check(repair=True))
+    with pytest.raises(RefusedError, match="Give the same --mask"):
+        dynaferry.copy(str(source), lake.url, limit=1)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ContinuousCopy, "run", lambda *_, **__: 1 / 0)
+        with pytest.raises(StoppedError):
+            dynaferry.sync(str(source), lake.url, mask=["email"])
+    with pytest.raises(RefusedError, match="give --overwrite"):
+        dynaferry.sync(str(source), lake.url, job=Job(restart=True), follow=Follow(cutover=True))
+
+
+def test_rows_that_lack_attributes_keep_the_table_from_repairing_another(lake, db):
+    source = db.create(items=numbered(3))
+    dynaferry.copy(str(source), lake.url, write=CREATE)
+    dynaferry.copy(str(source), lake.url, select=["id"], limit=2)
+    with pytest.raises(RefusedError, match="erase the others"):
+        dynaferry.verify(lake.url, str(source), check=Check(repair=True))
+
+
+def test_an_older_copy_of_the_table_does_not_replace_a_newer(lake, db):
+    source = db.create(items=numbered(2))
+    dynaferry.copy(str(source), "backup/")
+    source.put(item("new"))
+    dynaferry.copy(str(source), lake.url, write=CREATE)
+    with pytest.raises(RefusedError, match="back to that time, give --overwrite"):
+        dynaferry.copy("backup/", lake.url)
+    dynaferry.copy("backup/", lake.url, format=OVERWRITE)
+    assert lake.items() == bag(numbered(2))
+
+
+def test_exports_go_on_only_over_the_rows_that_they_left(lake):
+    write_export("exports", [*numbered(3, email="a"), item("bad", n="x")], 100)
+    write_export("exports", [change(item("k0"), item("k0", n=5, email="b"))], 200, since=100)
+    shape = Shape(types={"n": "N"}, drop=["email"])
+    first = apply_exports(lake, shape=shape, verify=True)
+    assert (first.rejected, first.comparison.same, first.comparison.collisions) == (1, 3, 0)
+
+    # A change need not have the attributes that the options name.
+    write_export("exports", [change(item("k1")), change(item("bad"))], 300, since=200)
+    assert apply_exports(lake, shape=shape).ok
+    with pytest.raises(RefusedError, match="Fix them in that table"):
+        apply_exports(lake, first.rejects_file, shape=shape)
+    lake.table().delete()
+    with pytest.raises(RefusedError, match="another engine has changed them"):
+        apply_exports(lake, shape=shape)
+    apply_exports(lake, shape=shape, format=OVERWRITE)
+    assert lake.items() == bag([item("k0", n=5), item("k2", n=2)])
+
+
+def test_exports_are_not_followed_by_a_key_or_a_condition_that_would_miss_deletes(lake):
+    write_export("pairs", [item("a", at=1)], 100)
+    write_export("pairs", [change(item("a", at=2), item("a", at=2))], 200, since=100)
+    with pytest.raises(RefusedError, match="does not determine the source's 'at'"):
+        apply_exports(lake, "pairs/")
+    write_export("exports", numbered(2), 100)
+    write_export("exports", [change(item("k0"))], 200, since=100, view="NEW_IMAGE")
+    with pytest.raises(RefusedError, match="has no old images"):
+        apply_exports(lake, where="n < 5")
+
+
+def test_a_file_that_repeats_a_key_is_verified_by_its_last_record(lake):
+    rows = write("rows.csv", "id,n\na,1\nb,1\na,2\n")
+    assert dynaferry.copy(rows, lake.url, write=CREATE, verify=True).ok

@@ -66,7 +66,8 @@ def show_summary_details(summary: Summary, console: Console) -> None:
         rows = (f"{count:,} to {name}" for name, count in summary.rows_by_table.items())
         console.note(f"Rows written: {', '.join(rows)}.")
     if summary.overflowed:
-        most = Counter(summary.overflowed).most_common(5)
+        # The empty name stands for all the attributes past a limit.
+        most = [pair for pair in Counter(summary.overflowed).most_common(6) if pair[0]][:5]
         console.note(
             f"Kept {counted(sum(summary.overflowed.values()), 'value')} in dynaferry_overflow, as "
             f"no column holds them exactly: {', '.join(f'{n:,} of {quoted(a)}' for a, n in most)}."

@@ -167,6 +167,9 @@ class ExportStages:
     continues: bool
     # This is a digest of the first export's files.
     first: str
+    # An export names its table's key only in its changes, and not which part is the sort key.
+    keys: KeySchema | None = None
+    has_old_images: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,11 @@ from dynaferry.base.options import Shape, Write
 from dynaferry.base.reporting import Reporter
 from dynaferry.connectors.dynamodb.streams.settings import BOTH_IMAGES, view_type
 from dynaferry.connectors.source import SourceInfo
-from dynaferry.engine.encoding.key_mapping import keeps_keys, undetermined_keys
+from dynaferry.engine.encoding.key_mapping import (
+    keeps_keys,
+    needs_old_images,
+    refuse_key_that_merges_items,
+)
 from dynaferry.engine.encoding.plan import Plan, make_plan
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.shaper import Shaper
@@ -58,7 +62,13 @@ def plan_for_changes(
     has_old_images: bool,
 ) -> Plan:
     """Make a sync's plan, or refuse a shape under which changes cannot keep the target exact."""
-    _check_shape(Shaper(shape, target.keys), source, target.keys, has_old_images)
+    shaper = Shaper(shape, target.keys)
+    refuse_key_that_merges_items(shaper, source, target.keys)
+    if not has_old_images and needs_old_images(shaper, source, target.keys):
+        raise DynaferryError(
+            "The stream has no old images, so with --where, a transform or a new key it cannot "
+            f"tell what to delete. Switch the stream off, and on again as {BOTH_IMAGES}."
+        )
     # The backfill's keys are always recorded, because a restart needs them.
     plan = plan_for_stream(info, shape, target.keys, str(target), reporter)
     return replace(plan, count_repeats=True)
@@ -119,19 +129,3 @@ def check_separators(info: SourceInfo, plan: Plan) -> None:
                     f"{quoted(text)} holds that too, so two items could get one key. Choose a "
                     "separator that its values never hold."
                 )
-
-
-def _check_shape(
-    shaper: Shaper, source: KeySchema, target: KeySchema, has_old_images: bool
-) -> None:
-    if not shaper.transform and (lost := undetermined_keys(shaper, source, target)):
-        raise DynaferryError(
-            f"The target's key, {target}, does not determine the source's {quoted(lost[0])}, so "
-            "deleting one item could delete another. Build the key from it, as in --set "
-            f"'{target.names[0]}=ITEM#{{{lost[0]}}}'."
-        )
-    if not has_old_images and (shaper.where or not keeps_keys(shaper, source, target)):
-        raise DynaferryError(
-            "The stream has no old images, so with --where, a transform or a new key it cannot "
-            f"tell what to delete. Switch the stream off, and on again as {BOTH_IMAGES}."
-        )

@@ -21,9 +21,8 @@ from dynaferry.connectors.dynamodb.streams.source import StreamSource
 from dynaferry.connectors.dynamodb.streams.spool import StreamSpool
 from dynaferry.connectors.source import Source
 from dynaferry.engine.encoding.encoder import Encoder
-from dynaferry.engine.encoding.key_mapping import keeps_keys
+from dynaferry.engine.encoding.key_mapping import needs_old_images
 from dynaferry.engine.pipeline.transfer import Transfer
-from dynaferry.model.keys import KeySchema
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.state.migration_records import MigrationRecord
 
@@ -144,13 +143,6 @@ async def streams_of(table: Table, runtime: Runtime) -> DynamoDB:
     return streams
 
 
-def needs_old_images(encoder: Encoder, source: KeySchema) -> bool:
-    """Return whether a change's old image decides which key is deleted, or whether one is."""
-    shaper, keys = encoder.shaper, encoder.plan.keys
-    assert keys is not None
-    return bool(shaper.where) or not keeps_keys(shaper, source, keys)
-
-
 def followed_stream(
     source: TableSource,
     client: DynamoDB,
@@ -161,6 +153,7 @@ def followed_stream(
     """Return the stream of the source's table, from where the job's record says."""
     old = source.info.table
     assert old is not None
+    assert encoder.plan.keys is not None
     has_new_images = "NEW" in (view_type(old) or "")
     stream = StreamSource(
         table=old,
@@ -169,7 +162,7 @@ def followed_stream(
         spool=spool,
         since=record.replays_from,
         rereads=None if has_new_images else PacedReads(old, source.limiter),
-        needs_old_images=needs_old_images(encoder, old.keys),
+        needs_old_images=needs_old_images(encoder.shaper, old.keys, encoder.plan.keys),
     )
     stream.follower.may_end = record.stream_closed
     return stream

@@ -173,6 +173,7 @@ class Comparer:
             plan=self.plan,
             target=self._scan,
             target_plan=self.target.plan if isinstance(self.target, FileTarget) else None,
+            overwrites=not isinstance(self.target, FileTarget) or self.target.overwrites,
             as_scanned=self._side.as_scanned if self._side else None,
             ignored=tuple(self.check.ignore),
             pace=self.pace,

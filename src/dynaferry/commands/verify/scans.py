@@ -63,6 +63,8 @@ class Scans:
     # This is set if the target cannot be read by key. Its items are then kept, and neither side may
     # repeat a key.
     target_plan: Plan | None = None
+    # The target keeps the last write of each key, so the source may repeat one.
+    overwrites: bool = True
     # This is the `as_scanned` of the target's side.
     as_scanned: Callable[[Item], Item] | None = None
     ignored: tuple[str, ...] = ()
@@ -119,7 +121,7 @@ class Scans:
             self.reporter.progress(Progress("Comparing", summary.read))
             totals = await _match(store, workers, found)
         repeats = totals.repeats
-        if self.target_plan is None:
+        if self.overwrites:
             if plans[Side.SOURCE].count_repeats or not self.source.info.table:
                 repeats = summary.repeated_keys
             if not (self.plan.count_repeats and self.plan.collides(repeats)):
@@ -150,7 +152,7 @@ class Scans:
         )
         if self.target_plan:
             return {
-                Side.SOURCE: replace(source, count_repeats=False),
+                Side.SOURCE: source if self.overwrites else replace(source, count_repeats=False),
                 Side.TARGET: replace(self.target_plan, digests=digests),
             }
         only_digests = replace(digests, keep_items=False)

@@ -4,6 +4,9 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator, Sequence
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass, replace
+from itertools import islice
+
+import msgspec
 
 from dynaferry.aws.storage.base import Store, confirm_files
 from dynaferry.base.catalog import FORMATS, load
@@ -17,6 +20,7 @@ from dynaferry.connectors.exports.folders import locate_data
 from dynaferry.connectors.source import (
     Content,
     Coverage,
+    Evidence,
     ExportStages,
     Origin,
     Parts,
@@ -31,7 +35,7 @@ from dynaferry.model.batches import (
     Position,
     Unreadable,
 )
-from dynaferry.model.keys import KeySchema
+from dynaferry.model.keys import KeyAttribute, KeySchema
 from dynaferry.runtime.ratelimit.limiter import RateLimiter
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.identity import digest_of
@@ -85,6 +89,7 @@ def _as_stages(chain: Chain) -> ExportStages | None:
         ends=[summary.reaches for summary in summaries],
         begins=summaries[0].begins if summaries[0].incremental else None,
         continues=chain.continues,
+        has_old_images=all(summary.output_view != "NEW_IMAGE" for summary in summaries),
         first=digest_of([entry.md5_checksum for entry in chain.exports[0].entries]),
     )
 
@@ -179,6 +184,13 @@ class ExportSource:
                     with self._store.open(file) as stream:
                         check(stream, file, entry)
         self._checked = not self._store.remote
+        if stages := self.info.origin.exports:
+            origin = replace(self.info.origin, exports=replace(stages, keys=self._key_of_changes()))
+            self.info = replace(self.info, origin=origin)
+            if stages.continues:
+                # The options were checked against a full export, and changes may lack any name.
+                self.info = replace(self.info, evidence=Evidence(lenient=True))
+                return
         for part in self._parts_to_sample():
             with closing(self._read_from(part, 0)) as batches:
                 sample = next((batch for batch in batches if batch.count), None)
@@ -200,6 +212,17 @@ class ExportSource:
     def close(self) -> None:
         if self._changed:
             self._changed.close()
+
+    def _key_of_changes(self) -> KeySchema | None:
+        parts = self.info.parts
+        changes = (part for stage in parts.change_stages for part in parts.stages[stage])
+        for part in islice(filter(self._count_in, changes), 1):
+            with closing(self._read_file(part)) as batches:
+                for event in islice(next(batches).records, 1):
+                    if isinstance(event, ChangeEvent) and event.keys:
+                        named = msgspec.json.decode(event.keys).items()
+                        return KeySchema(tuple(KeyAttribute(name, *tag) for name, tag in named))
+        return None
 
     def _parts_to_sample(self) -> Iterator[str]:
         """Yield the parts that have records, stage by stage, and the smallest file first."""

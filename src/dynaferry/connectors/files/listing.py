@@ -42,7 +42,7 @@ def list_files(store: Store, path: str) -> Listing:
     if not (address := Address.parse(path)).is_path:
         raise DynaferryError(
             f"{address} is not a source that dynaferry reads. "
-            "URLs start with ddb://, s3://, postgresql://, mysql:// or sqlite:///."
+            "URLs start with ddb://, s3://, iceberg://, postgresql://, mysql:// or sqlite:///."
         )
     try:
         file = store.find(path)

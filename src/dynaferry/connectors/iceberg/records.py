@@ -43,6 +43,10 @@ class Record(msgspec.Struct, kw_only=True):
     # the shape.
     mirrors: str | None = None
     exported: Exported | None = None
+    # These say which DynamoDB table the rows last came from, what was masked, and how new they are.
+    table_arn: str | None = None
+    masked: tuple[str, ...] = ()
+    as_of: datetime | None = None
 
     # A claim raises the epoch, and picks a random name for its run. Each commit raises the counter.
     epoch: int = 0

@@ -19,6 +19,7 @@ from dynaferry.connectors.source import (
     BlockingSource,
     Coverage,
     Evidence,
+    Origin,
     Parts,
     SourceIdentity,
     SourceInfo,
@@ -67,6 +68,7 @@ class IcebergSource(BlockingSource):
             options=frozenset({"from_connection", *([] if record else ["null"])}),
             identity=SourceIdentity(location=link.location, records=uuid, fingerprint=uuid),
             parts=Parts(ordered=False),
+            origin=Origin(table_arn=record.table_arn, as_of=record.as_of) if record else Origin(),
             keys=record.keys if record else None,
             coverage=Coverage(
                 partial=bool(scope.partial),

@@ -215,7 +215,9 @@ class Writer:
             bound = f"--max-deletes {limit} allows" if publication.is_given else "half"
             raise DynaferryError(
                 f"This would delete {edit.deleted:,} of the {rows:,} rows in {self._link}, which "
-                f"is more than {bound}. If they should go, give --max-deletes {edit.deleted}."
+                f"is more than {bound}. If they should go, give --max-deletes {edit.deleted}. If "
+                "the source was wrong, fix it and give --restart, as a resume does not read it "
+                "again."
             )
 
     def _send(self, edit: Edit, commit: Commit | None, attempts: _Attempts) -> Table:

@@ -13,7 +13,7 @@ def check_restore_in_place(info: SourceInfo, target: Table, *, has_time: bool) -
         return
     if "--mask" in info.coverage.shaped:
         raise DynaferryError(
-            f"{info.name} is a backup of {target} that was made with --mask, so this job would "
+            f"{info.name} is a copy of {target} that was made with --mask, so this job would "
             "replace real values with their masks. Restore it into another table. To put back "
             "changes of the last 24 hours, use `dynaferry rewind`."
         )

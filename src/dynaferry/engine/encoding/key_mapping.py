@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import islice, product
 from typing import Self
 
-from dynaferry.base.errors import BadRecordError
+from dynaferry.base.errors import BadRecordError, DynaferryError, quoted
 from dynaferry.base.options import Shape
 from dynaferry.model.casts import cast_to
 from dynaferry.model.keys import Key, KeySchema
@@ -146,3 +146,17 @@ def hides_source_keys(shaper: Shaper, source: KeySchema, target: KeySchema) -> b
     ]
     typed = shaper.shape.types.keys() & {*source.names, *target.names}
     return bool(shaper.transform or typed or numbers or shaper.masked_keys(target))
+
+
+def needs_old_images(shaper: Shaper, source: KeySchema, target: KeySchema) -> bool:
+    """Return whether a change's old image decides which key is deleted, or whether one is."""
+    return bool(shaper.where) or not keeps_keys(shaper, source, target)
+
+
+def refuse_key_that_merges_items(shaper: Shaper, source: KeySchema, target: KeySchema) -> None:
+    if not shaper.transform and (lost := undetermined_keys(shaper, source, target)):
+        raise DynaferryError(
+            f"The target's key, {target}, does not determine the source's {quoted(lost[0])}, so "
+            "deleting one item could delete another. Give a new target the source's whole key, or "
+            f"build the key from it, as in --set '{target.names[0]}=ITEM#{{{lost[0]}}}'."
+        )

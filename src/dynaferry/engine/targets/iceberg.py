@@ -13,7 +13,7 @@ from dynaferry.connectors.exports.folders import moment
 from dynaferry.connectors.iceberg.catalogs import CatalogLink
 from dynaferry.connectors.iceberg.columns import NEW_SCHEMA
 from dynaferry.connectors.iceberg.pending import Pending
-from dynaferry.connectors.iceberg.records import Exported, Record
+from dynaferry.connectors.iceberg.records import Record
 from dynaferry.connectors.iceberg.sink import IcebergSink
 from dynaferry.connectors.iceberg.source import CurrentRows
 from dynaferry.connectors.iceberg.writer import Publication, Published, Writer
@@ -23,15 +23,14 @@ from dynaferry.engine.checks.survey import Survey
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.context import JobContext
-from dynaferry.engine.targets.backup_details import backup_scope
 from dynaferry.engine.targets.contract import Abilities, TargetIdentity
 from dynaferry.engine.targets.holding import Choose, HoldingTarget
+from dynaferry.engine.targets.iceberg_loads import Load, shaping_of
 from dynaferry.engine.targets.planned_iceberg import Found, check_definition, keys_for, location_of
 from dynaferry.engine.targets.sides import FileTarget
 from dynaferry.model.results import Summary
 from dynaferry.spec.addresses import Address
-from dynaferry.spec.commands import EXPRESSIONS
-from dynaferry.spec.identity import digest_of, shape_identity
+from dynaferry.spec.identity import digest_of
 from dynaferry.spec.values import given_keys
 from dynaferry.state.checkpointer import Checkpointer
 from dynaferry.state.held_positions import Commit, Holdings
@@ -49,11 +48,7 @@ _LONGEST_COMMIT_SECONDS = 6 * 3600
 
 
 class IcebergTarget(HoldingTarget):
-    """A table that dynaferry made, whose properties hold the job's position.
-
-    All of a DynamoDB table's items replace its rows, since only that removes deleted items. Any
-    other source is written over them by key.
-    """
+    """A table that dynaferry made, whose properties hold the job's position."""
 
     abilities = Abilities(deletes=True)
     options = frozenset(
@@ -65,6 +60,7 @@ class IcebergTarget(HoldingTarget):
     # `find`, `lay_out`, `take` and `use_totals` set these, in turn.
     _found: Found
     _source: SourceInfo
+    _load: Load
     _writer: Writer
     _sink: IcebergSink
     _totals: Checkpointer
@@ -101,7 +97,11 @@ class IcebergTarget(HoldingTarget):
     def adapt(self, request: SourceRequest) -> SourceRequest:
         found, applied = self._found, AppliedExports()
         exported = found.record and found.record.exported
-        if exported and exported.shaping == self._shaping and not found.is_rolled_back:
+        if (
+            exported
+            and exported.shaping == shaping_of(self.job.spec.shape)
+            and not found.is_rolled_back
+        ):
             applied = AppliedExports(exported.table_id, exported.until)
         return replace(request, applied=AppliedExports() if self._overwrites else applied)
 
@@ -123,7 +123,7 @@ class IcebergTarget(HoldingTarget):
         return self._link.trouble
 
     def lay_out(self, info: SourceInfo, shape: Shape) -> None:
-        self._source = info
+        self._use_source(info)
         self.declared_keys = keys_for(self._found, self.job.spec.write, info, shape)
 
     async def check_source(self, survey: Survey, plan: Plan) -> None:
@@ -133,7 +133,11 @@ class IcebergTarget(HoldingTarget):
             names = self.job.spec.format.partition_by
             check_partitions(survey.source.info, plan.shape, names, self.job.reporter)
         if not self._is_sync:
-            self._refuse_source(self._found)
+            self._load.check(self._found, self.keys)
+
+    async def preview(self, summary: Summary) -> None:
+        if self._found.has_rows and self._load.replaces:
+            self.job.reporter.note(f"The job would replace all rows of {self}.")
 
     async def create(self) -> None:
         if not self.missing:
@@ -215,11 +219,11 @@ class IcebergTarget(HoldingTarget):
     def side(self) -> FileTarget:
         assert self._found.table is not None
         rows = CurrentRows(self._link, self._found.table, self._writer.record)
-        return FileTarget(rows, Plan(keys=self.keys, ordered=False))
+        return FileTarget(rows, Plan(keys=self.keys, ordered=False), overwrites=True)
 
     async def prepare(self, transfer: Transfer) -> None:
         # With --via-export, the source is an export only from here on.
-        self._source = transfer.source.info
+        self._use_source(transfer.source.info)
         exports = self._source.origin.exports
 
         async def publish_export(stage: int) -> None:
@@ -239,44 +243,12 @@ class IcebergTarget(HoldingTarget):
             return f"{self} shows the table as of {moment(exported.until)}."
         return f"{self} shows all of them or none, since they are published by one commit."
 
+    def _use_source(self, info: SourceInfo) -> None:
+        self._source = info
+        self._load = Load(self.job.spec, info, self.id_of_sync, self._overwrites)
+
     async def _look_up(self) -> None:
         self._found = Found.of(await self._link.call(self._link.find), str(self))
-
-    @property
-    def _shaping(self) -> str:
-        shape = self.job.spec.shape
-        return digest_of(shape_identity(shape), shape.mask_key and shape.mask_key.secret)
-
-    @property
-    def _mirrored(self) -> str | None:
-        """The id of the sync whose rows this job writes, if its source is all of a table."""
-        info, spec = self._source, self.job.spec
-        arn = info.table.arn if info.table else info.origin.table_arn
-        lacks = info.coverage.partial or info.coverage.projected or bool(info.coverage.shaped)
-        if info.table:
-            # A --where is part of the shape, also where it has turned the scan into a query.
-            lacks = any(getattr(spec.read, name) for name in (*EXPRESSIONS, "index"))
-        if not arn or spec.shape.limit is not None or (lacks and not self._is_sync):
-            return None
-        return self.id_of_sync(arn, spec.shape)
-
-    def _refuse_source(self, found: Found) -> None:
-        """Refuse a copy that would miss changes, or replace rows that came from elsewhere."""
-        exports = self._source.origin.exports
-        if exports and exports.begins and not exports.continues:
-            raise DynaferryError(
-                f"The first export in {self._source.name} has only the changes from "
-                f"{moment(exports.begins)} on, and {self} does not hold the table as of that time "
-                "with these options. Put a full export in that folder, and make each incremental "
-                "one from the end of the last."
-            )
-        mirrored = None if exports and exports.continues else self._mirrored
-        if mirrored and found.has_rows and found.mirrors != mirrored and not self._overwrites:
-            raise DynaferryError(
-                f"All of a table's items replace the rows of {self}, but some of those came "
-                "from another source, other options or another engine. If they should go, "
-                "give --overwrite. Otherwise choose another table."
-            )
 
     def _refuse_changes(self, found: Found, at_lookup: Record | None) -> None:
         """Make again, at the claim, the checks that another run or engine can have outdated."""
@@ -291,7 +263,7 @@ class IcebergTarget(HoldingTarget):
             )
         if self._is_sync:
             return
-        self._refuse_source(found)
+        self._load.check(found, self.keys)
         if (record and record.exported) != (at_lookup and at_lookup.exported):
             raise DynaferryError(
                 f"Another run has just applied an export to {self}. Run this again.",
@@ -316,36 +288,8 @@ class IcebergTarget(HoldingTarget):
         self._adopt(state, [])
 
     def _publication(self, pending: Pending) -> Publication:
-        spec, info, record = self.job.spec, self._source, self._writer.record
-        exports = info.origin.exports
-        follows = self._is_sync or exports is not None or info.of_rejects
-        is_first = not record.published
-        if exports and self._follows_exports:
-            is_first = self._stage == 0 and not exports.continues
-        is_whole = self._mirrored or self._is_sync or not self._found.has_rows
-        replaces = is_first and bool(is_whole or (self._overwrites and not info.of_rejects))
-        describes: dict[str, object] = {}
-        if replaces:
-            scope = backup_scope(info, spec.read, spec.shape, self._totals)
-            describes = {"mirrors": self._mirrored, "scope": scope, "exported": None}
-        elif is_first and not follows:
-            describes = {"mirrors": None}
-        if exports:
-            until = exports.ends[self._stage]
-            if exports.continues and record.exported:
-                until = max(until, record.exported.until)
-            describes["exported"] = Exported(
-                table_id=exports.table_id, until=until, shaping=self._shaping
-            )
-        given = None if self._is_sync and not is_first else spec.job.max_deletes
-        default = "50%" if spec.shape.delete_where and not replaces else None
-        return Publication(
-            pending=pending,
-            replaces=replaces,
-            max_deletes=default if given is None else given,
-            is_given=given is not None,
-            describes=describes,
-        )
+        record, stage = self._writer.record, self._stage if self._follows_exports else None
+        return self._load.publication(pending, record, self._totals, stage, self._found.has_rows)
 
     def _note_published(self, publication: Publication, published: Published) -> None:
         source, note = self._source.name, self.job.reporter.note

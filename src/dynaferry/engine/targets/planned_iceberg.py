@@ -20,7 +20,6 @@ from dynaferry.connectors.source import SourceInfo
 from dynaferry.engine.targets.planned_table import new_primary_key, refuse_other_key
 from dynaferry.model.keys import KeySchema
 from dynaferry.spec.job import JobSpec
-from dynaferry.spec.values import check_path
 from dynaferry.state.held_positions import Holding, Holdings, decode_position
 
 
@@ -87,10 +86,15 @@ class Found:
 
 def location_of(given: str | None) -> str | None:
     """Return `--location` as a catalog stores it."""
-    if given is None or "://" in given:
-        return given and given.rstrip("/")
-    check_path("--location", given)
-    return f"file://{Path(given).resolve().as_posix()}"
+    if given is None:
+        return None
+    location = given.rstrip("/") if "://" in given else f"file://{Path(given).resolve().as_posix()}"
+    if "#" in location or "?" in location:
+        raise DynaferryError(
+            f"Other engines read {location} as a URL, which ends at # or ?. Choose another "
+            "--location."
+        )
+    return location
 
 
 def check_definition(found: Found, spec: JobSpec) -> None:

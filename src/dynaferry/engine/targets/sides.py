@@ -90,6 +90,8 @@ class FileTarget:
 
     source: Source
     plan: Plan
+    # It keeps the last write of each key, so the source may repeat one as it may for a table.
+    overwrites: bool = False
 
 
 class TableSide(TargetSide):

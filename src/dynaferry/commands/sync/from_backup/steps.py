@@ -13,7 +13,7 @@ from dynaferry.base.reporting import Reporter
 from dynaferry.commands.sync import checks, earlier_runs
 from dynaferry.commands.sync.cutover.handler import CutoverHandler
 from dynaferry.commands.sync.cutover.requests import Request, Requests
-from dynaferry.commands.sync.follow import FOLLOWING, ContinuousCopy, needs_old_images, streams_of
+from dynaferry.commands.sync.follow import FOLLOWING, ContinuousCopy, streams_of
 from dynaferry.commands.sync.from_backup.cutover import LogCutoverAttempt
 from dynaferry.commands.sync.from_backup.followed import (
     FollowedBackup,
@@ -37,6 +37,7 @@ from dynaferry.connectors.source import Parts
 from dynaferry.connectors.whole_reads import read_in_order
 from dynaferry.engine.checks.survey import Survey
 from dynaferry.engine.encoding.encoder import Encoder
+from dynaferry.engine.encoding.key_mapping import needs_old_images
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.pipeline import announcing, feed_from
 from dynaferry.engine.pipeline.transfer import Transfer
@@ -165,7 +166,7 @@ class SyncFromBackup(SyncIntoTable):
     async def run_transfer(self, transfer: Transfer) -> None:
         corrector = self._sink.corrector
         assert corrector is not None
-        needs_old = needs_old_images(Encoder(self.encoding), self._keys)
+        needs_old = needs_old_images(Encoder(self.encoding).shaper, self._keys, self._new.keys)
         self._changes = self._backup.changes(self._log, needs_old_images=needs_old)
         requests = Requests(self.state, Request.of(self.spec.follow), self.reporter)
         handler = CutoverHandler(

@@ -8,7 +8,7 @@ from dynaferry.base.concurrency import alongside
 from dynaferry.base.errors import StoppedError
 from dynaferry.commands.sync import checks
 from dynaferry.commands.sync.cutover.requests import Request
-from dynaferry.commands.sync.follow import ContinuousCopy, needs_old_images
+from dynaferry.commands.sync.follow import ContinuousCopy
 from dynaferry.commands.sync.from_backup.cutover import LogCutoverAttempt
 from dynaferry.commands.sync.from_backup.followed import (
     FollowedBackup,
@@ -21,6 +21,7 @@ from dynaferry.commands.sync.held.steps import HeldSync
 from dynaferry.connectors.continuous.following import BrokenLogError
 from dynaferry.connectors.source import SourceInfo
 from dynaferry.engine.encoding.encoder import Encoder
+from dynaferry.engine.encoding.key_mapping import needs_old_images
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.pipeline import feed_from
 from dynaferry.engine.pipeline.transfer import Transfer
@@ -49,7 +50,9 @@ class HeldSyncFromBackup(HeldSync):
 
     async def run_transfer(self, transfer: Transfer) -> None:
         assert self._record.log is not None
-        needs_old = needs_old_images(Encoder(self.encoding), self._backup.span.keys)
+        needs_old = needs_old_images(
+            Encoder(self.encoding).shaper, self._backup.span.keys, self._target.keys
+        )
         changes = self._backup.changes(self._record.log, needs_old_images=needs_old)
 
         async def prepare_replay(replay: Transfer) -> Transfer:

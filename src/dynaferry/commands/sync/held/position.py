@@ -4,6 +4,7 @@ import msgspec
 
 from dynaferry.base.errors import DynaferryError
 from dynaferry.connectors.dynamodb.streams.spool import Shard
+from dynaferry.engine.targets.holding import HoldingTarget
 from dynaferry.spec.job import JobSpec
 from dynaferry.state.held_positions import FOLLOW, HeldPosition, Holding, Holdings
 from dynaferry.state.migration_records import MigrationRecord
@@ -27,19 +28,21 @@ class Followed(msgspec.Struct, kw_only=True):
 
 
 def position_to_continue(
-    holdings: Holdings, job: str, spec: JobSpec, target: str
+    holdings: Holdings, job: str, spec: JobSpec, target: HoldingTarget
 ) -> HeldPosition | None:
     """Return the position from which a sync goes on, or `None` if it starts at the start.
 
     Raises if it must not write to the target.
     """
-    holdings.refuse_live_tables(target)
+    holdings.refuse_live_tables(str(target))
     positions = []
     if not spec.job.restart:
         holdings.refuse_other_job(job)
-        positions = [held for one in holdings.of(job) if (held := one.decoded(target))]
+        positions = [held for one in holdings.of(job) if (held := one.decoded(str(target)))]
     if not spec.follow.overwrite:
-        _refuse_rows_of_others(holdings, job, target, restarts=spec.job.restart)
+        # If all rows go at once, no limit on deletes would show that they are another table's.
+        restarts = spec.job.restart and not target.backfill_replaces
+        _refuse_rows_of_others(holdings, job, str(target), restarts=restarts)
     if len(positions) < holdings.tables:
         return None
     held = positions[0]
@@ -78,7 +81,8 @@ def _refuse_rows_of_others(holdings: Holdings, job: str, target: str, *, restart
     for table in sorted(holdings.with_rows - ours):
         raise DynaferryError(
             f"The table {table} already has rows, and this job has no record of writing them. An "
-            "earlier copy or an application has put them there. If an application uses them, "
-            "choose another table. If they should go, give --overwrite: the job then replaces the "
-            "rows that have the source's keys, and deletes all others."
+            "earlier job with another source or other options has put them there, or an "
+            "application. If an application uses them, choose another table. If they should go, "
+            "give --overwrite: the job then replaces the rows that have the source's keys, and "
+            "deletes all others."
         )

@@ -142,7 +142,7 @@ class HeldSync(SyncSteps):
         )
 
     def _position_in(self, holdings: Holdings) -> HeldPosition | None:
-        held = position_to_continue(holdings, self._identity().id, self.spec, str(self._target))
+        held = position_to_continue(holdings, self._identity().id, self.spec, self._target)
         self._followed = Followed.at(held)
         if held:
             self._review_source(self._followed.migration)
