@@ -22,13 +22,25 @@ def due_to_expire(metadata: TableMetadata) -> list[int]:
     properties, now = metadata.properties, time.time() * 1000
     age = property_as_int(properties, MAX_AGE, _FIVE_DAYS_MS) or 0
     fewest = property_as_int(properties, "history.expire.min-snapshots-to-keep", 1) or 1
-    named = {ref.snapshot_id for ref in metadata.refs.values()}
+    named = _kept_by_refs(metadata, now)
     oldest_first = sorted(metadata.snapshots, key=lambda one: one.timestamp_ms)[:-fewest]
     old = [s for s in oldest_first if now - s.timestamp_ms > age and s.snapshot_id not in named]
     is_due = old and now - old[0].timestamp_ms > age * _OVERDUE
     if not (is_due and property_as_bool(properties, "gc.enabled", True)):
         return []
     return [snapshot.snapshot_id for snapshot in old[:_MOST_AT_ONCE]]
+
+
+def _kept_by_refs(metadata: TableMetadata, now: float) -> set[int]:
+    """Return the snapshot of each tag and branch, and the history that a branch asks to keep."""
+    kept, snapshots = set(), {one.snapshot_id: one for one in metadata.snapshots}
+    for ref in metadata.refs.values():
+        fewest, since = ref.min_snapshots_to_keep or 1, now - (ref.max_snapshot_age_ms or 0)
+        at = snapshots.get(ref.snapshot_id)
+        while at and (fewest > 0 or at.timestamp_ms > since):
+            kept.add(at.snapshot_id)
+            at, fewest = snapshots.get(at.parent_snapshot_id or 0), fewest - 1
+    return kept
 
 
 def files_to_remove(io: FileIO, before: TableMetadata, after: TableMetadata) -> list[str]:
@@ -45,10 +57,16 @@ def _named_only_by_expired(io: FileIO, before: TableMetadata, after: TableMetada
     expired = [one for one in before.snapshots if one.snapshot_id not in kept]
     if not expired:
         return set()
-    # A file stays from the snapshot that adds it to the one that removes it. So if an expired
-    # snapshot shares it with any other, it shares it with one that lacks its parent, or with a tag.
-    named = {ref.snapshot_id for ref in after.refs.values()}
-    edges = [s for id, s in kept.items() if s.parent_snapshot_id not in kept or id in named]
+    # A snapshot's files are new, or its parent's, or those of a snapshot that it was picked from.
+    # So a later one whose parent is kept need not be read, and nearly all are such.
+    newest = max(one.sequence_number or 0 for one in expired)
+    sharing = [
+        one
+        for one in kept.values()
+        if (one.sequence_number or 0) <= newest
+        or one.parent_snapshot_id not in kept
+        or (one.summary and one.summary["source-snapshot-id"])
+    ]
     known: Manifests = {}
 
     def files_of(snapshots: list[Snapshot]) -> set[str]:
@@ -61,13 +79,4 @@ def _named_only_by_expired(io: FileIO, before: TableMetadata, after: TableMetada
             (manifest.manifest_path for manifest in manifests), (s.manifest_list for s in snapshots)
         )
 
-    # A snapshot that was rolled back or staged has the files of its parent, which may be kept.
-    parents = [kept[s.parent_snapshot_id] for s in expired if s.parent_snapshot_id in kept]
-    # Another engine may have picked a staged snapshot's files, so only the main line's are removed.
-    line, parent_of = set(), {s.snapshot_id: s.parent_snapshot_id for s in before.snapshots}
-    at = before.current_snapshot_id
-    while at in parent_of:
-        line.add(at)
-        at = parent_of[at]
-    on_line = [one for one in expired if one.snapshot_id in line]
-    return files_of(on_line) - files_of([*edges, *parents]) | {s.manifest_list for s in expired}
+    return files_of(expired) - files_of(sharing)

@@ -1,0 +1,158 @@
+"""Which files an Iceberg table has after many commits."""
+
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from pyiceberg.manifest import DataFileContent
+
+import dynaferry
+from dynaferry.connectors.iceberg import expiry, key_digests, snapshots
+from dynaferry.connectors.iceberg.catalogs import CatalogLink
+from support.db import bag, item
+
+
+def records(numbers, n=0):
+    return [{"id": f"k{number}", "n": n} for number in numbers]
+
+
+def sizes(lake):
+    """Return the rows of each data file, and of each file of position deletes."""
+    found = {DataFileContent.DATA: [], DataFileContent.POSITION_DELETES: []}
+    for file in lake.files():
+        found[file.content].append(file.record_count)
+    return tuple(map(sorted, found.values()))
+
+
+@pytest.fixture
+def pass_days(monkeypatch):
+    days = []
+    clock = SimpleNamespace(time=lambda: time.time() + sum(days) * 24 * 3600)
+    for module in (expiry, snapshots):
+        monkeypatch.setattr(module, "time", clock)
+    return days.append
+
+
+def test_a_file_has_one_file_of_position_deletes_until_a_fifth_of_it_is_deleted(lake):
+    lake.write(records(range(100)))
+    lake.write(records(range(10), n=1))
+    assert sizes(lake) == ([10, 100], [10])
+    lake.write([], gone=[f"k{n}" for n in range(10, 19)])
+    assert sizes(lake) == ([10, 100], [19])
+    assert len(lake.select()) == 91
+
+    lake.write([], gone=["k19"])
+    assert sizes(lake) == ([10, 80], [])
+    summary = lake.table().current_snapshot().summary
+    assert (summary["total-records"], summary["total-delete-files"]) == ("90", "0")
+    rows = [*records(range(10), n=1), *records(range(20, 100))]
+    assert lake.rebuilt() == bag(item(**row) for row in rows)
+
+
+def test_small_files_are_merged_and_old_metadata_files_are_removed(lake):
+    for number in range(12):
+        lake.write(records([number]))
+        assert len(lake.files()) <= 4
+
+    assert lake.rebuilt() == bag(item(**row) for row in records(range(12)))
+    table = lake.table()
+    assert len(table.current_snapshot().manifests(table.io)) == 1
+    assert len(table.metadata.metadata_log) == 20
+    assert lake.on_disk() == lake.named()
+
+
+def test_expiry_removes_exactly_the_files_that_only_expired_snapshots_name(lake, pass_days):
+    def rows_at(snapshot):
+        return lake.table().scan(snapshot_id=snapshot).to_arrow().sort_by("id").to_pylist()
+
+    def write(*arguments):
+        lake.write(records(*arguments))
+        return lake.table().current_snapshot().snapshot_id
+
+    first, tagged, _ = (write(range(20), n) for n in range(3))
+    forked = write([0], 3)
+    lake.table().manage_snapshots().create_tag(tagged, "tag").commit()
+    lake.table().manage_snapshots().create_branch(forked, "side").commit()
+    lake.table().append(lake.table().scan(limit=1).to_arrow(), branch="side")
+    side = lake.table().refs()["side"].snapshot_id
+    write(range(20), 4)
+    pass_days(4.9)
+    recent = write([1], 5)
+    assert lake.table().snapshot_by_id(first)
+    before, rows = lake.on_disk(), {id: rows_at(id) for id in (tagged, side, recent)}
+
+    pass_days(0.2)
+    write(range(20), 6)
+
+    # The others are the last two claims and the last commit.
+    assert len(lake.table().snapshots()) == len(rows) + 3
+    assert {id: rows_at(id) for id in rows} == rows
+    assert lake.on_disk() == lake.named()
+    assert any(path.endswith(".parquet") for path in before - lake.on_disk())
+
+    lake.table().manage_snapshots().remove_tag("tag").remove_branch("side").commit()
+    write([2], 7)
+    assert not lake.table().snapshot_by_id(tagged)
+    assert lake.on_disk() == lake.named()
+
+
+@pytest.mark.parametrize(
+    "retention", [{"min_snapshots_to_keep": 4}, {"max_snapshot_age_ms": 30 * 24 * 3600 * 1000}]
+)
+def test_a_branch_keeps_the_history_that_it_asks_for_with_its_files(lake, pass_days, retention):
+    lake.write(records(range(3)))
+    first = lake.table().current_snapshot().snapshot_id
+    lake.table().manage_snapshots().create_branch(first, "side").commit()
+    lake.table().delete(branch="side")
+    head = lake.table().refs()["side"].snapshot_id
+    lake.table().manage_snapshots().create_branch(head, "side", **retention).commit()
+    # The main line's snapshots have the first file too, and expire in several steps.
+    for days, numbers in ((0, [5]), (3, [6]), (3, range(7)), (3, [8])):
+        pass_days(days)
+        lake.write(records(numbers))
+
+    assert len(lake.table().scan(snapshot_id=first).to_arrow()) == 3
+    assert len(lake.table().snapshots()) == 3 + 4
+    assert lake.on_disk() == lake.named()
+
+
+def test_a_claim_removes_the_files_of_a_run_that_stopped_before_its_commit(lake, monkeypatch):
+    lake.write(records(range(20)))
+    commit = CatalogLink.commit
+
+    def stop_after_the_claim(link, table, request):
+        if lake.record()["epoch"] == 2:
+            raise dynaferry.DynaferryError("The machine is lost.")
+        return commit(link, table, request)
+
+    monkeypatch.setattr(CatalogLink, "commit", stop_after_the_claim)
+    with pytest.raises(dynaferry.StoppedError):
+        lake.write(records([1], n=1))
+    monkeypatch.setattr(CatalogLink, "commit", commit)
+    assert lake.on_disk() > lake.named()
+
+    lake.write(records([2], n=2), restart=True)
+    assert lake.on_disk() == lake.named()
+
+
+def test_keys_are_read_from_a_file_only_if_its_digests_are_missing_or_cut(
+    lake, tmp_path, monkeypatch
+):
+    def keys_in(table, file, *more, real=key_digests._keys_in):
+        read.append(file.record_count)
+        return real(table, file, *more)
+
+    read = []
+    monkeypatch.setattr(key_digests, "_keys_in", keys_in)
+    lake.write(records(range(50)))
+    (cached,) = tmp_path.glob("state/iceberg/*/*")
+    harms = [Path.touch, Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:160])]
+    for n, harm in enumerate(harms, 1):
+        harm(cached)
+        lake.write(records(range(50 - n, 50), n))
+        assert read == [50] * (n - 1)
+
+    rows = [*records(range(47)), *records(range(47, 50), n=3)]
+    assert lake.rebuilt() == bag(item(**row) for row in rows)
+    assert len(list(cached.parent.iterdir())) == 2
