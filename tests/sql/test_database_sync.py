@@ -4,17 +4,15 @@ import asyncio
 import json
 import os
 import shutil
-import threading
 import time
-from concurrent.futures import Future
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
 import pytest
 
 import dynaferry
-from dynaferry import Check, Follow, Format, Job, Read, Write, aio
+from dynaferry import Check, Follow, Format, Job, Read, Write
 from dynaferry.commands.sync.held import from_table
 from dynaferry.commands.sync.held.position import Followed
 from dynaferry.commands.sync.held.spool import MarkedSpool
@@ -33,7 +31,7 @@ from support.command import eventually, job_status, read_items
 from support.continuous import START, MadeUpBackup
 from support.db import bag, fresh_name, item, numbered
 from support.exports import ExportService
-from support.migrations import BOTH, NOW, age_streams, until
+from support.migrations import BOTH, NOW, age_streams, syncing, until
 from support.proxy import Reply, reply
 from support.relay import Relay
 from support.servers import PASSWORD
@@ -76,34 +74,8 @@ def cut_over(source, url=URL, job=Job(), write=WRITE, **follow):
     return dynaferry.sync(str(source), url, write=write, job=job, follow=follow)
 
 
-@contextmanager
 def running(source, url=URL, write=WRITE, **options):
-    """Run a sync until the block ends. The block is given its future, once it is following."""
-    loop, ended, is_following = asyncio.new_event_loop(), Future(), threading.Event()
-
-    class Watcher(dynaferry.Reporter):
-        def progress(self, progress):
-            if progress.phase == "Following":
-                is_following.set()
-
-    task = loop.create_task(aio.sync(str(source), url, write=write, reporter=Watcher(), **options))
-
-    def run():
-        with closing(loop), suppress(asyncio.CancelledError):
-            try:
-                ended.set_result(loop.run_until_complete(task))
-            except Exception as error:
-                ended.set_exception(error)
-
-    thread = threading.Thread(target=run)
-    thread.start()
-    try:
-        eventually(lambda: is_following.is_set() or (ended.done() and ended.result()))
-        yield ended
-    finally:
-        with suppress(RuntimeError):
-            loop.call_soon_threadsafe(task.cancel)
-        thread.join()
+    return syncing(source, url, write=write, **options)
 
 
 def follow_once(source, **options):

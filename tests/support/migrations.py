@@ -1,8 +1,14 @@
 """Steps that the tests of live migration share."""
 
+import asyncio
 import itertools
+import threading
 import time
+from concurrent.futures import Future
+from contextlib import closing, contextmanager, suppress
 
+import dynaferry
+from dynaferry import aio
 from support.command import eventually, job_status
 from support.db import item
 from support.proxy import Reply, reply
@@ -25,6 +31,36 @@ def start_following(cli, *arguments):
 
 def start_verified(cli, *arguments):
     return until(cli.start("sync", *arguments), lambda status: status.get("verified"))
+
+
+@contextmanager
+def syncing(source, target, **options):
+    """Run a sync until the block ends. The block is given its future, once it is following."""
+    loop, ended, is_following = asyncio.new_event_loop(), Future(), threading.Event()
+
+    class Watcher(dynaferry.Reporter):
+        def progress(self, progress):
+            if progress.phase == "Following":
+                is_following.set()
+
+    task = loop.create_task(aio.sync(str(source), str(target), reporter=Watcher(), **options))
+
+    def run():
+        with closing(loop), suppress(asyncio.CancelledError):
+            try:
+                ended.set_result(loop.run_until_complete(task))
+            except Exception as error:
+                ended.set_exception(error)
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    try:
+        eventually(lambda: is_following.is_set() or (ended.done() and ended.result()))
+        yield ended
+    finally:
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(task.cancel)
+        thread.join()
 
 
 def is_on(call, table):
