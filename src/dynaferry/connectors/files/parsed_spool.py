@@ -12,6 +12,9 @@ from dynaferry.formats.arrow.observed import ObservedItems
 from dynaferry.formats.arrow.parsing import Observer, read_parsed
 from dynaferry.model.batches import BATCH_BYTES
 
+# The first block is observed in Python, which is slow, so it is short.
+_FIRST_ITEMS = 100
+
 
 class ParsedSpool(ItemSpool):
     """A spool of parsed items. It gathers small batches, as a block has a cost for every column."""
@@ -55,8 +58,10 @@ class ParsedSpool(ItemSpool):
         if self._failure:
             raise self._failure
         if self._waiting:
+            first = 0 if self._observer.observed.count else _FIRST_ITEMS
             try:
-                self.append(self._observer.take(self._waiting).encoded())
+                for block in filter(None, (self._waiting[:first], self._waiting[first:])):
+                    self.append(self._observer.take(block).encoded())
             except DynaferryError as error:
                 self._failure = error
                 raise

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from pyroaring import BitMap
 
 from dynaferry.connectors.files.parsed_spool import ParsedSpool
-from dynaferry.connectors.iceberg.groups import grouped
+from dynaferry.connectors.iceberg.groups import gathered, grouped
 from dynaferry.connectors.iceberg.key_digests import DIGEST, DIGEST_BYTES, as_array, digests_of
 from dynaferry.formats.arrow.observed import ObservedItems
 from dynaferry.formats.arrow.parsing import observe
@@ -22,7 +22,10 @@ from dynaferry.state.append_file import AppendFile
 
 # Writes are matched in shares of about this many, which are chosen by their digests.
 _SHARE_WRITES = 1 << 18
+_SEARCH_BYTES = 16 << 20
 _BLOCK_ROWS = 1 << 16
+# The first two bytes of a digest have this many values.
+_STARTS = 1 << 16
 # For each write, the log has its key's digest, and one of these.
 _MARKS = {Operation.PUT: b"\1", Operation.DELETE: b"\0"}
 _ENTRY_BYTES = DIGEST_BYTES + 1
@@ -88,12 +91,12 @@ class Pending:
         by = ["share"] * (shares > 1)
         with (
             grouped(_in_shares(self._blocks(), shares), by) as writes,
-            grouped(_in_shares(_rows_of(files), shares), by) as rows,
+            grouped(_in_shares(_candidates(files, self._blocks()), shares), by) as rows,
         ):
             for share, blocks in writes.items():
                 last = _last_writes(pa.Table.from_batches(blocks), matches.outdated)
-                # Each search first hashes the writes, so many of them need many rows at a time.
-                for some in _at_least(len(last) * 4, rows.get(share, ())):
+                # Each search first hashes the writes, so it is given many rows at a time.
+                for some in gathered(rows.get(share, ()), _SEARCH_BYTES):
                     _match_rows(some, last, matches)
         return matches
 
@@ -112,33 +115,37 @@ class Pending:
                 )
 
 
-def _rows_of(files: Iterable[BinaryIO]) -> Iterator[Any]:
+def _starts(digests: Any) -> Any:
+    """Return the first two bytes of each digest, as a number."""
+    step, first = DIGEST_BYTES // 2, digests.offset
+    end = (first + len(digests)) * step
+    pairs = pa.Array.from_buffers(pa.uint16(), end, [None, digests.buffers()[1]])
+    return pairs.take(pa.arange(first * step, end, step))
+
+
+def _candidates(files: Iterable[BinaryIO], writes: Iterable[Any]) -> Iterator[Any]:
+    """Yield the rows whose digest starts as a write's does, which is quicker than a search."""
+    every, is_start = pa.arange(0, _STARTS).cast(pa.uint16()), pa.repeat(False, _STARTS)
+    for block in writes:
+        is_start = pc.or_(is_start, pc.is_in(every, _starts(block[DIGEST])))
     for number, file in enumerate(files):
         with file:
             while data := file.read(_BLOCK_ROWS * DIGEST_BYTES):
-                digests, end = as_array(data), file.tell() // DIGEST_BYTES
-                positions = pa.arange(end - len(digests), end)
-                numbers = pa.repeat(pa.scalar(number, pa.int32()), len(digests))
-                yield pa.record_batch({DIGEST: digests, "file": numbers, "position": positions})
+                digests = as_array(data)
+                found = pc.indices_nonzero(is_start.take(_starts(digests)))
+                positions = pc.add(found, file.tell() // DIGEST_BYTES - len(digests))
+                numbers = pa.repeat(pa.scalar(number, pa.int32()), len(found))
+                yield pa.record_batch(
+                    {DIGEST: digests.take(found), "file": numbers, "position": positions}
+                )
 
 
 def _in_shares(blocks: Iterator[Any], shares: int) -> Iterator[Any]:
     def with_share(block: Any) -> Any:
-        start = pc.binary_slice(block[DIGEST], 0, 2).view(pa.uint16()).cast(pa.int64())
-        return block.append_column("share", pc.shift_right(pc.multiply(start, shares), 16))
+        scaled = pc.multiply(_starts(block[DIGEST]).cast(pa.int64()), shares)
+        return block.append_column("share", pc.divide(scaled, _STARTS))
 
     return map(with_share, blocks) if shares > 1 else blocks
-
-
-def _at_least(rows: int, blocks: Iterable[Any]) -> Iterator[Any]:
-    some: list[Any] = []
-    for block in blocks:
-        some.append(block)
-        if sum(map(len, some)) >= rows:
-            yield pa.Table.from_batches(some)
-            some = []
-    if some:
-        yield pa.Table.from_batches(some)
 
 
 def _last_writes(writes: Any, outdated: BitMap) -> Any:
