@@ -15,6 +15,7 @@ from bench.cutover import SETTLE, time_cutover
 from bench.database_sync import database_sync
 from bench.databases import to_database
 from bench.errands import errands
+from bench.iceberg import iceberg_commits, iceberg_copies, iceberg_upkeep
 from bench.pacing import pacing
 from bench.parquet import parquet
 from bench.paths import paths, quick, small, startup
@@ -330,6 +331,9 @@ def main():
             sql,
             to_database,
             database_sync,
+            iceberg_copies,
+            iceberg_commits,
+            iceberg_upkeep,
             pacing,
             workers,
             peers,

@@ -6,6 +6,7 @@ import gzip
 import hashlib
 import json
 import os
+import random
 import subprocess
 from functools import cache
 
@@ -145,6 +146,16 @@ def served_order(n):
 
 
 _different_order = cache(order)
+
+
+def scattered_changes(count, round):
+    """Return 1,000 served orders with new values, each with whether it is deleted instead."""
+    numbers = random.Random(f"tune {count} {round}").sample(range(count), 1000)
+    changed = []
+    for at, n in enumerate(numbers):
+        keys = {name: served_order(n)[name] for name in ("pk", "sk")}
+        changed.append((order(count + 1000 * round + at) | keys, at % 10 == 0))
+    return changed
 
 
 def orders_csv(folder, count):

@@ -49,22 +49,22 @@ class _AbortError(Exception):
     pass
 
 
-def measure(command, folder, written=None, until=None, **server):
+def measure(command, folder, written=None, until=None, env=None, **server):
     """Start-up is included. `written` is how many items the server must have been sent.
 
     A job with no end gets Ctrl-C once its status meets the condition `until`.
     """
     try:
-        return _measure(command, folder, written, until, server)
+        return _measure(command, folder, written, until, env or {}, server)
     except _AbortError:
         # pydynox's runtime now and then panics, which should not end an hour's run.
         if Path(command[0]).parent != PEERS:
             raise
         print("  The peer aborted, and runs once more.", flush=True)
-        return _measure(command, folder, written, until, server)
+        return _measure(command, folder, written, until, env or {}, server)
 
 
-def _measure(command, folder, written, until, server):
+def _measure(command, folder, written, until, more_env, server):
     with (
         server_with(server) as port,
         tempfile.TemporaryDirectory(dir=folder) as work,
@@ -75,6 +75,7 @@ def _measure(command, folder, written, until, server):
             "AWS_ENDPOINT_URL": url,
             "DYNAFERRY_STATE_DIR": f"{work}/state",
             "XDG_STATE_HOME": f"{work}/home",
+            **more_env,
         }
         usage = Path(work, "usage")
         words = [str(word).replace("{port}", str(port)) for word in command]

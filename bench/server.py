@@ -13,7 +13,7 @@ from functools import cache
 import msgspec
 import uvloop
 
-from bench.data import DIFFERENT_ORDERS, ITEM, encoded, order
+from bench.data import DIFFERENT_ORDERS, ITEM, encoded, order, scattered_changes
 from bench.s3 import S3
 from bench.simulator import Simulator
 
@@ -77,6 +77,7 @@ class Service:
         self.simulator = Simulator(**table) if table else None
         self.stats, self.scan_began, self.lags = Counter(), None, []
         self.s3, self.keys_read = S3(self.stats), set()
+        self.pages = []
 
     def Stats(self, body):
         return {
@@ -88,6 +89,21 @@ class Service:
 
     def StopWriters(self, body):
         self.changes = self._made()
+        return {}
+
+    def ChangeOrders(self, body):
+        """Put the next round of scattered changes in the first shard, as one page."""
+        changes, records = scattered_changes(self.items, len(self.pages)), []
+        for item, is_deleted in changes:
+            self.stats["changed"] += 1
+            change = {
+                "Keys": {"pk": item["pk"], "sk": item["sk"]},
+                "SequenceNumber": f"{self.stats['changed']:021}",
+                "ApproximateCreationDateTime": int(time.time()),
+                "OldImage": item | {"status": {"S": "OPEN"}},
+            } | ({} if is_deleted else {"NewImage": item})
+            records.append({"eventName": "REMOVE" if is_deleted else "MODIFY", "dynamodb": change})
+        self.pages.append(msgspec.Raw(msgspec.json.encode(records)))
         return {}
 
     def BatchGetItem(self, body):
@@ -191,6 +207,9 @@ class Service:
 
     def GetRecords(self, body):
         start = int(json.loads(body)["ShardIterator"])
+        page, shard = divmod(start, _SHARDS)
+        if shard == 0 and page < len(self.pages):
+            return {"Records": self.pages[page], "NextShardIterator": str(start + _SHARDS)}
         numbers = range(start, self._made(), _SHARDS)[:1000]
         self.stats["streamed"] += len(numbers)
         record = (
