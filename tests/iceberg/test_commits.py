@@ -97,10 +97,12 @@ def test_a_run_that_is_paused_before_its_commit_is_fenced(lake, monkeypatch, onl
 
 def test_rows_are_found_again_after_another_engines_compaction(lake, monkeypatch):
     lake.write([{"id": "k02", "n": -2}])
+    compacted = {file.file_path for file in lake.files()}
     before_publication(monkeypatch, lake.compact)
     lake.write([{"id": "k01", "n": -1}])
 
     shows(lake, k01=-1, k02=-2)
+    assert compacted.isdisjoint(file.file_path for file in lake.files())
     assert lake.on_disk() == lake.named()
 
 
