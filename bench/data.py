@@ -150,7 +150,7 @@ _different_order = cache(order)
 
 def scattered_changes(count, round):
     """Return 1,000 served orders with new values, each with whether it is deleted instead."""
-    numbers = random.Random(f"tune {count} {round}").sample(range(count), 1000)
+    numbers = random.Random(f"{count} {round}").sample(range(count), 1000)
     changed = []
     for at, n in enumerate(numbers):
         keys = {name: served_order(n)[name] for name in ("pk", "sk")}
