@@ -1,15 +1,18 @@
 """Which files an Iceberg table has after many commits."""
 
+import itertools
 import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from pyiceberg.manifest import DataFileContent
+from pyiceberg.manifest import DataFile, DataFileContent
+from pyroaring import BitMap
 
 import dynaferry
 from dynaferry.connectors.iceberg import expiry, key_digests, snapshots
 from dynaferry.connectors.iceberg.catalogs import CatalogLink
+from dynaferry.connectors.iceberg.compaction import to_rewrite
 from support.db import bag, item
 
 
@@ -156,3 +159,22 @@ def test_keys_are_read_from_a_file_only_if_its_digests_are_missing_or_cut(
     rows = [*records(range(47)), *records(range(47, 50), n=3)]
     assert lake.rebuilt() == bag(item(**row) for row in rows)
     assert len(list(cached.parent.iterdir())) == 2
+
+
+def test_merging_keeps_the_files_few_and_rewrites_each_row_only_a_few_times():
+    def file_of(rows):
+        return DataFile.from_args(
+            file_path=str(next(names)), record_count=rows, file_size_in_bytes=rows, partition=()
+        )
+
+    names, files, rewritten, most = itertools.count(), {}, 0, 0
+    for _ in range(500):
+        groups = list(to_rewrite(files, 1000))
+        files = {file: BitMap() for file in set(files).difference(*groups)}
+        merged = [sum(file.record_count for file in group) for group in groups]
+        for file in map(file_of, [*merged, 1000]):
+            file.spec_id, files[file] = 0, BitMap()
+        rewritten, most = rewritten + sum(merged), max(most, len(files))
+
+    assert most <= 9
+    assert rewritten <= 8 * 500 * 1000

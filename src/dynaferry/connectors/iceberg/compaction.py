@@ -1,8 +1,8 @@
 """Choosing the data files that a commit rewrites, so that queries do not slow down."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import accumulate
 
 from pyiceberg.manifest import DataFile
 from pyroaring import BitMap
@@ -10,10 +10,11 @@ from pyroaring import BitMap
 from dynaferry.connectors.iceberg.writing import FILE_BYTES
 
 _MOST_DELETED = 1 / 5
-# This many small files of about one size are merged, so a row is rewritten once for each time that
-# the table grows by this factor.
-_MERGED_AT_ONCE = 4
-_SMALLEST_ROWS = 1024
+# A reader pays for each file. So a partition's smallest files are merged once there are this many.
+_FEWEST_MERGED = 4
+# The largest of them has at most this many times the rows of the others. A row's file thus grows by
+# half each time that the row is rewritten, once it is past the size that is cheap in any case.
+_LARGEST_TO_OTHERS, _CHEAP_ROWS = 2, 2048
 # Scattered changes wear all files alike. So a commit rewrites only about this many rows for each
 # of its own, which keeps up with them and spreads the work.
 _ROWS_FOR_A_WRITE, _FREE_ROWS = 20, 100_000
@@ -28,12 +29,20 @@ def to_rewrite(files: Mapping[DataFile, BitMap], writes: int) -> Iterator[list[D
     def deleted(file: DataFile) -> float:
         return len(files[file]) / file.record_count
 
-    tiers = defaultdict(list)
-    for file in files:
+    def smallest(some: list[DataFile]) -> list[DataFile]:
+        rows = list(map(live, some))
+        fitting = (
+            at
+            for at, before in enumerate(accumulate(rows[:-1], initial=0))
+            if rows[at] <= max(_LARGEST_TO_OTHERS * before, _CHEAP_ROWS)
+        )
+        return some[: max(fitting, default=0) + 1]
+
+    small = defaultdict(list)
+    for file in sorted(files, key=live):
         if file.file_size_in_bytes < FILE_BYTES // 2:
-            tier = int(math.log(max(live(file), _SMALLEST_ROWS), _MERGED_AT_ONCE))
-            tiers[file.spec_id, file.partition, tier].append(file)
-    merged = [group for group in tiers.values() if len(group) >= _MERGED_AT_ONCE]
+            small[file.spec_id, file.partition].append(file)
+    merged = [group for group in map(smallest, small.values()) if len(group) >= _FEWEST_MERGED]
     others = set(files).difference(*merged)
     worn = sorted((f for f in others if deleted(f) >= _MOST_DELETED), key=deleted, reverse=True)
     room = _ROWS_FOR_A_WRITE * writes + _FREE_ROWS
