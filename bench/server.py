@@ -134,7 +134,10 @@ class Service:
             "ProvisionedThroughput": {"ReadCapacityUnits": 0, "WriteCapacityUnits": 0},
             "ItemCount": self.items,
             "TableSizeBytes": self.items * 200,
-            "StreamSpecification": {"StreamEnabled": True, "StreamViewType": "NEW_AND_OLD_IMAGES"},
+            "StreamSpecification": {
+                "StreamEnabled": self.changes > 0,
+                "StreamViewType": "NEW_AND_OLD_IMAGES",
+            },
             "LatestStreamArn": f"stream of {name}",
         }
         return {"Table": self.simulator.describe(table) if self.simulator else table}
@@ -158,6 +161,14 @@ class Service:
     def UpdateItem(self, body):
         self.stats["written"] += 1
         return b"{}"
+
+    def BatchExecuteStatement(self, body):
+        if b"dynaferry probe" in body:
+            code = "ValidationError" if b"INSERT" in body else "ConditionalCheckFailed"
+            return {"Responses": [{"Error": {"Code": code}}]}
+        count = body.count(b'"Statement":')
+        self.stats["written"] += count
+        return b'{"Responses":[%b]}' % b",".join([b'{"TableName":"table"}'] * count)
 
     PutItem = TransactWriteItems = UpdateItem
 

@@ -2,6 +2,7 @@
 
 # Every successful reply to the operation has this member. A reply to a single write may be empty.
 _MEMBERS = {
+    "BatchExecuteStatement": b'"Responses"',
     "BatchGetItem": b'"Responses"',
     "BatchWriteItem": b'"UnprocessedItems"',
     "CreateTable": b'"TableDescription"',

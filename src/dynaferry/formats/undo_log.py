@@ -200,12 +200,14 @@ class UndoLog:
         self._unwritten: list[bytes] = []
         self._syncs = Coalescer(self._sync, at_once=1, most=1000)
 
-    async def begin(self, change: Change) -> int:
-        """Log a change, and return its id once it is durable."""
-        id = self._end
-        self._add(Entry(id, change.before, change.after))
+    async def begin(self, changes: list[Change]) -> list[int]:
+        """Log the changes, and return their ids once they are durable."""
+        ids = []
+        for change in changes:
+            ids.append(self._end)
+            self._add(Entry(self._end, change.before, change.after))
         await self._syncs.ask(None)
-        return id
+        return ids
 
     def end(self, id: int, fate: Literal["made", "refused"]) -> None:
         self._add(Entry(id, fate=fate))

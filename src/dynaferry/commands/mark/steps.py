@@ -4,7 +4,6 @@ import asyncio
 import uuid
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import msgspec
 
@@ -14,9 +13,9 @@ from dynaferry.base.errors import DynaferryError, quoted
 from dynaferry.base.options import Read, Shape
 from dynaferry.base.reporting import Progress, Reporter
 from dynaferry.commands.lambda_sync.triggers import function_following
-from dynaferry.connectors.dynamodb.actions import Action
 from dynaferry.connectors.dynamodb.attempts import Write
-from dynaferry.connectors.dynamodb.single_sender import SingleSender
+from dynaferry.connectors.dynamodb.conditional_sender import ConditionalSender
+from dynaferry.connectors.dynamodb.item_writes import ItemWrite
 from dynaferry.connectors.dynamodb.sink import TableSink
 from dynaferry.connectors.dynamodb.source import (
     TableSource,
@@ -27,10 +26,9 @@ from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.transfer import Transfer
 from dynaferry.engine.runner.sources import read_limits, write_limit
 from dynaferry.engine.runner.transfer_steps import TransferSteps
-from dynaferry.model.keys import KeySchema
 from dynaferry.model.marks import PREFIX
 from dynaferry.model.results import Summary
-from dynaferry.model.server_filter import parenthesised
+from dynaferry.model.server_filter import ServerFilter, parenthesised
 from dynaferry.model.shaper import without_empty
 from dynaferry.runtime.ratelimit.job_limits import JobLimits, TableLimit
 from dynaferry.spec.identity import JobIdentity, digest_of
@@ -75,7 +73,7 @@ class MarkItems(TransferSteps[Summary]):
         table, record, mark = self._table, self.state.record, self.spec.mark
         # A write that changes nothing makes no stream record, so each job has a value of its own.
         self._value = None if mark.clear else record.mark or PREFIX + uuid.uuid4().hex
-        sender = SingleSender(table, partial(_action, table.keys, mark.attribute, self._value))
+        sender = ConditionalSender(table, partial(_marking, mark.attribute, self._value))
         self._writes = write_limit(table, self.source.info, self.spec.pace)
         self.use_sink(TableSink(table, sender, self._writes.limiter, self.reporter), table.name)
 
@@ -149,22 +147,17 @@ async def _refuse_if_used(source: TableSource, attribute: str, reporter: Reporte
     await all_of(*(keep_looking() for _ in range(16)))
 
 
-def _action(keys: KeySchema, attribute: str, value: str | None, write: Write) -> Action:
-    """Return the conditional update that sets or removes an item's mark.
+def _marking(attribute: str, value: str | None, write: Write) -> ItemWrite:
+    """Describe the conditional update that sets or removes an item's mark.
 
     Putting the scanned item back instead would undo the application's writes.
     """
-    request: dict[str, Any] = {
-        "Key": msgspec.json.decode(write.item),
-        "UpdateExpression": "REMOVE #dynaferry",
-        "ConditionExpression": f"attribute_exists(#key) AND {_OURS}",
-        "ExpressionAttributeNames": {"#key": keys.names[0], "#dynaferry": attribute},
-        "ExpressionAttributeValues": dict(_BOUNDS),
-    }
-    if value:
-        request["UpdateExpression"] = "SET #dynaferry = :mark"
-        request["ConditionExpression"] = (
-            f"attribute_exists(#key) AND (attribute_not_exists(#dynaferry) OR {_OURS})"
-        )
-        request["ExpressionAttributeValues"][":mark"] = {"S": value}
-    return "Update", request
+    condition = f"(attribute_not_exists(#dynaferry) OR {_OURS})" if value else _OURS
+    return ItemWrite(
+        "Update",
+        msgspec.json.decode(write.item),
+        sets={attribute: {"S": value}} if value else {},
+        removes=[] if value else [attribute],
+        exists=True,
+        filter=ServerFilter(condition, {"#dynaferry": attribute}, _BOUNDS),
+    )

@@ -62,6 +62,10 @@ class Attempt:
     refused: list[tuple[Write, str]] = field(default_factory=list)
     condition_failed: list[Write] = field(default_factory=list)
     consumed: Any = None
+    # These are the limits that the unprocessed writes have reached, if the table has named them.
+    throttled_by: Sequence[str] = ()
+    # The user is to be told this.
+    note: str | None = None
     # This is set if a part of the request was applied, even if its sender then raised.
     partly_applied: bool = False
     # This is called with the writes each time that they go unacknowledged.
@@ -76,12 +80,14 @@ class Attempt:
 class Sender(Protocol):
     """One way of turning writes into a request."""
 
-    # One request holds at most this many writes.
-    size: int
     # If this is set, a write makes earlier ones to its key irrelevant.
     overwrites: bool
     # A shareable sender needs nothing of the job's state, so each worker can have one.
     shareable: bool
+
+    @property
+    def size(self) -> int:
+        """The most writes that the next attempt may have."""
 
     async def recover(self) -> None:
         """Find out what became of the requests that an earlier run left unanswered."""

@@ -1,11 +1,10 @@
-"""The request that makes a change only if the item is still as it was read."""
+"""The write that makes a change only if the item is still as it was read."""
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from dynaferry.base.errors import BadRecordError
-from dynaferry.connectors.dynamodb.actions import Action
+from dynaferry.connectors.dynamodb.item_writes import ItemWrite, action_of
 from dynaferry.model.changes import Change, same_value
 from dynaferry.model.keys import KeySchema
 from dynaferry.model.server_filter import ServerFilter
@@ -29,76 +28,47 @@ class Guard:
     # An item with too many attributes is not rejected, and as many as fit are checked.
     lenient: bool = False
 
-    def action(self, change: Change) -> Action:
-        """Return the conditional request for a change.
+    def write(self, change: Change) -> ItemWrite:
+        """Describe the conditional write of a change.
 
         It raises `BadRecordError` if the item has more attributes than a condition can name.
         """
-        before, after, key_names = change.before, change.after, self.keys.names
-        names, values = {"#_k": key_names[0]}, {}
+        before, after = change.before, change.after
         if before is None:
-            if self.whole and not self.lenient and len(after or ()) - len(key_names) >= MAX_GUARDED:
-                raise BadRecordError(_too_wide(len(after or ())))
-            condition = {"ConditionExpression": "attribute_not_exists(#_k)"}
-            return "Put", {"Item": after, **condition, "ExpressionAttributeNames": names}
+            assert after is not None
+            key = {name: after[name] for name in self.keys.names}
+            if self.whole and not self.lenient and len(after) - len(key) >= MAX_GUARDED:
+                raise BadRecordError(_too_wide(len(after)))
+            return ItemWrite("Put", key, after, exists=False)
 
         changed = change.changed_names()
         guarded = self._guarded(change, changed)
         # An update expression could not name so many attributes either, so the item is put whole.
         puts = self.lenient and len(changed) >= MAX_GUARDED
-        if puts:
-            guarded, changed = guarded[len(changed) :] + changed, []
-        if len(guarded) >= MAX_GUARDED and not self.lenient:
-            raise BadRecordError(_too_wide(len(guarded)))
-        conditions, absent, sets, removes = ["attribute_exists(#_k)"], [], [], []
-        for number, name in enumerate(guarded[: MAX_GUARDED - 1]):
-            # The placeholders are short, because each expression must fit in 4 KB.
-            short = f"_{number:x}"
-            names[f"#{short}"] = name
-            if name in before:
-                values[f":{short}"] = before[name]
-                conditions.append(f"#{short}=:{short}")
-            else:
-                absent.append(f"attribute_exists(#{short})")
-            if number >= len(changed):
-                continue
-            if after and name in after:
-                values[f":{short}_"] = after[name]
-                sets.append(f"#{short}=:{short}_")
-            else:
-                removes.append(f"#{short}")
-        if absent:
-            # With an attribute_not_exists for each, only 131 would fit in 4 KB.
-            conditions.append(f"NOT ({' OR '.join(absent)})")
-        if self.filter:
-            conditions.append(self.filter.expression)
-            if not _fits(" AND ".join(conditions)):
-                raise BadRecordError(
-                    f"a safe write must check {len(guarded)} of its attributes and repeat "
-                    "--filter-expression, which is more than a condition holds; choose the items "
-                    "with --where instead"
-                )
-            names |= self.filter.names
-            values |= self.filter.values
-
-        request: dict[str, Any] = {
-            "Key": {name: before[name] for name in key_names},
-            "ConditionExpression": " AND ".join(conditions),
-            "ExpressionAttributeNames": names,
-        }
-        if values:
-            request["ExpressionAttributeValues"] = values
-        if after is None:
-            return "Delete", request
-        if puts:
-            del request["Key"]
-            return "Put", request | {"Item": after}
-        # A put would erase an attribute that was added since the read, so this is an update.
-        clauses = {"SET": sets, "REMOVE": removes}
-        request["UpdateExpression"] = " ".join(
-            f"{clause} {','.join(parts)}" for clause, parts in clauses.items() if parts
+        if len(guarded) >= MAX_GUARDED:
+            if not self.lenient:
+                raise BadRecordError(_too_wide(len(guarded)))
+            guarded = (guarded[len(changed) :] + changed if puts else guarded)[: MAX_GUARDED - 1]
+        write = ItemWrite(
+            "Delete" if after is None else "Put" if puts else "Update",
+            {name: before[name] for name in self.keys.names},
+            exists=True,
+            equal={name: before[name] for name in guarded if name in before},
+            absent=[name for name in guarded if name not in before],
+            filter=self.filter,
         )
-        return "Update", request
+        if after is not None:
+            # A put would erase an attribute that was added since the read, so an update is usual.
+            write.sets = after if puts else {name: after[name] for name in changed if name in after}
+            if len(write.sets) < len(changed) and not puts:
+                write.removes = [name for name in changed if name not in after]
+        if self.filter and not _fits(action_of(write)[1]["ConditionExpression"]):
+            raise BadRecordError(
+                f"a safe write must check {len(guarded)} of its attributes and repeat "
+                "--filter-expression, which is more than a condition holds; choose the items "
+                "with --where instead"
+            )
+        return write
 
     def holds(self, change: Change, item: Item | None) -> bool:
         """Return whether the item passes the change's condition, leaving the filter aside."""

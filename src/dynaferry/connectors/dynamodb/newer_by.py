@@ -1,7 +1,9 @@
-"""`--newer-by` on dates in text, which sort as text only if they are written alike."""
+"""The condition of `--newer-by`. Dates in text sort as text only if they are written alike."""
 
 import re
-from typing import Any
+from functools import lru_cache
+
+import msgspec
 
 from dynaferry.base.errors import BadRecordError, quoted
 from dynaferry.model.conditions import in_order
@@ -11,21 +13,65 @@ from dynaferry.model.values import Item, Value
 _ZONE = re.compile(r".{11}.*?(Z|[+-][0-9:]+)")
 
 
-def written_alike(text: str) -> tuple[str, Item]:
-    """Return the condition that `#by` has this date's layout and zone, and its placeholders."""
-    match = _ZONE.fullmatch(text)
-    zone = match[1] if match else "Z"
+class Newer(msgspec.Struct, gc=False):
+    """Says that the stored attribute must be absent, or lower than this value."""
+
+    name: str
+    value: Value
+    # The value is a date in text.
+    is_date: bool
+    # The stored attribute may also be this, which has been found to be an earlier date.
+    seen: Value | None = None
+
+    def condition(self, name: str, is_absent: str) -> tuple[str, list[Value]]:
+        """Return the condition with a `?` for each value. It suits PartiQL too."""
+        lower, values = f"{name} < ?", [self.value]
+        if self.is_date:
+            text = self.value["S"]
+            zone = match[1] if (match := _ZONE.fullmatch(text)) else "Z"
+            alike, marks = _written_alike(
+                name, len(text), "T" in text, "." in text, zone, zone in text
+            )
+            lower, values = f"({lower} AND {alike})", values + marks
+        if self.seen:
+            return f"{is_absent} OR {lower} OR {name} = ?", [*values, self.seen]
+        return f"{is_absent} OR {lower}", values
+
+    def again(self, stored: Item | None) -> "Newer | None":
+        """Return a condition to retry with, if the stored date is earlier but written otherwise."""
+        theirs = (stored or {}).get(self.name, {})
+        if self.is_date and "S" in theirs and is_later(self.value["S"], theirs["S"]):
+            return Newer(self.name, self.value, True, theirs)
+        return None
+
+    def fails_on(self, stored: Item) -> bool:
+        """Return whether the stored item can explain a failure of the condition."""
+        theirs = stored.get(self.name)
+        return bool(theirs and (self.is_date or not in_order(">", self.value, theirs)))
+
+    def why_incomparable(self, stored: Item | None) -> str | None:
+        """Return why a failed condition does not show the stored item to be newer, if so."""
+        theirs = (stored or {}).get(self.name)
+        if theirs is None or (
+            self.value.keys() == theirs.keys()
+            and (not self.is_date or is_later(self.value["S"], theirs["S"]) is False)
+        ):
+            return None
+        return _cannot_compare(self.name, self.value, theirs)
+
+
+@lru_cache(maxsize=256)
+def _written_alike(
+    name: str, size: int, has_time: bool, has_point: bool, zone: str, has_zone: bool
+) -> tuple[str, list[Value]]:
+    """Return the condition that the attribute has this layout and zone, and its values."""
     # A zone like `-05` cannot be told from a month, so nothing counts as alike.
-    size = 0 if len(zone) == 3 and zone[0] == "-" else len(text)
-    terms, values = ["size(#by) = :size"], {":size": {"N": str(size)}}
-    for placeholder, mark in ((":time", "T"), (":point", "."), (":zone", zone)):
-        terms.append(f"{'' if mark in text else 'NOT '}contains(#by, {placeholder})")
-        values[placeholder] = {"S": mark}
+    size = 0 if len(zone) == 3 and zone[0] == "-" else size
+    terms, values = [f"size({name}) = ?"], [{"N": str(size)}]
+    for mark, has_it in (("T", has_time), (".", has_point), (zone, has_zone)):
+        terms.append(f"{'' if has_it else 'NOT '}contains({name}, ?)")
+        values.append({"S": mark})
     return " AND ".join(terms), values
-
-
-def compares_dates(request: dict[str, Any]) -> bool:
-    return ":size" in request.get("ExpressionAttributeValues", {})
 
 
 def is_later(ours: str, theirs: str) -> bool | None:
@@ -34,34 +80,6 @@ def is_later(ours: str, theirs: str) -> bool | None:
     if not first or not second or (first[0].tzinfo is None) != (second[0].tzinfo is None):
         return None
     return first > second
-
-
-def retry_for_earlier_date(request: dict[str, Any], stored: Item | None) -> dict[str, Any] | None:
-    """Return a request to retry with, if the stored date is earlier but written differently."""
-    if not stored or not compares_dates(request):
-        return None
-    values = request["ExpressionAttributeValues"]
-    theirs = stored.get(request["ExpressionAttributeNames"]["#by"], {})
-    if "S" not in theirs or not is_later(values[":by"]["S"], theirs["S"]):
-        return None
-    condition = request["ConditionExpression"].removesuffix(" OR #by = :seen")
-    return request | {
-        "ConditionExpression": f"{condition} OR #by = :seen",
-        "ExpressionAttributeValues": values | {":seen": theirs},
-    }
-
-
-def why_incomparable(request: dict[str, Any], stored: Item | None) -> str | None:
-    """Return why a failed condition does not show that the stored item is newer, if it does not."""
-    name = request.get("ExpressionAttributeNames", {}).get("#by")
-    if not stored or name not in stored:
-        return None
-    given = request["ExpressionAttributeValues"][":by"]
-    if given.keys() == stored[name].keys() and (
-        not compares_dates(request) or is_later(given["S"], stored[name]["S"]) is False
-    ):
-        return None
-    return _cannot_compare(name, given, stored[name])
 
 
 def is_newer(name: str, ours: Value, theirs: Value, dates_only: bool) -> bool:

@@ -5,13 +5,13 @@ from functools import partial
 import msgspec
 
 from dynaferry.aws.tables import Table
-from dynaferry.connectors.dynamodb.actions import action_for, change_for
+from dynaferry.connectors.dynamodb.actions import change_for, described
 from dynaferry.connectors.dynamodb.attempts import Sender, Write
 from dynaferry.connectors.dynamodb.batch_sender import BatchSender
+from dynaferry.connectors.dynamodb.conditional_sender import ConditionalSender
 from dynaferry.connectors.dynamodb.guarded_sender import GuardedSender
 from dynaferry.connectors.dynamodb.guards import Guard
 from dynaferry.connectors.dynamodb.reads import PacedReads
-from dynaferry.connectors.dynamodb.single_sender import SingleSender
 from dynaferry.connectors.dynamodb.transaction_sender import TransactionSender
 from dynaferry.connectors.dynamodb.transactions import Transactions
 from dynaferry.formats.undo_log import UndoLog
@@ -25,13 +25,14 @@ from dynaferry.state.journal import Journal, identity
 
 def sender_for(table: Table, mode: Mode, journal: Journal | None = None) -> Sender:
     """Return the sender for a copy. Only updates that are applied exactly once need the journal."""
+    describe = partial(described, mode, table.keys)
     if mode.exactly_once:
         assert journal is not None
-        make_action = partial(action_for, mode, keys=table.keys)
-        return TransactionSender(_updates(table, mode, journal), make_action, mode.batch_size)
+        return TransactionSender(_updates(table, mode, journal), describe, mode.batch_size)
     if mode.unconditional:
         return BatchSender(table, mode.batch_size)
-    return SingleSender(table, partial(action_for, mode, keys=table.keys))
+    has_statements = mode.name in ("insert", "merge") and not mode.update
+    return ConditionalSender(table, describe, mode.batch_size if has_statements else 1)
 
 
 def logging_sender(reads: PacedReads, mode: Mode, journal: Journal, undo_log: UndoLog) -> Sender:
@@ -43,6 +44,7 @@ def logging_sender(reads: PacedReads, mode: Mode, journal: Journal, undo_log: Un
         partial(change_for, mode, keys=keys),
         transactions=_updates(reads.table, mode, journal) if mode.exactly_once else None,
         undo_log=undo_log,
+        most=mode.batch_size,
     )
 
 

@@ -24,13 +24,14 @@ from dynaferry.connectors.dynamodb.attempts import (
     delivery_of,
     key_of,
 )
+from dynaferry.connectors.dynamodb.conditional_sender import ConditionalSender
 from dynaferry.connectors.dynamodb.key_order import KeyOrder
 from dynaferry.connectors.dynamodb.late_writes import Corrector, correct_late_writes
 from dynaferry.connectors.dynamodb.newer_items import items_in_the_way
 from dynaferry.connectors.dynamodb.partition_queue import PartitionQueue
 from dynaferry.connectors.dynamodb.reads import PacedReads
 from dynaferry.connectors.dynamodb.senders import edit_sender, sender_for
-from dynaferry.connectors.dynamodb.single_sender import SingleSender
+from dynaferry.connectors.dynamodb.statement_batches import MOST_STATEMENTS
 from dynaferry.connectors.dynamodb.throttling import ThrottledKeys
 from dynaferry.connectors.sink import SharedTarget, WorkerSetup
 from dynaferry.model.keys import Key
@@ -116,7 +117,7 @@ class TableSink:
                 late_write_seconds=LATE_WRITE_SECONDS,
                 last_landing_seconds=LAST_LANDING_SECONDS,
             )
-        self._deletes = deletes
+        self._deletes, self._reporter = deletes, reporter
         self.table, self._sender, self.limiter = table, sender, limiter
         self.corrector: Corrector | None = None
         if unacknowledged:
@@ -124,7 +125,7 @@ class TableSink:
                 table=table,
                 unacknowledged=unacknowledged,
                 overwrites=sender.overwrites,
-                merges=isinstance(sender, SingleSender),
+                merges=isinstance(sender, ConditionalSender),
                 conditional=conditional,
                 send=self._send_corrections,
                 is_busy=self._is_busy,
@@ -199,7 +200,7 @@ class TableSink:
         delivery = Delivery(left, asyncio.Future(), batch.partition, Outcome(refused))
         self._deliveries[delivery] = batch.keys
         self._has_large_items |= (
-            max(map(len, batch.items), default=0) * self._sender.size > _REQUEST_BYTES
+            max(map(len, batch.items), default=0) * MOST_STATEMENTS > _REQUEST_BYTES
         )
         columns = batch.operations, batch.keys, batch.items, batch.changes or repeat(None)
         writes = list(map(Write, *columns, repeat(delivery), count()))
@@ -304,15 +305,19 @@ class TableSink:
             writes, self.limiter.needs_costs, on_unacknowledged=self._note_unacknowledged
         )
         reservation, started = self.limiter.reserve(len(writes)), time.monotonic()
-        reasons = ["the table, an index or a partition is at its limit"]
         try:
             await self._sender.send(attempt)
         except ThrottledError as error:
-            attempt.unprocessed, reasons = writes, error.reasons or reasons
+            attempt.unprocessed, attempt.throttled_by = writes, error.reasons
         finally:
             self.touched |= attempt.partly_applied or attempt.unacknowledged_at is not None
+        if attempt.note:
+            self._reporter.note(attempt.note)
         finished = writes
         if attempt.unprocessed:
+            reasons = [*attempt.throttled_by] or [
+                "the table, an index or a partition is at its limit"
+            ]
             self._retry_later(list(attempt.unprocessed), reasons)
             again = {write.key for write in attempt.unprocessed}
             finished = [write for write in writes if write.key not in again]

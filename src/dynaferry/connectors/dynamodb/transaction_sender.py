@@ -1,8 +1,8 @@
 """Updates that must be applied exactly once, several to a transaction."""
 
-from dynaferry.connectors.dynamodb.actions import ActionMaker
+from dynaferry.connectors.dynamodb.actions import Describe
 from dynaferry.connectors.dynamodb.attempts import Attempt, Write
-from dynaferry.connectors.dynamodb.newer_by import why_incomparable
+from dynaferry.connectors.dynamodb.item_writes import action_of
 from dynaferry.connectors.dynamodb.transactions import FINAL_REASONS, Transactions, only_busy
 
 
@@ -12,9 +12,9 @@ class TransactionSender:
     overwrites = False
     shareable = False
 
-    def __init__(self, transactions: Transactions, make_action: ActionMaker, size: int) -> None:
+    def __init__(self, transactions: Transactions, describe: Describe, size: int) -> None:
         self.size = size
-        self._make_action = make_action
+        self._describe = describe
         self._transactions = transactions
 
     async def recover(self) -> None:
@@ -32,8 +32,8 @@ class TransactionSender:
 
     async def _transact(self, attempt: Attempt, writes: list[Write]) -> list[list[Write]]:
         """Send one transaction, and return the groups of writes that are still to be sent."""
-        actions = list(map(self._make_action, writes))
-        error = await self._transactions.send(attempt, writes, actions)
+        described = list(map(self._describe, writes))
+        error = await self._transactions.send(attempt, writes, list(map(action_of, described)))
         if error is None:
             return []
         if only_busy(error):
@@ -45,12 +45,12 @@ class TransactionSender:
                 return [writes[: len(writes) // 2], writes[len(writes) // 2 :]]
             reasons = [{"Code": "ValidationError", "Message": error.message}]
         to_resend = []
-        for write, (_, request), reason in zip(writes, actions, reasons, strict=True):
+        for write, one, reason in zip(writes, described, reasons, strict=True):
             code = reason.get("Code")
             if code not in FINAL_REASONS:
                 to_resend.append(write)
                 continue
-            incomparable = why_incomparable(request, reason.get("Item"))
+            incomparable = one.newer.why_incomparable(reason.get("Item")) if one.newer else None
             failed = code == "ConditionalCheckFailed" and not incomparable
             outcome = "condition failed" if failed else "refused"
             message = incomparable or reason.get("Message") or code

@@ -13,7 +13,6 @@ from dynaferry.aws.client import backoff
 from dynaferry.aws.errors import AwsError, ThrottledError
 from dynaferry.aws.tables import Table
 from dynaferry.base.concurrency import Coalescer, all_of
-from dynaferry.connectors.dynamodb.actions import Action
 from dynaferry.connectors.dynamodb.attempts import (
     LAST_LANDING_SECONDS,
     LATE_WRITE_SECONDS,
@@ -22,6 +21,7 @@ from dynaferry.connectors.dynamodb.attempts import (
     raise_throttled,
 )
 from dynaferry.connectors.dynamodb.blame import raise_if_table_fault
+from dynaferry.connectors.dynamodb.item_writes import Action
 from dynaferry.state.journal import IN_DOUBT, Journal
 
 # DynamoDB remembers a token for ten minutes. Half of that leaves room for slow requests and clocks.
