@@ -41,9 +41,16 @@ class Change:
 
 def _differing(before: Item, after: Item) -> list[str]:
     # Shaping leaves most values the very same objects.
-    touched = [name for name, value in after.items() if before.get(name) is not value]
-    differing = [name for name in touched if not same_value(before.get(name), after[name])]
-    return differing + sorted(before.keys() - after.keys())
+    differing = [
+        name
+        for name, value in after.items()
+        if (old := before.get(name)) is not value and not same_value(old, value)
+    ]
+    return (
+        differing
+        if before.keys() <= after.keys()
+        else differing + sorted(before.keys() - after.keys())
+    )
 
 
 def same_value(one: Value | None, other: Value | None) -> bool:

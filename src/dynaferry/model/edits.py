@@ -31,6 +31,8 @@ class Edit:
     update: UpdateExpression | None = None
     # An attribute that the shaped item lacks is kept, unless `--drop` or `--rename` names it.
     merges: bool = False
+    # Each change must have the whole item, as for an undo log or a preview.
+    whole: bool = False
 
 
 class _WatchedItem(dict[str, Any]):
@@ -85,6 +87,13 @@ class Editor:
         if edit.update:
             names |= {*edit.update.names.values(), *edit.update.columns.values()}
         self._depends_on = frozenset(names) | (names_in(self._where) if self._where else set())
+        needed = self._depends_on.union(
+            given.inspected, keys.types, filter(None, [given.time_to_live])
+        )
+        # `--drop` and `--mask` look at every name, for another spelling of their own.
+        sees_all = edit.whole or self.reads_everything or shape.drop or shape.mask
+        # If this is set, `change` needs no other attributes of an item, and leaves them alone.
+        self.needed = None if sees_all else needed
 
     @property
     def reads_everything(self) -> bool:

@@ -111,8 +111,8 @@ class WriteBatch:
     def counts(self, outcome: Outcome) -> Counts:
         read = self.batch.count
         plain = not (self.rejected or outcome.refused or outcome.condition_failed)
-        if plain and self.owners == range(read) and Operation.DELETE not in self.operations:
-            return Counts(read=read, written=read)
+        if plain and Operation.DELETE not in self.operations:
+            return Counts(read=read, written=self.shaped, skipped=read - self.shaped)
         fates: dict[int, str] = {}
         for index, (owner, operation) in enumerate(zip(self.owners, self.operations, strict=True)):
             if index not in outcome.condition_failed and fates.get(owner) != "written":

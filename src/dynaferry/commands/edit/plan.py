@@ -28,6 +28,8 @@ def make_edit_plan(
     keys: KeySchema,
     filter: ServerFilter | None,
     reporter: Reporter,
+    *,
+    whole: bool,
 ) -> Plan:
     shaper = Shaper(shape, keys)
     update = None
@@ -36,7 +38,9 @@ def make_edit_plan(
         update = UpdateExpression.parse(write.update_expression, names, shaper.time_to_live)
         for column in () if shaper.transform else update.columns.values():
             require_column(info, "--update-expression", column, names, reporter)
-    edit = Edit(deletes=write.mode == "delete", update=update, merges=write.mode == "merge")
+    edit = Edit(
+        deletes=write.mode == "delete", update=update, merges=write.mode == "merge", whole=whole
+    )
     editor = Editor(shape, keys, edit)
     _refuse_key_change(info, editor, keys, update)
     _refuse_paths(info, shaper, edit)
@@ -45,6 +49,7 @@ def make_edit_plan(
         name="edit",
         update=update,
         exactly_once=not editor.repeatable and not write.at_least_once,
+        batch_size=write.batch_size,
     )
     return Plan(
         shape=shape,

@@ -54,7 +54,9 @@ class EditedTable(TableTarget):
             )
         check_in_place(spec, table)
         filter = ServerFilter.of(expression_parameters(spec.read))
-        plan = make_edit_plan(survey.source.info, shape, spec.write, table.keys, filter, reporter)
+        whole = bool(spec.job.undo_log or spec.job.dry_run)
+        info = survey.source.info
+        plan = make_edit_plan(info, shape, spec.write, table.keys, filter, reporter, whole=whole)
         if not survey.resumes:
             # The condition of an edit sees the items as they are stored.
             await survey.check(replace(shape, types={}), partial(check_items, plan=plan))
@@ -80,7 +82,7 @@ class EditedTable(TableTarget):
         editor = Encoder(plan).editor
         assert editor is not None
         journal = self.journal if plan.mode.exactly_once else None
-        return edit_sender(reads, editor, plan.filter, journal, undo_log)
+        return edit_sender(reads, editor, plan.filter, plan.mode.batch_size, journal, undo_log)
 
     async def prepare(self, transfer: Transfer) -> None:
         await super().prepare(transfer)

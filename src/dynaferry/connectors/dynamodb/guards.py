@@ -49,19 +49,25 @@ class Guard:
             if not self.lenient:
                 raise BadRecordError(_too_wide(len(guarded)))
             guarded = (guarded[len(changed) :] + changed if puts else guarded)[: MAX_GUARDED - 1]
+        key, equal, absent, sets, removes = {}, {}, [], {}, []
+        for name in self.keys.names:
+            key[name] = before[name]
+        for name in guarded:
+            if name in before:
+                equal[name] = before[name]
+            else:
+                absent.append(name)
+        for name in () if after is None or puts else changed:
+            if after and name in after:
+                sets[name] = after[name]
+            else:
+                removes.append(name)
+        # A put would erase an attribute that was added since the read, so an update is usual.
         write = ItemWrite(
-            "Delete" if after is None else "Put" if puts else "Update",
-            {name: before[name] for name in self.keys.names},
-            exists=True,
-            equal={name: before[name] for name in guarded if name in before},
-            absent=[name for name in guarded if name not in before],
-            filter=self.filter,
+            "Update", key, sets, removes, None, True, equal, absent, None, self.filter
         )
-        if after is not None:
-            # A put would erase an attribute that was added since the read, so an update is usual.
-            write.sets = after if puts else {name: after[name] for name in changed if name in after}
-            if len(write.sets) < len(changed) and not puts:
-                write.removes = [name for name in changed if name not in after]
+        if after is None or puts:
+            write.kind, write.sets = ("Delete", {}) if after is None else ("Put", after)
         if self.filter and not _fits(action_of(write)[1]["ConditionExpression"]):
             raise BadRecordError(
                 f"a safe write must check {len(guarded)} of its attributes and repeat "
@@ -79,9 +85,7 @@ class Guard:
 
     def _guarded(self, change: Change, changed: list[str]) -> list[str]:
         """List the attributes that the condition must check, with the changed ones first."""
-        others = set(change.depends_on)
-        if self.whole:
-            others.update(change.before or ())
+        others = change.depends_on.union(change.before or ()) if self.whole else change.depends_on
         return changed + sorted(others.difference(changed, self.keys.names))
 
 

@@ -69,13 +69,16 @@ def action_of(write: ItemWrite) -> Action:
         present = (f"attribute_exists(#{short[name]})" for name in write.absent)
         conditions.append(f"NOT ({' OR '.join(present)})")
     if write.newer:
-        text, operands = write.newer.condition("#by", "attribute_not_exists(#by)")
+        text, operands = write.newer.is_lower("#by")
+        if write.newer.seen:
+            text, operands = f"{text} OR #by = ?", [*operands, write.newer.seen]
         placeholders = [f":by{number}" for number in range(len(operands))]
         names["#by"], values = (
             write.newer.name,
             values | dict(zip(placeholders, operands, strict=True)),
         )
-        conditions.append(text.replace("?", "{}").format(*placeholders))
+        lower = text.replace("?", "{}").format(*placeholders)
+        conditions.append(f"attribute_not_exists(#by) OR {lower}")
     if write.filter:
         names, values = names | write.filter.names, values | write.filter.values
         conditions.append(write.filter.expression)

@@ -23,19 +23,14 @@ class Newer(msgspec.Struct, gc=False):
     # The stored attribute may also be this, which has been found to be an earlier date.
     seen: Value | None = None
 
-    def condition(self, name: str, is_absent: str) -> tuple[str, list[Value]]:
-        """Return the condition with a `?` for each value. It suits PartiQL too."""
-        lower, values = f"{name} < ?", [self.value]
-        if self.is_date:
-            text = self.value["S"]
-            zone = match[1] if (match := _ZONE.fullmatch(text)) else "Z"
-            alike, marks = _written_alike(
-                name, len(text), "T" in text, "." in text, zone, zone in text
-            )
-            lower, values = f"({lower} AND {alike})", values + marks
-        if self.seen:
-            return f"{is_absent} OR {lower} OR {name} = ?", [*values, self.seen]
-        return f"{is_absent} OR {lower}", values
+    def is_lower(self, name: str) -> tuple[str, list[Value]]:
+        """Return the test that `name` is lower, with a `?` for each value. It suits PartiQL too."""
+        if not self.is_date:
+            return f"{name} < ?", [self.value]
+        text = self.value["S"]
+        zone = match[1] if (match := _ZONE.fullmatch(text)) else "Z"
+        alike, marks = _written_alike(name, len(text), "T" in text, "." in text, zone, zone in text)
+        return f"({name} < ? AND {alike})", [self.value, *marks]
 
     def again(self, stored: Item | None) -> "Newer | None":
         """Return a condition to retry with, if the stored date is earlier but written otherwise."""

@@ -52,6 +52,7 @@ def edit_sender(
     reads: PacedReads,
     editor: Editor,
     filter: ServerFilter | None,
+    most: int,
     journal: Journal | None = None,
     undo_log: UndoLog | None = None,
 ) -> Sender:
@@ -66,6 +67,7 @@ def edit_sender(
         lambda _, stored: editor.change(stored) if stored else None,
         transactions=Transactions(reads.table, journal, _edit_identity) if journal else None,
         undo_log=undo_log,
+        most=most,
     )
 
 

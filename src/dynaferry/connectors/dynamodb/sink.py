@@ -79,7 +79,8 @@ def take_deletes(quota: Quota, batch: WriteBatch) -> None:
 async def _open_in_worker(address: TableAddress, setup: WorkerSetup) -> "TableSink":
     table = await setup.runtime.table(address)
     if setup.editor:
-        sender = edit_sender(PacedReads(table, setup.reads), setup.editor, setup.filter)
+        reads = PacedReads(table, setup.reads)
+        sender = edit_sender(reads, setup.editor, setup.filter, setup.mode.batch_size)
     else:
         sender = sender_for(table, setup.mode)
     sink = TableSink(table, sender, setup.writes, setup.reporter)

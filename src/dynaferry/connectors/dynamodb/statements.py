@@ -45,8 +45,10 @@ def statement_of(table: str, write: ItemWrite) -> Statement | None:
     if text and newer:
         if not _are_certain((newer.name,)):
             return None
-        condition, operands = newer.condition(f'"{newer.name}"', f'"{newer.name}" IS MISSING')
-        text, values = _unless_too_long(f"{text} AND ({condition})"), values + operands
+        lower, operands = newer.is_lower(f'"{newer.name}"')
+        # Some servers find no key in a condition that has an OR.
+        condition = f'NOT ("{newer.name}" IS NOT MISSING AND NOT {lower})'
+        text, values = _unless_too_long(f"{text} AND {condition}"), values + operands
     return Statement(text, values) if text else None
 
 

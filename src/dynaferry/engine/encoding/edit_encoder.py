@@ -1,6 +1,9 @@
 """Turning a batch of a table's own items into the changes that an edit makes to them."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
+from typing import Any, TypedDict
 
 import msgspec
 
@@ -15,8 +18,6 @@ from dynaferry.state.journal import identity
 # Pieces are small because a change holds its item decoded, which takes many times the memory.
 _PIECE_BYTES = 64 << 10
 
-_decode = msgspec.json.Decoder().decode
-
 
 def edits_of(
     batch: RawItems, editor: Editor, keys: KeySchema, journalled: frozenset[bytes]
@@ -28,12 +29,12 @@ def edits_of(
     """
     changes: dict[int, tuple[Key, Change | None]] = {}
     rejected: dict[int, str] = {}
-    held = 0
+    held, decode = 0, _decoder(editor.needed)
     for index, encoded in enumerate(batch.records):
         if held > _PIECE_BYTES:
             piece = replace(batch.slice(0, index), progress=0)
             return replace(writes_of_changes(piece, changes, rejected), unfinished=True)
-        item = _decode(encoded)
+        item = decode(encoded)
         if journalled and identity(keys.key(item)) in journalled:
             changes[index] = keys.key(item), None
             continue
@@ -44,6 +45,14 @@ def edits_of(
         except BadRecordError as error:
             rejected[index] = str(error)
     return writes_of_changes(batch, changes, rejected)
+
+
+@lru_cache(maxsize=64)
+def _decoder(names: frozenset[str] | None) -> Callable[[bytes], Any]:
+    """Make a function that decodes these attributes of an item, or else all."""
+    fields = dict.fromkeys(names or (), Any)
+    some = TypedDict("some", fields, total=False)  # type: ignore[misc]
+    return msgspec.json.Decoder(Any if names is None else some).decode
 
 
 def writes_of_changes(
