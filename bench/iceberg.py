@@ -25,14 +25,14 @@ _THEIR_COPY = [PEERS / "python", _SCRIPTS, "copy"]
 
 
 class _Lake:
-    """A new catalog, with its own cache of digests."""
+    """A new catalog, with its own state folder, which holds the cache of digests."""
 
     def __init__(self, folder):
         self.folder = Path(tempfile.mkdtemp(dir=folder))
         self.env = {
             "PYICEBERG_CATALOG__LOCAL__URI": f"sqlite:///{self.folder}/catalog.db",
             "PYICEBERG_CATALOG__LOCAL__WAREHOUSE": self.folder.as_uri(),
-            "XDG_STATE_HOME": f"{self.folder}/home",
+            "DYNAFERRY_STATE_DIR": f"{self.folder}/state",
         }
 
     def run(self, command, written=None, env=None, **server):
@@ -167,10 +167,13 @@ def iceberg_commits(folder):
     report("a commit of a sync, beside PyIceberg", their / small, "x less CPU", 20, detail=detail)
     report("at ten times the rows", large / small, "x", at_most=2, detail=f"({large:.3f} s CPU)")
     for rows, lake in lakes.items():
-        caches = {"warm": {}, "cold": {"XDG_STATE_HOME": f"{lake.folder}/other"}}
+        caches = {"warm": {}, "cold": {"DYNAFERRY_STATE_DIR": f"{lake.folder}/other"}}
         for round, (cache, env) in enumerate(caches.items(), 100):
             typed, _ = _changes_file(folder, rows, round)
-            run = lake.run(ours("copy", typed, URL, "--delete-where", "gone = true"), env=env)
+            # The table still belongs to the stopped sync, and `--restart` takes it over.
+            command = ours("copy", typed, URL, "--delete-where", "gone = true", "--restart")
+            run = lake.run(command, env=env)
+            assert rows - 2300 <= _rows(lake.metadata()) < rows - 2100
             what = f"a whole `copy` into {rows:,} rows, with a {cache} cache"
             if rows == ROWS:
                 compare(what, run, their_process)
