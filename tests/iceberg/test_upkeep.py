@@ -100,6 +100,26 @@ def test_expiry_removes_exactly_the_files_that_only_expired_snapshots_name(lake,
     assert lake.on_disk() == lake.named()
 
 
+def test_frequent_commits_keep_a_limited_number_of_snapshots_unless_the_table_sets_an_age(
+    lake, pass_days, monkeypatch
+):
+    def write_hourly(numbers):
+        for number in numbers:
+            pass_days(1 / 24)
+            lake.write(records([number]))
+        return len(lake.table().snapshots())
+
+    monkeypatch.setattr(expiry, "_MOST_SNAPSHOTS", 4)
+    # Each write is a claim and a commit.
+    assert write_hourly(range(5)) <= 4 + 2
+    assert lake.on_disk() == lake.named()
+
+    age = {"history.expire.max-snapshot-age-ms": str(24 * 3600 * 1000)}
+    lake.table().transaction().set_properties(age).commit_transaction()
+    assert write_hourly(range(5, 8)) >= 4 + 6
+    assert lake.rebuilt() == bag(item(**row) for row in records(range(8)))
+
+
 @pytest.mark.parametrize(
     "retention", [{"min_snapshots_to_keep": 4}, {"max_snapshot_age_ms": 30 * 24 * 3600 * 1000}]
 )

@@ -9,22 +9,30 @@ from pyiceberg.utils.properties import property_as_bool, property_as_int
 
 from dynaferry.connectors.iceberg.contents import Manifests, read_manifests
 
-MAX_AGE = "history.expire.max-snapshot-age-ms"
+_MAX_AGE = "history.expire.max-snapshot-age-ms"
 REMOVES_METADATA = "write.metadata.delete-after-commit.enabled"
 _FIVE_DAYS_MS = 5 * 24 * 3600 * 1000
 # Expiry waits until the oldest snapshot is this much overdue, and so takes many at once.
 _OVERDUE = 1.01
 _MOST_AT_ONCE = 200
+# Every commit and every query reads the list of all snapshots. This is five days at one a minute.
+_MOST_SNAPSHOTS = 7200
 
 
 def due_to_expire(metadata: TableMetadata) -> list[int]:
     """Return the oldest snapshots that are too old, apart from those of tags and branches."""
     properties, now = metadata.properties, time.time() * 1000
-    age = property_as_int(properties, MAX_AGE, _FIVE_DAYS_MS) or 0
+    age = property_as_int(properties, _MAX_AGE, _FIVE_DAYS_MS) or 0
     fewest = property_as_int(properties, "history.expire.min-snapshots-to-keep", 1) or 1
     named = _kept_by_refs(metadata, now)
-    oldest_first = sorted(metadata.snapshots, key=lambda one: one.timestamp_ms)[:-fewest]
-    old = [s for s in oldest_first if now - s.timestamp_ms > age and s.snapshot_id not in named]
+    oldest_first = sorted(metadata.snapshots, key=lambda one: one.timestamp_ms)
+    if _MAX_AGE not in properties and len(oldest_first) > _MOST_SNAPSHOTS:
+        age = min(age, int(now) + 1 - oldest_first[-_MOST_SNAPSHOTS].timestamp_ms)
+    old = [
+        one
+        for one in oldest_first[:-fewest]
+        if now - one.timestamp_ms > age and one.snapshot_id not in named
+    ]
     is_due = old and now - old[0].timestamp_ms > age * _OVERDUE
     if not (is_due and property_as_bool(properties, "gc.enabled", True)):
         return []
