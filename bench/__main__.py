@@ -18,7 +18,7 @@ from bench.errands import errands
 from bench.iceberg import iceberg_commits, iceberg_copies, iceberg_upkeep
 from bench.pacing import pacing
 from bench.parquet import parquet
-from bench.paths import paths, quick, small, startup
+from bench.paths import paths, pydynox, quick, small, startup
 from bench.reads import reads
 from bench.running import PEERS, compare, flat, measure, misses, ours, report, script
 from support import servers
@@ -313,6 +313,7 @@ def main():
         f.__name__: f
         for f in (
             startup,
+            pydynox,
             paths,
             small,
             load,

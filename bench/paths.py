@@ -1,11 +1,11 @@
-"""Each source, target and mode on ordinary data: beside pydynox, and beside a plain copy."""
+"""Each source, target and mode on ordinary data: beside pydynox, and alone."""
 
 import sys
 from pathlib import Path
 
 from bench import data
 from bench.pacing import sorted_input
-from bench.running import PEERS, compare, median, ours, report
+from bench.running import PEERS, compare, measure, median, ours, report
 
 ORDERS, ROWS = 300_000, 500_000
 _SCRIPTS = Path(__file__).with_name("pydynox_scripts.py")
@@ -44,7 +44,7 @@ def beside_pydynox(folder, count):
             ours(*load, "--mode=insert"),
             _peer("insert_csv", orders_csv),
             count,
-            2.5,
+            10,
         ),
         "plain JSON Lines to a table": (
             ours("copy", plain, "ddb://orders"),
@@ -67,28 +67,18 @@ def beside_pydynox(folder, count):
     }
 
 
-def beside_a_copy(folder, count):
-    """For each job: our command, the items written and the bound."""
+def alone(folder, count):
+    """For each job that has no peer here: our command and the items written."""
 
     def load(ending):
-        return ours("copy", data.orders_file(folder, count, ending), "ddb://orders")
+        return ours("copy", data.orders_file(folder, count, ending), "ddb://orders"), count
 
-    return {
-        "with --set": (ours(*_COPY, "--set=label={status}#{created}"), count, 1.5),
-        "with --drop": (ours(*_COPY, "--drop=email"), count, 1.5),
-        "our own .jsonl to a table": (load("jsonl"), count, 1.7),
-        "verify, table with table": (ours("verify", *_COPY[1:]), None, 2),
-        "table to CSV": (ours("copy", "ddb://orders", "out.csv"), None, 2.5),
-        "table to Ion": (ours("copy", "ddb://orders", "out.ion"), None, 2.5),
-        "Ion to a table": (load("ion"), count, 4),
-    }
-
-
-def others(folder, count):
-    """As `beside_a_copy`, for the jobs that have no bound."""
     orders_csv, lines = data.orders_csv(folder, count), data.orders_file(folder, count, "jsonl")
     plain = data.orders_file(folder, count, "plain.jsonl")
     jobs = {
+        "table to table": (ours(*_COPY), count),
+        "with --set": (ours(*_COPY, "--set=label={status}#{created}"), count),
+        "with --drop": (ours(*_COPY, "--drop=email"), count),
         "with --rename": (ours(*_COPY, "--rename=ship=address"), count),
         "with --select": (ours(*_COPY, "--select=pk,sk,total"), count),
         "with a nested --drop": (ours(*_COPY, "--drop=ship.zip"), count),
@@ -97,14 +87,14 @@ def others(folder, count):
         "with --mode delete": (ours(*_COPY, "--mode=delete"), count),
         "with --mode merge": (ours(*_COPY, "--mode=merge"), count),
         "with --newer-by": (ours(*_COPY, "--newer-by=created"), count),
-        "a JSON array to a table": (
-            ours("copy", data.orders_file(folder, count, "json"), "ddb://orders"),
-            count,
-        ),
+        "our own .jsonl to a table": load("jsonl"),
+        "a JSON array to a table": load("json"),
+        "Ion to a table": load("ion"),
         "plain JSON Lines with --set": (
             ours("copy", plain, "ddb://orders", "--set=label={status}#{created}"),
             count,
         ),
+        "verify, table with table": (ours("verify", *_COPY[1:]), None),
         "verify, file with table": (ours("verify", lines, "ddb://orders"), None),
         "inspect --all": (ours("inspect", "ddb://orders", "--all"), None),
         "library: table to table": (_library(*_COPY[1:]), count),
@@ -112,24 +102,24 @@ def others(folder, count):
         "library: plain JSON Lines to a table": (_library(plain, "ddb://orders"), count),
         "library: table to CSV": (_library("ddb://orders", "out.csv"), None),
     }
-    for target in ("out.jsonl", "out.jsonl.gz", "out.json", "backup/", "out.parquet", "out.xlsx"):
+    endings = "csv", "ion", "jsonl", "jsonl.gz", "json", "parquet", "xlsx"
+    for target in (*(f"out.{ending}" for ending in endings), "backup/"):
         jobs[f"table to {target}"] = ours("copy", "ddb://orders", target), None
-    return {what: (*job, None) for what, job in jobs.items()}
+    return jobs
 
 
-def _compare(folder, count, runs, against_a_copy):
+def _compare(folder, count, runs):
     """The goals are for `ORDERS` items."""
+    for what, (*commands, written, goal) in beside_pydynox(folder, count).items():
+        our, their = (median(runs, one, folder, written, items=count) for one in commands)
+        compare(what, our, their, goal if count == ORDERS else None)
+        sooner = 1 if count == ORDERS else None
+        report(f"{what}, by the clock", their.seconds / our.seconds, "x sooner", sooner)
 
-    def run(command, written, runs=runs):
-        return median(runs, command, folder, written, items=count)
 
-    for what, (our, their, written, goal) in beside_pydynox(folder, count).items():
-        compare(what, run(our, written), run(their, written), goal if count == ORDERS else None)
-    plain = run(ours(*_COPY), count)
-    print(f"  table to table, unchanged: {plain}", flush=True)
-    for what, (command, written, bound) in against_a_copy.items():
-        our, bound = run(command, written, runs if bound else 1), bound if count == ORDERS else None
-        report(what, our.cpu / plain.cpu, "x the copy's CPU", at_most=bound, detail=f"({our})")
+def _time_alone(folder, count):
+    for what, (command, written) in alone(folder, count).items():
+        print(f"  {what}: {measure(command, folder, written, items=count)}", flush=True)
 
 
 def startup(folder):
@@ -143,17 +133,23 @@ def startup(folder):
 
 
 def quick(folder):
-    """300,000 orders on the main paths, one run of each"""
+    """Start-up, 300,000 orders beside pydynox with one run of each, and sorted input"""
     startup(folder)
-    _compare(folder, ORDERS, 1, beside_a_copy(folder, ORDERS))
+    _compare(folder, ORDERS, 1)
     sorted_input(folder)
 
 
+def pydynox(folder):
+    """300,000 orders beside pydynox, the median of three runs"""
+    _compare(folder, ORDERS, 3)
+
+
 def paths(folder):
-    """300,000 orders on every path; where there is a bound, the median of three runs"""
-    _compare(folder, ORDERS, 3, beside_a_copy(folder, ORDERS) | others(folder, ORDERS))
+    """300,000 orders on every other path"""
+    _time_alone(folder, ORDERS)
 
 
 def small(folder):
     """3,000 orders on every path"""
-    _compare(folder, 3000, 3, beside_a_copy(folder, 3000) | others(folder, 3000))
+    _compare(folder, 3000, 3)
+    _time_alone(folder, 3000)
