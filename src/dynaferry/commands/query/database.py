@@ -12,6 +12,7 @@ import duckdb
 import msgspec
 import pyarrow as pa
 
+from dynaferry.base.cores import usable_cores
 from dynaferry.base.errors import DynaferryError, StoppedError, quoted
 from dynaferry.base.reporting import Reporter
 from dynaferry.commands.query.statement import ITEMS, Statement
@@ -34,8 +35,11 @@ _ROWS_AT_ONCE = 8192
 @contextmanager
 def open_database(folder: Path) -> Iterator[duckdb.DuckDBPyConnection]:
     """Open an empty database in the folder, and explain its errors."""
+    # DuckDB takes the items through Arrow's pool, which does not know of a container's quota.
+    pa.set_cpu_count(min(pa.cpu_count(), usable_cores()))
+    settings = _SETTINGS | {"threads": usable_cores()}
     try:
-        with duckdb.connect(folder / "dynaferry-query.duckdb", config=_SETTINGS) as database:
+        with duckdb.connect(folder / "dynaferry-query.duckdb", config=settings) as database:
             database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
             database.execute("PRAGMA disable_checkpoint_on_shutdown")
             yield database

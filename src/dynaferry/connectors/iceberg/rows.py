@@ -13,6 +13,7 @@ import pyarrow as pa
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.schema import Schema
 
+from dynaferry.base.threads import map_on_threads
 from dynaferry.connectors.iceberg.columns import columns_of
 from dynaferry.connectors.iceberg.records import Meanings
 from dynaferry.formats.arrow.columns import Column
@@ -39,7 +40,8 @@ def rows_for(
     """Yield a record batch for each block, and count the values that go to the overflow."""
     columns, parser = columns_of(own.as_struct(), meanings), Parser(observed)
     schema, start = schema_to_pyarrow(own), cell_start(Legend(last_field=own.highest_field_id))
-    for block in blocks:
+
+    def batch_of(block: Block) -> tuple[Any, list[str]]:
         parsed = parser.parse(block)
         rows = ParsedRows(parsed)
         arrays = [rows.array(column, arrow_type(column)) for column in columns]
@@ -47,8 +49,12 @@ def rows_for(
         cells: list[str | None] = [None] * parsed.rows
         for row, exact in rows.inexact.items():
             cells[row] = overflow_cell(start, exact)
-            overflowed.update(exact.keys())
-        yield pa.RecordBatch.from_arrays([*arrays, pa.array(cells, pa.string())], schema=schema)
+        batch = pa.RecordBatch.from_arrays([*arrays, pa.array(cells, pa.string())], schema=schema)
+        return batch, [name for exact in rows.inexact.values() for name in exact]
+
+    for batch, names in map_on_threads(batch_of, blocks):
+        overflowed.update(names)
+        yield batch
 
 
 class StoredRows(OwnRows):

@@ -10,13 +10,14 @@ import msgspec
 
 from dynaferry.base.extras import needs_extra
 from dynaferry.base.scratch import Spool
+from dynaferry.base.threads import map_on_threads
 from dynaferry.formats.arrow.choice import Choice
 from dynaferry.formats.arrow.columns import OVERFLOW, Column
 from dynaferry.formats.arrow.layout import VERSION, Layout
 from dynaferry.formats.arrow.legend import need_legend
 from dynaferry.formats.arrow.observed import ObservedItems
 from dynaferry.formats.arrow.overflow import cell_start, overflow_cell
-from dynaferry.formats.arrow.parsing import Block, Observer, Parsed, Parser, read_parsed
+from dynaferry.formats.arrow.parsing import Block, Parsed, Parser, observe, read_parsed
 from dynaferry.formats.arrow.raw import values_of
 from dynaferry.formats.arrow.raw_columns import array_of, convert
 from dynaferry.model.values import Item, Value
@@ -33,14 +34,17 @@ def record_batches(
     schema, parser = layout.schema(overflow), Parser(observed)
     held = {column.attribute for column in layout.columns}
     start = cell_start(layout.legend())
-    for block in blocks:
+
+    def batch_of(block: Block) -> Any:
         rows = ParsedRows(parser.parse(block))
         arrays = list(map(rows.array, layout.columns, schema.types))
         rows.overflow_all_but(held)
         assert overflow or not rows.inexact
         if overflow:
             arrays.append(rows.overflow(start))
-        yield pa.RecordBatch.from_arrays(arrays, schema=schema)
+        return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+    return map_on_threads(batch_of, blocks)
 
 
 class ParsedRows:
@@ -84,6 +88,8 @@ class ParsedRows:
                 self.inexact[row][name] = value
 
     def overflow(self, start: str) -> Any:
+        if not self.inexact:
+            return _repeated(overflow_cell(start, None).encode(), self._count)
         cells = [overflow_cell(start, None)] * self._count
         for row, exact in self.inexact.items():
             cells[row] = overflow_cell(start, exact)
@@ -94,19 +100,23 @@ class ParsedRows:
         return dict(zip(rows.to_pylist(), values_of(self._raw[name].take(rows)), strict=True))
 
 
+def _repeated(text: bytes, count: int) -> Any:
+    """Do what `pa.repeat` does. To convert any Python value, Arrow would first import pandas."""
+    ends = pa.arange(0, len(text) * (count + 1), len(text)).cast(pa.int32())
+    return pa.StringArray.from_buffers(count, ends.buffers()[1], pa.py_buffer(text * count))
+
+
 class ItemColumns:
     """Items as record batches that can be read many times, and by several threads at once."""
 
     def __init__(
         self, blocks: Iterable[list[bytes]], leading: Sequence[str], compact: bool
     ) -> None:
-        observer, choice = Observer(), Choice(compact=compact)
+        choice = Choice(compact=compact)
         with ExitStack() as on_failure:
             self._spool = on_failure.enter_context(closing(Spool()))
-            for block in blocks:
-                self._spool.add(observer.take(block).encoded())
+            self._observed = observe(blocks, self._spool.add)
             on_failure.pop_all()
-        self._observed = observer.observed
         self.count = self._observed.count
         columns = choice.columns(self._observed, leading)
         self._overflow = not (columns and choice.exact) or need_legend(columns)

@@ -1,18 +1,24 @@
 """Parsing each block of items only once, since parsing is most of what their conversion costs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
 from dynaferry.aws.storage.compression import zstd
 from dynaferry.base.extras import needs_extra
+from dynaferry.base.threads import OrderedCalls
 from dynaferry.formats.arrow import raw
 from dynaferry.formats.arrow.observed import ObservedItems
 from dynaferry.model.codec.attributes import raw_attributes
 
 with needs_extra("parquet", "Arrow or Parquet"):
     import pyarrow as pa
+
+# The first items are observed in Python, which is slow, so they are a short block.
+_FIRST_ITEMS = 100
 
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
@@ -67,6 +73,9 @@ class Parser:
         self._names = frozenset(self._schema.names)
         self._takes_all = len(self._names) == len(observed.attributes) and not observed.has_others
 
+    def is_like(self, other: "Parser") -> bool:
+        return bool(self._schema == other._schema and self._takes_all == other._takes_all)
+
     def parse(self, block: Block) -> Parsed:
         if isinstance(block, Parsed) and block.batch is not None:
             return block
@@ -84,18 +93,57 @@ class Parser:
         return Parsed(batch, lines if batch is None else rest)
 
 
+class _Attempt(NamedTuple):
+    block: Block
+    parser: Parser
+    parsed: Parsed
+    encoded: bytes
+
+
 class Observer:
-    """Observes block after block, and parses each by what those before it have shown."""
+    """Observes block after block, and parses each by what those before it have shown.
 
-    def __init__(self) -> None:
-        self.observed = ObservedItems()
-        self._parser = Parser(self.observed)
+    Threads parse ahead, on the guess that the blocks before theirs show nothing new. After a wrong
+    guess the block is parsed again, so the result does not depend on the threads.
+    """
+
+    def __init__(self, keep: Callable[[bytes], object] | None = None) -> None:
+        """`keep` is given each block in turn, as `Parsed.encoded` packs it."""
+        self._keep = keep
+        self._observed = ObservedItems()
+        self._parser = Parser(self._observed)
+        self._ahead = OrderedCalls[_Attempt]()
         self._blocks = 0
+        self._is_settled = False
 
-    def take(self, block: Block) -> Parsed:
-        """Observe and parse a block. A `Parsed` one must follow the blocks that gave its schema."""
-        parsed = block if isinstance(block, Parsed) else self._parser.parse(block)
-        observed, batch = self.observed, parsed.batch
+    def add(self, block: Block) -> None:
+        """Add a block. A `Parsed` one must follow the blocks that gave its schema."""
+        if not self._blocks and not isinstance(block, Parsed) and len(block) > _FIRST_ITEMS:
+            self.add(block[:_FIRST_ITEMS])
+            block = block[_FIRST_ITEMS:]
+        self._ahead.add(partial(self._attempt, block, self._parser))
+        for attempt in self._ahead.due():
+            self._take(attempt)
+        if not self._is_settled:
+            self.finish()
+
+    def finish(self) -> ObservedItems:
+        """Wait for the blocks that have been added, and return what they have shown."""
+        for attempt in self._ahead.rest():
+            self._take(attempt)
+        return self._observed
+
+    def close(self) -> None:
+        self._ahead.close()
+
+    def _attempt(self, block: Block, parser: Parser) -> _Attempt:
+        parsed = block if isinstance(block, Parsed) else parser.parse(block)
+        return _Attempt(block, parser, parsed, parsed.encoded() if self._keep else b"")
+
+    def _take(self, attempt: _Attempt) -> None:
+        if not attempt.parser.is_like(self._parser):
+            attempt = self._attempt(attempt.block, self._parser)
+        observed, parsed, batch = self._observed, attempt.parsed, attempt.parsed.batch
         observed.count += parsed.rows
         for name in () if batch is None else observed.attributes.keys() & batch.schema.names:
             raw.observe(batch[name], observed.attributes[name])  # type: ignore[index]
@@ -104,11 +152,15 @@ class Observer:
         # An attribute that was rare may have become common.
         if batch is None or (parsed.rest and self._blocks.bit_count() == 1):
             self._parser = Parser(observed)
-        return parsed
+        self._is_settled = attempt.parser.is_like(self._parser)
+        if self._keep:
+            self._keep(attempt.encoded)
 
 
-def observe(blocks: Iterator[Block]) -> ObservedItems:
-    observer = Observer()
-    for block in blocks:
-        observer.take(block)
-    return observer.observed
+def observe(
+    blocks: Iterable[Block], keep: Callable[[bytes], object] | None = None
+) -> ObservedItems:
+    with closing(Observer(keep)) as observer:
+        for block in blocks:
+            observer.add(block)
+        return observer.finish()
