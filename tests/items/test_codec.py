@@ -1,6 +1,7 @@
 """Each fast path in `codec`, and each that uses one, gives what the general path gives."""
 
 import enum
+import io
 import json
 import random
 from collections import OrderedDict
@@ -18,14 +19,19 @@ from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.formats.ion import reader as ion_reader
 from dynaferry.formats.ion.writer import ion_lines
-from dynaferry.formats.json.records import PLAIN, TYPED, parse_record, parse_records
+from dynaferry.formats.json.reader import read_json
+from dynaferry.formats.json.records import PLAIN, TYPED, decode, parse_record, parse_records
+from dynaferry.formats.reading import Input
 from dynaferry.formats.tabular.spreadsheets import cell_text, cell_texts
 from dynaferry.model.batches import EncodedCells, Items, RawItems
+from dynaferry.model.codec import known_shapes
 from dynaferry.model.codec.from_plain import item_of_record
+from dynaferry.model.codec.known_shapes import KnownShapes
 from dynaferry.model.codec.normalising import normalised_bytes
 from dynaferry.model.codec.numbers import has_non_plain_number, has_other_spelling
 from dynaferry.model.codec.to_json import json_item
 from dynaferry.model.codec.to_plain import plain_item
+from dynaferry.model.codec.validation import are_valid_items
 from dynaferry.model.keys import KeyAttribute, KeySchema
 from dynaferry.model.limits import check_values
 from dynaferry.model.numbers import canonical, number
@@ -35,6 +41,7 @@ from support.generators import ALL_TYPES, tables, values
 encode = msgspec.json.encode
 NAMES = ["a", "b", "S", "N", "M", "L", "Item", "Keys", ""]
 TEXTS = ["", "x", "a,b", "{}", '"N":"1e5"', "é\n", "AQ==", "AR=="]
+SINGLE_BYTES = [bytes([byte]) for byte in b'{}[],:"\\0=.-a\t ']
 NUMBERS = ["0", "-0", "7", "07", "1.50", "0.0", "-0.5", "1e3", "1E+200", ".5", "9" * 39, "x", ""]
 
 
@@ -89,7 +96,7 @@ def test_json_that_fits_the_fast_path_is_valid_and_read_alike(form, text_of):
     for _ in range(20_000):
         text = pairs(chance, lambda: text_of(chance))
         text = chance.choice(["{}", '{{"Item":{}}}', '{{ "Item": {} }}']).format(text).encode()
-        (quick,), slow = parse_records([text], form), parse_record(text, form)
+        (quick,), slow = parse_records([text], form, KnownShapes()), parse_record(text, form)
         if isinstance(quick, bytes):
             taken += len(quick) > 2
             assert json.loads(quick) == slow, text
@@ -97,12 +104,50 @@ def test_json_that_fits_the_fast_path_is_valid_and_read_alike(form, text_of):
     assert taken > 1500
 
 
+def test_a_pattern_of_known_shapes_passes_only_valid_items(monkeypatch):
+    chance, passed = random.Random(0), 0
+    every_type = encode(
+        {k: v for k, v in ALL_TYPES.items() if k not in ("n", "big", "keys", "box")}
+    )
+    texts = [pairs(chance, lambda: typed_text(chance)).encode() for _ in range(10_000)]
+    texts += [b'{"ss":{"SS":%b}}' % encode([*"abcdefghi"[:n], "a"]) for n in range(10)]
+    valid = [every_type, *(text for text in texts if are_valid_items([text]))]
+    shapes = KnownShapes()
+    shapes.learn(valid)
+    for text in [every_type] * 5000 + valid * 5:
+        at, gone = chance.randrange(len(text)), chance.randrange(3)
+        added = chance.choice([b"", text[at : at + chance.randrange(30)], *SINGLE_BYTES])
+        texts.append(text[:at] + added + text[at + gone :])
+    monkeypatch.setattr(known_shapes, "are_valid_items", lambda texts: False)
+    monkeypatch.setattr(known_shapes, "_FIRST_LESSON", len(texts))
+    assert shapes.are_valid([every_type])
+    for text in texts:
+        if text.decode(errors="ignore").encode() == text and shapes.are_valid([text]):
+            passed += len(text) > 2
+            check_values(item := decode(text))
+            assert encode(item) == text
+    assert passed > 1000
+
+
+def test_a_long_file_has_its_late_faults_rejected_with_their_lines():
+    good = '{"Item":{"id":{"S":"%d"},"n":{"N":"1"},"ss":{"SS":["a","b"]}}}'
+    lines = [good % n for n in range(6000)]
+    faults = {4000: ('"1"', '"x"'), 4500: ('"b"', '"a"'), 5999: ('"ss"', '"n"')}
+    for at, fault in faults.items():
+        lines[at] = lines[at].replace(*fault)
+    lines[10] = lines[3000] = " "
+    stream = io.BufferedReader(io.BytesIO("\r\n".join(lines).encode()))
+    batches = list(read_json(Input(name="a.jsonl", stream=stream)))
+    assert [batch.lines[at] - 1 for batch in batches for at in batch.unreadable] == list(faults)
+    assert sum(batch.count for batch in batches) == 5998
+
+
 @pytest.mark.parametrize("depth", [7, 8, 9, 15, 16, 17, 30, 31, 32, 33, 2000])
 @pytest.mark.parametrize("form", [TYPED, PLAIN])
 def test_deep_json_is_read_alike(form, depth):
     opening, leaf, closing = ('{"L":[', '{"S":"x"}', "]}") if form == TYPED else ("[", "1", "]")
     text = f'{{"a":{opening * depth}{leaf}{closing * depth}}}'.encode()
-    (quick,) = parse_records([text], form)
+    (quick,) = parse_records([text], form, KnownShapes())
     assert (json.loads(quick) if isinstance(quick, bytes) else quick) == parse_record(text, form)
 
 

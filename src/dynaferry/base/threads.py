@@ -37,7 +37,7 @@ class OrderedCalls(Generic[T]):
             yield self._begun.popleft().result()
 
     def close(self) -> None:
-        """Drop the calls. It does not wait, as the garbage collector may run it on their threads."""
+        """Drop the calls. It cannot wait, as the garbage collector may run it on their threads."""
         self._pool.shutdown(wait=False, cancel_futures=True)
         self._begun.clear()
 

@@ -3,8 +3,9 @@
 import io
 import re
 import shlex
-from collections.abc import Iterator
-from itertools import chain, repeat
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain, compress, repeat
 from operator import itemgetter
 from typing import Any, TextIO
 
@@ -12,6 +13,7 @@ from dynaferry.aws.definitions import table_in
 from dynaferry.aws.storage.compression import split_compression
 from dynaferry.base.catalog import FORMATS
 from dynaferry.base.errors import DynaferryError
+from dynaferry.formats.batcher import Run, runs_of_records
 from dynaferry.formats.json.cursor import Cursor
 from dynaferry.formats.json.documents import (
     Texts,
@@ -28,9 +30,20 @@ from dynaferry.model.templates import parse_path
 from dynaferry.model.values import looks_typed
 
 _LONG_LINE = 1 << 15
+_BLOCK = 1 << 16
+_PADDING = " \t\r\n\ufeff"
 
 
-def record_texts(source: Input, head: str, text: TextIO, meter: Meter) -> Texts:
+def record_runs(source: Input, head: str, text: TextIO, meter: Meter) -> Iterator[Run[bytes]]:
+    """Give the text of each record, as UTF-8."""
+    found = _record_texts(source, head, text, meter)
+    if isinstance(found, str):
+        return runs_of_lines(found, text, meter)
+    return runs_of_records(((line, record.encode()) for line, record in found), meter)
+
+
+def _record_texts(source: Input, head: str, text: TextIO, meter: Meter) -> Texts | str:
+    """Give the records. If each is a line, return all the text that has been read instead."""
     if "\0" in head[:4]:
         raise wrong_encoding(source)
     if source.format.array is not None and head.strip():
@@ -47,13 +60,26 @@ def record_texts(source: Input, head: str, text: TextIO, meter: Meter) -> Texts:
     if outline.alone and not _is_said_to_be_a_record(source, outline):
         _refuse_other_documents(source, outline)
     if outline.is_line or (outline.broken and _has_lines(outline.head.lstrip())):
-        return lines(outline.head, text)
+        return outline.head
     return _values(cursor, source)
 
 
 def lines(head: str, text: TextIO) -> Texts:
     each = chain(io.StringIO(head + text.readline()), text)
-    return filter(itemgetter(1), enumerate(map(str.strip, each, repeat(" \t\r\n\ufeff")), 1))
+    return filter(itemgetter(1), enumerate(map(str.strip, each, repeat(_PADDING)), 1))
+
+
+def runs_of_lines(head: str, text: TextIO, meter: Meter) -> Iterator[Run[bytes]]:
+    """Give what `lines` gives, encoded, and a block at a time."""
+    first = 1
+    for block in chain([head], iter(partial(text.read, _BLOCK), "")):
+        each = (block + text.readline()).removesuffix("\n").split("\n")
+        records = list(map(str.encode, map(str.strip, each, repeat(_PADDING))))
+        numbers: Sequence[int] = range(first, first + len(records))
+        if not all(records):
+            numbers, records = list(compress(numbers, records)), list(filter(None, records))
+        yield records, numbers, meter.take()
+        first += len(each)
 
 
 def _array_of(source: Input, outline: Outline) -> str | None:

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, compress, islice
 
 from dynaferry.base.errors import BadRecordError, DynaferryError
-from dynaferry.formats.batcher import JsonRecord, batched, items_or_events, runs_of_records
+from dynaferry.formats.batcher import JsonRecord, Run, batched, items_or_events
 from dynaferry.formats.json import mongodb, node_buffers
 from dynaferry.formats.json.change_records import change_record_in, table_of
-from dynaferry.formats.json.constants import with_null_for
-from dynaferry.formats.json.documents import Texts, several_tables
-from dynaferry.formats.json.layout import lines, record_texts
+from dynaferry.formats.json.constants import CONSTANTS, with_null_for
+from dynaferry.formats.json.documents import several_tables
+from dynaferry.formats.json.layout import lines, record_runs, runs_of_lines
 from dynaferry.formats.json.records import (
     CHANGE_RECORD,
     EMR,
@@ -23,10 +23,13 @@ from dynaferry.formats.json.records import (
     parse_records,
 )
 from dynaferry.formats.json.requests import request_in
-from dynaferry.formats.reading import Input, Meter, metered_text
+from dynaferry.formats.reading import Input, metered_text
 from dynaferry.formats.rejects import is_rejects_file, read_rejects
 from dynaferry.model.batches import Batch, Omissions
+from dynaferry.model.codec.known_shapes import KnownShapes
 from dynaferry.model.limits import MAX_NAME_BYTES
+
+_Runs = Iterator[Run[bytes]]
 
 _HEAD = 1 << 16
 _BUFFER_NOTE = (
@@ -41,30 +44,32 @@ def read_json(source: Input) -> Iterator[Batch]:
         if is_rejects_file(head):
             yield from read_rejects(source, lines(head, text), meter)
             return
-        texts = record_texts(source, head, text, meter)
+        runs = record_runs(source, head, text, meter)
         form = None
         if source.format.from_format not in (PLAIN, MONGODB):
             # `--table` may leave none of the records by which the form would be told.
-            first = list(islice(texts, 1 if source.table else 0))
-            if commonest_form([one.encode() for _, one in first]) == CHANGE_RECORD:
+            first = list(islice((run for run in runs if run[0]), 1 if source.table else 0))
+            if commonest_form([texts[0] for texts, _, _ in first]) == CHANGE_RECORD:
                 form = CHANGE_RECORD
-            texts = _of_one_table(chain(first, texts), source, meter)
-        yield from _batches(source, texts, meter, form)
+            runs = _of_one_table(chain(first, runs), source)
+        yield from _batches(source, runs, form)
 
 
 def read_emr(source: Input) -> Iterator[Batch]:
     with metered_text(source, newline=None) as (text, meter):
-        yield from _batches(source, lines("", text), meter, EMR)
+        yield from _batches(source, runs_of_lines("", text, meter), EMR)
 
 
-def _batches(source: Input, records: Texts, meter: Meter, form: str | None) -> Iterator[Batch]:
+def _batches(source: Input, runs: _Runs, form: str | None) -> Iterator[Batch]:
+    shapes = KnownShapes()
+
     def make(texts: Sequence[bytes]) -> Batch:
         nonlocal form
         # The form is decided once, so that a damaged item is a reject and not a plain record.
         form = form or _form(source, texts)
         if form == CHANGE_RECORD:
             return parse_change_records(texts)
-        records = parse_records(texts, form)
+        records = parse_records(texts, form, shapes)
         if form in (TYPED, EMR):
             return items_or_events(records, checked=True)
         if node_buffers.has_buffer(b"".join(texts)):
@@ -72,10 +77,9 @@ def _batches(source: Input, records: Texts, meter: Meter, form: str | None) -> I
         checked = set(map(type, records)) == {bytes} or all(map(_has_valid_names, records, texts))
         return items_or_events(records, checked=checked, texts=texts if form == PLAIN else ())
 
-    encoded = (
-        (line, with_null_for(source.format.null, record.encode())) for line, record in records
-    )
-    return batched(runs_of_records(encoded, meter), make, source.name)
+    if (null := source.format.null) in CONSTANTS:
+        runs = (([with_null_for(null, one) for one in texts], at, size) for texts, at, size in runs)
+    return batched(runs, make, source.name)
 
 
 def _form(source: Input, texts: Sequence[bytes]) -> str:
@@ -118,24 +122,31 @@ def _has_valid_names(record: JsonRecord | bytes, text: bytes) -> bool:
     return isinstance(record, dict) and "" not in record and len(text) <= MAX_NAME_BYTES
 
 
-def _of_one_table(texts: Texts, source: Input, meter: Meter) -> Texts:
+def _of_one_table(runs: _Runs, source: Input) -> _Runs:
     """Leave out the requests and the change records that name another table than `--table`."""
     requested: dict[str, None] = {}
-    for line, text in texts:
+
+    def is_wanted(text: bytes) -> bool:
         table = None
-        if source.table is not None or '"TableName"' in text:
+        if source.table is not None or b'"TableName"' in text:
             with suppress(BadRecordError):
-                document = decode(text.encode())
+                document = decode(text)
                 if (request := request_in(document)) and (table := request.table):
                     requested[table] = None
                 elif record := change_record_in(document):
                     table = table_of(record)
             if source.table is None and len(requested) > 1:
                 raise several_tables(source.name, requested)
-        if source.table is None or table in (None, source.table):
-            yield line, text
-        else:
-            source.omit(Omissions(rows=1))
-            meter.take()
+        return source.table is None or table in (None, source.table)
+
+    for texts, numbers, size in runs:
+        if source.table is None and b'"TableName"' not in b"".join(texts):
+            yield texts, numbers, size
+            continue
+        wanted = list(map(is_wanted, texts))
+        kept = list(compress(texts, wanted))
+        if len(kept) < len(texts):
+            source.omit(Omissions(rows=len(texts) - len(kept)))
+        yield kept, list(compress(numbers, wanted)), sum(map(len, kept))
     if requested and source.table not in (None, *requested):
         raise several_tables(source.name, requested)

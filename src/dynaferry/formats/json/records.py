@@ -24,7 +24,7 @@ from dynaferry.formats.json.requests import Change, request_in, unwrapped
 from dynaferry.formats.json.typed_values import checked_item, without_padding
 from dynaferry.model.batches import ChangeEvent, Unreadable
 from dynaferry.model.codec.from_plain import items_of_json
-from dynaferry.model.codec.validation import are_valid_items
+from dynaferry.model.codec.known_shapes import KnownShapes
 from dynaferry.model.limits import check_values
 from dynaferry.model.values import TOO_DEEP, item_from_plain, looks_typed
 
@@ -116,35 +116,39 @@ def parse_record(text: bytes, form: str) -> JsonRecord:
         return Unreadable(str(error), form, text)
 
 
-def parse_records(texts: Sequence[bytes], form: str) -> list[JsonRecord | bytes]:
+def parse_records(
+    texts: Sequence[bytes], form: str, shapes: KnownShapes
+) -> list[JsonRecord | bytes]:
     """Parse each text as `parse_record` does, but leave encoded those that fit the fast path."""
     records: list[JsonRecord | bytes] = []
     for start in range(0, len(texts), _CHECKED_TOGETHER):
         some = texts[start : start + _CHECKED_TOGETHER]
-        records += _fast_items(some, form) or [_parse_alone(text, form) for text in some]
+        records += _fast_items(some, form, shapes) or [
+            _parse_alone(text, form, shapes) for text in some
+        ]
     return records
 
 
-def _parse_alone(text: bytes, form: str) -> JsonRecord | bytes:
+def _parse_alone(text: bytes, form: str, shapes: KnownShapes) -> JsonRecord | bytes:
     """Try the fast path on one text, without its spaces, and fall back on the general path."""
     compact = text
     if form == TYPED:
         with suppress(ValueError, RecursionError):
             compact = msgspec.json.format(text, indent=-1)
-    items = _fast_items([compact], form)
+    items = _fast_items([compact], form, shapes)
     return items[0] if items else parse_record(text, form)
 
 
-def _fast_items(texts: Sequence[bytes], form: str) -> Sequence[bytes] | None:
+def _fast_items(texts: Sequence[bytes], form: str, shapes: KnownShapes) -> Sequence[bytes] | None:
     """Return the texts as valid encoded items, or `None` if any needs the general path."""
     if form != TYPED:
         return items_of_json(texts) if form == PLAIN else None
-    items = [text[8:-1] for text in texts if text[:8] + text[-1:] == b'{"Item":}']
+    items = [text[8:-1] for text in texts if text[:8] == b'{"Item":' and text[-1:] == b"}"]
     if len(items) == len(texts):
-        return items if are_valid_items(items) else None
+        return items if shapes.are_valid(items) else None
     joined = b"".join(texts)
     may_be_wrapped = b'"Item":' in joined or b'"Keys":' in joined
-    return texts if not may_be_wrapped and are_valid_items(texts) else None
+    return texts if not may_be_wrapped and shapes.are_valid(texts) else None
 
 
 def parse_change_records(texts: Sequence[bytes]) -> ChangeRecords:
