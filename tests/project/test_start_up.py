@@ -11,6 +11,7 @@ import botocore.session
 import pytest
 from botocore.exceptions import UnknownServiceError
 
+from dynaferry.aws.credentials import botocore_session
 from dynaferry.aws.models import ModelLoader
 from dynaferry.aws.session import Session
 from dynaferry.base.options import Connection
@@ -23,8 +24,8 @@ UNUSED_PACKAGES = "boto3 liquid numpy pandas pyarrow rich shtab yaml"
 UNUSED_MODULES = """
     api.reading aws.storage.s3 commands.copy.increments commands.embulk commands.export_import
     commands.inspect commands.lambda_sync commands.multi_table commands.sync commands.undo
-    commands.verify connectors.exports.source connectors.sql engine.checks.inference
-    engine.runner.dry_run formats.arrow formats.json.reader formats.writing
+    commands.verify connectors.continuous connectors.exports connectors.sql engine.checks.inference
+    engine.runner.dry_run formats.arrow formats.json.records formats.writing
 """
 
 
@@ -80,3 +81,16 @@ def test_a_model_under_aws_data_path_wins(monkeypatch, ending, pack):
     monkeypatch.setenv("AWS_DATA_PATH", "models")
     client = Session(Connection()).client("sts")
     assert client.meta.service_model.metadata["serviceFullName"] == "Mine"
+
+
+def test_a_session_has_botocores_handlers_and_none_of_another_session():
+    def answers(session):
+        event = "choose-signer.sts.AssumeRoleWithWebIdentity"
+        found = session.emit(event, signing_name="sts", signature_version="v4", context={})
+        return [answer for _, answer in found]
+
+    changed = botocore_session(None)
+    changed.register("choose-signer.sts", lambda **_: "mine")
+    assert "mine" in answers(changed)
+    assert answers(botocore_session(None)) == answers(botocore.session.Session())
+    assert botocore.UNSIGNED in answers(botocore_session(None))

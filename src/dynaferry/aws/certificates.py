@@ -4,6 +4,7 @@ import os
 import re
 import ssl
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,24 +20,21 @@ UNTRUSTED = {pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE}
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
 
-def trust_stores(url: str, session: Session) -> list[dict[int, Any]]:
-    """Return the trust stores in the order to try them: botocore's bundle, and then the system's.
+def trust_stores(url: str, session: Session) -> Iterator[dict[int, Any]]:
+    """Yield the trust stores in the order to try them: botocore's bundle, and then the system's.
 
     They are not combined, because libcurl reads a single file once, but reads a combination again
     for every connection.
     """
     own = session.setting("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
     bundle = _checked(own) if own and url.startswith("https:") else get_cert_path(True)
-    stores = [
-        _store(file=bundle),
-        _store(file=os.environ.get("SSL_CERT_FILE"), flags=pycurl.SSLOPT_NATIVE_CA),
-    ]
+    yield _store(file=bundle)
+    yield _store(file=os.environ.get("SSL_CERT_FILE"), flags=pycurl.SSLOPT_NATIVE_CA)
     if sys.platform != "win32" and (folder := ssl.get_default_verify_paths().capath):
-        stores.append(_store(folder=folder))
+        yield _store(folder=folder)
     # OpenSSL finds a certificate in a folder only if the file is named after its hash.
     if named := _certificates_in(os.environ.get("SSL_CERT_DIR", "")):
-        stores.append(_store() | {pycurl.CAINFO_BLOB: named, pycurl.PROXY_CAINFO_BLOB: named})
-    return stores
+        yield _store() | {pycurl.CAINFO_BLOB: named, pycurl.PROXY_CAINFO_BLOB: named}
 
 
 def _certificates_in(folders: str) -> bytes:

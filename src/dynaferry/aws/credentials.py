@@ -4,12 +4,15 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
+from functools import cache
 from json import JSONDecodeError
 from typing import Any, Protocol
 
 import botocore.session
 from botocore import credentials
 from botocore.exceptions import ClientError, NoCredentialsError, RefreshWithMFAUnsupportedError
+from botocore.hooks import HierarchicalEmitter
 
 from dynaferry.aws.keys import CHECK_SECONDS, Keys
 from dynaferry.aws.models import ModelLoader
@@ -182,11 +185,24 @@ class _Provider(credentials.CredentialProvider):  # type: ignore[misc]
         return SharedCredentials(self._source)
 
 
+@cache
+def _builtin_handlers() -> Any:
+    """Return botocore's own event handlers, which cost far more to register than to copy."""
+    handlers = HierarchicalEmitter()
+    botocore.session.Session(event_hooks=handlers)
+    return handlers
+
+
 def botocore_session(profile: str | None, source: KeySource | None = None) -> Any:
     """Make a botocore session. Without a `source`, it uses the standard chain of credentials."""
     # botocore itself reads only AWS_DEFAULT_REGION; the AWS CLI and Lambda set AWS_REGION.
     region = ("region", ["AWS_REGION", "AWS_DEFAULT_REGION"], None, None)
-    session = botocore.session.Session({"region": region}, profile=profile)
+    session = botocore.session.Session(
+        {"region": region},
+        copy(_builtin_handlers()),
+        include_builtin_handlers=False,
+        profile=profile,
+    )
     session.lazy_register_component(
         "data_loader", lambda: ModelLoader(session.get_config_variable("data_path"))
     )

@@ -28,8 +28,10 @@ class HttpTransport:
         self._timeout = session.connection.timeout
         self._connect_timeout = min(CONNECT_SECONDS, self._timeout)
         options = _options(url) | _proxy_options(url)
+        # The later stores are read only once the first has refused a server.
+        self._unopened = (_Pool(options | store) for store in trust_stores(url, session))
         # The first pool is the one whose certificates vouched for the server last.
-        self._pools = [_Pool(options | store) for store in trust_stores(url, session)]
+        self._pools = [next(self._unopened)]
         self._transfers = Transfers(connections_each())
         self._running: set[_Handle] = set()
         self._next_check: asyncio.TimerHandle | None = None
@@ -52,6 +54,7 @@ class HttpTransport:
                 if handle.sent or error.args[0] not in UNTRUSTED:
                     raise handle.failure(error) from error
                 refusals.append(handle.failure(error))
+                self._pools.extend(self._unopened)
             else:
                 if refusals:
                     self._pools = [pool, *(other for other in self._pools if other is not pool)]

@@ -25,6 +25,7 @@ class Transfers:
         self._outcomes: dict[pycurl.Curl, asyncio.Future[None]] = {}
         self._watched: dict[int, int] = {}
         self._timer: asyncio.TimerHandle | None = None
+        self._is_due = False
         self._loop: asyncio.AbstractEventLoop
 
     def start(self, curl: pycurl.Curl) -> asyncio.Future[None]:
@@ -86,9 +87,15 @@ class Transfers:
             self._loop.remove_writer(socket)
 
     def _set_timer(self, milliseconds: int) -> None:
+        # Each new transfer asks for a call at once, and one call serves them all.
+        if milliseconds == 0 and self._is_due:
+            return
         if self._timer:
             self._timer.cancel()
+        self._is_due = milliseconds == 0
         if milliseconds >= 0:
-            self._timer = self._loop.call_later(
-                milliseconds / 1000, self._advance, pycurl.SOCKET_TIMEOUT, 0
-            )
+            self._timer = self._loop.call_later(milliseconds / 1000, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._is_due = False
+        self._advance(pycurl.SOCKET_TIMEOUT, 0)

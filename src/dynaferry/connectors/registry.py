@@ -7,7 +7,6 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, as
 from dynaferry.base.catalog import load
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.reporting import Reporter, UniqueNotes
-from dynaferry.connectors.exports.finding import find_exports
 from dynaferry.connectors.files.listing import list_files
 from dynaferry.connectors.files.source import open_files
 from dynaferry.connectors.frames import is_frame, open_frame
@@ -29,6 +28,8 @@ SOURCES = {
     "object": "connectors.registry:open_object",
     **dict.fromkeys(("local", "s3", "pipe"), "connectors.registry:open_path"),
 }
+# A file that is named alone is an export's manifest or data only if it has one of these endings.
+_EXPORT_FILES = (".json", ".json.gz", ".ion.gz")
 
 
 @asynccontextmanager
@@ -89,8 +90,13 @@ async def open_path(
     store = runtime.store(request.address.given, request.address.connection)
     listing = await asyncio.to_thread(list_files, store, request.address.given)
     opening: AbstractAsyncContextManager[Source]
-    wanted = request.read, request.view, request.applied or AppliedExports()
-    if chain := await asyncio.to_thread(find_exports, store, listing, *wanted):
+    chain = None
+    if listing.kind != "file" or store.absolute(listing.path).endswith(_EXPORT_FILES):
+        from dynaferry.connectors.exports.finding import find_exports
+
+        wanted = request.read, request.view, request.applied or AppliedExports()
+        chain = await asyncio.to_thread(find_exports, store, listing, *wanted)
+    if chain:
         from dynaferry.connectors.exports.source import ExportChain
 
         opening = ExportChain(chain).open_source(request, runtime, reporter)

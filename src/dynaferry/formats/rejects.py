@@ -24,7 +24,6 @@ from dynaferry.formats.csv.console import CONSOLE_ROW, ConsoleColumns
 from dynaferry.formats.csv.dialect import Dialect, plain_cells
 from dynaferry.formats.csv.rows import fitted
 from dynaferry.formats.json.constants import with_null_for
-from dynaferry.formats.json.records import parse_record
 from dynaferry.formats.partitions import with_partition
 from dynaferry.formats.reading import Input, Meter
 from dynaferry.formats.tabular.headers import Header
@@ -254,6 +253,8 @@ def _record(form: str, raw: bytes, source: Input) -> _LoadedReject:
         from dynaferry.formats.ion.reader import parse_line
 
         return _LoadedReject(parse_line(raw))
+    from dynaferry.formats.json.records import parse_record
+
     return _LoadedReject(parse_record(with_null_for(source.format.null, raw), form))
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from dynaferry.base.errors import BadRecordError
 from dynaferry.base.options import Shape
-from dynaferry.formats.json.records import decode
 from dynaferry.formats.rejects import EMBULK
 from dynaferry.model.batches import ChangeEvent, Unreadable, row_cells
 from dynaferry.model.keys import Key, KeySchema
@@ -72,6 +71,8 @@ class KeyFinder:
         return self._needed(row_cells(tuple(names[:width]), cells[:width]))
 
     def _needed(self, content: Any) -> dict[str, Any]:
+        from dynaferry.formats.json.records import decode
+
         document = decode(content) if isinstance(content, bytes) else content
         if not isinstance(document, dict):
             return {}

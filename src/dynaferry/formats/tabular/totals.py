@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import zip_longest
-from statistics import fmean
 
 from dynaferry.formats.tabular.cell_kinds import Row
 from dynaferry.formats.tabular.headers import is_totals_row
@@ -50,11 +49,15 @@ class Totals:
         columns = list(map(self._column, amounts))
         others = [column for column in columns if not _ends_in(sum, column)]
         return len(others) < len(columns) and all(
-            column.rstrip().endswith("%") or _ends_in(fmean, column) for column in others
+            column.rstrip().endswith("%") or _ends_in(_mean, column) for column in others
         )
 
     def _column(self, at: int) -> str:
         return "\0".join(batch[at] for batch in self._batches if at < len(batch))
+
+
+def _mean(amounts: list[float]) -> float:
+    return math.fsum(amounts) / len(amounts)
 
 
 def _ends_in(result: Callable[[list[float]], float], column: str) -> bool:
