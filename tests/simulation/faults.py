@@ -24,9 +24,12 @@ CIRCUMSTANCES = {
     "stall": "with state on S3, a process is frozen past its lease, and a second runner starts",
     "second-runner": "with state on S3, a job is started twice",
     "s3-outage": "with state on S3, that cannot be reached for up to 100 seconds",
+    "early-statements": "a job sends PartiQL statements from its start, as a large one would",
 }
 # The share of schedules that have each. The others are in 70% of them.
-_SHARES = {"state-on-s3": 0.25, "s3-outage": 0.3}
+_SHARES = {"state-on-s3": 0.25, "s3-outage": 0.3, "early-statements": 0.6}
+# A small job sends only a few batches of statements.
+_WEIGHTS = {"refused-statements": 5, "statements-in-doubt": 5}
 
 REQUEST_FAULTS = {}
 
@@ -38,7 +41,7 @@ class Fate:
     # `None` if it never reaches the service.
     lands_after: float | None
     answered_after: float
-    partly: bool = False
+    partly: bool | str = False
     # The service's answer, in place of doing what was asked.
     refusal: ServiceError | None = None
     # What the client gets, in place of the service's answer.
@@ -81,6 +84,25 @@ def conflict(fate, chance, operation, request):
     reasons = [{"Code": "None"} for _ in request["TransactItems"]]
     chance.choice(reasons)["Code"] = chance.choice(["TransactionConflict", "ThrottlingError"])
     fate.refusal = cancellation(reasons)
+
+
+@fault("BatchExecuteStatement")
+def refused_statements(fate, chance, operation, request):
+    codes = ["ProvisionedThroughputExceeded", "ThrottlingError", "RequestLimitExceeded"]
+    fate.partly = chance.choice([*codes, "TransactionConflict"])
+
+
+@fault("BatchExecuteStatement")
+def statements_in_doubt(fate, chance, operation, request):
+    fate.partly = "InternalServerError"
+
+
+@fault("BatchExecuteStatement")
+def denied_statements(fate, chance, operation, request):
+    if chance.random() < 0.5:
+        fate.partly = "AccessDenied"
+    else:
+        fate.refusal = ServiceError("AccessDeniedException", "User is not authorized")
 
 
 @fault("GetRecords")
@@ -195,7 +217,7 @@ class Faults:
             if operations and operation not in operations:
                 continue
             # A fault of few operations has fewer chances.
-            if self.strikes(name, weight=2 if operations else 0.5):
+            if self.strikes(name, _WEIGHTS.get(name, 2 if operations else 0.5)):
                 function(fate, self._chance, operation, request)
                 return name
         return None

@@ -39,7 +39,7 @@ class Network:
             fate = Fate(lands_after=there, answered_after=there + back)
             fault = world.faults.strike_request(fate, operation, request)
             world.log(f"{operation}{f' [{fault}]' if fault else ''} {body.decode()}")
-            if fate.outcome or fate.corrupted:
+            if fate.outcome or fate.corrupted or fault == "statements-in-doubt":
                 world.may_have_resent = True
             self._send(operation, request, fate, answer)
         outcome = await answer

@@ -31,6 +31,8 @@ class Orders:
         self.table = create_table(world, "orders", self.keys, by_status=by_status)
         self._serials = itertools.count()
         size = chance.choice([4, 8, 25])
+        # The first writes go singly if the probe before them meets a fault.
+        size += 20 * ("early-statements" in world.faults)
         self.numbers = range(size + 3)
         for number in range(size):
             put(self.table, self.draw(chance, self.keys.item(number)))

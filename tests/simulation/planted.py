@@ -5,6 +5,8 @@ import json
 import uuid
 from unittest import mock
 
+from msgspec.structs import replace
+
 from dynaferry.commands.changes import stream
 from dynaferry.commands.copy import identity as copy_identity
 from dynaferry.commands.edit.edited_keys import EditedKeys
@@ -13,7 +15,7 @@ from dynaferry.commands.sync.cutover.attempt import CutoverAttempt
 from dynaferry.commands.sync.held.spool import MarkedSpool
 from dynaferry.commands.sync.ownership import Ownership
 from dynaferry.commands.undo.history import History
-from dynaferry.connectors.dynamodb import senders
+from dynaferry.connectors.dynamodb import senders, statement_batches, statements
 from dynaferry.connectors.dynamodb.batch_sender import BatchSender
 from dynaferry.connectors.dynamodb.guards import Guard
 from dynaferry.connectors.dynamodb.key_order import KeyOrder
@@ -93,6 +95,18 @@ def unbounded_reading():
 
 def no_guard_on_what_was_read():
     return mock.patch.object(Guard, "_guarded", lambda guard, change, changed: changed)
+
+
+def statement_without_its_guard():
+    def unguarded(table, write):
+        return statements.statement_of(table, replace(write, equal={}, absent=()))
+
+    return mock.patch.object(statement_batches, "statement_of", unguarded)
+
+
+def statement_in_doubt_taken_as_refused():
+    codes = (*statement_batches._NOT_APPLIED, "InternalServerError")
+    return mock.patch.object(statement_batches, "_NOT_APPLIED", codes)
 
 
 def journal_found_by_item():
@@ -218,6 +232,8 @@ PLANTED = {
         late_writes_not_corrected,
         unbounded_reading,
         no_guard_on_what_was_read,
+        statement_without_its_guard,
+        statement_in_doubt_taken_as_refused,
         journal_found_by_item,
         write_ahead_of_its_image,
         undo_to_the_first_image,

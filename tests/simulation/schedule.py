@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+from dynaferry.connectors.dynamodb import statement_batches
 from dynaferry.connectors.dynamodb.attempts import LAST_LANDING_SECONDS
 from simulation import patches
 from simulation.checks import BrokenPromiseError
@@ -86,5 +87,13 @@ def _set_up(stack, world, schedule):
         _WIDE_WINDOW=2 * world.window,
     )
     stack.enter_context(small)
+    if "early-statements" in world.faults:
+        # With little credit, a job goes back and forth between statements and single writes.
+        credit = random.Random(f"{schedule.seed} credit").choice([1, 30, 100_000, 100_000])
+        # Unlike an emulator's stream, the simulated one has the statements' changes.
+        early = {"FIRST_CREDIT": credit, "view_type": lambda table: None}
+        stack.enter_context(mock.patch.multiple(statement_batches, **early))
+        # An undo or a rewind of a few items would otherwise have one in each part.
+        stack.enter_context(mock.patch("dynaferry.commands.undo.source._PARTS", 2))
     if schedule.planted:
         stack.enter_context(PLANTED[schedule.planted]())

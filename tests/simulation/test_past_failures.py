@@ -28,6 +28,6 @@ SCHEDULES = {
 
 @pytest.mark.parametrize("name", SCHEDULES)
 def test_schedule_keeps_its_promises(name):
-    done = simulate(f"{SCHEDULES[name]} --without state-on-s3")
+    done = simulate(f"{SCHEDULES[name]} --without state-on-s3 --without early-statements")
 
     assert done.returncode == 0, done.stdout

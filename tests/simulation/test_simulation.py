@@ -81,6 +81,12 @@ def test_job_keeps_its_promises(job, first, count):
         ("late-writes-not-corrected", "--job load --with very-late-write", "Ordered"),
         ("unbounded-reading", "--job copy --seed 195", "Flat"),
         ("no-guard-on-what-was-read", "--job delete", "Harmless"),
+        ("statement-without-its-guard", "--job update --seed 46", "Harmless"),
+        (
+            "statement-in-doubt-taken-as-refused",
+            "--job undo --with statements-in-doubt --seed 72",
+            "Harmless",
+        ),
         ("journal-found-by-item", "--job update --with kill", "Exact"),
         ("write-ahead-of-its-image", "--job undo --with kill", "Resumable"),
         ("undo-to-the-first-image", "--job undo", "Harmless"),
@@ -106,6 +112,7 @@ def test_job_keeps_its_promises(job, first, count):
 )
 def test_planted_fault_is_caught_and_its_command_repeats_it(planted, where, promise):
     where += " --without state-on-s3"
+    where += f" --{'with' if planted.startswith('statement') else 'without'} early-statements"
     found = simulate(f"--plant {planted} {where} --count 300 --most-failures 1")
 
     assert found.returncode == 1, found.stdout
@@ -138,6 +145,7 @@ def test_a_new_interpreter_repeats_a_failure_too():
     ],
 )
 def test_planted_fault_is_caught_with_state_on_s3(planted, where, promise):
+    where += " --without early-statements"
     found = simulate(f"--plant {planted} {where} --with state-on-s3 --count 40 --most-failures 1")
 
     assert found.returncode == 1, found.stdout

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 
+from simulation.dynamodb import statements
 from simulation.dynamodb.errors import ServiceError, invalid
 from simulation.dynamodb.pages import read_index_page, read_page, read_units
 from simulation.dynamodb.tables import Table
@@ -12,7 +13,7 @@ from simulation.dynamodb.values import item_size, unpack
 from simulation.dynamodb.writes import Write, check_distinct
 
 SINGLE_WRITES = ("PutItem", "UpdateItem", "DeleteItem")
-WRITES = (*SINGLE_WRITES, "BatchWriteItem", "TransactWriteItems")
+WRITES = (*SINGLE_WRITES, "BatchWriteItem", "BatchExecuteStatement", "TransactWriteItems")
 READS = ("GetItem", "BatchGetItem", "Scan", "Query")
 # Ignoring one of these would give a wrong answer that looks right.
 _NOT_IMPLEMENTED = {"ProjectionExpression", "Select", "ShardFilter", "Expected"}
@@ -28,7 +29,10 @@ class Service:
         self._partly = False
 
     def call(self, operation, request, partly=False):
-        """`partly` leaves some of a batch unprocessed, or cuts a page short."""
+        """`partly` leaves some of a batch unprocessed, or cuts a page short.
+
+        For a batch of statements, it is the code of the error that some of them get.
+        """
         method = getattr(self, "_do" + re.sub("[A-Z]", r"_\g<0>", operation).lower(), None)
         if method is None or not _NOT_IMPLEMENTED.isdisjoint(request):
             raise NotImplementedError(f"{operation} with {', '.join(request)}")
@@ -157,6 +161,24 @@ class Service:
             reference, entry = entries[write]
             unprocessed.setdefault(reference, []).append(entry)
         return {"UnprocessedItems": unprocessed} | _consumed(request, units)
+
+    def _do_batch_execute_statement(self, request):
+        entries = request["Statements"]
+        if not 1 <= len(entries) <= 25 or any(len(one["Statement"]) > 8192 for one in entries):
+            raise invalid("A batch has from 1 to 25 statements, of at most 8,192 characters")
+        first, rest = self._split(list(range(len(entries))))
+        responses, units = {}, Counter()
+        for at in first + rest:
+            fails = self._partly and at in first
+            may_apply = self._partly == "InternalServerError" and self._chance.random() < 0.5
+            if may_apply or not fails:
+                responses[at], used = statements.execute(entries[at], self._active_table)
+                units.update(used)
+            if fails:
+                responses[at] = {"Error": {"Code": self._partly}}
+        return {"Responses": [responses[at] for at in sorted(responses)]} | _consumed(
+            request, units
+        )
 
     def _do_transact_write_items(self, request):
         units = Counter()

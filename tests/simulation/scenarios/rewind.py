@@ -10,6 +10,7 @@ from dynaferry.spec.job import JobSpec
 from dynaferry.spec.times import shown_time
 from simulation.checks import check_counts, check_equal, require
 from simulation.data import Keys, create_table, draw_attributes
+from simulation.dynamodb.service import WRITES
 from simulation.dynamodb.values import stored_item
 from simulation.scenarios.sync import _disturb_stream
 from simulation.world import CONNECTION
@@ -122,7 +123,7 @@ def _write_once_the_job_does(world, shop):
     """The job has fixed its range by then, even if that ends at the present."""
 
     def observe(operation, request, reply):
-        if operation in ("PutItem", "UpdateItem", "DeleteItem") and count:
+        if operation in WRITES and count:
             shop.write_later(count.pop(), within=2)
 
     count = [world.chance.choice([0, 5, 20])]
