@@ -3,18 +3,34 @@
 import os
 import signal
 import time
+from collections import Counter
 from contextlib import closing
 from datetime import UTC, datetime
 
+import msgspec
 import pytest
 
+import dynaferry
 from account.removal import LAMBDA_TABLES
 from account.run import BUCKET_VARIABLE, RUN_VARIABLE, Run
-from support.command import Command, job_status, read_items, rows_csv, write
+from dynaferry import Job, Write
+from dynaferry.aws.client import DynamoDB
+from dynaferry.connectors.dynamodb import statement_batches
+from dynaferry.connectors.dynamodb.item_writes import ItemWrite
+from dynaferry.connectors.dynamodb.statements import statement_of
+from dynaferry.runtime.ratelimit.limiter import consumed_units
+from support.command import Command, job_status, json_lines, read_items, rows_csv, write
 from support.db import Table, bag, item, numbered
 from support.generators import ALL_TYPES
 
 ITEMS = [*numbered(30), ALL_TYPES]
+OTHER_MEMBERS = {
+    "M": {"other": {"S": "x"}},
+    "L": [{"S": "x"}],
+    "SS": ["other"],
+    "NS": ["77"],
+    "BS": ["b3RoZXI="],
+}
 
 
 class PatientCommand(Command):
@@ -193,6 +209,84 @@ def test_update_delete_and_undo(run, cli):
     cli("undo", "delete.undo")
     cli("undo", "update.undo")
     table.holds(*ITEMS)
+
+
+@pytest.mark.usefixtures("cli")
+def test_statements(run, monkeypatch):
+    """The service must take every statement, since a job would hide a refusal by going singly."""
+    if run.on_moto:
+        pytest.skip("moto does not run these statements.")
+    monkeypatch.setattr(statement_batches, "FIRST_CREDIT", 10_000)
+    table = run.create(name=run.name("statements"), indexes=["n:N"])
+    sent, send = Counter(), DynamoDB.send
+
+    async def count(client, operation, where, body, **options):
+        if b"dynaferry probe" not in body:
+            sent[operation] += body.count(b'"Statement":') or 1
+        return await send(client, operation, where, body, **options)
+
+    monkeypatch.setattr(DynamoDB, "send", count)
+
+    def in_batches(call, *arguments, **options):
+        sent.clear()
+        summary = call(*arguments, **options)
+        statements, singles = sent["BatchExecuteStatement"], sent["PutItem"] + sent["UpdateItem"]
+        # A write with no other beside it goes singly, but none may be sent in both ways.
+        assert statements + singles == summary.written + summary.skipped, sent
+        assert statements > 3 * singles, sent
+        return summary.written, summary.skipped
+
+    def load(items, **write):
+        rows = json_lines("rows.jsonl", items)
+        return in_batches(dynaferry.copy, rows, str(table), write=Write(**write))
+
+    # Each item has a map, a list and a set of each type, which the guards below compare.
+    first = [ALL_TYPES | item(f"k{n}", n=n, at="2026-01-02T00:00:00Z") for n in range(60)]
+    assert load(first[:5], mode="insert") == (5, 0)
+    assert load(first, mode="insert") == (55, 5)
+    dates = [item(f"k{n}", at=f"2026-01-0{1 + n % 4}T00:00:00Z") for n in range(60)]
+    assert load(dates, mode="merge", newer_by="at") == (30, 30)
+    merged = [
+        old | new if n % 4 > 1 else old
+        for n, (old, new) in enumerate(zip(first, dates, strict=True))
+    ]
+    table.holds(*merged)
+    logged = Job(undo_log="a.undo")
+    assert in_batches(dynaferry.update, str(table), set={"v": "x"}, job=logged) == (60, 0)
+    assert in_batches(dynaferry.undo, "a.undo") == (60, 0)
+    table.holds(*merged)
+
+    def update(number, sets, equal):
+        write = ItemWrite("Update", item(f"k{number}"), sets, equal=equal)
+        return msgspec.to_builtins(statement_of(table.name, write))
+
+    # A guard must fail on any other nested value, and must not depend on the order of a set.
+    nested = {name: one for name, one in ALL_TYPES.items() if one.keys() & OTHER_MEMBERS.keys()}
+    for name, value in nested.items():
+        ((tag, members),) = value.items()
+        more = members | OTHER_MEMBERS[tag] if tag == "M" else members + OTHER_MEMBERS[tag]
+        same = members if tag in ("M", "L") else members[::-1]
+        both = [
+            update(at, {"v": {"S": "y"}}, {name: {tag: one}}) for at, one in enumerate((same, more))
+        ]
+        responses = run.call("BatchExecuteStatement", Statements=both)["Responses"]
+        assert [one.get("Error", {}).get("Code") for one in responses] == [
+            None,
+            "ConditionalCheckFailed",
+        ], name
+
+    # A rate limit needs the units of the table and of each index, which ministack leaves out.
+    if not run.emulated:
+        moves = [update(number, {"n": {"N": "-1"}}, {}) for number in (2, 3)]
+        reply = run.call(
+            "BatchExecuteStatement", Statements=moves, ReturnConsumedCapacity="INDEXES"
+        )
+        assert all("Table" in one for one in reply["ConsumedCapacity"])
+        assert consumed_units(reply["ConsumedCapacity"], 0) == {
+            "total": 6,
+            "table": 2,
+            "index:by_n": 4,
+        }
 
 
 def test_rewind_and_its_undo(run, cli, settle):

@@ -97,7 +97,7 @@ def test_every_job_passes_and_the_account_is_left_as_it_was(db, proxy, bucket):
     proxy.on("DescribeImport", log_as_aws_does)
     before = inventory(db, bucket)
     with started(bucket=bucket) as process:
-        assert re.search(r"= 11 passed in", output(process, 0))
+        assert re.search(r"= 12 passed in", output(process, 0))
     assert inventory(db, bucket) == before
     streams = logs.describe_log_streams(**IMPORT_LOGS)["logStreams"]
     assert [stream["logStreamName"] for stream in streams] == ["other/info"]

@@ -9,6 +9,7 @@ import dynaferry
 from dynaferry.cli import handlers
 from dynaferry.cli.console import Console
 from dynaferry.cli.parser import build_parser
+from dynaferry.connectors.dynamodb import statement_batches
 from support import manual
 from support.command import eventually, read_items, rows_csv, write
 from support.continuous import MadeUpBackup, at, start_backup
@@ -297,6 +298,28 @@ def test_an_undo(db, user):
     for log in ("2.undo", "1.undo"):
         user.may("undo").run("undo", log)
     table.holds(item("k0", n="old"), item("gone"))
+
+
+def test_statements(db, proxy, user, monkeypatch):
+    monkeypatch.setattr(statement_batches, "FIRST_CREDIT", 200)
+    table, rows = db.create(), rows_csv(40)
+    backup = MadeUpBackup(table=table.name, table_id=table.describe()["TableId"])
+    lost, kept = numbered(80, v="x")[40:], [item(f"k{n}", n=str(n)) for n in range(40)]
+    changed = [(5, one | item(f"k{n}", v="x"), one) for n, one in enumerate(kept)]
+    backup.segment(*changed, *((5, one, None) for one in lost), horizon=9)
+    user.has(table, table)
+    for row, *words in [
+        ("--mode insert", "copy", rows, table, "--mode=insert"),
+        ("--mode merge", "copy", rows, table, "--mode=merge"),
+        ("rewind", "rewind", table, "backups/", "--at", at(1), "--until", at(9)),
+        ("update", "update", table, "--set=v=y"),
+        ("--repair", "verify", rows, table, "--repair", "--one-way"),
+    ]:
+        before = len(proxy.made("BatchExecuteStatement"))
+        user.may(READ, row).run(*words)
+        # A denied job sends only its probe.
+        assert (len(proxy.made("BatchExecuteStatement")) - before > 1) == user.with_optional, row
+    table.holds(*kept, *numbered(80, v="y")[40:])
 
 
 def test_a_rewind(db, proxy, user):

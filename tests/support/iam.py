@@ -121,6 +121,11 @@ def _dynamodb(call):
                 for entry in request["TransactItems"]
                 for kind, write in entry.items()
             ]
+        case "BatchExecuteStatement":
+            starts = (
+                re.match(r'(\w+).*?"(.*?)"', one["Statement"]) for one in request["Statements"]
+            )
+            return [(f"dynamodb:PartiQL{one[1].title()}", _end_of(one[2])) for one in starts]
         case "CreateTable" if request.get("Tags"):
             return _each("dynamodb", "CreateTable TagResource", _end_of(request["TableName"]))
         case "ListExports" | "ListTables":
