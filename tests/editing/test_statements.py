@@ -18,6 +18,7 @@ from dynaferry.model.batches import RawItems
 from dynaferry.model.changes import Change
 from dynaferry.model.edits import Edit, Editor
 from dynaferry.model.keys import KeyAttribute, KeySchema
+from dynaferry.runtime.ratelimit.limiter import RateLimiter
 from support.command import json_lines
 from support.db import bag, item, numbered
 from support.generators import attributes, names, values
@@ -272,6 +273,25 @@ def test_an_edit_keeps_what_the_application_writes_between_the_scan_and_the_stat
         "n100",
         False,
     )
+
+
+def test_failed_conditions_count_against_a_rate_limit(db, proxy, monkeypatch):
+    table, units, record = db.create(items=numbered(100)[::2]), [], RateLimiter.record
+
+    def with_units(call):
+        answer = call.forward().json
+        made = {"CapacityUnits": sum("Error" not in one for one in answer["Responses"])}
+        return reply(answer | {"ConsumedCapacity": [made | {"Table": made}]})
+
+    def note(limiter, reservation, done, refused, consumed):
+        units.append(consumed["table"])
+        record(limiter, reservation, done, refused, consumed)
+
+    proxy.on(BATCH, with_units)
+    monkeypatch.setattr(RateLimiter, "record", note)
+    rows = json_lines("rows.jsonl", numbered(100))
+    dynaferry.copy(rows, str(table), write=Write(mode="insert"), pace=Pace(max_wcu=2000))
+    assert (sum(units), singles(proxy) < 10) == (100, True)
 
 
 def test_statements_are_not_used_where_they_would_mean_something_else(db, proxy):

@@ -102,6 +102,10 @@ class Sender(Protocol):
         """Release what the sender holds. This is called once no request is in flight."""
 
 
+def estimated_units(writes: list[Write]) -> int:
+    return sum(len(write.item) // 1024 + 1 for write in writes)
+
+
 def raise_throttled(error: ThrottledError) -> None:
     """Hand a throttled write back to the sink, which retries it and sends others meanwhile."""
     raise error

@@ -22,6 +22,7 @@ from dynaferry.connectors.dynamodb.attempts import (
     Sender,
     Write,
     delivery_of,
+    estimated_units,
     key_of,
 )
 from dynaferry.connectors.dynamodb.conditional_sender import ConditionalSender
@@ -324,9 +325,7 @@ class TableSink:
             finished = [write for write in writes if write.key not in again]
         consumed = None
         if attempt.report_costs:
-            consumed = consumed_units(
-                attempt.consumed, sum(len(write.item) // 1024 + 1 for write in finished)
-            )
+            consumed = consumed_units(attempt.consumed, estimated_units(finished))
         self.limiter.record(reservation, len(finished), len(attempt.unprocessed), consumed)
         self.touched |= len(finished) > len(attempt.refused)
         seconds = time.monotonic() - started

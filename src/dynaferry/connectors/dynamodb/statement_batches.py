@@ -14,7 +14,7 @@ import msgspec
 from dynaferry.aws.errors import AwsError, ThrottledError
 from dynaferry.aws.tables import Table
 from dynaferry.base.concurrency import all_of
-from dynaferry.connectors.dynamodb.attempts import Attempt, Write, raise_throttled
+from dynaferry.connectors.dynamodb.attempts import Attempt, Write, estimated_units, raise_throttled
 from dynaferry.connectors.dynamodb.item_writes import ConditionFailed, ItemWrite
 from dynaferry.connectors.dynamodb.statements import Statement, feature_of, probe_of, statement_of
 from dynaferry.connectors.dynamodb.streams.settings import view_type
@@ -242,3 +242,7 @@ async def finish_apart(attempt: Attempt, work: list[Apart]) -> None:
     since = attempt.unacknowledged_at
     if work:
         await all_of(*(finish(write, step) for write, step in work))
+    if attempt.consumed and attempt.condition_failed:
+        # A failed condition is charged, but its error reports no units.
+        units = estimated_units(attempt.condition_failed)
+        attempt.consumed = [*attempt.consumed, {"CapacityUnits": units}]
