@@ -92,18 +92,16 @@ def _other_tables(folder):
 
 def _scans(folder):
     count = 340_000
-    for partitions, segments in ((8, None), (16, None), (32, None), (32, 64)):
+    for partitions in (8, 16, 32):
         stats = copy_in_virtual_time(
             "ddb://source",
             "ddb://target",
             folder,
-            segments=segments,
             latency=_LATENCY,
             items=count,
             table={"partitions": partitions, "scanned": count},
         )
-        option = f", --segments {segments}" if segments else ""
-        _against_ceiling(f"{partitions} partitions, from a scan{option}", stats)
+        _against_ceiling(f"{partitions} partitions, from a scan", stats)
 
 
 def virtual_load(folder, count, rows_per_key, latency=_LATENCY, **table):

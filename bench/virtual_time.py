@@ -16,7 +16,6 @@ from simulation.network import Session
 
 from bench.server import Service
 from dynaferry.aws.transport import Reply
-from dynaferry.base.options import Read
 from dynaferry.commands.registry import run_job
 from dynaferry.runtime.runtime import Runtime
 from dynaferry.spec.job import JobSpec
@@ -43,7 +42,7 @@ class _Transport:
         await asyncio.sleep(self._service.latency * self._chance.uniform(0.4, 0.6))
 
 
-def copy_in_virtual_time(source, target, folder, seed=0, segments=None, **server):
+def copy_in_virtual_time(source, target, folder, seed=0, **server):
     """Returns the server's stats. The job's own work takes no time."""
     time, chance = clock.Clock(), random.Random(seed)
 
@@ -53,8 +52,7 @@ def copy_in_virtual_time(source, target, folder, seed=0, segments=None, **server
             open_transport=lambda url, session: _Transport(service, chance),
             open_session=partial(Session, None, None, None),
         ) as runtime:
-            read = Read(segments=segments)
-            await run_job(JobSpec(command="copy", source=source, target=target, read=read), runtime)
+            await run_job(JobSpec(command="copy", source=source, target=target), runtime)
         return service.Stats(None)
 
     patches.import_product()

@@ -55,6 +55,8 @@ class SourceRequest:
     # The items will be edited, so they must be whole and current even if an index finds them, and
     # few should wait between their read and their write.
     for_editing: bool = False
+    # The items go to a table, each of whose partitions takes only so many writes a second.
+    fills_table: bool = False
     # This is set if the job is to read only what is new.
     increment: Increment | None = None
     # This is the `SourceIdentity.view` of an earlier run, which is to be read again.
@@ -99,6 +101,8 @@ class Parts:
     # A stage begins when the one before it is all acknowledged. Its parts may go in any order.
     stages: list[list[str]] = field(default_factory=lambda: [["all"]])
     at_once: int = 1
+    # This many more are read once the sink is held up, as they may go to other partitions.
+    spare: int = 0
     # Ordered input is one part, in which a later record for a key wins. Otherwise each key appears
     # once in a stage.
     ordered: bool = True

@@ -73,6 +73,7 @@ async def open_table_source(
         request.workers,
         request.where,
         request.for_editing,
+        request.fills_table,
     )
     with closing(source):
         if request.inspect:
@@ -121,6 +122,7 @@ class TableSource:
         workers: int = 1,
         where: Condition | None = None,
         for_editing: bool = False,
+        fills_table: bool = False,
     ) -> None:
         self.limiter: RateLimiter = RateLimiter()
         self._reporter = UniqueNotes(reporter)
@@ -160,7 +162,11 @@ class TableSource:
         size = described.get("IndexSizeBytes" if read.index else "TableSizeBytes", 0)
         if read.segments is not None and not 1 <= read.segments <= 1_000_000:
             raise DynaferryError("--segments must be from 1 to 1,000,000.")
-        parts = self.parts(read.segments or segments_for(size, workers))
+        segments, spare = read.segments or segments_for(size, workers), 0
+        # A segment keeps one partition of the target busy, and a small table may have many.
+        if fills_table and self._scans and workers == 1 and not read.segments:
+            spare = max(0, min(_MOST_AT_ONCE, size >> 20) - segments)
+        parts = self.parts(segments + spare)
         items = described.get("ItemCount") if self._scans else None
         if self._listed and self._gets and not self._scans:
             items = self._listed.count
@@ -180,7 +186,8 @@ class TableSource:
                 ),
                 stages=[parts],
                 ordered=False,
-                at_once=_MOST_AT_ONCE,
+                at_once=segments if spare else _MOST_AT_ONCE,
+                spare=spare,
             ),
             options=_EXPORT_OPTIONS if read.via_export else _EXPORT_OPTIONS | _SCAN_OPTIONS,
             coverage=Coverage(

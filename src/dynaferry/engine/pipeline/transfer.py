@@ -2,11 +2,12 @@
 
 import asyncio
 import sqlite3
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
-from dynaferry.base.concurrency import all_of, alongside, uninterrupted
+from dynaferry.base.concurrency import all_of, alongside, uninterrupted, until
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.options import Pace
 from dynaferry.base.reporting import Progress, Reporter, counts_of
@@ -132,11 +133,16 @@ class Transfer:
             lambda: self.runtime.jobs,
         )
         parts = self._unfinished(parts)
-        waiting = iter(parts)
+        waiting, window = deque(parts), self.sink.window
 
         async def keep_moving() -> None:
-            for part in waiting:
+            while waiting:
+                part = waiting.popleft()
                 await pipeline.move(part, self.checkpointer.part(part).position, stage)
+
+        async def join_once_held_up() -> None:
+            await until(lambda: self.sink.window > window or not waiting, every=0.02)
+            await all_of(*(keep_moving() for _ in range(self.source.info.parts.spare)))
 
         # With a limit, a resume must meet the same records first.
         at_once = self.source.info.parts.at_once if self.plan.shape.limit is None else 1
@@ -145,7 +151,10 @@ class Transfer:
         if self.plan.edit:
             # Eight partitions take more single writes than one process can send.
             at_once = min(at_once, 8)
-        await all_of(*(keep_moving() for _ in range(min(at_once, len(parts)))))
+        movers = [keep_moving() for _ in range(min(at_once, len(parts)))]
+        if at_once > 1 and self.source.info.parts.spare:
+            movers.append(join_once_held_up())
+        await all_of(*movers)
 
     async def _keep_ticking(self) -> None:
         while True:

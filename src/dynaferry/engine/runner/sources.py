@@ -49,6 +49,7 @@ def source_request(
         inspect=spec.job.dry_run or not spec.read.via_export,
         workers=spec.pace.workers,
         for_editing=spec.edits,
+        fills_table=spec.command in ("copy", "sync") and spec.target_address.is_table,
     )
 
 
