@@ -14,6 +14,7 @@ from bench.continuous import continuous
 from bench.cutover import SETTLE, time_cutover
 from bench.database_sync import database_sync
 from bench.databases import to_database
+from bench.edits import edits
 from bench.errands import errands
 from bench.iceberg import iceberg_commits, iceberg_copies, iceberg_upkeep
 from bench.pacing import pacing
@@ -136,23 +137,6 @@ def many(folder):
     copy = ours("copy", "ddb://small-*", "ddb://copy-*")
     few, lots = (measure(copy, folder, n * 10_000, tables=n, items=10_000) for n in (40, 400))
     flat("40 tables of 10,000 items", few, lots)
-
-
-def edits(folder):
-    """50,000 items of twelve attributes, changed in place"""
-    count, backfill = 50_000, ours("update", "source", "--set", "gsi1pk=CITY#{city}")
-
-    def run(command, size=count):
-        return measure(command, folder, size, items=size)
-
-    our, their = run(backfill), run(script("update_table", "source"))
-    compare("update --set", our, their, 5)
-    flat("update --set", our, run(backfill, 10 * count))
-    logged = [*backfill, "--undo-log", "backfill.undo"]
-    compare("with an undo log, beside the same script", our := run(logged), their)
-    flat("with an undo log", our, run(logged, 10 * count))
-    adding = ours("update", "source", "--update-expression", "ADD n 1")
-    compare("arithmetic, exactly once, beside the same script", run(adding), their)
 
 
 def exports(folder):

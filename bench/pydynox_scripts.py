@@ -5,6 +5,7 @@ import csv
 import json
 import os
 import sys
+from functools import partial
 from itertools import islice
 
 from pydynox import DynamoDBClient
@@ -48,14 +49,60 @@ async def load_csv(path):
     await write("orders", orders_in(path))
 
 
-async def insert_csv(path):
-    items = orders_in(path)
-
+async def one_by_one(send, items):
     async def task():
         for item in items:
-            await client.put_item("orders", item, condition_expression="attribute_not_exists(pk)")
+            await send(item)
 
     await asyncio.gather(*(task() for _ in range(TASKS)))
+
+
+async def insert_csv(path):
+    put = partial(client.put_item, "orders", condition_expression="attribute_not_exists(pk)")
+    await one_by_one(put, orders_in(path))
+
+
+def key_of(order):
+    return {"pk": order.pop("pk"), "sk": order.pop("sk")}
+
+
+def if_newer(order, name):
+    return {
+        "condition_expression": "attribute_not_exists(#by) OR #by < :by",
+        "expression_attribute_names": {"#by": name},
+        "expression_attribute_values": {":by": order[name]},
+    }
+
+
+async def update():
+    def send(order):
+        values = {f":{name}": value for name, value in label(order).items() if name in used}
+        return client.update_item(
+            "orders",
+            key_of(order),
+            update_expression="SET label = :label",
+            condition_expression="#status = :status AND created = :created",
+            expression_attribute_names={"#status": "status"},
+            expression_attribute_values=values,
+        )
+
+    used = "label", "status", "created"
+    await one_by_one(send, client.sync_scan("orders"))
+
+
+async def merge(newer_by=None):
+    def send(order):
+        condition = if_newer(order, newer_by) if newer_by else {}
+        return client.update_item("orders-copy", key_of(order), updates=order, **condition)
+
+    await one_by_one(send, client.sync_scan("orders"))
+
+
+async def put_newer(name):
+    def send(order):
+        return client.put_item("orders-copy", order, **if_newer(order, name))
+
+    await one_by_one(send, client.sync_scan("orders"))
 
 
 async def load_json(path):

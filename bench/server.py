@@ -39,13 +39,21 @@ def _orders(numbers):
     return [(b"ORDER#%09d" % n).join(halves[n % DIFFERENT_ORDERS]) for n in numbers]
 
 
+def _damaged(order):
+    return order.replace(b'"status":{"S":"', b'"status":{"S":"NOT ')
+
+
+def _order_numbers(body):
+    return list(map(int, re.findall(rb'"ORDER#(\d+)"', body)))
+
+
 def _change_of_order(number, order_number, made):
     keys = _order_keys()[order_number % DIFFERENT_ORDERS] % order_number
     (new,) = _orders([order_number])
     return (
         b'{"eventName":"MODIFY","dynamodb":{"Keys":%b,"SequenceNumber":"%021d",'
         b'"ApproximateCreationDateTime":%d,"NewImage":%b,"OldImage":%b}}'
-    ) % (keys, number + 1, made, new, new.replace(b'"status":{"S":"', b'"status":{"S":"NOT '))
+    ) % (keys, number + 1, made, new, _damaged(new))
 
 
 @cache
@@ -57,7 +65,7 @@ def _order_keys():
 class Service:
     """`items` are in every table. `changes` come through the stream: at once, or
     `changes_a_second`. In a `live` table they go round its items, until `StopWriters`. Those of
-    the table `orders` are `order(n)`.
+    the table `orders` are `order(n)`. Each of `orders-copy` is `damaged` until it is written.
     """
 
     def __init__(
@@ -70,12 +78,16 @@ class Service:
         table=None,
         live=False,
         tables=0,
+        statements=True,
+        damaged=False,
     ):
         self.latency, self.items, self.changes = latency, items, changes
         self.changes_a_second, self.stall_scan = changes_a_second, stall_scan
         self.live, self.tables = live, tables
         self.simulator = Simulator(**table) if table else None
         self.stats, self.scan_began, self.lags = Counter(), None, []
+        self.statements = statements
+        self.damaged = set(range(items)) if damaged else set()
         self.s3, self.keys_read = S3(self.stats), set()
         self.pages = []
 
@@ -108,6 +120,9 @@ class Service:
 
     def BatchGetItem(self, body):
         (table,) = json.loads(body)["RequestItems"]
+        if table.startswith("orders"):
+            items = b",".join(self._orders_of(table, _order_numbers(body)))
+            return b'{"Responses":{"%b":[%b]}}' % (table.encode(), items)
         numbers = list(map(int, re.findall(rb'"user-(\d+)"', body)))
         self.stats["keys read"] += len(numbers)
         self.keys_read.update(numbers)
@@ -159,15 +174,17 @@ class Service:
         return b'{"UnprocessedItems":{}}'
 
     def UpdateItem(self, body):
-        self.stats["written"] += 1
+        self._count_writes(body, 1)
         return b"{}"
 
     def BatchExecuteStatement(self, body):
+        if not self.statements:
+            return {"__type": "#AccessDeniedException"}
         if b"dynaferry probe" in body:
             code = "ValidationError" if b"INSERT" in body else "ConditionalCheckFailed"
             return {"Responses": [{"Error": {"Code": code}}]}
         count = body.count(b'"Statement":')
-        self.stats["written"] += count
+        self._count_writes(body, count)
         return b'{"Responses":[%b]}' % b",".join([b'{"TableName":"table"}'] * count)
 
     PutItem = TransactWriteItems = UpdateItem
@@ -198,7 +215,10 @@ class Service:
             self.stats["read units"] += units
         more = b',"LastEvaluatedKey":{"id":{"S":"%d"}}' % end if end < last else b""
         numbers = range(start, end)
-        items = b",".join(_orders(numbers) if of_orders else [ITEM % (n, n) for n in numbers])
+        if of_orders:
+            items = b",".join(self._orders_of(request["TableName"], numbers))
+        else:
+            items = b",".join([ITEM % (n, n) for n in numbers])
         counts = b'"Count":%d,"ScannedCount":%d,"ConsumedCapacity":{"CapacityUnits":%d}' % (
             end - start,
             end - start,
@@ -242,6 +262,18 @@ class Service:
             records,
             start + len(numbers) * _SHARDS,
         )
+
+    def _orders_of(self, table, numbers):
+        orders = _orders(numbers)
+        if table != "orders-copy" or not self.damaged:
+            return orders
+        pairs = zip(numbers, orders, strict=True)
+        return [_damaged(order) if n in self.damaged else order for n, order in pairs]
+
+    def _count_writes(self, body, count):
+        self.stats["written"] += count
+        if self.damaged:
+            self.damaged.difference_update(_order_numbers(body))
 
     def _made(self):
         if not self.scan_began:
