@@ -44,7 +44,7 @@ def _differing(before: Item, after: Item) -> list[str]:
     differing = [
         name
         for name, value in after.items()
-        if (old := before.get(name)) is not value and not same_value(old, value)
+        if (old := before.get(name)) is not value and old != value and not same_value(old, value)
     ]
     return (
         differing
@@ -63,4 +63,4 @@ def same_value(one: Value | None, other: Value | None) -> bool:
 def same_item(one: Item | None, other: Item | None) -> bool:
     if one is None or other is None:
         return one is other
-    return one.keys() == other.keys() and all(same_value(one[name], other[name]) for name in one)
+    return one == other or (one.keys() == other.keys() and not _differing(one, other))

@@ -4,7 +4,8 @@ import time
 from dataclasses import dataclass
 from typing import Literal
 
-from dynaferry.engine.encoding.digests import comparable
+from dynaferry.engine.encoding.digests import compared_part, ignored_selector
+from dynaferry.model.changes import Change
 from dynaferry.model.keys import Key, KeySchema
 from dynaferry.model.results import Difference
 from dynaferry.model.values import Item
@@ -37,8 +38,11 @@ class Judge:
             return "gone"
         names = []
         if expected and actual:
-            ours, theirs = comparable(expected, self.ignored), comparable(actual, self.ignored)
-            names = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
+            ours, theirs = (
+                compared_part(one, ignored_selector(self.ignored)) for one in (expected, actual)
+            )
+            differing = Change(theirs, ours).changed_names()
+            names = [name for name in ours | theirs if name in differing]
             if not names:
                 return "same"
         key_item = self.keys.key_item(key)
