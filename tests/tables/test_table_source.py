@@ -5,7 +5,7 @@ import pytest
 
 from support.command import eventually, job_status, read_items, write
 from support.db import Db, Table, bag, item, numbered
-from support.proxy import error, reply
+from support.proxy import error, reply, throttled
 
 
 def test_a_copy_adds_to_what_the_target_holds_with_four_kinds_of_call(cli, db, proxy):
@@ -19,6 +19,19 @@ def test_a_copy_adds_to_what_the_target_holds_with_four_kinds_of_call(cli, db, p
         "BatchWriteItem",
     }
     assert all(call.json["ConsistentRead"] for call in proxy.made("Scan"))
+
+
+def test_a_target_that_throttles_gets_items_from_more_segments(cli, db, proxy):
+    def segments():
+        return {call.json["Segment"] for call in proxy.made("Scan") if "Segment" in call.json}
+
+    source, target = db.create(items=numbered(400)), db.create()
+    proxy.describe_with(source, TableSizeBytes=64 << 20)
+    proxy.on("BatchWriteItem", lambda call: throttled() if len(segments()) < 64 else None)
+    cli("copy", source, target, "--retry-for", 10)
+    target.holds(*numbered(400))
+    cli("copy", source, "out.jsonl")
+    assert proxy.made("Scan")[-1].json["TotalSegments"] == 16
 
 
 def test_each_side_has_its_own_endpoint_region_and_account(cli, db, dynalite_url):
