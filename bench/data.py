@@ -133,11 +133,19 @@ def encoded(item):
     return json.dumps(item, ensure_ascii=False, separators=(",", ":")).encode()
 
 
+def one_data_file(folder, count):
+    """An export of orders that has a single data file. Return that file."""
+    root = export(folder / "one-file", count, files=1, line_of=_line_of(order))
+    return root / "data" / "0.json.gz"
+
+
+def _line_of(make):
+    return lambda n: b'{"Item":%b}\n' % encoded(make(n))
+
+
 def export_of(make, folder, count):
     """An export of `order` or `messy` items."""
-    return export(
-        folder / make.__name__, count, line_of=lambda n: b'{"Item":%b}\n' % encoded(make(n))
-    )
+    return export(folder / make.__name__, count, line_of=_line_of(make))
 
 
 def served_order(n):

@@ -1,5 +1,7 @@
 """Writing Parquet."""
 
+import gzip
+import shutil
 import sys
 
 from bench import data
@@ -21,19 +23,41 @@ _SELECT = f"""COPY (
             AS ship,
         [{{'sku': l.M.sku.S, 'qty': l.M.qty.N::INTEGER, 'price': l.M.price.N::DECIMAL(18,2)}}
             FOR l IN Item.lines.L] AS lines
-    FROM read_json('EXPORT/data/*.json.gz', format='newline_delimited', auto_detect=false,
+    FROM read_json('FILES', format='newline_delimited', auto_detect=false,
         records=true, columns={{Item: '{_ITEM}'}})
 ) TO 'out.parquet' (COMPRESSION zstd)"""
+
+
+def _beside_duckdb(what, source, files, folder, cpu_goal=None, clock_goal=None):
+    select = _SELECT.replace("FILES", str(files))
+    their = median(5, [sys.executable, "-c", RUN_SQL, select], folder)
+    our = median(5, ours("copy", source, "out.parquet"), folder)
+    detail = f"(ours {our}; theirs {their})"
+    report(what, our.cpu / their.cpu, "x DuckDB's CPU", at_most=cpu_goal, detail=detail)
+    report(what, our.seconds / their.seconds, "x DuckDB's time", at_most=clock_goal)
+    return our
+
+
+def _single_files(folder):
+    """The same orders in one file. Away from its manifests, each of its items must be checked."""
+    inside = data.one_data_file(folder, ITEMS)
+    away, lines = shutil.copy(inside, folder / "away.json.gz"), folder / "away.jsonl"
+    with gzip.open(inside) as packed, lines.open("wb") as plain:
+        shutil.copyfileobj(packed, plain)
+    return {
+        "a data file in its export": inside,
+        "a data file away from its export": away,
+        "our own JSON Lines": lines,
+    }
 
 
 def parquet(folder):
     """300,000 orders, from an export to Parquet"""
     export = data.export_of(data.order, folder, ITEMS)
-    select = _SELECT.replace("EXPORT", str(export))
-    their = median(5, [sys.executable, "-c", RUN_SQL, select], folder)
-    our = median(5, ours("copy", export, "out.parquet"), folder)
-    detail = f"(ours {our}; theirs {their})"
-    report("one file", our.cpu / their.cpu, "x DuckDB's CPU", at_most=2, detail=detail)
+    our = _beside_duckdb("an export's folder", export, export / "data/*.json.gz", folder, 2, 1)
+    for what, path in _single_files(folder).items():
+        run = _beside_duckdb(what, path, path, folder)
+        report(what, run.seconds / our.seconds, "x the folder's time", at_most=1.1)
 
     messy = measure(ours("copy", data.export_of(data.messy, folder, ITEMS), "out.parquet"), folder)
     report(

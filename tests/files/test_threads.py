@@ -40,6 +40,19 @@ def test_results_keep_their_order_and_few_inputs_are_read_ahead():
         next(results)
 
 
+@pytest.mark.parametrize("failing", [1, 4])
+def test_nothing_is_written_behind_a_write_that_failed(failing):
+    written = []
+
+    def write(number):
+        written.append(number)
+        return 1 / (failing - number)
+
+    with pytest.raises(ZeroDivisionError):
+        threads.write_behind(write, range(5))
+    assert written == list(range(failing + 1))
+
+
 def changing_blocks():
     """Now and then an item brings a new attribute, a new type or a map of endless names."""
     chance = random.Random(1)

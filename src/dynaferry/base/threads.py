@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from contextvars import copy_context
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -49,3 +50,17 @@ def map_on_threads(work: Callable[[T], U], inputs: Iterable[T]) -> Generator[U, 
             calls.add(partial(work, one))
             yield from calls.due()
         yield from calls.rest()
+
+
+def write_behind(write: Callable[[T], object], values: Iterable[T]) -> None:
+    """Write each value on a thread while the next is made. No write outlasts this call."""
+    with ThreadPoolExecutor(1, "dynaferry") as pool:
+        writing: Future[object] | None = None
+        for value in values:
+            if writing:
+                writing.result()
+            # A store finds the job's state through the context.
+            writing = pool.submit(copy_context().run, write, value)
+            del value
+        if writing:
+            writing.result()

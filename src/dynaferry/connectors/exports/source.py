@@ -8,11 +8,12 @@ from itertools import islice
 
 import msgspec
 
-from dynaferry.aws.storage.base import Store, confirm_files
+from dynaferry.aws.storage.base import File, Store, confirm_files
 from dynaferry.base.catalog import FORMATS, load
 from dynaferry.base.concurrency import Threaded
 from dynaferry.base.errors import DynaferryError
 from dynaferry.base.reporting import Reporter
+from dynaferry.base.threads import map_on_threads
 from dynaferry.connectors.exports.chains import Chain
 from dynaferry.connectors.exports.changed_items import ChangedItems
 from dynaferry.connectors.exports.data_files import check, read_data
@@ -29,6 +30,7 @@ from dynaferry.connectors.source import (
     SourceRequest,
     skipping,
 )
+from dynaferry.formats.manifests import DataFile
 from dynaferry.model.batches import (
     Batch,
     ChangeEvent,
@@ -176,13 +178,11 @@ class ExportSource:
         if any(export.summary.output_format == "ION" for export in self._exports):
             # Loading the reader shows a missing extra now, and not when that export is reached.
             load(FORMATS["ion"].reader)
-        for export, files in zip(self._exports, self._files, strict=True):
-            for entry, file in zip(export.entries, files, strict=True):
-                # On S3 this would mean a second download, so there each file is checked as it is
-                # fetched.
-                if not self._store.remote:
-                    with self._store.open(file) as stream:
-                        check(stream, file, entry)
+        # On S3 this would mean a second download, so there each file is checked as it is fetched.
+        if not self._store.remote:
+            files = (file for files in self._files for file in files)
+            entries = (entry for export in self._exports for entry in export.entries)
+            list(map_on_threads(self._check, zip(files, entries, strict=True)))
         self._checked = not self._store.remote
         if stages := self.info.origin.exports:
             origin = replace(self.info.origin, exports=replace(stages, keys=self._key_of_changes()))
@@ -212,6 +212,10 @@ class ExportSource:
     def close(self) -> None:
         if self._changed:
             self._changed.close()
+
+    def _check(self, data: tuple[File, DataFile]) -> None:
+        with self._store.open(data[0]) as stream:
+            check(stream, *data)
 
     def _key_of_changes(self) -> KeySchema | None:
         parts = self.info.parts

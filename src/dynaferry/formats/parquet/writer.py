@@ -1,10 +1,11 @@
 """Writing Parquet."""
 
-from collections.abc import Iterable, Sequence
-from typing import BinaryIO
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, BinaryIO
 
 from dynaferry.base.errors import quoted
 from dynaferry.base.extras import needs_extra
+from dynaferry.base.threads import write_behind
 from dynaferry.formats.arrow.choice import Choice, listed
 from dynaferry.formats.arrow.columns import OVERFLOW
 from dynaferry.formats.arrow.from_items import record_batches
@@ -75,19 +76,25 @@ def write_blocks(
 ) -> int:
     """Write the blocks, and return how many rows have exact values in the overflow column."""
     start = cell_start(layout.legend())
-    overflowed, size, group = 0, 0, []
-    # Under zstd, dictionaries take more time and save no space.
-    with pq.ParquetWriter(
-        pa.PythonFile(stream, "w"), layout.schema(), compression="zstd", use_dictionary=False
-    ) as writer:
+    overflowed = 0
+
+    def groups() -> Iterator[Any]:
+        nonlocal overflowed
+        size, group = 0, []
         for batch in record_batches(blocks, observed, layout):
             group.append(batch)
             overflowed += pc.starts_with(batch[OVERFLOW], f"{start},").true_count
             if (size := size + batch.get_total_buffer_size()) > _ROW_GROUP_BYTES:
-                writer.write_table(pa.Table.from_batches(group))
-                group, size = [], 0
+                yield pa.Table.from_batches(group)
+                size, group = 0, []
         if group:
-            writer.write_table(pa.Table.from_batches(group))
+            yield pa.Table.from_batches(group)
+
+    # Under zstd, dictionaries take more time and save no space.
+    with pq.ParquetWriter(
+        pa.PythonFile(stream, "w"), layout.schema(), compression="zstd", use_dictionary=False
+    ) as writer:
+        write_behind(writer.write_table, groups())
     return overflowed
 
 
