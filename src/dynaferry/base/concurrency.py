@@ -80,6 +80,8 @@ class _TransformThread:
         self._calls = CallQueue(catching=BaseException)
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._abandoned: Future[None] = Future()
+        # This is asked for each record, and unlike the future it takes no lock.
+        self._is_abandoned = threading.Event()
 
     def call(self, call: Callable[[], T]) -> T:
         if not self._abandoned.done():
@@ -94,6 +96,7 @@ class _TransformThread:
 
     def abandon(self) -> None:
         """Stop waiting. A call that is under way runs on, because Python cannot end a thread."""
+        self._is_abandoned.set()
         with suppress(futures.InvalidStateError):
             self._abandoned.set_result(None)
 
@@ -101,7 +104,7 @@ class _TransformThread:
         self._calls.shutdown()
 
     def _serve(self) -> None:
-        is_abandoned.set(self._abandoned.done)
+        is_abandoned.set(self._is_abandoned.is_set)
         self._calls.serve()
 
 

@@ -83,7 +83,8 @@ def apply(function: Function, item: Item) -> list[Item]:
 def results(function: Function, plain: dict[str, Any], convert: Callable[[Any], T]) -> list[T]:
     """Call the transform, and convert each record that it gives. The caller must be `isolated`."""
     # Python's own 28 digits would round numbers that DynamoDB holds.
-    with localcontext(prec=38):
+    with localcontext() as context:
+        context.prec = 38
         return _results(function, plain, convert)
 
 
