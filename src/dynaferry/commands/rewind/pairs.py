@@ -88,13 +88,13 @@ class Pairs:
         query = "SELECT before, after, written_since FROM pairs WHERE key = ?"
         pair = _pair_of(*self._database.execute(query, (_encode(key),)).fetchone())
         # A resumed or repeated rewind meets its own work in this way.
-        if same_item(stored, pair.before):
+        if (change := Change(stored, pair.before)).changes_nothing():
             return None
         # An item that was written since can equal `after` again, and is then the application's.
         if pair.written_since or not same_item(stored, pair.after):
             happened = "written" if stored else "deleted, or has expired,"
             raise BadRecordError(f"conflict: it has been {happened} since, so it is left")
-        return Change(stored, pair.before)
+        return change
 
     def close(self) -> None:
         self._database.close()

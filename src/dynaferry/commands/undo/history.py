@@ -71,8 +71,8 @@ class History:
         # work in this way.
         if conflict and same_item(item, self._first_image(key)):
             conflict = None
-        if not same_item(item, stored):
-            return Change(stored, item, conflict=conflict)
+        if not (change := Change(stored, item, conflict=conflict)).changes_nothing():
+            return change
         if conflict is None:
             return None
         raise BadRecordError(WRITTEN_SINCE)

@@ -1,6 +1,6 @@
 """The keys of the items to put back as a source, and the writes that put them back."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 from typing import Protocol
 
 import msgspec
@@ -51,21 +51,25 @@ class ReversalSource:
         )
 
     async def read(self, part: str, after: Position) -> AsyncGenerator[RawItems, None]:
+        for _, batch in self._batches(part, after):
+            yield batch
+
+    def _batches(self, part: str, after: Position) -> Iterator[tuple[list[Key], RawItems]]:
         start, end = (self._reversals.count * at // _PARTS for at in (int(part), int(part) + 1))
         for first in range(after or start, end, _KEYS_AT_ONCE):
             last = min(end, first + _KEYS_AT_ONCE)
-            keys = map(self._reads.table.keys.key_item, self._reversals.keys(first, last))
-            yield RawItems(
-                records=list(map(msgspec.json.encode, keys)),
+            keys = self._reversals.keys(first, last)
+            batch = RawItems(
+                records=list(map(msgspec.json.encode, map(self._reads.table.keys.key_item, keys))),
                 position=last,
                 origin=self.info.name,
                 progress=last - first,
             )
+            yield keys, batch
 
     async def feed(self, part: str, after: Position) -> AsyncGenerator[WriteBatch, None]:
         """Read each item as it is now, and yield the writes that put the items back."""
-        async for batch in self.read(part, after):
-            keys = [self._reads.table.keys.key(msgspec.json.decode(one)) for one in batch.records]
+        for keys, batch in self._batches(part, after):
             stored = await self._reads.get(keys)
             changes: dict[int, tuple[Key, Change | None]] = {}
             conflicts = {}

@@ -88,7 +88,7 @@ class PairReader:
                 continue
             entry = self.index.entry(item) if self.index else item
             try:
-                writes = self.encoder.writes_of_item(entry) if entry else []
+                writes = self.encoder.writes_of_stored(entry) if entry else []
             except BadRecordError as error:
                 pair.shaping_error = str(error)
                 continue

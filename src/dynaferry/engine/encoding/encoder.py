@@ -11,6 +11,7 @@ from dynaferry.engine.encoding.ttl_units import TtlUnitCheck
 from dynaferry.model.batches import Batch, ChangeEvent, RawItems
 from dynaferry.model.edits import Editor
 from dynaferry.model.shaper import Cells
+from dynaferry.model.values import Item
 from dynaferry.model.writes import WriteBatch
 
 
@@ -51,6 +52,10 @@ class Encoder:
     def writes_of_item(self, item: Cells) -> list[EncodedWrite]:
         """Return the writes of one item, or raise `BadRecordError` if it cannot be stored."""
         return self._general.writes_of_item(item)
+
+    def writes_of_stored(self, item: Item) -> list[EncodedWrite]:
+        """Do the same for an item that was just read from a table."""
+        return self._general.writes_of_stored(item)
 
     def writes_of_event(self, event: ChangeEvent) -> list[EncodedWrite]:
         """Return the puts and deletes that make the target follow one change of the source."""

@@ -100,6 +100,10 @@ class GeneralPath:
         removed = self.shaper.null_attributes(cells) if self._merges else ()
         return [self._write(item, valid, removed) for item in items]
 
+    def writes_of_stored(self, item: Item) -> list[EncodedWrite]:
+        """Return the writes of an item that a table holds, and has therefore checked."""
+        return self.writes_of_item(item, valid=self.plan.touches.is_within(_KEEPS_VALUES))
+
     def writes_of_event(self, event: ChangeEvent) -> list[EncodedWrite]:
         """Return the puts and deletes that make the target follow one change of the source."""
         images = event.keys, event.new, event.old
