@@ -4,6 +4,7 @@ import asyncio
 import json
 import sqlite3
 from contextlib import closing, contextmanager
+from functools import partial
 from unittest import mock
 
 from dynaferry.base.errors import DynaferryError
@@ -11,6 +12,7 @@ from dynaferry.connectors.sql_tables import link, sqlite
 from dynaferry.connectors.sql_tables.catalog import Catalog
 from dynaferry.connectors.sql_tables.connection import PARAMETER, TableName, connect
 from dynaferry.connectors.sql_tables.job_rows import JobRows
+from dynaferry.connectors.sql_tables.table import Pager
 from simulation.checks import require
 from simulation.dynamodb.values import stored_item
 
@@ -80,7 +82,8 @@ def stored_items(tables, keys):
     with closing(connect(URL)) as database:
         for name in (TableName(database.schema, table) for table in tables):
             table = Catalog(database, name.schema).open(name)
-            for item in (stored_item(item) for page, _ in table.pages() for item in page):
+            pages = iter(partial(Pager(table, None).next_rows, database), [])
+            for item in (stored_item(table.item_in(row)) for page in pages for row in page):
                 require(keys.of(item) not in items, "Exact", f"two tables have {item}")
                 items[keys.of(item)] = item
     return items

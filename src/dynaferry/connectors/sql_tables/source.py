@@ -4,16 +4,20 @@ from collections.abc import AsyncIterator, Generator
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
+from dynaferry.base.errors import BadRecordError
 from dynaferry.base.redaction import without_password
 from dynaferry.connectors.source import BlockingSource, Coverage, Parts, SourceIdentity, SourceInfo
 from dynaferry.connectors.sql.session import connecting_advice, explained
 from dynaferry.connectors.sql_tables.catalog import Catalog
-from dynaferry.connectors.sql_tables.connection import connect
+from dynaferry.connectors.sql_tables.connection import Row, connect
 from dynaferry.connectors.sql_tables.job_rows import JobRows
-from dynaferry.connectors.sql_tables.table import SqlTable
+from dynaferry.connectors.sql_tables.own_table import OwnTable
+from dynaferry.connectors.sql_tables.plain_items import plain_items
+from dynaferry.connectors.sql_tables.table import Pager, SqlTable
 from dynaferry.connectors.sql_tables.table_set import table_name
-from dynaferry.model.batches import Batch, Items, Omissions, Position
+from dynaferry.model.batches import Batch, EncodedCells, Items, Omissions, Position
 
 
 @asynccontextmanager
@@ -48,14 +52,16 @@ class StoredItems(BlockingSource):
             self._describe(table)
             added = {one.name for one in database.describe(name)} - {*table.read_columns}
             ended, key = after or (0, None)
-            for items, last in () if ended else table.pages(key and tuple(key)):
-                yield Items.of(
-                    items,
-                    position=[0, list(last)],
+            pager = Pager(table, key and tuple(key))
+            while not ended and (rows := pager.next_rows(database)):
+                batch = Items.of(
+                    _items_in(table, rows),
+                    position=[0, list(table.key_in(rows[-1]))],
                     origin=f"{self.info.name}, table {table}",
-                    lines=[0] * len(items),
+                    lines=[0] * len(rows),
                     omissions=Omissions(columns=frozenset(added)) if added else None,
                 )
+                yield replace(batch, records=EncodedCells(batch.records, ()))
             if after is None:
                 yield Items(records=[], position=[1, None], origin=self.info.name)
 
@@ -69,3 +75,14 @@ class StoredItems(BlockingSource):
             parts=Parts(ordered=False),
             keys=table.keys,
         )
+
+
+def _items_in(table: OwnTable, rows: list[Row]) -> list[Any]:
+    """Return each row's item, which is encoded if the fast path takes it, or else `Unreadable`."""
+    items: list[Any] = plain_items(table.columns, rows)
+    for at, row in enumerate(rows):
+        try:
+            items[at] = items[at] or table.item_in(row)
+        except BadRecordError as error:
+            items[at] = table.unreadable(row, error)
+    return items

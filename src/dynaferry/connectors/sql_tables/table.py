@@ -2,8 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
 
 from dynaferry.base.errors import BadRecordError
 from dynaferry.connectors.sql_tables.connection import Row, SqlConnection, TableName
@@ -64,12 +62,6 @@ class SqlTable(ABC):
         rows = self.database.select(self.name, self.read_columns, self.key_columns, cells, lock)
         return {key: row for row in rows if (key := self.key_in(row)) in wanted}
 
-    def pages(self, after: Key | None = None) -> Iterator[tuple[list[Item | Unreadable], Key]]:
-        """Yield the items in the order of their keys, each page with its last key."""
-        pager = Pager(self, after)
-        while rows := pager.next_rows(self.database):
-            yield list(map(self._readable, rows)), self.key_in(rows[-1])
-
     def _possible(self, keys: list[Key]) -> list[Row]:
         cells = []
         for key in keys:
@@ -78,12 +70,6 @@ class SqlTable(ABC):
             except BadRecordError:
                 continue
         return cells
-
-    def _readable(self, row: Row) -> Item | Unreadable:
-        try:
-            return self.item_in(row)
-        except BadRecordError as error:
-            return self.unreadable(row, error)
 
     def unreadable(self, row: Row, error: BadRecordError) -> Unreadable:
         cells = {name: str(cell) for name, cell in zip(self.read_columns, row, strict=True)}
@@ -102,12 +88,11 @@ class Pager:
         table, key = self._table, self._table.key_columns
         rows = database.rows_after(table.name, table.read_columns, key, self._after, self._most)
         if rows:
-            fitting = BATCH_BYTES * len(rows) // (sum(map(_size_of, rows)) + 1)
+            fitting = BATCH_BYTES * len(rows) // (_size_of(rows) + 1)
             self._most = max(1, min(BATCH_RECORDS, 4 * self._most, fitting))
             self._after = rows[-1][: len(key)]
         return rows
 
 
-def _size_of(row: Row) -> int:
-    sized: Iterator[Any] = (cell for cell in row if isinstance(cell, str | bytes))
-    return sum(map(len, sized))
+def _size_of(rows: list[Row]) -> int:
+    return sum(len(cell) for row in rows for cell in row if isinstance(cell, (str, bytes)))
