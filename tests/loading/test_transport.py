@@ -1,15 +1,18 @@
 """Proxy URLs, replies that are cut off, and other edges of the HTTP transport."""
 
 import asyncio
+import re
 import socket
 import threading
 from base64 import b64encode
+from contextlib import closing, suppress
 
 import pycurl
 import pytest
 from botocore.exceptions import HTTPClientError
 
 from dynaferry import Connection, DynaferryError
+from dynaferry.aws import sockets, transfers
 from dynaferry.aws.errors import aws_errors
 from dynaferry.aws.http import HttpTransport
 from dynaferry.aws.proxies import proxy_for
@@ -93,6 +96,34 @@ def test_a_reply_that_is_cut_off_anywhere_may_have_arrived(server):
             with pytest.raises(TransportError) as failure:
                 exchange(server, before + whole[:length])
             assert failure.value.may_have_arrived
+
+
+@pytest.mark.parametrize("watcher", [sockets.Sockets, sockets.open_sockets])
+def test_large_and_small_requests_share_connections(monkeypatch, watcher):
+    monkeypatch.setattr(transfers, "open_sockets", watcher)
+    # The large body does not fit a socket's buffer, so it waits for room to write.
+    bodies, served = [b"a" * (16 << 20), b"b", b"cc"], []
+
+    async def echo(reader, writer):
+        served.append(asyncio.current_task())
+        with closing(writer), suppress(asyncio.IncompleteReadError):
+            while head := await reader.readuntil(b"\r\n\r\n"):
+                size = int(re.search(rb"Content-Length: (\d+)", head)[1])
+                body = await reader.readexactly(size)
+                writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (size, body))
+
+    async def main():
+        async with await asyncio.start_server(echo, "127.0.0.1", 0) as server:
+            url = f"http://{address(server.sockets[0])}"
+            transport = HttpTransport(url, Session(Connection(endpoint_url=url)))
+            for _ in range(2):
+                replies = await asyncio.gather(*(transport([], body) for body in bodies))
+                assert [reply.body for reply in replies] == bodies
+            await transport.close()
+            await asyncio.gather(*served)
+
+    concurrency.run(main())
+    assert len(served) <= len(bodies)
 
 
 def test_closing_does_not_wait_for_libcurl_to_end_a_dns_lookup(monkeypatch):

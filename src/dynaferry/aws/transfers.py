@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import pycurl
 
+from dynaferry.aws.sockets import Sockets, open_sockets
 from dynaferry.base.concurrency import in_background
 
 _CLOSING_SECONDS = 0.2
@@ -20,10 +21,10 @@ class Transfers:
     def __init__(self, most_connections: int) -> None:
         self._multi = pycurl.CurlMulti()
         self._multi.setopt(pycurl.M_MAXCONNECTS, most_connections)
-        self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
         self._multi.setopt(pycurl.M_TIMERFUNCTION, self._set_timer)
         self._outcomes: dict[pycurl.Curl, asyncio.Future[None]] = {}
-        self._watched: dict[int, int] = {}
+        # These are opened by the first transfer, because this may be made on another thread.
+        self._sockets: Sockets | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._is_due = False
         self._loop: asyncio.AbstractEventLoop
@@ -33,8 +34,11 @@ class Transfers:
 
         If the future is cancelled, call `end`.
         """
-        self._outcomes[curl] = outcome = asyncio.Future[None]()
-        self._loop = outcome.get_loop()
+        outcome: asyncio.Future[None] = asyncio.Future()
+        if self._sockets is None:
+            self._loop, self._sockets = outcome.get_loop(), open_sockets(self._advance)
+            self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._sockets.watch)
+        self._outcomes[curl] = outcome
         self._multi.add_handle(curl)
         return outcome
 
@@ -56,35 +60,25 @@ class Transfers:
             self.end(curl)
         self._multi.setopt(pycurl.M_SOCKETFUNCTION, None)
         self._multi.setopt(pycurl.M_TIMERFUNCTION, None)
-        for socket in list(self._watched):
-            self._watch(pycurl.POLL_REMOVE, socket)
+        if self._sockets:
+            self._sockets.close()
+            self._sockets = None
         self._set_timer(-1)
         # libcurl waits here for any DNS lookup that is under way, which the job no longer needs.
         # Python may refuse a new thread as it exits, and then the exit closes the connections.
         with suppress(RuntimeError):
             futures.wait([in_background(self._multi.close)], _CLOSING_SECONDS)
 
-    def _advance(self, socket: int, event: int) -> None:
-        _, running = self._multi.socket_action(socket, event)
+    def _advance(self, ready: list[tuple[int, int]]) -> None:
+        running = len(self._outcomes)
+        for socket, event in ready:
+            _, running = self._multi.socket_action(socket, event)
         if running < len(self._outcomes):
             _, succeeded, failed = self._multi.info_read()
             for curl in succeeded:
                 self.end(curl)
             for curl, code, reason in failed:
                 self.end(curl, pycurl.error(code, reason))
-
-    def _watch(self, wanted: int, socket: int, *_: object) -> None:
-        changed = wanted ^ self._watched.pop(socket, pycurl.POLL_NONE)
-        if wanted != pycurl.POLL_REMOVE:
-            self._watched[socket] = wanted
-        if changed & wanted & pycurl.POLL_IN:
-            self._loop.add_reader(socket, self._advance, socket, pycurl.CSELECT_IN)
-        elif changed & pycurl.POLL_IN:
-            self._loop.remove_reader(socket)
-        if changed & wanted & pycurl.POLL_OUT:
-            self._loop.add_writer(socket, self._advance, socket, pycurl.CSELECT_OUT)
-        elif changed & pycurl.POLL_OUT:
-            self._loop.remove_writer(socket)
 
     def _set_timer(self, milliseconds: int) -> None:
         # Each new transfer asks for a call at once, and one call serves them all.
@@ -98,4 +92,4 @@ class Transfers:
 
     def _on_timer(self) -> None:
         self._is_due = False
-        self._advance(pycurl.SOCKET_TIMEOUT, 0)
+        self._advance([(pycurl.SOCKET_TIMEOUT, 0)])
