@@ -17,6 +17,7 @@ from bench.databases import to_database
 from bench.edits import edits
 from bench.errands import errands
 from bench.iceberg import iceberg_commits, iceberg_copies, iceberg_upkeep
+from bench.interfaces import interfaces
 from bench.pacing import pacing
 from bench.parquet import parquet
 from bench.paths import paths, pydynox, quick, small, startup
@@ -310,6 +311,7 @@ def main():
             frame_load,
             reads,
             errands,
+            interfaces,
             sync,
             cutover,
             continuous,

@@ -13,7 +13,7 @@ _UPDATE = ours("update", "orders", "--set", "label={status}#{created}")
 _COPY = ours("copy", "ddb://orders", "ddb://orders-copy")
 
 
-def _bad_deploy(folder, count):
+def bad_deploy(folder, count):
     """Make a continuous backup, as a table on loopback gets no statements if it has a stream."""
     path = folder / f"deploy-{count}"
     if not path.exists():
@@ -33,7 +33,7 @@ def _jobs(folder, count):
         measure([*_COPY, "--undo-log", log], folder, count, items=count, damaged=True)
     insert = ours("copy", rows, "ddb://orders", "--type=total:N", "--mode=insert")
     merge, newer = [*_COPY, "--mode=merge"], "--newer-by=created"
-    rewind = ours("rewind", "orders", _bad_deploy(folder, count), "--at", at(1), "--until", at(9))
+    rewind = ours("rewind", "orders", bad_deploy(folder, count), "--at", at(1), "--until", at(9))
     repair = ours("verify", "ddb://orders", "ddb://orders-copy", "--repair")
     return {
         "update --set": (_UPDATE, {}, ["update"], 4),

@@ -80,12 +80,13 @@ class Service:
         tables=0,
         statements=True,
         damaged=False,
+        scan_began=None,
     ):
         self.latency, self.items, self.changes = latency, items, changes
         self.changes_a_second, self.stall_scan = changes_a_second, stall_scan
         self.live, self.tables = live, tables
         self.simulator = Simulator(**table) if table else None
-        self.stats, self.scan_began, self.lags = Counter(), None, []
+        self.stats, self.scan_began, self.lags = Counter(), scan_began, []
         self.statements = statements
         self.damaged = set(range(items)) if damaged else set()
         self.s3, self.keys_read = S3(self.stats), set()
