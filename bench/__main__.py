@@ -11,6 +11,7 @@ from pathlib import Path
 from bench import data
 from bench.arrow_loads import frame_load, parquet_load
 from bench.continuous import continuous
+from bench.cores import cores
 from bench.cutover import SETTLE, time_cutover
 from bench.database_sync import database_sync
 from bench.databases import to_database
@@ -323,6 +324,7 @@ def main():
             iceberg_upkeep,
             pacing,
             workers,
+            cores,
             peers,
             state_on_s3,
             latency,

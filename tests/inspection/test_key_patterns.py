@@ -5,7 +5,7 @@ from itertools import product
 
 import pytest
 
-from dynaferry.commands.inspect.entities import MOST_ENTITIES, Entities
+from dynaferry.commands.inspect.entities import MOST_ENTITIES, Entities, keys_alike
 
 FEW = ["alice", "bob", "carol"]
 
@@ -20,7 +20,7 @@ def counted(keys):
     entities = Entities()
     for start in range(0, len(keys), 1000):
         some = keys[start : start + 1000]
-        entities.add(zip(*some, strict=True), [1] * len(some))
+        entities.add(keys_alike(zip(*some, strict=True), [1] * len(some)))
     found, others = entities.finish()
     assert sum(entity.items for entity in found) + others == len(keys)
     return {" / ".join(filter(None, (e.partition_key, e.sort_key))): e.items for e in found}, others

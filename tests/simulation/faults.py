@@ -24,10 +24,12 @@ CIRCUMSTANCES = {
     "stall": "with state on S3, a process is frozen past its lease, and a second runner starts",
     "second-runner": "with state on S3, a job is started twice",
     "s3-outage": "with state on S3, that cannot be reached for up to 100 seconds",
+    "workers": "a job starts workers by itself, at any moment",
+    "lost-worker": "a worker dies",
     "early-statements": "a job sends PartiQL statements from its start, as a large one would",
 }
 # The share of schedules that have each. The others are in 70% of them.
-_SHARES = {"state-on-s3": 0.25, "s3-outage": 0.3, "early-statements": 0.6}
+_SHARES = {"state-on-s3": 0.25, "s3-outage": 0.3, "early-statements": 0.6, "workers": 0.3}
 # A small job sends only a few batches of statements.
 _WEIGHTS = {"refused-statements": 5, "statements-in-doubt": 5}
 

@@ -21,7 +21,7 @@ _NOT_NEEDED = (
     "cli",
     "demo",
     "embulk",
-    "workers",
+    "ray_actors",
     "mysql",
     "postgresql",
     "parquet",

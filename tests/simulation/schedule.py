@@ -13,7 +13,7 @@ from unittest import mock
 
 from dynaferry.connectors.dynamodb import statement_batches
 from dynaferry.connectors.dynamodb.attempts import LAST_LANDING_SECONDS
-from simulation import patches
+from simulation import patches, workers
 from simulation.checks import BrokenPromiseError
 from simulation.faults import Faults
 from simulation.planted import PLANTED
@@ -87,6 +87,7 @@ def _set_up(stack, world, schedule):
         _WIDE_WINDOW=2 * world.window,
     )
     stack.enter_context(small)
+    stack.enter_context(workers.standing_in(world, schedule.seed))
     if "early-statements" in world.faults:
         # With little credit, a job goes back and forth between statements and single writes.
         credit = random.Random(f"{schedule.seed} credit").choice([1, 30, 100_000, 100_000])

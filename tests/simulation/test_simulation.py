@@ -111,7 +111,7 @@ def test_job_keeps_its_promises(job, first, count):
     ],
 )
 def test_planted_fault_is_caught_and_its_command_repeats_it(planted, where, promise):
-    where += " --without state-on-s3"
+    where += " --without state-on-s3 --without workers"
     where += f" --{'with' if planted.startswith('statement') else 'without'} early-statements"
     found = simulate(f"--plant {planted} {where} --count 300 --most-failures 1")
 
@@ -145,7 +145,7 @@ def test_a_new_interpreter_repeats_a_failure_too():
     ],
 )
 def test_planted_fault_is_caught_with_state_on_s3(planted, where, promise):
-    where += " --without early-statements"
+    where += " --without early-statements --without workers"
     found = simulate(f"--plant {planted} {where} --with state-on-s3 --count 40 --most-failures 1")
 
     assert found.returncode == 1, found.stdout

@@ -314,7 +314,9 @@ class Pace:
         "N",
         parse=int,
     )
-    workers: int = option(1, "number of worker processes", "N", parse=int)
+    workers: int | None = option(
+        None, "number of worker processes; by default, as many as speed the job up", "N", parse=int
+    )
     ray: str | None = option(
         None, "run the workers on this Ray cluster; 'local' starts one", "ADDRESS"
     )
@@ -325,7 +327,12 @@ class Pace:
 
     @property
     def has_workers(self) -> bool:
-        return self.workers > 1 or self.ray is not None
+        """Whether workers were asked for. Those that a job starts by itself do not count."""
+        return self.workers_asked > 1 or self.ray is not None
+
+    @property
+    def workers_asked(self) -> int:
+        return self.workers or 1
 
 
 @dataclass(frozen=True, kw_only=True)

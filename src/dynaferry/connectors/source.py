@@ -11,7 +11,7 @@ from dynaferry.aws.tables import Table
 from dynaferry.base.concurrency import Threaded
 from dynaferry.base.options import Format, Read
 from dynaferry.base.reporting import Reporter
-from dynaferry.model.batches import Batch, Items, Position
+from dynaferry.model.batches import Batch, Items, Position, Unparsed
 from dynaferry.model.column_uses import ColumnUses
 from dynaferry.model.conditions import Condition
 from dynaferry.model.keys import KeySchema
@@ -234,6 +234,14 @@ class Source(Protocol):
 
     async def confirm(self) -> None:
         """Raises `ChangedError` unless what was read is still the source that `info` describes."""
+
+
+@runtime_checkable
+class DefersParsing(Protocol):
+    """A source that can leave the parsing of its records to workers."""
+
+    def read_unparsed(self, part: str, after: Position) -> AsyncGenerator[Batch | Unparsed, None]:
+        """Yield what `Source.read` does, but with any of the batches still to be parsed."""
 
 
 @runtime_checkable

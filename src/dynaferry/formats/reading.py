@@ -45,6 +45,8 @@ class Input:
     format_name: str | None = None
     # This counts what the reader has left out since the last batch.
     omissions: Omissions | None = None
+    # While this is set, the reader may give `Unparsed` in place of a batch.
+    may_defer: bool = False
 
     def omit(self, omissions: Omissions) -> None:
         """Record rows or columns that were left out. The next batch carries them to the result."""

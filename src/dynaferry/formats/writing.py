@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 
@@ -10,6 +10,8 @@ from dynaferry.base.options import Format
 from dynaferry.formats.arrow.observed import ObservedItems
 from dynaferry.model.templates import parse_selector
 from dynaferry.model.values import Item
+
+T = TypeVar("T")
 
 # This yields all the encoded items, a block at a time. A writer calls it again for a second pass.
 Blocks = Callable[[], Iterator[list[bytes]]]
@@ -43,6 +45,25 @@ class Output:
     differing_columns: list[str] = field(default_factory=list)
     formulas_guarded: int | None = None
     athena_ddl: str | None = None
+    # This is how many items the file will hold, if that is known.
+    count: int = 0
+    # If this is set, it maps a function over the blocks on several cores. It is also given a
+    # function that tells what share of the items has been taken.
+    spread: Callable[..., Iterator[Any]] | None = None
+
+    def each(self, function: Callable[[list[bytes]], T], blocks: Blocks) -> Iterator[T]:
+        """Yield the function's result for each block, in order. It may run in other processes."""
+        taken = 0
+
+        def counted() -> Iterator[list[bytes]]:
+            nonlocal taken
+            for block in blocks():
+                taken += len(block)
+                yield block
+
+        if self.spread is None:
+            return map(function, blocks())
+        return self.spread(function, counted(), lambda: taken / self.count if self.count else None)
 
     def note(self, message: str) -> None:
         if message not in self.notes:

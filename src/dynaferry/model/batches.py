@@ -2,7 +2,7 @@
 
 import json
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
@@ -276,6 +276,19 @@ class ChangeEvents(BatchOf[ChangeEvent]):
 
 
 Batch = TextColumns | RawItems | Items | ChangeEvents
+
+
+@dataclass(kw_only=True)
+class Unparsed(BatchOf[bytes]):
+    """The text of each record, which any process can parse. Only `read_unparsed` gives these."""
+
+    parse: Callable[[Sequence[bytes]], Batch]
+
+    def parsed(self) -> Batch:
+        batch = self.parse(self.records)
+        for name in ("origin", "lines", "position", "progress", "last", "partial", "omissions"):
+            setattr(batch, name, getattr(self, name))
+        return batch
 
 
 def row_cells(columns: tuple[str, ...], row: Sequence[str]) -> Cells:

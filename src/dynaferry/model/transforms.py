@@ -56,11 +56,14 @@ class Script:
             raise DynaferryError(f"{self.path} has no function {self.function!r}.")
         return function
 
-    def __call__(self, record: dict[str, Any]) -> Any:
+    def loaded(self) -> Function:
         function = _loaded.get(self)
         if function is None:
             function = _loaded[self] = self.load()
-        return function(record)
+        return function
+
+    def __call__(self, record: dict[str, Any]) -> Any:
+        return (_loaded.get(self) or self.loaded())(record)
 
 
 _loaded: dict[Script, Function] = {}

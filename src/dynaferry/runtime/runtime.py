@@ -14,8 +14,10 @@ from dynaferry.aws.transport import OpenTransport
 from dynaferry.base import concurrency
 from dynaferry.base.options import Connection, Pace
 from dynaferry.base.reporting import Reporter
+from dynaferry.runtime.workers.crew import Crew
 from dynaferry.runtime.workers.group import WorkerGroup
 from dynaferry.runtime.workers.handle import WorkerHandle
+from dynaferry.runtime.workers.processes import ProcessWorker, can_start_workers
 from dynaferry.spec.addresses import TableAddress
 from dynaferry.spec.values import check_values
 
@@ -49,6 +51,8 @@ class Runtime:
         self._connecting = asyncio.Lock()
         self._ray_workers: int | None = None
         self._resources = AsyncExitStack()
+        self.crew = Crew(reporter)
+        self._resources.callback(self.crew.stop)
 
     async def __aenter__(self) -> Self:
         return self
@@ -105,6 +109,10 @@ class Runtime:
     def store(self, path: str, connection: Connection) -> Store:
         return self.s3(connection) if path.startswith("s3://") else LocalStore()
 
+    def has_workers(self, pace: Pace) -> bool:
+        """Return whether the pace asks for workers, and this program can start them."""
+        return pace.has_workers and (pace.ray is not None or can_start_workers())
+
     def start_workers(self, pace: Pace, reporter: Reporter) -> WorkerGroup:
         """Start the workers that the pace asks for. They stop with the runtime at the latest."""
         return WorkerGroup(
@@ -120,11 +128,12 @@ class Runtime:
         The first call with `ray` connects to that cluster.
         """
         if pace.ray is None:
-            return pace.workers
+            return pace.workers_asked if self.has_workers(pace) else 1
         if self._ray_workers is None:
             from dynaferry.runtime.workers.ray_actors import ray_cluster
 
-            self._ray_workers = self._resources.enter_context(ray_cluster(pace.ray, pace.workers))
+            cluster = ray_cluster(pace.ray, pace.workers_asked)
+            self._ray_workers = self._resources.enter_context(cluster)
         return self._ray_workers
 
     def _start_worker(self, ray: str | None) -> WorkerHandle:
@@ -132,8 +141,6 @@ class Runtime:
 
         worker: WorkerHandle
         if ray is None:
-            from dynaferry.runtime.workers.processes import ProcessWorker
-
             worker = ProcessWorker(Host)
         else:
             from dynaferry.runtime.workers.ray_actors import RayWorker

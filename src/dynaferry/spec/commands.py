@@ -128,7 +128,7 @@ OPTIONS: dict[Command, dict[type, tuple[str, ...]]] = {
         Shape: ("where", "lists", "types", "date_format", "decimal_comma"),
         Format: READING,
         Read: _every(Read, "via_export", "incremental", "order_key"),
-        Pace: ("max_rcu", "raise_rcu"),
+        Pace: ("max_rcu", "raise_rcu", "workers"),
     },
     "read": _READ,
     "query": _READ,

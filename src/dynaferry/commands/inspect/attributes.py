@@ -27,6 +27,11 @@ class _Node:
     members: "dict[str, _Node] | None" = field(default_factory=dict)
 
 
+# This has the types of an attribute's values in one batch. If a float would change some of its
+# numbers, it also has their count and the first of them.
+Tally = tuple[_Node, tuple[int, str] | None]
+
+
 class Attributes:
     """Counts the types under the first `MOST_NAMES` names. Later names share a single count."""
 
@@ -39,48 +44,57 @@ class Attributes:
         # the first such number.
         self.long_numbers: dict[str, tuple[int, str]] = {}
 
-    def add(self, columns: Columns) -> None:
-        for name, values in columns.items():
+    def add(self, tallies: dict[str, Tally]) -> None:
+        for name, (counted, long_numbers) in tallies.items():
             if name not in self._nodes:
                 if len(self._nodes) >= MOST_NAMES:
-                    self.other_values += len(values)
+                    self.other_values += counted.types.total()
                     continue
                 self._nodes[name] = _Node()
-            node = self._nodes[name]
-            self._count(node, values, level=1)
-            if not node.types.keys().isdisjoint(("N", "NS", "L", "M")):
-                self._find_long_numbers(name, values)
+            self._merge(self._nodes[name], counted)
+            if long_numbers:
+                count, first = self.long_numbers.get(name, (0, long_numbers[1]))
+                self.long_numbers[name] = count + long_numbers[0], first
 
     def found(self) -> list[Attribute]:
         """List the attributes, with the most common first and each map before its members."""
         return list(_listed(self._nodes, ()))
 
-    def _count(self, node: _Node, values: list[Value], level: int) -> None:
-        node.types.update(chain.from_iterable(values))
-        if "M" not in node.types or node.members is None:
+    def _merge(self, node: _Node, counted: _Node) -> None:
+        node.types.update(counted.types)
+        if node.members is None:
             return
-        columns = columns_of(value["M"] for value in values if "M" in value)
-        new = len(columns.keys() - node.members.keys())
-        if new and (
-            level == _MOST_LEVELS
+        new = len((counted.members or {}).keys() - node.members.keys())
+        if (
+            counted.members is None
             or len(node.members) + new > MOST_MEMBERS
             or self._members + new > _MOST_MEMBERS_IN_ALL
         ):
             node.members = None
             return
         self._members += new
-        for name, inner in columns.items():
-            self._count(node.members.setdefault(name, _Node()), inner, level + 1)
+        for name, inner in counted.members.items():
+            self._merge(node.members.setdefault(name, _Node()), inner)
 
-    def _find_long_numbers(self, name: str, values: list[Value]) -> None:
-        changed = [
-            text
-            for text in _numbers_in(values)
-            if len(text) > _FLOAT_DIGITS and Decimal(repr(float(text))) != Decimal(text)
-        ]
-        if changed:
-            count, first = self.long_numbers.get(name, (0, changed[0]))
-            self.long_numbers[name] = count + len(changed), first
+
+def tally_of(values: list[Value]) -> Tally:
+    node = _counted(values, level=1)
+    if node.types.keys().isdisjoint(("N", "NS", "L", "M")):
+        return node, None
+    changed = [
+        text
+        for text in _numbers_in(values)
+        if len(text) > _FLOAT_DIGITS and Decimal(repr(float(text))) != Decimal(text)
+    ]
+    return node, (len(changed), changed[0]) if changed else None
+
+
+def _counted(values: list[Value], level: int) -> _Node:
+    types = Counter(chain.from_iterable(values))
+    columns = columns_of(value["M"] for value in values if "M" in value) if "M" in types else {}
+    if len(columns) > (0 if level == _MOST_LEVELS else MOST_MEMBERS):
+        return _Node(types, None)
+    return _Node(types, {name: _counted(inner, level + 1) for name, inner in columns.items()})
 
 
 def columns_of(items: Iterable[Item]) -> Columns:

@@ -45,6 +45,8 @@ _MOST_OTHERS = {
 
 # A pattern has the parts of the partition key, and those of the sort key if there is one.
 Pattern = tuple[Parts, ...]
+# This has the sizes of the items whose keys are the same once their ids are masked.
+Alike = dict[tuple[str, ...], list[int]]
 
 
 class _Place(NamedTuple):
@@ -61,6 +63,15 @@ class _Place(NamedTuple):
 _Judge = Callable[[_Place, dict[_Place, Counter[str]]], set[str] | None]
 
 
+def keys_alike(keys: Iterable[Iterable[str]], sizes: list[int]) -> Alike:
+    """Group some items. `keys` has a column for each key, with "" for a number or binary."""
+    alike: Alike = defaultdict(list)
+    texts = zip(*(map(masked, column) for column in keys), strict=True)
+    for key, size in zip(texts, sizes, strict=True):
+        alike[key].append(size)
+    return alike
+
+
 class Entities:
     """Counts the items and bytes of each key pattern. Patterns past the limit share one count."""
 
@@ -72,12 +83,7 @@ class Entities:
         self._full = False
         self._others = 0
 
-    def add(self, keys: Iterable[Iterable[str]], sizes: list[int]) -> None:
-        """Count some items. `keys` has a column for each key, with "" for a number or binary."""
-        alike: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
-        texts = zip(*(map(masked, column) for column in keys), strict=True)
-        for key, size in zip(texts, sizes, strict=True):
-            alike[key].append(size)
+    def add(self, alike: Alike) -> None:
         for key, some in alike.items():
             pattern = tuple(map(parts_of, key))
             if pattern not in self._items and self._settled:

@@ -55,11 +55,17 @@ class Expiry:
         self._setting, self._now = setting, now
         self._kinds: dict[str, Counter[str]] = {}
 
-    def add(self, columns: Columns, tabular: bool) -> None:
+    def kinds_in(self, columns: Columns, tabular: bool) -> dict[str, Counter[str]]:
         """Count the values. `tabular` text counts as a number, because a load converts it."""
-        for name in filter(self._is_candidate, columns):
-            kinds = self._kinds.setdefault(name, Counter())
-            kinds.update(self._kind(name, value, tabular) for value in columns[name])
+        return {
+            name: Counter(self._kind(name, value, tabular) for value in columns[name])
+            for name in filter(self._is_candidate, columns)
+        }
+
+    def add(self, kinds: dict[str, Counter[str]]) -> None:
+        for name, counts in kinds.items():
+            if name in self._kinds or len(self._kinds) < _MOST_CANDIDATES:
+                self._kinds.setdefault(name, Counter()).update(counts)
 
     def warnings(self) -> Iterator[DataWarning]:
         for name, kinds in self._kinds.items():
@@ -88,8 +94,8 @@ class Expiry:
             )
 
     def _is_candidate(self, name: str) -> bool:
-        if self._setting.attribute or len(self._kinds) >= _MOST_CANDIDATES:
-            return name == self._setting.attribute or name in self._kinds
+        if self._setting.attribute:
+            return name == self._setting.attribute
         return bool(_NAMED_TTL.fullmatch(name) or _NAMED_EXPIRY.fullmatch(name))
 
     def _kind(self, name: str, value: Value, tabular: bool) -> str:

@@ -17,14 +17,9 @@ class Index:
         )
         self._items = self._invalid = 0
 
-    def add(self, items: list[Item]) -> None:
-        covered = items
-        invalid: set[int] = set()
-        for name, kind, _ in self.keys.primary:
-            covered = [item for item in covered if name in item and item[name].get(kind)]
-            invalid.update(id(item) for item in items if name in item and not item[name].get(kind))
-        self._items += len(covered)
-        self._invalid += len(invalid)
+    def add(self, covered: int, invalid: int) -> None:
+        self._items += covered
+        self._invalid += invalid
 
     def coverage(self) -> IndexCoverage:
         return IndexCoverage(
@@ -34,6 +29,16 @@ class Index:
             items=self._items,
             invalid=self._invalid,
         )
+
+
+def count_covered(items: list[Item], keys: KeySchema) -> tuple[int, int]:
+    """Count the items that have these keys, and those that have an invalid value for one."""
+    covered = items
+    invalid: set[int] = set()
+    for name, kind, _ in keys.primary:
+        covered = [item for item in covered if name in item and item[name].get(kind)]
+        invalid.update(id(item) for item in items if name in item and not item[name].get(kind))
+    return len(covered), len(invalid)
 
 
 def indexes_of(table: Description) -> list[Index]:

@@ -1,13 +1,15 @@
 """The sink that counts what it is given, and stores nothing."""
 
+import asyncio
 import time
+from collections import deque
 from collections.abc import Iterator
-from itertools import compress
 
 import msgspec
 
 from dynaferry.commands.inspect import warnings
-from dynaferry.commands.inspect.attributes import Attributes, columns_of
+from dynaferry.commands.inspect.attributes import Attributes
+from dynaferry.commands.inspect.batch_counts import BatchCounter, BatchCounts
 from dynaferry.commands.inspect.entities import Entities
 from dynaferry.commands.inspect.entity_options import entity_options
 from dynaferry.commands.inspect.expiry import Expiry, TimeToLive
@@ -17,22 +19,23 @@ from dynaferry.commands.inspect.indexes import indexes_of
 from dynaferry.commands.inspect.sizes import Sizes
 from dynaferry.connectors.sink import ImmediateSink
 from dynaferry.connectors.source import SourceInfo
-from dynaferry.model.limits import item_size
-from dynaferry.model.numbers import canonical
-from dynaferry.model.values import Item, Value
 from dynaferry.model.writes import Outcome, WriteBatch
+from dynaferry.runtime.workers.crew import Crew, Task
 
 _HOTTEST = 5
-# No valid key has more characters, even in base64.
-_KEY_CHARACTERS = 2732
-
-_decode_lines = msgspec.json.Decoder().decode_lines
 
 
 class Profiler(ImmediateSink):
     """Counts a source's items in every way that `inspect` shows. `key` may be empty."""
 
-    def __init__(self, info: SourceInfo, key: tuple[str, ...], time_to_live: TimeToLive) -> None:
+    def __init__(
+        self,
+        info: SourceInfo,
+        key: tuple[str, ...],
+        time_to_live: TimeToLive,
+        crew: Crew,
+        workers: int | None,
+    ) -> None:
         self._info, self._key = info, key
         self._own_key = info.keys.names if info.keys else ()
         # Each item of a table without a sort key has a partition key to itself.
@@ -44,27 +47,31 @@ class Profiler(ImmediateSink):
         self._expiry = Expiry(time_to_live, time.time())
         self._entities, self._hot_keys, self._sizes = Entities(), HotKeys(), Sizes()
         self._items = self._without_key = 0
+        counter = BatchCounter(
+            key=key,
+            lists_keys=not self._unique,
+            indexes=[index.keys for index in self._indexes],
+            expiry=self._expiry,
+        )
+        self._task = Task(crew, counter.count, most=workers, share_done=self._share_done)
+        self._waiting: deque[tuple[WriteBatch, asyncio.Task[BatchCounts]]] = deque()
+        self._adding = asyncio.Lock()
+        self._progress = 0.0
 
     async def store(self, writes: WriteBatch) -> Outcome:
-        items: list[Item] = _decode_lines(b"\n".join(writes.items))
-        sizes, columns, batch = list(map(item_size, items)), columns_of(items), writes.batch
-
-        def describe(at: int) -> LargeItem:
-            line = batch.lines[writes.owners[at]] if batch.lines else None
-            names = self._own_key or self._key
-            key = {name: items[at][name] for name in names if name in items[at]}
-            file = None if line is None else batch.origin
-            return LargeItem(bytes=sizes[at], key=key, file=file, line=line)
-
-        self._items += len(items)
-        self._sizes.add(sizes, describe)
-        self._attributes.add(columns)
-        self._expiry.add(columns, tabular=batch.columns is not None)
-        for index in self._indexes:
-            index.add(items)
-        if self._key:
-            self._add_keys(items, sizes)
+        # An inspection is never resumed, so a batch may be acknowledged before it is counted.
+        counting = self._task.run((writes.items, writes.batch.columns is not None))
+        self._waiting.append((writes, asyncio.create_task(counting)))
+        await self._add_all_but(self._task.ahead)
         return Outcome()
+
+    async def commit(self) -> None:
+        await self._add_all_but(0)
+
+    async def close(self) -> None:
+        self._task.close()
+        for _, counting in self._waiting:
+            counting.cancel()
 
     def report(self, found: Inspection) -> None:
         """Fill in the counts. `found` already says what was read."""
@@ -82,16 +89,38 @@ class Profiler(ImmediateSink):
             found.indexes = [index.coverage() for index in self._indexes]
         found.traps = list(self._warnings(found))
 
-    def _add_keys(self, items: list[Item], sizes: list[int]) -> None:
-        keyed = items
-        for name in self._key:
-            valid = [name in item and bool(_key_text(item[name])) for item in keyed]
-            keyed, sizes = list(compress(keyed, valid)), list(compress(sizes, valid))
-        self._without_key += len(items) - len(keyed)
-        self._entities.add([[item[n].get("S", "") for item in keyed] for n in self._key], sizes)
-        if not self._unique:
-            name = self._key[0]
-            self._hot_keys.add((_key_text(item[name])[:_KEY_CHARACTERS] for item in keyed), sizes)
+    async def _add_all_but(self, left: int) -> None:
+        async with self._adding:
+            while len(self._waiting) > left:
+                writes, counting = self._waiting.popleft()
+                self._add(writes, await counting)
+
+    def _add(self, writes: WriteBatch, counts: BatchCounts) -> None:
+        batch = writes.batch
+
+        def describe(at: int) -> LargeItem:
+            line = batch.lines[writes.owners[at]] if batch.lines else None
+            item = msgspec.json.decode(writes.items[at])
+            key = {name: item[name] for name in self._own_key or self._key if name in item}
+            file = None if line is None else batch.origin
+            return LargeItem(bytes=counts.sizes[at], key=key, file=file, line=line)
+
+        self._progress += batch.progress
+        self._items += len(counts.sizes)
+        self._sizes.add(counts.sizes, describe)
+        self._attributes.add(counts.attributes)
+        self._expiry.add(counts.expiry)
+        for index, covered in zip(self._indexes, counts.indexes, strict=True):
+            index.add(*covered)
+        if self._key:
+            self._without_key += len(counts.sizes) - len(counts.keyed_sizes)
+            self._entities.add(counts.alike)
+            if not self._unique:
+                self._hot_keys.add(counts.partition_keys, counts.keyed_sizes)
+
+    def _share_done(self) -> float | None:
+        size = self._info.size or 0
+        return self._progress / size if self._progress <= size > 0 else None
 
     def _warnings(self, found: Inspection) -> Iterator[DataWarning]:
         yield from self._expiry.warnings()
@@ -107,8 +136,3 @@ class Profiler(ImmediateSink):
         yield from warnings.mixed_types(found.attributes)
         yield from warnings.names_alike(found.attributes)
         yield from warnings.long_numbers(self._attributes.long_numbers)
-
-
-def _key_text(value: Value) -> str:
-    """Return the value's text, or an empty string if the value cannot be a key."""
-    return canonical(value["N"]) if "N" in value else value.get("S") or value.get("B") or ""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from dynaferry.aws.errors import AwsError
 from dynaferry.aws.tables import Table
 from dynaferry.base.errors import DynaferryError
-from dynaferry.base.options import Write
+from dynaferry.base.options import Pace, Write
 from dynaferry.base.reporting import Reporter
 from dynaferry.commands.inspect.expiry import TimeToLive
 from dynaferry.commands.inspect.findings import Inspection
@@ -60,7 +60,12 @@ class InspectSource(Steps[Inspection]):
         return limits
 
     async def move(self, limits: JobLimits) -> None:
-        self._profiler = Profiler(self._info, self._key, self._time_to_live)
+        # Workers that read the source for themselves would go past a sample.
+        pace = self.spec.pace if self.spec.inspect.all else Pace(workers=1)
+        self._profiler = Profiler(
+            self._info, self._key, self._time_to_live, self.runtime.crew, pace.workers
+        )
+        self.resources.push_async_callback(self._profiler.close)
         with closing(Checkpointer(self.state)) as self._checkpointer:
             await Transfer(
                 source=self._source,
@@ -72,10 +77,12 @@ class InspectSource(Steps[Inspection]):
                 runtime=self.runtime,
                 reporter=self.reporter,
                 phase="Inspecting",
+                pace=pace,
             ).run()
 
     async def commit(self) -> None:
         await self._source.confirm()
+        await self._profiler.commit()
 
     async def result(self, limits: JobLimits) -> Inspection:
         info, saved = self._info, self._checkpointer

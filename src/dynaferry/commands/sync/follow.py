@@ -171,7 +171,7 @@ def followed_stream(
 def replay_of(changes: Changes, transfer: Transfer, phase: str) -> Transfer:
     """Return an endless transfer of the changes, with the sink and the job of `transfer`."""
     plan = replace(transfer.plan, count_repeats=False)
-    replay = replace(transfer, source=changes.source, plan=plan, phase=phase, pace=Pace())
+    replay = replace(transfer, source=changes.source, plan=plan, phase=phase, pace=Pace(workers=1))
     return _showing_lag(replay, changes)
 
 

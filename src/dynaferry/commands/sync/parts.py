@@ -81,7 +81,7 @@ class MigrationParts:
         self._old = self.source.info.table
         self._encoder = Encoder(self.plan)
         self._mapping = KeyMapping.of(self.plan.shape, self._old.keys, self.new.keys)
-        self._new_scan = TableSource(self.new, Read(), self.reporter, self.pace.workers)
+        self._new_scan = TableSource(self.new, Read(), self.reporter, self.pace.workers_asked)
         self.resources.enter_context(self._files)
         self._dirty = self._files.enter_context(closing(DirtyKeys(self.state.folder / DIRTY)))
         self._ownership = Ownership(
@@ -111,7 +111,7 @@ class MigrationParts:
         self._comparer = Comparer(
             source=self.source,
             plan=self.plan,
-            target=TableSide(TableSource(self.new, Read(), Reporter(), pace.workers)),
+            target=TableSide(TableSource(self.new, Read(), Reporter(), pace.workers_asked)),
             check=Check(one_way=True),
             pace=pace,
             runtime=self.runtime,

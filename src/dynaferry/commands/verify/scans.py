@@ -92,7 +92,7 @@ class Scans:
         """
         with ExitStack() as stack:
             workers = None
-            if self.pace.has_workers:
+            if self.runtime.has_workers(self.pace):
                 workers = stack.enter_context(self.runtime.start_workers(self.pace, self.reporter))
             plans, latest = self._plans(store.shares), dict[Side, Progress]()
             transfers = [

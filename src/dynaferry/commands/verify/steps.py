@@ -103,7 +103,7 @@ class Verify(Steps[Comparison]):
         _refuse_same_table(source.info, table)
         shape = await inferred_shape(source, spec.shape, table.keys, self.reporter)
         plan = await Survey.of(self).plan(shape, Write(), table.keys, str(table))
-        return plan, TableSide(TableSource(table, Read(), self.reporter, spec.pace.workers))
+        return plan, TableSide(TableSource(table, Read(), self.reporter, spec.pace.workers_asked))
 
     async def _plan_for_database(self) -> tuple[Plan, TargetSide]:
         from dynaferry.commands.verify.held_syncs import refuse_against_sync

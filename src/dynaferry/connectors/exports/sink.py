@@ -151,6 +151,7 @@ class BackupSink(ItemSink):
 
     async def _finish_file(self) -> None:
         name = self._data_name(len(self._state.files))
+        self._output.count = self._state.items
         digest = await render(partial(self._write_data, name), self._spool)
         entry = DataFile(
             item_count=self._state.items,

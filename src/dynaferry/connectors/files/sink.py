@@ -78,6 +78,7 @@ class FileSink(ItemSink):
 
     async def commit(self) -> None:
         self._output.observed = self._spool.observed()
+        self._output.count = self._count
         if self._pipe:
             await render(partial(self._write, self._pipe.write), self._spool)
             return

@@ -3,8 +3,8 @@
 import asyncio
 import os
 import shutil
-from collections.abc import AsyncIterator, Generator
-from contextlib import ExitStack, asynccontextmanager, closing
+from collections.abc import AsyncGenerator, AsyncIterator, Generator
+from contextlib import ExitStack, aclosing, asynccontextmanager, closing
 from functools import cache
 from pathlib import PurePosixPath
 from typing import BinaryIO
@@ -35,7 +35,7 @@ from dynaferry.formats.partitions import with_partition
 from dynaferry.formats.reading import EmptyInputError, Input
 from dynaferry.formats.registry import Reader, format_by_name, read_file
 from dynaferry.formats.rejects import digest_of_origins
-from dynaferry.model.batches import Batch, Items, Position
+from dynaferry.model.batches import Batch, Items, Position, Unparsed
 from dynaferry.model.keys import KeySchema
 from dynaferry.spec.identity import digest_of
 
@@ -86,6 +86,7 @@ class FileSource(BlockingSource):
         self._reporter = reporter
         self._reader = reader
         self._kept_pipe: BinaryIO | None = None
+        self._defers = False
         # The readers fill these in as they go.
         self._definition = selection.definition
         self._formats: set[str] = set()
@@ -134,6 +135,17 @@ class FileSource(BlockingSource):
 
     async def confirm(self) -> None:
         await asyncio.to_thread(confirm_files, self._store, self._files)
+
+    async def read_unparsed(
+        self, part: str, after: Position
+    ) -> AsyncGenerator[Batch | Unparsed, None]:
+        self._defers = True
+        try:
+            async with aclosing(self.read(part, after)) as batches:
+                async for batch in batches:
+                    yield batch
+        finally:
+            self._defers = False
 
     def batches(self, after: Position) -> Generator[Batch, None, None]:
         start, skip = after or (0, 0)
@@ -212,6 +224,8 @@ class FileSource(BlockingSource):
                         source.partial |= self._dms.is_partial(file, whole)
                     whole.partial = source.partial
                     yield whole
+                    # The code above looks into a file's first batch, and into any with a partition.
+                    source.may_defer = self._defers and not partition
             except EmptyInputError:
                 # Spark and Athena leave empty parts among full ones.
                 alone = len(self._files) == 1 or not any(other.size for other in self._files)

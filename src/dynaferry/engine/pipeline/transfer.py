@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 
 from dynaferry.base.concurrency import all_of, alongside, uninterrupted, until
@@ -16,6 +16,7 @@ from dynaferry.connectors.source import Source, SourceInfo
 from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.pipeline.pipeline import Announce, Feed, Pipeline, announcing, feed_from
+from dynaferry.engine.pipeline.shared_encoding import SharedEncoding, may_share
 from dynaferry.engine.pipeline.stages import last_passes, stages_of
 from dynaferry.model.results import Summary
 from dynaferry.model.writes import WriteBatch
@@ -43,7 +44,7 @@ class Transfer:
     reporter: Reporter
     phase: str = "Copying"
     # This says how many workers there are, and where they run.
-    pace: Pace = Pace()
+    pace: Pace = Pace(workers=1)
     # These are the workers, if they are shared with other transfers and so have been started.
     workers: WorkerGroup | None = None
     # If this is given, it replaces the source's batches and their encoding.
@@ -80,20 +81,27 @@ class Transfer:
             # A table that has grown would be cut into other segments.
             stages = self.job.of_first_run("stages", stages, list[list[str]])
         limit = self.plan.shape.limit
-        if self.pace.has_workers and limit is None and not (self.plan.edit and self.feed):
+        asked = self.runtime.has_workers(self.pace)
+        if asked and limit is None and not (self.plan.edit and self.feed):
             await self._move_with_workers(stages)
             return
-        room = None if limit is None else limit - self.checkpointer.shaped
-        feed = self.feed or feed_from(self.source, Encoder(self.plan), room)
-        for stage, parts in enumerate(stages):
-            await self._move(parts, stage, feed)
-            await self._end_stage(stage)
+        with ExitStack() as stack:
+            feed = self.feed
+            if not feed and self.pace.workers is None and may_share(self.plan, self.sink):
+                shared = SharedEncoding(
+                    self.source, self.plan, self.sink, self.checkpointer, self.runtime.crew
+                )
+                feed = stack.enter_context(closing(shared)).feed
+            room = None if limit is None else limit - self.checkpointer.shaped
+            feed = feed or feed_from(self.source, Encoder(self.plan), room)
+            for stage, parts in enumerate(stages):
+                await self._move(parts, stage, feed)
+                await self._end_stage(stage)
 
     async def _move_with_workers(self, stages: list[list[str]]) -> None:
-        from dynaferry.engine.pipeline.worker_pool import WorkerPool, check_picklable
+        from dynaferry.engine.pipeline.worker_pool import WorkerPool, sendable
 
-        if self.pace.ray is None:
-            check_picklable(self.plan)
+        plan = self.plan if self.pace.ray else sendable(self.plan)
         with ExitStack() as stack:
             workers = self.workers or stack.enter_context(
                 self.runtime.start_workers(self.pace, self.reporter)
@@ -106,7 +114,7 @@ class Transfer:
                 reporter=self.reporter,
                 before_writing=self.before_writing,
             )
-            await pool.open(self.plan)
+            await pool.open(plan)
             for stage, parts in enumerate(stages):
                 if pool.writes:
                     await pool.move(self._unfinished(parts), stage, self.checkpointer)

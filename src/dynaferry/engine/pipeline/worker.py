@@ -14,8 +14,9 @@ from dynaferry.connectors.sink import OpenInWorker, WorkerSetup
 from dynaferry.connectors.source import SourceRequest
 from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.engine.encoding.plan import Plan
+from dynaferry.engine.pipeline.encoding_ahead import Piece, first_piece
 from dynaferry.engine.pipeline.pipeline import Pipeline, announcing, feed_from
-from dynaferry.model.batches import Batch, Items, Position
+from dynaferry.model.batches import Batch, Position, Unparsed
 from dynaferry.model.keys import Key
 from dynaferry.model.writes import Ack, WriteBatch
 from dynaferry.runtime.ratelimit.limiter import Allowance, RateLimiter
@@ -96,13 +97,8 @@ class Worker(Reporter):
             self._pipeline = Pipeline(feed, plan, sink, lambda acks: self._report.acks.extend(acks))
             self._start(self._watch_lease())
 
-    async def encode(self, batch: Batch) -> WriteBatch:
-        """Shape one batch of an ordered source.
-
-        The coordinator has the batch's records, so they are not sent back.
-        """
-        writes = self._encoder.encode(batch)
-        return writes if writes.unfinished else replace(writes, batch=Items(records=[]))
+    async def encode(self, batch: Batch | Unparsed) -> Piece:
+        return first_piece(self._encoder, batch)
 
     async def next(
         self, part: str, position: Any, reads: Allowance, mid_batch: bool

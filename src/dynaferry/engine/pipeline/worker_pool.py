@@ -6,11 +6,9 @@ shape and write. With another target they read and shape. With an ordered source
 
 import asyncio
 import math
-import pickle
 import time
 from collections import deque
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from dataclasses import replace
 from itertools import cycle
 from typing import Any
@@ -22,14 +20,17 @@ from dynaferry.base.reporting import Reporter, UniqueNotes
 from dynaferry.connectors.sink import Sink
 from dynaferry.connectors.source import Source
 from dynaferry.engine.encoding.plan import Plan
+from dynaferry.engine.pipeline.encoding_ahead import encoded_ahead
 from dynaferry.engine.pipeline.pipeline import Announce
 from dynaferry.engine.pipeline.worker import LEASE_SECONDS, Report, Worker
-from dynaferry.model.batches import Batch, Position
+from dynaferry.model.batches import Position
+from dynaferry.model.transforms import Script
 from dynaferry.model.writes import WriteBatch
 from dynaferry.runtime.ratelimit.job_limits import JobLimits
 from dynaferry.runtime.ratelimit.limiter import Allowance, RateLimiter
 from dynaferry.runtime.workers.group import WorkerGroup
 from dynaferry.runtime.workers.handle import WorkerLostError
+from dynaferry.runtime.workers.parcels import Parcel, UnsendableError
 from dynaferry.state.checkpointer import Checkpointer
 
 _EXCHANGE_SECONDS = 0.05
@@ -58,7 +59,7 @@ class WorkerPool:
         self._last_landing = 0.0
         self._assigned: list[set[str]] = [set() for _ in range(workers.size)]
 
-    async def open(self, plan: Plan) -> None:
+    async def open(self, plan: Plan | Parcel[Plan]) -> None:
         open_sink = self._target.open_in_worker if self._target else None
         announces = self._before_writing is not None
         self._object = await self._workers.add(
@@ -149,34 +150,15 @@ class WorkerPool:
         finally:
             self._assigned[number].discard(part)
 
-    async def _shaped(self, part: str, position: Position) -> AsyncGenerator[WriteBatch, None]:
-        async def shape(batch: Batch) -> tuple[WriteBatch, Batch | None]:
-            """Return the writes for the start of a batch, and the records that are left."""
-            writes: WriteBatch = await self._call(next(numbers), "encode", batch)
-            if writes.unfinished:
-                return writes, batch.slice(writes.batch.count)
-            return replace(writes, batch=batch), None
-
-        async def oldest() -> WriteBatch:
-            writes, rest = await ahead.popleft()
-            if rest is not None:
-                ahead.appendleft(asyncio.create_task(shape(rest)))
-            return writes
-
-        ahead: deque[asyncio.Task[tuple[WriteBatch, Batch | None]]] = deque()
+    def _shaped(self, part: str, position: Position) -> AsyncGenerator[WriteBatch, None]:
         numbers = cycle(range(self._workers.size))
-        try:
-            async with aclosing(self._source.read(part, position)) as batches:
-                async for batch in batches:
-                    ahead.append(asyncio.create_task(shape(batch)))
-                    while ahead and (len(ahead) > 2 * self._workers.size or ahead[0].done()):
-                        yield await oldest()
-            while ahead:
-                yield await oldest()
-        finally:
-            for task in ahead:
-                task.cancel()
-            await asyncio.gather(*ahead, return_exceptions=True)
+        return encoded_ahead(
+            self._source,
+            part,
+            position,
+            lambda batch: self._call(next(numbers), "encode", batch),
+            lambda: 2 * self._workers.size,
+        )
 
     def _reads(self) -> Allowance:
         limiter = self._source.limiter
@@ -189,10 +171,18 @@ class WorkerPool:
         return await self._workers.call(number, self._object, method, *arguments)
 
 
-def check_picklable(plan: Plan) -> None:
+def sendable(plan: Plan) -> Parcel[Plan]:
+    """Pack the plan, so that no worker has to import the program that defines its transform."""
+    transform = plan.shape.transform
+    own_module = [] if isinstance(transform, Script) else [getattr(transform, "__module__", "")]
     try:
-        pickle.dumps(plan)
-    except (pickle.PicklingError, AttributeError, TypeError):
+        try:
+            return Parcel(plan, own_module)
+        except UnsendableError:
+            # The workers can still import a module whose contents cannot be sent, such as a client.
+            return Parcel(plan)
+    except UnsendableError as error:
         raise DynaferryError(
-            "Workers cannot be sent this transform. Define it at the top level of a module."
+            f"Workers cannot be sent this transform ({error}). Put it in a file of its own and "
+            "give it as FILE.py:FUNCTION, or leave out --workers."
         ) from None

@@ -141,7 +141,9 @@ async def dry_run(steps: TransferSteps[Any], target: Table | None, new: bool) ->
 
 async def rehearse(transfer: Transfer, tally: Tally) -> None:
     """Read and shape all that the transfer would, into the tally."""
-    in_process = partial(replace, transfer, pace=Pace(), before_writing=None, phase="Counting")
+    in_process = partial(
+        replace, transfer, pace=Pace(workers=1), before_writing=None, phase="Counting"
+    )
     await _run_without_writing(in_process, tally, transfer.checkpointer.max_rejects)
 
 

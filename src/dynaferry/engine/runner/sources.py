@@ -47,7 +47,7 @@ def source_request(
         twice=spec.verify or spec.shape.infer or spec.job.max_deletes is not None,
         # A dry run takes its sample from the table, in place of the export.
         inspect=spec.job.dry_run or not spec.read.via_export,
-        workers=spec.pace.workers,
+        workers=spec.pace.workers_asked,
         for_editing=spec.edits,
         fills_table=spec.command in ("copy", "sync") and spec.target_address.is_table,
     )

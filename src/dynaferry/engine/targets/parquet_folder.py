@@ -38,7 +38,10 @@ class ParquetFolderTarget(PathTarget):
             await asyncio.to_thread(folder.check)
         start_workers = partial(job.runtime.start_workers, job.spec.pace, job.reporter)
         return ParquetFolderSink(
-            folder, self.output, self.state, start_workers if job.spec.pace.has_workers else None
+            folder,
+            self.output,
+            self.state,
+            start_workers if job.runtime.has_workers(job.spec.pace) else None,
         )
 
     def state_after_failure(self) -> str:

@@ -54,7 +54,7 @@ class PathTarget(Target):
         return await super().plan(survey, shape)
 
     async def open(self, state: JobState, plan: Plan) -> Sink:
-        source, spec = self.source, self.job.spec
+        source, spec, crew = self.source, self.job.spec, self.job.runtime.crew
         self.state, self.shape = state, plan.shape
         self.output = Output(
             name=self.path,
@@ -65,7 +65,9 @@ class PathTarget(Target):
             shape=form_digest(spec.shape),
             partitions=names_above(self.path),
             neighbours=partial(neighbours_of, self.store, self.path),
+            spread=partial(crew.map, spec.pace.workers),
         )
+        self.job.resources.enter_context(crew.kept())
         return await self.open_sink()
 
     @abstractmethod

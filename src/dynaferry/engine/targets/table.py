@@ -156,7 +156,7 @@ class TableTarget(Target):
 
     def side(self) -> TargetSide:
         job = self.job
-        return TableSide(TableSource(self.table, Read(), job.reporter, job.spec.pace.workers))
+        return TableSide(TableSource(self.table, Read(), job.reporter, job.spec.pace.workers_asked))
 
     def sender(self, plan: Plan, reads: PacedReads, undo_log: UndoLog | None) -> Sender:
         if undo_log:

@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
 from typing import BinaryIO
 
@@ -15,7 +16,7 @@ from dynaferry.formats.tabular.headers import HEAD_ROWS
 from dynaferry.formats.tabular.spreadsheets import all_columns, cell_texts
 from dynaferry.formats.writing import Blocks, Output
 
-_BUFFER_CHARACTERS = 1 << 16
+_CELLS_IN_A_BLOCK = 1 << 18
 _CELLS_AT_ONCE = 5000
 _PLAIN_NAME = re.compile(r"[^\W\d][\w .-]*")
 _DELIMITER = re.compile(f"[{DELIMITERS}]")
@@ -33,48 +34,62 @@ def write_csv(blocks: Blocks, stream: BinaryIO, output: Output, default: str = "
             yield block
 
     columns = all_columns(watched if delimiter == "\t" else blocks, output, MAX_COLUMNS)
+    guards = not output.format.no_formula_guard
+    first = list(islice(chain.from_iterable(blocks()), HEAD_ROWS - 1))
+    ambiguous_names = not all(map(_PLAIN_NAME.fullmatch, columns)) or looks_like_data(
+        columns, list(_Writer(delimiter, guards).rows_of(first, columns))
+    )
+    header = _Writer(delimiter, guards)
+    header.write(list(map(header.safe, columns)), quoted=ambiguous_names or breaks_lines)
+    # Sparse items can have far more cells than bytes.
+    most = _CELLS_IN_A_BLOCK // max(1, len(columns)) + 1
+    rows = output.each(
+        partial(_rendered, delimiter, guards, columns),
+        lambda: (some[at : at + most] for some in blocks() for at in range(0, len(some), most)),
+    )
     guarded = 0
+    for text, count in chain([header.result()], rows):
+        stream.write(text)
+        guarded += count
+    output.formulas_guarded = guarded
 
-    def safe(text: str) -> str:
-        nonlocal guarded
-        if output.format.no_formula_guard or not needs_guard(text):
+
+class _Writer:
+    """Gathers some rows as text, and counts the formulas that it guards."""
+
+    def __init__(self, delimiter: str, guards: bool) -> None:
+        self._text, self._guards, self._guarded = io.StringIO(newline=""), guards, 0
+        self._plain = csv.writer(self._text, delimiter=delimiter)
+        self._quoting = csv.writer(self._text, delimiter=delimiter, quoting=csv.QUOTE_ALL)
+
+    def safe(self, text: str) -> str:
+        if not (self._guards and needs_guard(text)):
             return text
-        guarded += 1
+        self._guarded += 1
         return "'" + text
 
-    text = io.StringIO(newline="")
-    writer = csv.writer(text, delimiter=delimiter)
-    quoting = csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_ALL)
+    def rows_of(self, items: list[bytes], columns: list[str]) -> Iterator[Sequence[str]]:
+        at_once = _CELLS_AT_ONCE // max(1, len(columns)) + 1
+        for at in range(0, len(items), at_once):
+            cells = cell_texts(items[at : at + at_once], columns)
+            safe = (list(map(self.safe, some)) if may_need_guard(some) else some for some in cells)
+            yield from zip(*safe, strict=True)
 
-    def send() -> None:
-        stream.write(text.getvalue().encode())
-        text.seek(0)
-        text.truncate()
+    def write(self, row: Sequence[str], quoted: object) -> None:
+        (self._quoting if quoted else self._plain).writerow(row)
 
-    def rows_of(items: list[bytes]) -> Iterable[Sequence[str]]:
-        cells = cell_texts(items, columns)
-        checked = (list(map(safe, some)) if may_need_guard(some) else some for some in cells)
-        return zip(*checked, strict=True)
+    def result(self) -> tuple[bytes, int]:
+        return self._text.getvalue().encode(), self._guarded
 
-    rows_at_once = _CELLS_AT_ONCE // max(1, len(columns)) + 1
-    pieces = (
-        block[at : at + rows_at_once]
-        for block in blocks()
-        for at in range(0, len(block), rows_at_once)
-    )
-    rows = chain.from_iterable(map(rows_of, pieces))
-    first = list(islice(rows, HEAD_ROWS - 1))
-    ambiguous_names = not all(map(_PLAIN_NAME.fullmatch, columns)) or looks_like_data(
-        columns, first
-    )
-    (quoting if ambiguous_names or breaks_lines else writer).writerow(map(safe, columns))
-    for row in chain(first, rows):
+
+def _rendered(
+    delimiter: str, guards: bool, columns: list[str], items: list[bytes]
+) -> tuple[bytes, int]:
+    writer = _Writer(delimiter, guards)
+    for row in writer.rows_of(items, columns):
         ambiguous = not any(map(str.strip, row)) or (len(row) == 1 and _DELIMITER.search(row[0]))
-        (quoting if ambiguous else writer).writerow(row)
-        if text.tell() >= _BUFFER_CHARACTERS:
-            send()
-    send()
-    output.formulas_guarded = guarded
+        writer.write(row, ambiguous)
+    return writer.result()
 
 
 def write_tsv(blocks: Blocks, stream: BinaryIO, output: Output) -> None:

@@ -16,11 +16,15 @@ _ION_SYMBOL = _ION_ESCAPES | {ord("'"): "\\'"}
 
 
 def write_ion(blocks: Blocks, stream: BinaryIO, output: Output) -> None:
-    for items in blocks():
-        stream.write(ion_lines(items, output))
+    for lines in output.each(_lines, blocks):
+        stream.write(lines)
 
 
 def ion_lines(items: list[bytes], output: Output) -> bytes:
+    return _lines(items)
+
+
+def _lines(items: list[bytes]) -> bytes:
     lines = [f"$ion_1_0 {{Item:{_struct(item)}}}\n" for item in map(text_values, items)]
     return "".join(lines).encode()
 

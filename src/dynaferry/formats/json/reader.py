@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain, compress, islice
+from typing import cast
 
 from dynaferry.base.errors import BadRecordError, DynaferryError
 from dynaferry.formats.batcher import JsonRecord, Run, batched, items_or_events
@@ -25,7 +27,7 @@ from dynaferry.formats.json.records import (
 from dynaferry.formats.json.requests import request_in
 from dynaferry.formats.reading import Input, metered_text
 from dynaferry.formats.rejects import is_rejects_file, read_rejects
-from dynaferry.model.batches import Batch, Omissions
+from dynaferry.model.batches import Batch, Omissions, Unparsed
 from dynaferry.model.codec.known_shapes import KnownShapes
 from dynaferry.model.limits import MAX_NAME_BYTES
 
@@ -69,17 +71,23 @@ def _batches(source: Input, runs: _Runs, form: str | None) -> Iterator[Batch]:
         form = form or _form(source, texts)
         if form == CHANGE_RECORD:
             return parse_change_records(texts)
-        records = parse_records(texts, form, shapes)
-        if form in (TYPED, EMR):
-            return items_or_events(records, checked=True)
-        if node_buffers.has_buffer(b"".join(texts)):
+        if form not in (TYPED, EMR) and node_buffers.has_buffer(b"".join(texts)):
             source.notes.append(_BUFFER_NOTE)
-        checked = set(map(type, records)) == {bytes} or all(map(_has_valid_names, records, texts))
-        return items_or_events(records, checked=checked, texts=texts if form == PLAIN else ())
+        if source.may_defer:
+            return cast(Batch, Unparsed(records=texts, parse=partial(_parsed, form, shapes)))
+        return _parsed(form, shapes, texts)
 
     if (null := source.format.null) in CONSTANTS:
         runs = (([with_null_for(null, one) for one in texts], at, size) for texts, at, size in runs)
     return batched(runs, make, source.name)
+
+
+def _parsed(form: str, shapes: KnownShapes, texts: Sequence[bytes]) -> Batch:
+    records = parse_records(texts, form, shapes)
+    if form in (TYPED, EMR):
+        return items_or_events(records, checked=True)
+    checked = set(map(type, records)) == {bytes} or all(map(_has_valid_names, records, texts))
+    return items_or_events(records, checked=checked, texts=texts if form == PLAIN else ())
 
 
 def _form(source: Input, texts: Sequence[bytes]) -> str:

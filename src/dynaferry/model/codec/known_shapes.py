@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import count, filterfalse
 
 import msgspec
@@ -51,6 +52,10 @@ class KnownShapes:
         # This is how many more items the pattern has missed than matched.
         self._debt = 0
 
+    def __reduce__(self) -> tuple[Callable[[], "KnownShapes"], tuple[()]]:
+        """A worker is sent this with each batch, and goes on with what it has learnt itself."""
+        return _of_this_process, ()
+
     def are_valid(self, texts: Sequence[bytes]) -> bool:
         """Return true only if `check_values` would pass every text. They must be valid UTF-8."""
         unknown = texts
@@ -93,6 +98,11 @@ class KnownShapes:
         for member in content if tag == "L" else ():
             shape.element = shape.element or _Shape()
             self._add(shape.element, member)
+
+
+@cache
+def _of_this_process() -> KnownShapes:
+    return KnownShapes()
 
 
 def _map(shape: _Shape, groups: Iterator[int]) -> bytes:

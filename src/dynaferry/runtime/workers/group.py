@@ -84,8 +84,7 @@ class WorkerGroup:
                 if self._losses[number] > _MOST_LOSSES:
                     raise DynaferryError(
                         f"A worker was lost {self._losses[number]} times. Check its memory and the "
-                        "transform; a Python script that uses workers needs an `if __name__ == "
-                        "'__main__':` guard."
+                        "transform, or give --workers 1."
                     )
                 self._reporter.note(
                     "A worker was lost. Its parts run again from their last saved position."

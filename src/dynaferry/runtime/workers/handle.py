@@ -1,5 +1,6 @@
 """The contract between a coordinator and a worker in another process."""
 
+from concurrent.futures import Future
 from typing import Any, Protocol
 
 
@@ -15,3 +16,10 @@ class WorkerHandle(Protocol):
 
     def stop(self) -> None:
         """End the worker at once. Doing so twice is harmless."""
+
+
+class LocalWorker(WorkerHandle, Protocol):
+    """A worker on this machine, which any thread may use."""
+
+    def submit(self, method: str, *arguments: Any) -> Future[Any]:
+        """Begin a `call`. The worker answers its calls in order."""

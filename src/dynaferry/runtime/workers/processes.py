@@ -1,74 +1,112 @@
-"""Workers that are processes on this machine."""
+"""Workers that are processes on this machine.
+
+They are not started by `multiprocessing`, which would run the caller's script again, and which
+works neither in a daemon process nor without semaphores, as on Lambda.
+"""
 
 import asyncio
-import multiprocessing
-import os
-import signal
+import pickle
+import subprocess
 import sys
 import threading
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from functools import cache
-from multiprocessing.context import SpawnContext, SpawnProcess
-from typing import Any
+from collections import deque
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from queue import SimpleQueue
+from typing import IO, Any
 
+from dynaferry.base.errors import DynaferryError
+from dynaferry.runtime.workers.child import replies_in, send
 from dynaferry.runtime.workers.handle import WorkerLostError
 
+# Ctrl-C reaches the whole process group, and it is for the coordinator to act on.
+_PROGRAM = """
+import signal, sys
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+sys.path[:] = sys.argv[1:]
+from dynaferry.runtime.workers.child import serve
+serve()
+"""
+_PIPE_BYTES = 1 << 20
 
-class _RecordingContext(SpawnContext):
-    """Keeps the processes that it makes: before Python 3.14, an executor cannot kill its own."""
 
-    def __init__(self) -> None:
-        self.processes: list[SpawnProcess] = []
-
-    def Process(self, *arguments: Any, **settings: Any) -> SpawnProcess:  # type: ignore[override]
-        process = SpawnProcess(*arguments, **settings)
-        self.processes.append(process)
-        return process
+def can_start_workers() -> bool:
+    """Return whether `sys.executable` is Python, and not a frozen program or a web server."""
+    is_python = Path(sys.executable or "").name.lower().startswith(("python", "pypy"))
+    return is_python and not hasattr(sys, "frozen")
 
 
 class ProcessWorker:
     """An instance of `kind`, which has a `call` method, in a child process."""
 
     def __init__(self, kind: type) -> None:
-        self._kind = kind
-        self._context = _RecordingContext()
-        self._pool = ProcessPoolExecutor(1, self._context, _set_up_process)
+        flags = ["-P", f"-Xutf8={sys.flags.utf8_mode}", *["-O"] * sys.flags.optimize]
+        command = [sys.executable, *flags, "-c", _PROGRAM, *map(str, sys.path)]
+        try:
+            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        except OSError as error:
+            raise DynaferryError(f"A worker cannot start: {error}. Give --workers 1.") from error
+        self._requests: SimpleQueue[bytes | None] = SimpleQueue()
+        self._requests.put(pickle.dumps(kind))
+        self._unanswered: deque[Future[Any]] = deque()
+        self._lost = False
+        self._lock = threading.Lock()
+        for serve, pipe in ((self._write, self._process.stdin), (self._read, self._process.stdout)):
+            assert pipe is not None
+            _widen(pipe)
+            threading.Thread(target=serve, args=[pipe], daemon=True).start()
+
+    def submit(self, method: str, *arguments: Any) -> Future[Any]:
+        request = pickle.dumps((method, *arguments), pickle.HIGHEST_PROTOCOL)
+        answer: Future[Any] = Future()
+        answer.set_running_or_notify_cancel()
+        with self._lock:
+            if self._lost:
+                answer.set_exception(WorkerLostError())
+            else:
+                self._unanswered.append(answer)
+                self._requests.put(request)
+        return answer
 
     async def call(self, method: str, *arguments: Any) -> Any:
-        try:
-            return await asyncio.wrap_future(
-                self._pool.submit(_call, self._kind, method, *arguments)
-            )
-        except BrokenExecutor as error:
-            raise WorkerLostError from error
+        return await asyncio.wrap_future(self.submit(method, *arguments))
 
     def stop(self) -> None:
-        for process in self._context.processes:
-            if process.is_alive():
-                process.kill()
-        self._pool.shutdown(cancel_futures=True)
+        self._process.kill()
+        self._process.wait()
+        self._requests.put(None)
+
+    def _write(self, pipe: IO[bytes]) -> None:
+        with suppress(OSError), pipe:
+            for request in iter(self._requests.get, None):
+                send(pipe, request)
+
+    def _read(self, pipe: IO[bytes]) -> None:
+        with suppress(OSError), pipe:
+            for reply in replies_in(pipe):
+                _settle(self._unanswered.popleft(), reply)
+        with self._lock:
+            self._lost = True
+        while self._unanswered:
+            self._unanswered.popleft().set_exception(WorkerLostError())
 
 
-def _set_up_process() -> None:
-    # Ctrl-C reaches the whole process group, and it is for the coordinator to act on.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # Only the coordinator writes items and results. All that a transform prints is a message.
-    os.dup2(2, 1)
-    sys.stdout = sys.stderr
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+def _settle(answer: Future[Any], reply: bytes) -> None:
+    try:
+        failure, result = pickle.loads(reply)
+    except Exception as error:
+        failure, result = error, None
+    if failure is None:
+        answer.set_result(result)
+    else:
+        answer.set_exception(failure)
 
 
-def _die_with_parent() -> None:
-    """Exit when the coordinator dies, or this worker would go on writing beside a resumed job."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+def _widen(pipe: IO[bytes]) -> None:
+    """Let the pipe hold a whole batch, because its reader waits for the GIL after each read."""
+    if sys.platform == "linux":
+        import fcntl
 
-
-@cache
-def _instance(kind: type) -> Any:
-    return kind()
-
-
-def _call(kind: type, method: str, *arguments: Any) -> Any:
-    return _instance(kind).call(method, *arguments)
+        with suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)

@@ -227,7 +227,7 @@ class SyncFromBackup(SyncIntoTable):
         self._comparer = Comparer(
             source=self.source,
             plan=self.encoding,
-            target=TableSide(TableSource(new, Read(), Reporter(), spec.pace.workers)),
+            target=TableSide(TableSource(new, Read(), Reporter(), spec.pace.workers_asked)),
             check=Check(one_way=True),
             pace=spec.pace,
             runtime=self.runtime,
