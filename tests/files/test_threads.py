@@ -15,7 +15,7 @@ from dynaferry.formats.arrow.parsing import Observer, observe
 
 @pytest.fixture(autouse=True)
 def four_cores(monkeypatch):
-    monkeypatch.setattr(threads, "usable_cores", lambda: 4)
+    monkeypatch.setattr(threads, "thread_count", lambda: 4)
 
 
 def test_results_keep_their_order_and_few_inputs_are_read_ahead():

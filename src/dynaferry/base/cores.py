@@ -1,4 +1,4 @@
-"""How many cores this process can really use, and how many workers a job gets by default."""
+"""How many cores this process can really use, and how many threads and workers a job gets."""
 
 import math
 import os
@@ -11,6 +11,8 @@ _CGROUPS = Path("/sys/fs/cgroup")
 _QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
 _MEMORY_FILES = ("memory.max", "memory/memory.limit_in_bytes")
 
+# One thread feeds the others, and cannot keep more than this many busy.
+_MOST_THREADS = 6
 # One coordinator cannot feed many more workers than this, and each takes about 50 MB.
 _MOST_WORKERS = 16
 # A container has a worker for this much of its memory, which leaves most of it to the job.
@@ -34,6 +36,11 @@ def usable_cores() -> int:
             if quota > 0:
                 cores = min(cores, math.ceil(quota / period))
     return cores
+
+
+def thread_count() -> int:
+    """Return how many threads share work that releases the GIL. They cost little to start."""
+    return min(usable_cores(), _MOST_THREADS)
 
 
 @dataclass(frozen=True, kw_only=True)

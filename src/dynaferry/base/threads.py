@@ -8,20 +8,17 @@ from contextvars import copy_context
 from functools import partial
 from typing import Generic, TypeVar
 
-from dynaferry.base.cores import usable_cores
+from dynaferry.base.cores import thread_count
 
 T = TypeVar("T")
 U = TypeVar("U")
-
-# One thread feeds the others, and cannot keep more than this many busy.
-_MOST_THREADS = 6
 
 
 class OrderedCalls(Generic[T]):
     """Makes calls with no side effects on threads. A failure is raised in its result's place."""
 
     def __init__(self) -> None:
-        self._threads = min(usable_cores(), _MOST_THREADS)
+        self._threads = thread_count()
         self._pool = ThreadPoolExecutor(self._threads, "dynaferry")
         self._begun: deque[Future[T]] = deque()
 

@@ -8,7 +8,7 @@ import asyncio
 import pickle
 import threading
 import time
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
@@ -52,8 +52,8 @@ class Crew:
 
     def __init__(self, reporter: Reporter) -> None:
         self.workers: list[LocalWorker] = []
-        # This counts the calls that each worker has yet to answer.
-        self.calls: Counter[LocalWorker] = Counter()
+        # These are the calls that each worker has yet to answer.
+        self.calls: dict[LocalWorker, set[Future[Any]]] = defaultdict(set)
         self.tasks: dict[int, Task[Any, Any]] = {}
         self.numbers = count()
         self.lock = threading.RLock()
@@ -126,6 +126,7 @@ class Crew:
     def stop(self) -> None:
         with self.lock:
             workers, self.workers = self.workers, []
+            self.calls.clear()
             for worker in workers:
                 worker.stop()
 
@@ -226,19 +227,14 @@ class Task(Generic[A, R]):
                 ready = list(filter(self._is_ready, crew.workers))
                 if not ready:
                     return None
-                worker = min(ready, key=crew.calls.__getitem__)
+                worker = min(ready, key=lambda one: len(crew.calls[one]))
                 sent = worker.submit("run", self._number, argument)
             except Exception as error:
                 self._failed(error)
                 return None
-            crew.calls[worker] += 1
-
-        def answered(_: object) -> None:
-            with crew.lock:
-                crew.calls[worker] -= 1
-
-        sent.add_done_callback(answered)
-        return sent
+            crew.calls[worker].add(sent)
+            sent.add_done_callback(crew.calls[worker].discard)
+            return sent
 
     def _is_ready(self, worker: LocalWorker) -> bool:
         if worker not in self._opened:
