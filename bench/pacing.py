@@ -4,8 +4,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 from bench import data
 from bench.running import measure, ours, report
-from bench.virtual_time import copy_in_virtual_time
+from bench.virtual_time import run_in_virtual_time
+from dynaferry import Shape
+from dynaferry.spec.job import JobSpec
 
+UPDATE = JobSpec(
+    command="update",
+    source="ddb://source",
+    target="ddb://source",
+    shape=Shape(set={"label": "new"}),
+)
 _LATENCY = 0.005
 _INDEXED = {"partitions": 8, "index": "column_d"}
 
@@ -92,21 +100,18 @@ def _other_tables(folder):
 
 def _scans(folder):
     count = 340_000
-    for partitions in (8, 16, 32):
-        stats = copy_in_virtual_time(
-            "ddb://source",
-            "ddb://target",
-            folder,
-            latency=_LATENCY,
-            items=count,
-            table={"partitions": partitions, "scanned": count},
-        )
-        _against_ceiling(f"{partitions} partitions, from a scan", stats)
+    copy = JobSpec(command="copy", source="ddb://source", target="ddb://target")
+    for spec, partitions in ((copy, 8), (copy, 16), (copy, 32), (UPDATE, 8), (UPDATE, 32)):
+        table = {"partitions": partitions, "scanned": count}
+        stats = run_in_virtual_time(spec, folder, latency=_LATENCY, items=count, table=table)
+        assert stats["written"] == count, stats
+        _against_ceiling(f"{partitions} partitions, {spec.command} from a scan", stats)
 
 
 def virtual_load(folder, count, rows_per_key, latency=_LATENCY, **table):
     source = keys_csv(folder, count, rows_per_key)
-    stats = copy_in_virtual_time(source, "ddb://flat", folder, latency=latency, table=table)
+    spec = JobSpec(command="copy", source=source, target="ddb://flat")
+    stats = run_in_virtual_time(spec, folder, latency=latency, table=table)
     assert stats["written"] == count, stats
     return stats
 

@@ -175,6 +175,9 @@ class Service:
         return b'{"UnprocessedItems":{}}'
 
     def UpdateItem(self, body):
+        self._stamp("write")
+        if self.simulator and not self.simulator.updates(body)[0]:
+            return {"__type": "#ProvisionedThroughputExceededException"}
         self._count_writes(body, 1)
         return b"{}"
 
@@ -184,6 +187,10 @@ class Service:
         if b"dynaferry probe" in body:
             code = "ValidationError" if b"INSERT" in body else "ConditionalCheckFailed"
             return {"Responses": [{"Error": {"Code": code}}]}
+        self._stamp("write")
+        if self.simulator:
+            refusal = {"Error": {"Code": "ProvisionedThroughputExceeded"}}
+            return {"Responses": [{} if made else refusal for made in self.simulator.updates(body)]}
         count = body.count(b'"Statement":')
         self._count_writes(body, count)
         return b'{"Responses":[%b]}' % b",".join([b'{"TableName":"table"}'] * count)

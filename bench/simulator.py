@@ -4,6 +4,7 @@ index.
 
 import asyncio
 import hashlib
+import re
 import time
 from collections import Counter
 
@@ -124,6 +125,12 @@ class Simulator:
                 "GlobalSecondaryIndexes": {"g": {"CapacityUnits": units}},
             }
         return {"UnprocessedItems": {name: left} if left else {}, "ConsumedCapacity": [consumed]}
+
+    def updates(self, body):
+        """Say whether each update in the request is made. Each must name its key once."""
+        made = [self._take(key, None) for key in re.findall(r'"(user-\d+)"', body.decode())]
+        self.counts.update({"written": sum(made), "refused": made.count(False)})
+        return made
 
     async def _application(self, rate):
         began = time.monotonic()

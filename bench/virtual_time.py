@@ -1,4 +1,4 @@
-"""Running a whole copy against the benchmarks' server, in this process and on a virtual clock."""
+"""Running a whole job against the benchmarks' server, in this process and on a virtual clock."""
 
 import asyncio
 import gc
@@ -18,7 +18,6 @@ from bench.server import Service
 from dynaferry.aws.transport import Reply
 from dynaferry.commands.registry import run_job
 from dynaferry.runtime.runtime import Runtime
-from dynaferry.spec.job import JobSpec
 
 
 class _Transport:
@@ -42,17 +41,17 @@ class _Transport:
         await asyncio.sleep(self._service.latency * self._chance.uniform(0.4, 0.6))
 
 
-def copy_in_virtual_time(source, target, folder, seed=0, **server):
+def run_in_virtual_time(spec, folder, seed=0, **server):
     """Returns the server's stats. The job's own work takes no time."""
     time, chance = clock.Clock(), random.Random(seed)
 
-    async def copy():
+    async def run():
         service = Service(**server)
         async with Runtime(
             open_transport=lambda url, session: _Transport(service, chance),
             open_session=partial(Session, None, None, None),
         ) as runtime:
-            await run_job(JobSpec(command="copy", source=source, target=target), runtime)
+            await run_job(spec, runtime)
         return service.Stats(None)
 
     patches.import_product()
@@ -67,7 +66,7 @@ def copy_in_virtual_time(source, target, folder, seed=0, **server):
         # The collector would take a third of the time.
         gc.disable()
         try:
-            return loop.run_until_complete(copy())
+            return loop.run_until_complete(run())
         finally:
             loop.unwind()
             gc.enable()

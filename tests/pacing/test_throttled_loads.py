@@ -7,6 +7,7 @@ import pytest
 
 from dynaferry import Connection, DynaferryError, RefusedError, Shape, copy
 from dynaferry.engine.pipeline import pipeline
+from dynaferry.spec.job import JobSpec
 from support.command import json_lines, write
 from support.proxy import reply
 from support.servers import ROOT
@@ -38,12 +39,19 @@ def test_sorted_rows_keep_the_table_busy_with_few_writes_refused(
 def test_segments_that_meet_in_one_partition_share_it(pacing, tmp_path):
     count = 120_000
     server = {"latency": 0.005, "items": count, "table": {"partitions": 4, "scanned": count}}
-    runs = [
-        pacing.copy_in_virtual_time("ddb://source", "ddb://target", tmp_path, seed, **server)
-        for seed in range(4)
-    ]
+    spec = JobSpec(command="copy", source="ddb://source", target="ddb://target")
+    runs = [pacing.run_in_virtual_time(spec, tmp_path, seed, **server) for seed in range(4)]
     # How often the segments meet is a matter of chance, and one run in ten falls under the goal.
     assert mean(map(pacing.share_of_ceiling, runs)) >= 90
+
+
+def test_an_edit_keeps_more_than_eight_partitions_busy(pacing, tmp_path):
+    count, table = 90_000, {"partitions": 16, "scanned": 90_000}
+    stats = pacing.run_in_virtual_time(
+        pacing.UPDATE, tmp_path, latency=0.005, items=count, table=table
+    )
+    assert stats["written"] == count
+    assert pacing.share_of_ceiling(stats) >= 75
 
 
 def test_an_item_that_only_waits_its_turn_at_a_small_table_stops_nothing(pacing, tmp_path):

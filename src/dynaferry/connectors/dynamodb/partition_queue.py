@@ -42,6 +42,8 @@ class PartitionQueue:
         self.count = 0
         self._in_order: deque[Write] | None = deque()
         self._groups: dict[str, _Group] = {}
+        # A part that runs out of writes for a moment goes on with the turn that it had.
+        self._turns_of_parts: dict[str, float] = {}
         # Each group is in one of these three.
         self._new: deque[_Group] = deque()
         self._due: deque[_Group] = deque()
@@ -56,7 +58,7 @@ class PartitionQueue:
         for write in writes:
             name = _group_name(write)
             if (group := self._groups.get(name)) is None:
-                group = self._groups[name] = _Group(name, [])
+                group = self._groups[name] = _Group(name, [], self._turns_of_parts.pop(name, 1))
                 # At the back of a long queue, a refused write would hold up the job's saved
                 # position.
                 self._new.appendleft(group) if first else self._new.append(group)
@@ -118,6 +120,8 @@ class PartitionQueue:
         group.turn += _TURN_GROWTH_PER_WRITE * len(taken)
         if not group.writes:
             del self._groups[group.name]
+            if taken[0].delivery.partition:
+                self._turns_of_parts[group.name] = group.turn
         elif group.left:
             self._due.appendleft(group)
         else:

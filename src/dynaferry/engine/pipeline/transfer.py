@@ -28,6 +28,8 @@ from dynaferry.state.jobs import JobState
 
 TICK_SECONDS = 0.25
 _PARTS_PER_WORKER = 4
+# An edit holds its items decoded, so it reads only this many parts until the table throttles.
+_EDITED_AT_ONCE = 8
 
 
 @dataclass(kw_only=True)
@@ -148,20 +150,20 @@ class Transfer:
                 part = waiting.popleft()
                 await pipeline.move(part, self.checkpointer.part(part).position, stage)
 
-        async def join_once_held_up() -> None:
+        async def join_once_held_up(spare: int) -> None:
             await until(lambda: self.sink.window > window or not waiting, every=0.02)
-            await all_of(*(keep_moving() for _ in range(self.source.info.parts.spare)))
+            await all_of(*(keep_moving() for _ in range(spare)))
 
         # With a limit, a resume must meet the same records first.
         at_once = self.source.info.parts.at_once if self.plan.shape.limit is None else 1
         if at_once > 1:
             at_once = max(at_once, _PARTS_PER_WORKER * workers)
-        if self.plan.edit:
-            # Eight partitions take more single writes than one process can send.
-            at_once = min(at_once, 8)
+        spare = self.source.info.parts.spare if at_once > 1 else 0
+        if self.plan.edit and at_once > _EDITED_AT_ONCE:
+            at_once, spare = _EDITED_AT_ONCE, spare + at_once - _EDITED_AT_ONCE
         movers = [keep_moving() for _ in range(min(at_once, len(parts)))]
-        if at_once > 1 and self.source.info.parts.spare:
-            movers.append(join_once_held_up())
+        if spare:
+            movers.append(join_once_held_up(spare))
         await all_of(*movers)
 
     async def _keep_ticking(self) -> None:

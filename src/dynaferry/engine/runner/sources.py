@@ -49,7 +49,8 @@ def source_request(
         inspect=spec.job.dry_run or not spec.read.via_export,
         workers=spec.pace.workers_asked,
         for_editing=spec.edits,
-        fills_table=spec.command in ("copy", "sync") and spec.target_address.is_table,
+        fills_table=spec.edits
+        or (spec.command in ("copy", "sync") and spec.target_address.is_table),
     )
 
 
