@@ -1,6 +1,7 @@
 """The workers that a job starts by itself."""
 
 import json
+import pickle
 import subprocess
 import sys
 from collections import Counter
@@ -13,6 +14,7 @@ from dynaferry import Format, Inspect, Pace, Shape
 from dynaferry.base import cores
 from dynaferry.base.cores import Load, workers_for
 from dynaferry.engine.pipeline.stateless import modules_if_stateless
+from dynaferry.model.batches import TextRows
 from dynaferry.runtime.workers import crew
 from support.command import write
 
@@ -96,6 +98,11 @@ def test_only_a_transform_that_surely_has_no_state_may_go_to_workers():
         return modules_if_stateless(names["f"]) is not None
 
     assert [text for text in STATELESS + STATEFUL if is_stateless(text)] == STATELESS
+
+
+def test_rows_reach_a_worker_unchanged():
+    for columns in ([], [[]], [[""]], [["a", ""], ["", "\ud800"]], [["a\0b", "c"], ["", ""]]):
+        assert pickle.loads(pickle.dumps(TextRows(columns))).columns == columns
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ CIRCUMSTANCES = {
     "stall": "with state on S3, a process is frozen past its lease, and a second runner starts",
     "second-runner": "with state on S3, a job is started twice",
     "s3-outage": "with state on S3, that cannot be reached for up to 100 seconds",
-    "workers": "a job starts workers by itself, at any moment",
+    "workers": "a job starts workers by itself at any moment, or a copy has --workers",
     "lost-worker": "a worker dies",
     "early-statements": "a job sends PartiQL statements from its start, as a large one would",
 }

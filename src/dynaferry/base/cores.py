@@ -72,6 +72,11 @@ def is_worth_sending(work_seconds: float, sending_seconds: float) -> bool:
     return work_seconds >= _WORK_PER_SENDING * sending_seconds
 
 
+def can_afford_double_work() -> bool:
+    """Return whether workers would be faster even if they took twice the CPU of one process."""
+    return _most_workers() > 2
+
+
 def _most_workers() -> int:
     most = min(usable_cores(), _MOST_WORKERS)
     for name in _MEMORY_FILES:

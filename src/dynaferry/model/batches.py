@@ -64,6 +64,17 @@ class TextRows(Sequence[list[str]]):
     def __iter__(self) -> Iterator[list[str]]:
         return map(list, zip(*self.columns, strict=True))
 
+    def __reduce__(self) -> tuple[Callable[[Any], "TextRows"], tuple[Any]]:
+        """Pickle each column as one text if no cell has a NUL, which is several times as fast."""
+        joined = list(map("\0".join, self.columns))
+        if all(text.count("\0") == len(self) - 1 for text in joined):
+            return _rows_of_joined, (joined,)
+        return TextRows, (self.columns,)
+
+
+def _rows_of_joined(columns: list[str]) -> TextRows:
+    return TextRows([text.split("\0") for text in columns])
+
 
 class EncodedCells(Sequence[Cells]):
     """Records that are mostly encoded DynamoDB JSON, and are decoded only when they are read.

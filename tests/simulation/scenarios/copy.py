@@ -1,5 +1,7 @@
 """A table into another, which it may create and verify."""
 
+from dataclasses import replace
+
 from dynaferry.base.options import Pace, Write
 from dynaferry.spec.job import JobSpec
 from simulation.application import Application
@@ -21,6 +23,9 @@ def copy_table(world):
         neighbour = Application(world, target, keys, common.OWN_NUMBERS).start()
     if not verify:
         writer.start()
+    if "workers" in world.faults and not world.is_portable:
+        pace = replace(pace, workers=2)
+    elif not verify:
         _watch_reading_ahead(world)
 
     summary = world.complete(

@@ -7,6 +7,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 
+from dynaferry.base.cores import can_afford_double_work
 from dynaferry.connectors.sink import Sink
 from dynaferry.connectors.source import Source
 from dynaferry.engine.encoding.encoder import Encoder
@@ -33,7 +34,10 @@ def may_share(plan: Plan, sink: Sink) -> bool:
         return False
     if plan.edit:
         return plan.shape.transform is not None
-    return sink.spools or bool(plan.touches & _COSTLY)
+    if plan.touches & _COSTLY:
+        return True
+    # One process normalises an item once for both sides of a comparison, and workers do it twice.
+    return can_afford_double_work() if plan.digests else sink.spools
 
 
 class SharedEncoding:
