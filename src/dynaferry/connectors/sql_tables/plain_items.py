@@ -52,6 +52,15 @@ def _number(cell: Any) -> Any:
     return Decimal(text.rstrip("0")) if "." in text else cell
 
 
+def _key_number(cell: Any) -> Decimal:
+    given = cell.decode() if type(cell) is bytes else cell
+    number = Decimal(given)
+    # `Decimal` also reads text that is not a number, such as `1_0`.
+    if type(given) is str and str(number) != given:
+        raise ValueError
+    return number
+
+
 def _text_set(cell: Any) -> Any:
     members = _decode_texts(str.encode(cell))
     unique = set(members)
@@ -62,7 +71,7 @@ def _text_set(cell: Any) -> Any:
 _Read = Callable[[Any], Any] | None
 _KEYS: dict[str, _Read] = {
     "text": lambda cell: cell if type(cell) is str else bytes.decode(cell),
-    "number": lambda cell: Decimal(cell.decode() if type(cell) is bytes else cell),
+    "number": _key_number,
     "binary": lambda cell: cell if type(cell) is bytes else _refuse(cell),
 }
 _CELLS: dict[str, _Read] = {
