@@ -390,6 +390,9 @@ def loaded_shape(shape: Shape) -> Shape:
 
 def _given(group: Any) -> dict[str, str]:
     defaults = type(group)()
+    if isinstance(group, Pace) and group.workers == 1:
+        # Every command can run in one process, even one that has no workers to choose.
+        group = replace(group, workers=None)
     return {
         option.name: flag_of(option)
         for option in fields(group)
