@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from urllib.parse import urljoin
 
 import pytest
 
@@ -88,10 +89,13 @@ STATEFUL = [
     "def f(r): print(r)",
     "def f(r): return hash(r['id'])",
     "def f(r): return defined_later",
+    "def f(r): return ADDED_TO_BUILTINS",
 ]
 
 
-def test_only_a_transform_that_surely_has_no_state_may_go_to_workers():
+def test_only_a_transform_that_surely_has_no_state_may_go_to_workers(monkeypatch):
+    monkeypatch.setattr("builtins.ADDED_TO_BUILTINS", 1, raising=False)
+
     def is_stateless(text):
         names = {"__name__": "shapes"}
         exec(text, names)
@@ -169,6 +173,32 @@ def test_workers_give_the_same_file_and_rejects(calls, name, plain, kill_at):
     assert expected[1] == [3211, 4322]
     assert calls["run"] >= (kill_at or 10)
     assert Path("loads").read_text() == "loaded " * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        ("urllib.parse.uses_relative", ["ftp", "svn"], "c"),
+        ("json.JSONEncoder.item_separator", ";", "[1;2]"),
+    ],
+)
+def test_a_changed_standard_library_keeps_a_transform_here(
+    calls, monkeypatch, name, value, expected
+):
+    def shape(record):
+        return {"a": json.dumps([1, 2], sort_keys=True), "b": urljoin("http://a/b", "c")}
+
+    source = write("in.csv", "id\n" + "k\n" * COUNT)
+    with monkeypatch.context() as changed:
+        changed.setattr(name, value)
+        items = list(dynaferry.read(source, shape=Shape(transform=shape)))
+    assert sum(expected in item.values() for item in items) == COUNT
+    assert calls["open"]
+
+
+def test_a_command_without_workers_takes_one_process():
+    with pytest.raises(dynaferry.DynaferryError, match="no-such-job"):
+        dynaferry.undo("no-such-job", pace=Pace(workers=1))
 
 
 def test_workers_give_the_same_inspection(calls):

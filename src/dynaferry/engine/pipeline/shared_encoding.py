@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from dynaferry.base.cores import can_afford_double_work
 from dynaferry.connectors.sink import Sink
@@ -14,6 +15,7 @@ from dynaferry.engine.encoding.encoder import Encoder
 from dynaferry.engine.encoding.plan import Plan
 from dynaferry.engine.encoding.touches import Touches
 from dynaferry.engine.pipeline.encoding_ahead import Piece, encoded_ahead, first_piece
+from dynaferry.engine.pipeline.library_state import library_state, modules_of
 from dynaferry.model.batches import Batch, Position, Unparsed
 from dynaferry.model.transforms import Script
 from dynaferry.model.writes import WriteBatch
@@ -106,4 +108,11 @@ def _parcel(plan: Plan) -> Parcel[Callable[[], _Encode]]:
     if modules is None:
         raise UnsendableError("it may hold state")
     plan = replace(plan, shape=replace(plan.shape, transform=function))
-    return Parcel(partial(_encoding, plan), modules)
+    used = modules_of(modules.standard)
+    return Parcel(partial(_encoding_if_alike, plan, used, library_state(used)), modules.own)
+
+
+def _encoding_if_alike(plan: Plan, modules: list[str], state: list[Any]) -> _Encode:
+    if library_state(modules) != state:
+        raise UnsendableError("the program has changed the standard library")
+    return _encoding(plan)

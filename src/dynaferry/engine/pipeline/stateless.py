@@ -14,7 +14,7 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from dynaferry.base.isolation import isolated
 
@@ -38,8 +38,15 @@ _CONSTANTS = {
 _CHANGES = {"STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR", "LOAD_BUILD_CLASS"}
 
 
-def modules_if_stateless(transform: Any) -> set[str] | None:
-    """Return the user's modules whose functions the transform calls, or `None` if it has state."""
+class Modules(NamedTuple):
+    # The transform calls functions of these modules of the user's.
+    own: set[str]
+    # It uses these packages of the standard library.
+    standard: set[str]
+
+
+def modules_if_stateless(transform: Any) -> Modules | None:
+    """Return the modules that the transform uses, or `None` if it has state."""
     reach = _Reach()
     if not (isolated(_has_default_settings) and reach.is_safe(transform)):
         return None
@@ -48,7 +55,8 @@ def modules_if_stateless(transform: Any) -> set[str] | None:
         members = vars(module)
         if not all(reach.is_safe(members[name]) for name in reach.attributes & members.keys()):
             return None
-    return reach.own_modules
+    packages = {name.lstrip("_").partition(".")[0] for name in reach.pure_modules}
+    return Modules(reach.own_modules, packages - {"builtins"})
 
 
 def _has_default_settings() -> bool:
@@ -70,6 +78,7 @@ class _Reach:
         self.modules: list[ModuleType] = []
         self.attributes: set[str] = set()
         self.own_modules: set[str] = set()
+        self.pure_modules: set[str] = set()
         self._seen: set[FunctionType] = set()
 
     def is_safe(self, value: Any) -> bool:
@@ -84,7 +93,7 @@ class _Reach:
             return self.is_safe((value.func, *value.args, *value.keywords.values()))
         if kind is ModuleType:
             self.modules += [] if value in self.modules else [value]
-            return value is not builtins and _is_pure(value.__name__)
+            return value is not builtins and self._is_pure(value.__name__)
         if kind is FunctionType and not _is_pure(value.__globals__.get("__name__")):
             return self._is_safe_function(value)
         if kind in (BuiltinFunctionType, MethodType) and type(value.__self__) is not ModuleType:
@@ -98,8 +107,12 @@ class _Reach:
         if kind in (FunctionType, BuiltinFunctionType) or isinstance(value, type):
             is_impure = value.__name__ in _IMPURE_FUNCTIONS or value.__name__.startswith("__")
             # `re.compile` is harmless, unlike the built-in function of that name.
-            return _is_pure(value.__module__) and (value is re.compile or not is_impure)
+            return self._is_pure(value.__module__) and (value is re.compile or not is_impure)
         return False
+
+    def _is_pure(self, module: str) -> bool:
+        self.pure_modules.add(module or "")
+        return _is_pure(module)
 
     def _is_safe_function(self, function: FunctionType) -> bool:
         if function in self._seen:
@@ -118,7 +131,7 @@ class _Reach:
             if action in _CHANGES or (changes_closure and name in function.__code__.co_freevars):
                 return False
             if action == "LOAD_GLOBAL":
-                reached.append(function.__globals__.get(name, vars(builtins).get(name, self)))
+                reached.append(function.__globals__.get(name, _built_in(name) or self))
             elif action == "IMPORT_NAME":
                 reached += [sys.modules.get(one, self) for one in (name, name.partition(".")[0])]
             elif step.opcode in dis.hasname:
@@ -126,6 +139,12 @@ class _Reach:
                     return False
                 self.attributes.add(name)
         return all(map(self.is_safe, reached))
+
+
+def _built_in(name: str) -> Any:
+    """Return the built-in of this name, unless the program has put it there."""
+    value = vars(builtins).get(name)
+    return value if getattr(value, "__module__", None) == "builtins" else None
 
 
 def _steps(code: CodeType) -> Iterator[dis.Instruction]:
