@@ -286,6 +286,6 @@ def test_what_would_prove_nothing_or_be_ignored_is_refused():
 def test_a_key_that_only_python_reads_as_a_number_is_rejected():
     url, table = "sqlite:///edited.db", fresh_name()
     load(file_of(*(item({"N": n}) for n in ("1", "2", "10"))), url, to_table=table)
-    execute(url, f"UPDATE {table} SET id = '1_0' WHERE id = '2'")
+    execute(url, f"UPDATE {table} SET id = '0_1' WHERE id = '2'")
     result = dynaferry.copy(url, "out.jsonl", read=dynaferry.Read(table=table))
     assert (result.written, result.rejected) == (2, 1)
