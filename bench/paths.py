@@ -31,7 +31,6 @@ def beside_pydynox(folder, count):
     rows_csv, orders_csv = data.rows_csv(folder, rows), data.orders_csv(folder, count)
     plain = data.orders_file(folder, count, "plain.jsonl")
     (folder / "label.py").write_text(_TRANSFORM)
-    load = "copy", orders_csv, "ddb://orders", "--type=total:N"
     return {
         f"four-column CSV, {rows:,} rows": (
             ours("copy", rows_csv, "ddb://rows", *data.RENAMES),
@@ -39,12 +38,11 @@ def beside_pydynox(folder, count):
             rows,
             2,
         ),
-        "eight-column CSV": (ours(*load), _peer("load_csv", orders_csv), count, 2),
-        "the same with --mode insert": (
-            ours(*load, "--mode=insert"),
-            _peer("insert_csv", orders_csv),
+        "eight-column CSV": (
+            ours("copy", orders_csv, "ddb://orders", "--type=total:N"),
+            _peer("load_csv", orders_csv),
             count,
-            10,
+            2,
         ),
         "plain JSON Lines to a table": (
             ours("copy", plain, "ddb://orders"),
@@ -85,8 +83,6 @@ def alone(folder, count):
         "with --where": (ours(*_COPY, "--where=currency = 'EUR'"), count),
         "with --mask": (ours(*_COPY, "--mask=email"), count),
         "with --mode delete": (ours(*_COPY, "--mode=delete"), count),
-        "with --mode merge": (ours(*_COPY, "--mode=merge"), count),
-        "with --newer-by": (ours(*_COPY, "--newer-by=created"), count),
         "our own .jsonl to a table": load("jsonl"),
         "a JSON array to a table": load("json"),
         "Ion to a table": load("ion"),
