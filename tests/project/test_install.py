@@ -55,7 +55,10 @@ def test_the_readme_and_the_demo_agree_with_the_extras():
     assert set(re.findall(r"`(\w+)`", rows)) == extras.keys()
     assert extras["demo"] == [installation.REQUIREMENT]
     ion_where_it_has_wheels = f"{extras['ion'][0]}; python_version < '3.14'"
-    assert extras[README_EXTRA] == ["dynaferry[parquet,query,excel,sql]", ion_where_it_has_wheels]
+    assert extras[README_EXTRA] == [
+        "dynaferry[parquet,query,excel,sql,iceberg]",
+        ion_where_it_has_wheels,
+    ]
 
 
 def test_a_failed_install_of_the_emulator_is_explained_and_tried_again(monkeypatch, tmp_path):

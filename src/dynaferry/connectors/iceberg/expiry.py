@@ -9,7 +9,7 @@ from pyiceberg.utils.properties import property_as_bool, property_as_int
 
 from dynaferry.connectors.iceberg.contents import Manifests, read_manifests
 
-_MAX_AGE = "history.expire.max-snapshot-age-ms"
+MAX_AGE = "history.expire.max-snapshot-age-ms"
 REMOVES_METADATA = "write.metadata.delete-after-commit.enabled"
 _FIVE_DAYS_MS = 5 * 24 * 3600 * 1000
 # Expiry waits until the oldest snapshot is this much overdue, and so takes many at once.
@@ -22,11 +22,11 @@ _MOST_SNAPSHOTS = 7200
 def due_to_expire(metadata: TableMetadata) -> list[int]:
     """Return the oldest snapshots that are too old, apart from those of tags and branches."""
     properties, now = metadata.properties, time.time() * 1000
-    age = property_as_int(properties, _MAX_AGE, _FIVE_DAYS_MS) or 0
+    age = property_as_int(properties, MAX_AGE, _FIVE_DAYS_MS) or 0
     fewest = property_as_int(properties, "history.expire.min-snapshots-to-keep", 1) or 1
     named = _kept_by_refs(metadata, now)
     oldest_first = sorted(metadata.snapshots, key=lambda one: one.timestamp_ms)
-    if _MAX_AGE not in properties and len(oldest_first) > _MOST_SNAPSHOTS:
+    if MAX_AGE not in properties and len(oldest_first) > _MOST_SNAPSHOTS:
         age = min(age, int(now) + 1 - oldest_first[-_MOST_SNAPSHOTS].timestamp_ms)
     old = [
         one
