@@ -246,3 +246,18 @@ def test_workers_do_not_run_a_script_without_a_guard_again(how):
     write("job.py", SCRIPT)
     done = subprocess.run([sys.executable, *how], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("began\nTrue\n", "")
+
+
+def test_chosen_workers_import_only_a_module_that_begins_no_job():
+    write("in.csv", "id\na\n")
+    function = "def f(record): return {'a': json.dumps([1, 2], sort_keys=True)}\n"
+    write("shapes.py", "import json\njson.JSONEncoder.item_separator = ';'\n" + function)
+    write("job.py", "import dynaferry\nprint('began')\ndef f(record): return record\n")
+    script = """
+import job, shapes
+from dynaferry import Pace, Shape, read
+for one in job, shapes:
+    print(*read("in.csv", shape=Shape(transform=one.f), pace=Pace(workers=2)))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("began\n{'id': 'a'}\n{'a': '[1;2]'}\n", "")

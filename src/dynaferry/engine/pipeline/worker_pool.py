@@ -30,7 +30,7 @@ from dynaferry.runtime.ratelimit.job_limits import JobLimits
 from dynaferry.runtime.ratelimit.limiter import Allowance, RateLimiter
 from dynaferry.runtime.workers.group import WorkerGroup
 from dynaferry.runtime.workers.handle import WorkerLostError
-from dynaferry.runtime.workers.parcels import Parcel, UnsendableError
+from dynaferry.runtime.workers.parcels import Parcel, UnsendableError, is_safe_to_import
 from dynaferry.state.checkpointer import Checkpointer
 
 _EXCHANGE_SECONDS = 0.05
@@ -174,7 +174,9 @@ class WorkerPool:
 def sendable(plan: Plan) -> Parcel[Plan]:
     """Pack the plan, so that no worker has to import the program that defines its transform."""
     transform = plan.shape.transform
-    own_module = [] if isinstance(transform, Script) else [getattr(transform, "__module__", "")]
+    home = getattr(transform, "__module__", None) or ""
+    # A copy of a function lacks what its module sets up elsewhere, so an import is preferred.
+    own_module = [] if isinstance(transform, Script) or is_safe_to_import(home) else [home]
     try:
         try:
             return Parcel(plan, own_module)

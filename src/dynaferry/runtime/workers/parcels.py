@@ -5,6 +5,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from importlib.machinery import PathFinder
+from types import FunctionType, ModuleType
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -40,6 +42,19 @@ class Parcel(Generic[T]):
 
     def __reduce__(self) -> tuple[Callable[[bytes], Any], tuple[bytes]]:
         return pickle.loads, (self._pickled,)
+
+
+def is_safe_to_import(name: str) -> bool:
+    """Return whether a worker can find the module, and it has no sign of beginning a job."""
+    module, package = sys.modules.get(name), name.partition(".")[0]
+    if module is None or name == "__main__" or PathFinder.find_spec(package) is None:
+        return False
+    homes = (
+        one.__name__ if isinstance(one, ModuleType) else one.__module__
+        for one in list(vars(module).values())
+        if isinstance(one, ModuleType | FunctionType | type)
+    )
+    return all(str(home).partition(".")[0] != "dynaferry" for home in homes)
 
 
 def _being_imported() -> list[str]:
