@@ -151,7 +151,7 @@ def typed(column, cell):
     if cell is None or column.stored_as == "text":
         return cell
     if column.kind == "M":
-        return tuple(map(typed, column.fields, cell))
+        return tuple(map(typed, column.fields, cell.values()))
     if isinstance(cell, list):
         return [typed(column.element or column, inner) for inner in cell]
     if column.kind not in ("N", "NS"):

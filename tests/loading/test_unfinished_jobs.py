@@ -105,7 +105,7 @@ def killed_after_1000(cli, proxy, operation, *command):
 def test_a_limit_counts_records_that_a_condition_held_back(cli, db, proxy):
     table = db.create(items=numbered(1000))
     command = ["copy", rows_csv(2500), table, "--limit", 1200, "--mode", "insert"]
-    killed_after_1000(cli, proxy, "PutItem", *command)
+    killed_after_1000(cli, proxy, "*", *command)
 
     assert cli(*command, "--resume", "--json").json["read"] == 1200
     assert len(table.items()) == 1200

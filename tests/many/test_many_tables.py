@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -305,7 +306,11 @@ def stopped_sums(cli, proxy, env):
         env.create(name, items=[item(f"k{n}", n=5) for n in range(4)])
     command = "copy", env.all(), env.all("sums"), "--update-expression", "ADD total :n"
     command += ("--batch-size=1",)
-    proxy.on("*", lambda c: DENIED if about(targets[1])(c) and b'"k3"' in c.body else None)
+    # The last write is denied, whichever item it is for, so that the others have been sent.
+    sent = count(1)
+    proxy.on(
+        "TransactWriteItems", lambda c: DENIED if about(targets[1])(c) and next(sent) > 3 else None
+    )
     cli(*command, status=3)
     proxy.heal()
     yield command
