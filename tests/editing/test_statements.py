@@ -265,7 +265,8 @@ def test_an_edit_keeps_what_the_application_writes_between_the_scan_and_the_stat
             table.call("DeleteItem", Key=item("k2"))
 
     proxy.on(BATCH, meddle)
-    summary = dynaferry.update(str(table), set={"x": "n{n}"})
+    # One page holds every item, so the scan has ended before the first statement.
+    summary = dynaferry.update(str(table), set={"x": "n{n}"}, read=dynaferry.Read(segments=1))
     labels = table.column("x")
     assert (summary.written, summary.skipped, labels["k1"], "k2" in labels) == (
         29,

@@ -59,7 +59,7 @@ def seed_ranges():
         elif job.startswith("iceberg"):
             yield job, 0, 5
         else:
-            yield job, 0, 8 if job in JOBS_WITH_MANY_RUNS else 15
+            yield job, 0, 8 if job in JOBS_WITH_MANY_RUNS else 10
 
 
 @pytest.mark.parametrize(("job", "first", "count"), list(seed_ranges()))

@@ -39,6 +39,8 @@ _CHANGES = {"STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR", "LOAD_
 
 
 class Modules(NamedTuple):
+    """The modules that a transform without state depends on."""
+
     # The transform calls functions of these modules of the user's.
     own: set[str]
     # It uses these packages of the standard library.
