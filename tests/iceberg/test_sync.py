@@ -16,6 +16,7 @@ from dynaferry.connectors.iceberg import expiry
 from dynaferry.connectors.iceberg.catalogs import CatalogLink
 from dynaferry.engine.targets.iceberg import IcebergTarget
 from support import quick_backups
+from support.application import in_background
 from support.command import eventually
 from support.continuous import MadeUpBackup
 from support.db import bag, item, numbered
@@ -38,10 +39,7 @@ VALUES = [
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
-    for module in (quick_backups.follower, quick_backups.following):
-        for name, value in quick_backups.CONSTANTS[module].items():
-            monkeypatch.setattr(module, name, value)
-    monkeypatch.setattr(quick_backups.follower, "_LIST_PAGE_SECONDS", 0.02)
+    quick_backups.follow_quickly(monkeypatch)
 
 
 def lose_state():
@@ -92,13 +90,8 @@ def changing(table, keys, may_delete):
                 absent.discard(key)
                 made["written"] += 1
 
-    thread = threading.Thread(target=work)
-    thread.start()
-    try:
+    with in_background(work, stop):
         yield made
-    finally:
-        stop.set()
-        thread.join()
 
 
 def test_a_gap_stops_the_job_and_a_restart_removes_what_was_deleted(lake, db):

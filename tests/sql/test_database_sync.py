@@ -43,10 +43,7 @@ WRITE, EXISTING = Write(create=True, to_table="t"), Write(to_table="t")
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
-    for module in (quick_backups.follower, quick_backups.following):
-        for name, value in quick_backups.CONSTANTS[module].items():
-            monkeypatch.setattr(module, name, value)
-    monkeypatch.setattr(quick_backups.follower, "_LIST_PAGE_SECONDS", 0.02)
+    quick_backups.follow_quickly(monkeypatch)
     monkeypatch.setattr(sink, "_COMMIT_SECONDS", 0.01)
     monkeypatch.setattr(diff_report, "_SETTLE_SECONDS", 0)
 

@@ -10,6 +10,18 @@ from support.db import item
 
 
 @contextmanager
+def in_background(work, stop):
+    """Runs `work` on a thread during the block. It must return once `stop` is set."""
+    thread = threading.Thread(target=work)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+@contextmanager
 def writing_to(table, keys, seed=0):
     chance, stop = random.Random(seed), threading.Event()
     made = []
@@ -23,13 +35,8 @@ def writing_to(table, keys, seed=0):
                 table.put(item(key, n=chance.randrange(10**6), raw={"L": [{"B": "AP8="}]}))
             made.append(key)
 
-    thread = threading.Thread(target=work)
-    thread.start()
-    try:
+    with in_background(work, stop):
         yield made
-    finally:
-        stop.set()
-        thread.join()
     assert made
 
 
@@ -46,13 +53,8 @@ def counting_in(table, keys):
             table.call("UpdateItem", Key=item(key), UpdateExpression="ADD n :one", **one)
             added[key] += 1
 
-    thread = threading.Thread(target=work)
-    thread.start()
-    try:
+    with in_background(work, stop):
         yield added
-    finally:
-        stop.set()
-        thread.join()
 
 
 def before_first(proxy, operation, table, id, new):

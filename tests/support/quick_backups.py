@@ -20,6 +20,14 @@ CONSTANTS = {
 }
 
 
+def follow_quickly(monkeypatch):
+    """Shorten the waits of a job in this process that follows a stream or a backup."""
+    for module in (follower, following):
+        for name, value in CONSTANTS[module].items():
+            monkeypatch.setattr(module, name, value)
+    monkeypatch.setattr(follower, "_LIST_PAGE_SECONDS", 0.02)
+
+
 def main():
     for module, constants in CONSTANTS.items():
         assert constants.keys() <= vars(module).keys()
